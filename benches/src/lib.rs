@@ -1,0 +1,1 @@
+//! Benchmarks of transom beside its peers.

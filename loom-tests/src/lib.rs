@@ -1,0 +1,1 @@
+//! Loom models of the shipped code. Run them with `cargo loom`.

@@ -1,0 +1,13 @@
+//! The vocabulary that every layer shares: time, errors, notices, statistics and atomics.
+
+pub(crate) mod error;
+pub(crate) mod report;
+pub(crate) mod sync;
+pub(crate) mod time;
+
+/// The part of this layer that the crate root exports.
+pub(crate) mod public {
+    pub use super::error::{ConfigError, Rejected, Rejection};
+    pub use super::report::{Cause, Delivery, Notice, Stats};
+    pub use super::time::{Clock, CoarseClock, ManualClock, MonotonicClock, Timestamp, WallClock};
+}

@@ -1,0 +1,69 @@
+//! What every store has, whatever it holds: a name, a clock and counts.
+
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
+
+use super::stats::Tally;
+use super::{Count, Delivery, Stats, audit};
+use crate::base::error::Rejection;
+use crate::base::time::{Span, StoreClock, Timestamp};
+
+pub(crate) struct Context {
+    pub(crate) name: Box<str>,
+    pub(crate) clock: StoreClock,
+    pub(crate) delivery: Delivery,
+    tally: Tally,
+}
+
+impl Context {
+    pub(crate) fn new(name: Box<str>, clock: StoreClock, delivery: Delivery) -> Self {
+        // The collector is made behind a lock on its first use, which must not be a data path.
+        crossbeam_epoch::default_collector();
+        Self {
+            name,
+            clock,
+            delivery,
+            tally: Tally::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, count: Count, n: u64) {
+        self.tally.add(count, n);
+    }
+
+    /// Counts a refusal, and audits one for capacity.
+    pub(crate) fn refuse(&self, reason: Rejection) -> Rejection {
+        self.count(Count::Refused, 1);
+        if reason == Rejection::Full {
+            self.contain(|| audit::refused(&self.name));
+        }
+        reason
+    }
+
+    /// Audits a change of the interval that the builder calls `setting`.
+    pub(crate) fn interval_changed(&self, setting: &'static str, old: Span, new: Span) {
+        self.contain(|| audit::interval_changed(&self.name, setting, old, new));
+    }
+
+    /// `accepted_elsewhere` are entries that the store counted itself, to keep a write cheap.
+    pub(crate) fn stats(&self, accepted_elsewhere: u64, overdue: Duration) -> Stats {
+        self.tally.stats(accepted_elsewhere, overdue)
+    }
+
+    /// Runs a listener or a destructor. A panic in it is counted, and goes no further.
+    #[inline]
+    pub(crate) fn contain(&self, users_code: impl FnOnce()) {
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(users_code)) {
+            self.count(Count::Panics, 1);
+            // The payload is the user's too, and its destructor may panic in turn.
+            mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! How a store tells of what came and went: notices, counts and the audit trail.
+
+mod audit;
+mod context;
+mod notice;
+mod reporter;
+mod stats;
+
+pub(crate) use context::Context;
+pub(crate) use notice::Passing;
+pub use notice::{Cause, Delivery, Notice};
+pub(crate) use reporter::{Label, Listener, Reporter, in_listener};
+pub(crate) use stats::Count;
+pub use stats::Stats;

@@ -1,0 +1,88 @@
+//! Sends each departure to the counts, the audit trail and the listener.
+
+use std::cell::Cell;
+
+#[cfg(crossbeam_loom)]
+use loom::thread_local;
+
+use super::{Cause, Context, Count, Notice, Passing, audit};
+
+pub(crate) type Listener<K, V> = Box<dyn Fn(Notice<'_, K, V>) + Send + Sync>;
+
+/// Describes an entry for the audit trail.
+pub(crate) type Label<K, V> = Box<dyn Fn(&K, &V) -> String + Send + Sync>;
+
+thread_local! {
+    #[allow(clippy::missing_const_for_thread_local)] // loom's macro has no `const` form
+    static IN_LISTENER: Cell<bool> = Cell::new(false);
+}
+
+/// Whether this thread is inside any store's listener.
+///
+/// A write from there must not start a sampled trim of a store that it is already trimming, or a
+/// listener that writes could recurse without end.
+#[inline]
+pub(crate) fn in_listener() -> bool {
+    IN_LISTENER.try_with(Cell::get).unwrap_or(false)
+}
+
+pub(crate) struct Reporter<K, V> {
+    pub(crate) context: Context,
+    listener: Option<Listener<K, V>>,
+    label: Option<Label<K, V>>,
+}
+
+impl<K, V> Reporter<K, V> {
+    pub(crate) fn new(
+        context: Context,
+        listener: Option<Listener<K, V>>,
+        label: Option<Label<K, V>>,
+    ) -> Self {
+        Self {
+            context,
+            listener,
+            label,
+        }
+    }
+
+    /// Whether anyone looks at single entries that leave for `cause`. If not, counting will do.
+    #[inline]
+    pub(crate) fn is_watched(&self, cause: Cause) -> bool {
+        self.listener.is_some() || audit::records(cause)
+    }
+
+    /// Reports one departure. It never unwinds.
+    ///
+    /// The caller must not be pinned: a listener that blocks would stop all freeing.
+    #[inline]
+    pub(crate) fn report(&self, key: &K, value: &V, passing: Passing) {
+        self.context.count(Count::Gone(passing.cause), 1);
+        if audit::records(passing.cause) {
+            self.context
+                .contain(|| audit::left(&self.context.name, passing, self.label(key, value)));
+        }
+        if let Some(listener) = &self.listener {
+            self.call(|| listener(Notice::new(key, value, passing)));
+        }
+    }
+
+    /// Runs one of the user's callbacks as a listener. It never unwinds.
+    pub(crate) fn call(&self, callback: impl FnOnce()) {
+        let mark = |inside| {
+            IN_LISTENER
+                .try_with(|flag| flag.replace(inside))
+                .unwrap_or(false)
+        };
+        let outer = mark(true);
+        self.context.contain(callback);
+        mark(outer);
+    }
+
+    /// The user's description of an entry. If making it panics, the event goes out without one.
+    fn label(&self, key: &K, value: &V) -> Option<String> {
+        let describe = self.label.as_ref()?;
+        let mut label = None;
+        self.context.contain(|| label = Some(describe(key, value)));
+        label
+    }
+}

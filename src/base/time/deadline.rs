@@ -1,0 +1,155 @@
+//! The one boundary between live and expired.
+
+use std::time::Duration;
+
+use super::Timestamp;
+use crate::base::sync::{AtomicU64, Ordering};
+
+/// An interval in nanoseconds: a `Duration` cut to the range of [`Timestamp`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(transparent)
+)]
+pub(crate) struct Span(u64);
+
+impl Span {
+    /// Stands for a bound that is not set: nothing expires by it.
+    pub(crate) const FOREVER: Self = Self(u64::MAX);
+
+    pub(crate) const fn as_nanos(self) -> u64 {
+        self.0
+    }
+
+    /// The deadline of an entry stamped `timestamp`.
+    #[inline]
+    pub(crate) const fn after(self, timestamp: Timestamp) -> Deadline {
+        Deadline(timestamp.as_nanos().saturating_add(self.0))
+    }
+
+    /// The earliest timestamp whose deadline has not passed at `now`.
+    #[inline]
+    pub(crate) fn oldest_live(self, now: Timestamp) -> Timestamp {
+        // The last instant counts as the one before it, since a saturated deadline never arrives.
+        let first_live_deadline = now.as_nanos().saturating_add(1);
+        Timestamp::from_nanos(first_live_deadline.saturating_sub(self.0))
+    }
+}
+
+impl From<Duration> for Span {
+    #[inline]
+    fn from(duration: Duration) -> Self {
+        Self(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        if span == Span::FOREVER {
+            Self::MAX
+        } else {
+            Self::from_nanos(span.0)
+        }
+    }
+}
+
+/// An interval that can be changed while a store runs. It publishes nothing but itself.
+#[derive(Debug)]
+pub(crate) struct AtomicSpan(AtomicU64);
+
+impl AtomicSpan {
+    pub(crate) fn new(span: Span) -> Self {
+        Self(AtomicU64::new(span.0))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Span {
+        Span(self.0.load(Ordering::Relaxed))
+    }
+
+    /// Returns the interval that was in force.
+    pub(crate) fn replace(&self, span: Span) -> Span {
+        Span(self.0.swap(span.0, Ordering::Relaxed))
+    }
+}
+
+/// The first instant at which an entry is no longer live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(transparent)
+)]
+pub(crate) struct Deadline(u64);
+
+impl Deadline {
+    /// Has passed at every time.
+    pub(crate) const PAST: Self = Self(0);
+    /// The saturated deadline, which never arrives.
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    pub(crate) const fn at(timestamp: Timestamp) -> Self {
+        Self(timestamp.as_nanos())
+    }
+
+    pub(crate) const fn from_nanos(nanos: u64) -> Self {
+        Self(nanos)
+    }
+
+    pub(crate) const fn as_nanos(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) const fn timestamp(self) -> Timestamp {
+        Timestamp::from_nanos(self.0)
+    }
+
+    /// The time at which it arrives, if it ever does.
+    pub(crate) fn arrival(self) -> Option<Timestamp> {
+        (self != Self::NEVER).then_some(self.timestamp())
+    }
+
+    #[inline]
+    pub(crate) fn has_passed(self, now: Timestamp) -> bool {
+        self.0 <= now.as_nanos() && self != Self::NEVER
+    }
+
+    /// How long ago it passed, or zero.
+    pub(crate) fn lateness(self, now: Timestamp) -> Duration {
+        now.duration_since(self.timestamp())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn oldest_live_agrees_with_the_deadline_at_every_edge() {
+        let edges = [
+            0,
+            1,
+            2,
+            9,
+            10,
+            11,
+            u64::MAX - 11,
+            u64::MAX - 10,
+            u64::MAX - 1,
+            u64::MAX,
+        ];
+        for span in edges.map(Span) {
+            for now in edges.map(Timestamp::from_nanos) {
+                for stamp in edges.map(Timestamp::from_nanos) {
+                    let expired = span.after(stamp).has_passed(now);
+                    assert_eq!(
+                        stamp < span.oldest_live(now),
+                        expired,
+                        "{span:?} {now:?} {stamp:?}"
+                    );
+                }
+            }
+        }
+    }
+}

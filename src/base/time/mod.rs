@@ -1,0 +1,17 @@
+//! Points in time, intervals, and the clocks that stores read.
+
+mod clock;
+mod coarse;
+mod deadline;
+mod manual;
+mod system;
+mod timestamp;
+
+pub use clock::Clock;
+pub(crate) use clock::StoreClock;
+pub use coarse::CoarseClock;
+pub(crate) use deadline::{AtomicSpan, Deadline, Span};
+pub use manual::ManualClock;
+pub use system::{MonotonicClock, WallClock};
+pub(crate) use timestamp::HighWater;
+pub use timestamp::Timestamp;

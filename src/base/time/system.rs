@@ -1,0 +1,98 @@
+//! The clocks that read the operating system on every call.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use super::{Clock, HighWater, Timestamp};
+
+/// The default clock. It starts at Unix time and then follows [`Instant`], so setting the system's
+/// time does not move it.
+///
+/// ```
+/// use transom::{MonotonicClock, Timestamp};
+///
+/// let clock = MonotonicClock::new();
+/// let first = clock.now();
+/// assert!(first > Timestamp::from_secs(1_700_000_000));
+/// assert!(clock.now() >= first);
+/// ```
+#[derive(Clone, Debug)]
+pub struct MonotonicClock {
+    started: Instant,
+    unix_time_at_start: Timestamp,
+}
+
+impl MonotonicClock {
+    /// A clock that starts at the system's time.
+    pub fn new() -> Self {
+        Self {
+            unix_time_at_start: SystemTime::now().into(),
+            started: Instant::now(),
+        }
+    }
+
+    /// The current time.
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        self.unix_time_at_start + self.started.elapsed()
+    }
+}
+
+impl Default for MonotonicClock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Clock for MonotonicClock {
+    fn now(&self) -> Timestamp {
+        self.now()
+    }
+
+    fn is_monotonic(&self) -> bool {
+        true
+    }
+}
+
+/// The system's time, for timestamps that come from other machines. If that is set back, this clock
+/// stands still until it catches up.
+///
+/// Keeping the latest reading is a write to memory shared between cores on each call.
+///
+/// ```
+/// use std::time::SystemTime;
+/// use transom::{Timestamp, WallClock};
+///
+/// let before = Timestamp::from(SystemTime::now());
+/// assert!(WallClock::new().now() >= before);
+/// ```
+#[derive(Clone, Debug)]
+pub struct WallClock(Arc<HighWater>);
+
+impl WallClock {
+    /// A clock whose clones share the latest reading.
+    pub fn new() -> Self {
+        Self(Arc::new(HighWater::new(Timestamp::MIN)))
+    }
+
+    /// The current time.
+    pub fn now(&self) -> Timestamp {
+        self.0.raise(SystemTime::now().into())
+    }
+}
+
+impl Default for WallClock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Clock for WallClock {
+    fn now(&self) -> Timestamp {
+        self.now()
+    }
+
+    fn is_monotonic(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,3 @@
+//! The concurrent data structures. All of the crate's `unsafe` is here, and all of it runs under loom.
+
+pub(crate) mod support;

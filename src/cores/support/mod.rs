@@ -1,0 +1,11 @@
+//! The pieces that more than one core is built from.
+
+mod alarm;
+mod bin;
+mod pool;
+mod published;
+
+pub(crate) use alarm::Alarm;
+pub(crate) use bin::{Bin, Retired};
+pub(crate) use pool::{Claim, Pool};
+pub(crate) use published::{Published, Unlinked};

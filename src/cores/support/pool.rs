@@ -1,0 +1,239 @@
+//! Per-core state that a caller claims without waiting.
+//!
+//! A pool is a list of slots that only grows. Each slot has a part `S` that any thread may read,
+//! and a part `T` that belongs to whoever holds the slot's `claimed` flag. A caller that finds its
+//! usual slot taken moves to another, or adds one, so a stopped thread holds up only its own slot.
+//! There are never more slots than the cores or the claims held at one time, whichever is more,
+//! however many threads come and go.
+//!
+//! Slots and blocks are installed once, by CAS from null, and freed only with the pool. `len` counts
+//! the installed slots, and any thread that sees it lag moves it on.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::{array, ptr};
+
+use crossbeam_utils::CachePadded;
+
+use crate::base::sync::{self, AtomicBool, AtomicPtr, AtomicUsize, Ordering, UnsafeCell, sized};
+
+const BLOCK: usize = sized(64, 2);
+
+pub(crate) struct Pool<S, T> {
+    first: Block<S, T>,
+    len: AtomicUsize,
+    cores: usize,
+    _owns: PhantomData<Box<Slot<S, T>>>,
+}
+
+struct Block<S, T> {
+    slots: [AtomicPtr<Slot<S, T>>; BLOCK],
+    next: AtomicPtr<Self>,
+}
+
+struct Slot<S, T> {
+    shared: CachePadded<S>,
+    claimed: AtomicBool,
+    owned: UnsafeCell<T>,
+}
+
+// SAFETY: any thread reads `S`, and a slot made on one thread is dropped on another. `T` is reached
+// only through a `Claim`, of which a slot has at most one.
+unsafe impl<S: Send + Sync, T: Send> Sync for Pool<S, T> {}
+
+impl<S, T> Block<S, T> {
+    fn new() -> Self {
+        let null = |_| AtomicPtr::new(ptr::null_mut());
+        Self {
+            slots: array::from_fn(null),
+            next: AtomicPtr::new(ptr::null_mut()),
+        }
+    }
+}
+
+impl<S, T> Drop for Block<S, T> {
+    fn drop(&mut self) {
+        // Owned before any is dropped, so that a destructor that panics leaks none of the others.
+        let _slots: Vec<_> = self.slots.iter().filter_map(take).collect();
+        let _next = take(&self.next);
+
+        fn take<X>(link: &AtomicPtr<X>) -> Option<Box<X>> {
+            let target = link.load(Ordering::Relaxed);
+            // SAFETY: `install` boxed it, and its only link is being dropped.
+            (!target.is_null()).then(|| unsafe { Box::from_raw(target) })
+        }
+    }
+}
+
+/// Reads one of the pool's links.
+#[inline]
+fn follow<X>(link: &AtomicPtr<X>) -> Option<&X> {
+    // SAFETY: a link is null or a box that lives as long as the link. Acquire pairs with `install`.
+    unsafe { link.load(Ordering::Acquire).as_ref() }
+}
+
+/// Fills an empty link with `target`, and says whether this call was the one that did.
+fn install<X>(link: &AtomicPtr<X>, target: X) -> bool {
+    let new = Box::into_raw(Box::new(target));
+    // Release pairs with `follow`.
+    let won = link.compare_exchange(ptr::null_mut(), new, Ordering::Release, Ordering::Relaxed);
+    if won.is_err() {
+        // SAFETY: it was boxed above, and never shared.
+        drop(unsafe { Box::from_raw(new) });
+    }
+    won.is_ok()
+}
+
+impl<S, T> Pool<S, T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            first: Block::new(),
+            len: AtomicUsize::new(0),
+            cores: sync::cores(),
+            _owns: PhantomData,
+        }
+    }
+
+    /// The number of slots. It includes every slot whose claim has been returned to its caller.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        // Acquire pairs with `add`, so that each slot below the length is found.
+        self.len.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    fn slot(&self, index: usize) -> Option<&Slot<S, T>> {
+        let block = (0..index / BLOCK).try_fold(&self.first, |block, _| follow(&block.next))?;
+        follow(&block.slots[index % BLOCK])
+    }
+
+    /// The shared part of one slot.
+    #[inline]
+    pub(crate) fn shared(&self, index: usize) -> Option<&S> {
+        self.slot(index).map(|slot| &*slot.shared)
+    }
+
+    /// The shared part of every slot, in the order of their indices.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &S> {
+        (0..self.len()).map_while(|index| self.shared(index))
+    }
+
+    /// Claims one slot, unless it is taken or does not exist.
+    #[inline]
+    pub(crate) fn try_claim(&self, index: usize) -> Option<Claim<'_, S, T>> {
+        let slot = self.slot(index).filter(|_| index < self.len())?;
+        // Acquire pairs with the release in `Claim::drop`, which hands `owned` over.
+        let taken = slot.claimed.swap(true, Ordering::Acquire);
+        (!taken).then(|| Claim::new(slot, index))
+    }
+
+    /// Claims this thread's usual slot or else another, made by `make(index)` if need be.
+    #[inline]
+    pub(crate) fn claim(&self, make: impl FnMut(usize) -> (S, T)) -> Claim<'_, S, T> {
+        self.try_claim(sync::home())
+            .unwrap_or_else(|| self.claim_another(make))
+    }
+
+    #[cold]
+    fn claim_another(&self, mut make: impl FnMut(usize) -> (S, T)) -> Claim<'_, S, T> {
+        let home = sync::home();
+        loop {
+            let len = self.len();
+            // Busy threads leave their slots free between calls, so up to one slot per core a new
+            // one is better than a free one.
+            let free = (len >= self.cores)
+                .then(|| (1..=len).find_map(|step| self.try_claim((home + step) % len)))
+                .flatten();
+            if let Some(claim) = free.or_else(|| self.add(len, make(len))) {
+                // A home beyond the end was earned in a larger pool, and this one will grow to it.
+                if home <= len || len >= self.cores {
+                    sync::move_home(claim.index);
+                }
+                return claim;
+            }
+        }
+    }
+
+    /// Adds a claimed slot at `index`, unless another thread has just added one there.
+    fn add(&self, index: usize, (shared, owned): (S, T)) -> Option<Claim<'_, S, T>> {
+        let mut block = &self.first;
+        for _ in 0..index / BLOCK {
+            if follow(&block.next).is_none() {
+                install(&block.next, Block::new());
+            }
+            block = follow(&block.next)?;
+        }
+        let link = &block.slots[index % BLOCK];
+        let claimed = AtomicBool::new(true);
+        let won = install(
+            link,
+            Slot {
+                shared: shared.into(),
+                claimed,
+                owned: UnsafeCell::new(owned),
+            },
+        );
+        let slot = follow(link)?;
+        // Release pairs with `len`.
+        self.len.fetch_max(index + 1, Ordering::Release);
+        won.then(|| Claim::new(slot, index))
+    }
+}
+
+/// Sole use of one slot's owned part, until dropped.
+pub(crate) struct Claim<'a, S, T> {
+    slot: &'a Slot<S, T>,
+    index: usize,
+    _lends: PhantomData<&'a mut T>,
+}
+
+impl<'a, S, T> Claim<'a, S, T> {
+    #[inline]
+    fn new(slot: &'a Slot<S, T>, index: usize) -> Self {
+        Self {
+            slot,
+            index,
+            _lends: PhantomData,
+        }
+    }
+
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &'a S {
+        &self.slot.shared
+    }
+}
+
+// SAFETY: a claim is a `&S` and a `&mut T`, and the flag may be released from any thread.
+unsafe impl<S: Sync, T: Send> Send for Claim<'_, S, T> {}
+// SAFETY: a shared claim is a `&S` and a `&T`.
+unsafe impl<S: Sync, T: Sync> Sync for Claim<'_, S, T> {}
+
+impl<S, T> Deref for Claim<'_, S, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the slot's only claim.
+        self.slot.owned.with(|owned| unsafe { &*owned })
+    }
+}
+
+impl<S, T> DerefMut for Claim<'_, S, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the slot's only claim, and it is borrowed mutably.
+        self.slot.owned.with_mut(|owned| unsafe { &mut *owned })
+    }
+}
+
+impl<S, T> Drop for Claim<'_, S, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // Release pairs with `try_claim`.
+        self.slot.claimed.store(false, Ordering::Release);
+    }
+}

@@ -1,0 +1,1 @@
+//! What runs beside the stores: threads, maintenance and integrations.

@@ -1,0 +1,8 @@
+//! What every store's builder and handle have in common, written once.
+
+mod handle;
+mod options;
+
+pub(crate) use handle::{Engine, Handle, store_handle};
+pub use handle::{Store, WeakHandle};
+pub(crate) use options::{Options, builder_options, listener_option};

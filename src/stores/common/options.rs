@@ -1,0 +1,100 @@
+//! The settings that every builder has.
+
+use std::fmt;
+
+use crate::base::report::{Context, Delivery, Label, Listener, Reporter};
+use crate::base::time::{Clock, MonotonicClock, StoreClock, Timestamp};
+
+/// `K` and `V` are what the store's notices lend.
+pub(crate) struct Options<K, V> {
+    pub(crate) name: Box<str>,
+    pub(crate) clock: Box<dyn Clock>,
+    pub(crate) delivery: Delivery,
+    pub(crate) listener: Option<Listener<K, V>>,
+    pub(crate) label: Option<Label<K, V>>,
+    /// The time of the snapshot that the store is restored from.
+    pub(crate) not_before: Timestamp,
+}
+
+impl<K, V> Options<K, V> {
+    pub(crate) fn new(default_name: &str) -> Self {
+        Self {
+            name: default_name.into(),
+            clock: Box::new(MonotonicClock::new()),
+            delivery: Delivery::default(),
+            listener: None,
+            label: None,
+            not_before: Timestamp::MIN,
+        }
+    }
+
+    pub(crate) fn into_reporter(self) -> Reporter<K, V> {
+        let clock = StoreClock::new(self.clock, self.not_before);
+        Reporter::new(
+            Context::new(self.name, clock, self.delivery),
+            self.listener,
+            self.label,
+        )
+    }
+}
+
+impl<K, V> fmt::Debug for Options<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("name", &self.name)
+            .field("delivery", &self.delivery)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The shared methods of a builder with a field `options: Options<K, V>`.
+macro_rules! builder_options {
+    ($key:ty, $value:ty) => {
+        /// The store's time. The default is a [`MonotonicClock`](crate::MonotonicClock).
+        pub fn clock(mut self, clock: impl $crate::Clock) -> Self {
+            self.options.clock = Box::new(clock);
+            self
+        }
+
+        /// What the store is called in audit events and metrics.
+        pub fn name(mut self, name: impl Into<String>) -> Self {
+            self.options.name = name.into().into();
+            self
+        }
+
+        /// Which calls run listeners and destructors. By default, whichever does the trimming.
+        pub fn delivery(mut self, delivery: $crate::Delivery) -> Self {
+            self.options.delivery = delivery;
+            self
+        }
+
+        /// Adds `label(key, value)` to each entry's audit events, which otherwise hold neither.
+        #[cfg(feature = "tracing")]
+        pub fn audit_label(
+            mut self,
+            label: impl Fn(&$key, &$value) -> String + Send + Sync + 'static,
+        ) -> Self {
+            self.options.label = Some(Box::new(label));
+            self
+        }
+    };
+}
+
+/// `on_remove`, for a builder with a field `options: Options<K, V>`.
+macro_rules! listener_option {
+    ($key:ty, $value:ty) => {
+        /// Calls `listener` once for each entry that leaves.
+        ///
+        /// It may run on several threads at once, and may call back into the store. A panic in it is
+        /// counted in [`Stats::panics`](crate::Stats::panics) and loses no other notice.
+        pub fn on_remove(
+            mut self,
+            listener: impl Fn($crate::Notice<'_, $key, $value>) + Send + Sync + 'static,
+        ) -> Self {
+            self.options.listener = Some(Box::new(listener));
+            self
+        }
+    };
+}
+
+pub(crate) use {builder_options, listener_option};

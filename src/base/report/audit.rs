@@ -1,23 +1,116 @@
 //! The audit trail. Without the `tracing` feature every function here is empty.
+//!
+//! Stale work is logged at `INFO` and shed work at `WARN`, and each event has a `cause`, so that
+//! either tells the two apart. `docs/production.md` lists the fields.
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
+
+#[cfg(feature = "tracing")]
+use {std::time::Duration, tracing::Level};
 
 use super::{Cause, Passing};
 use crate::base::time::Span;
+
+#[cfg(feature = "tracing")]
+const TARGET: &str = "transom::audit";
+
+/// An event about one entry. It is a macro because an event's level is a constant.
+#[cfg(feature = "tracing")]
+macro_rules! entry_event {
+    ($level:expr, $cause:literal, $message:literal, $store:ident, $passing:ident, $label:ident) => {
+        tracing::event!(
+            target: TARGET,
+            $level,
+            store = escaped($store),
+            cause = $cause,
+            age_seconds = $passing.removed_at.duration_since($passing.timestamp).as_secs_f64(),
+            interval_seconds = $passing
+                .deadline
+                .arrival()
+                .map(|deadline| deadline.duration_since($passing.timestamp).as_secs_f64()),
+            lateness_seconds = $passing.deadline.lateness($passing.removed_at).as_secs_f64(),
+            label = $label.as_deref().map(escaped),
+            $message
+        )
+    };
+}
 
 /// Whether an entry that leaves for `cause` gets an event.
 #[inline]
 pub(super) fn records(cause: Cause) -> bool {
     #[cfg(feature = "tracing")]
     match cause {
-        Cause::Expired => return tracing::enabled!(target: "transom::audit", tracing::Level::INFO),
-        Cause::Evicted => return tracing::enabled!(target: "transom::audit", tracing::Level::WARN),
+        Cause::Expired => return tracing::event_enabled!(target: TARGET, Level::INFO),
+        Cause::Evicted => return tracing::event_enabled!(target: TARGET, Level::WARN),
         _ => {}
     }
     false
 }
 
-pub(super) fn left(store: &str, passing: Passing, label: Option<String>) {}
+pub(super) fn left(store: &str, passing: Passing, label: Option<String>) {
+    #[cfg(feature = "tracing")]
+    match passing.cause {
+        Cause::Expired => {
+            entry_event!(
+                Level::INFO,
+                "expired",
+                "entry expired",
+                store,
+                passing,
+                label
+            );
+        }
+        Cause::Evicted => {
+            entry_event!(
+                Level::WARN,
+                "evicted",
+                "live entry shed",
+                store,
+                passing,
+                label
+            );
+        }
+        _ => {}
+    }
+}
 
-pub(super) fn refused(store: &str) {}
+pub(super) fn prompted(store: &str, passing: Passing, label: Option<String>) {
+    #[cfg(feature = "tracing")]
+    entry_event!(
+        Level::INFO,
+        "prompted",
+        "stale item prompted",
+        store,
+        passing,
+        label
+    );
+}
 
-pub(super) fn interval_changed(store: &str, setting: &'static str, old: Span, new: Span) {}
+pub(super) fn refused(store: &str) {
+    #[cfg(feature = "tracing")]
+    tracing::warn!(target: TARGET, store = escaped(store), cause = "full", "entry refused");
+}
+
+pub(super) fn interval_changed(store: &str, setting: &'static str, old: Span, new: Span) {
+    #[cfg(feature = "tracing")]
+    tracing::info!(
+        target: TARGET,
+        store = escaped(store),
+        cause = "interval_changed",
+        setting,
+        old_seconds = seconds(old),
+        new_seconds = seconds(new),
+        "interval changed"
+    );
+}
+
+/// `None` for a bound that is not set, since JSON has no infinity.
+#[cfg(feature = "tracing")]
+fn seconds(span: Span) -> Option<f64> {
+    (span != Span::FOREVER).then(|| Duration::from(span).as_secs_f64())
+}
+
+/// Users' text with no line break, control code or bare quote, whatever a subscriber does with it.
+#[cfg(feature = "tracing")]
+fn escaped(text: &str) -> String {
+    text.escape_debug().to_string()
+}

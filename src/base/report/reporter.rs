@@ -66,6 +66,18 @@ impl<K, V> Reporter<K, V> {
         }
     }
 
+    /// Audits the prompt for an item that has reached its TTL. It counts nothing, and never unwinds.
+    ///
+    /// `passing` holds the item's last push or renewal, the end of that TTL, and the time of the
+    /// prompt. Its cause is not read.
+    pub(crate) fn prompted(&self, key: &K, value: &V, passing: Passing) {
+        // A prompt is logged at the level of an expiry.
+        if audit::records(Cause::Expired) {
+            self.context
+                .contain(|| audit::prompted(&self.context.name, passing, self.label(key, value)));
+        }
+    }
+
     /// Runs one of the user's callbacks as a listener. It never unwinds.
     pub(crate) fn call(&self, callback: impl FnOnce()) {
         let mark = |inside| {

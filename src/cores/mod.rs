@@ -1,3 +1,4 @@
 //! The concurrent data structures. All of the crate's `unsafe` is here, and all of it runs under loom.
 
 pub(crate) mod support;
+pub(crate) mod wheel;

@@ -2,10 +2,14 @@
 
 mod alarm;
 mod bin;
+mod capacity;
+mod line;
 mod pool;
 mod published;
 
 pub(crate) use alarm::Alarm;
 pub(crate) use bin::{Bin, Retired};
+pub(crate) use capacity::Capacity;
+pub(crate) use line::Line;
 pub(crate) use pool::{Claim, Pool};
 pub(crate) use published::{Published, Unlinked};

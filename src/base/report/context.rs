@@ -1,11 +1,9 @@
 //! What every store has, whatever it holds: a name, a clock and counts.
 
-use std::mem;
-use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
 use super::stats::Tally;
-use super::{Count, Delivery, Stats, audit};
+use super::{Count, Delivery, Stats, audit, panics};
 use crate::base::error::Rejection;
 use crate::base::time::{Span, StoreClock, Timestamp};
 
@@ -60,10 +58,8 @@ impl Context {
     /// Runs a listener or a destructor. A panic in it is counted, and goes no further.
     #[inline]
     pub(crate) fn contain(&self, users_code: impl FnOnce()) {
-        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(users_code)) {
+        if panics::contain(users_code).is_none() {
             self.count(Count::Panics, 1);
-            // The payload is the user's too, and its destructor may panic in turn.
-            mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
         }
     }
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod context;
 mod notice;
+pub(crate) mod panics;
 mod reporter;
 mod stats;
 

@@ -1,0 +1,87 @@
+//! What the stores' tests share. Each test binary includes it with
+//! `#[path = "../common/mod.rs"] mod common;`, which also installs the allocator in [`heap`].
+//!
+//! | To show that | Use |
+//! |---|---|
+//! | a stopped thread stops no other | [`stopped::check`] |
+//! | memory is bounded, or a call does not allocate | [`Meter`], inside [`alone`] |
+//! | no value leaks, drops twice or is used once dropped | [`Tracker`] |
+//! | each entry leaves once, with one cause | [`Ledger`] |
+//! | colliding keys work | [`SameHash`] |
+//! | a property holds on random input | [`for_each_seed`] |
+//!
+//! Nothing that a store can call back into takes a lock, so all of it works with a thread stopped.
+#![allow(dead_code, unused_imports)] // No binary uses all of it.
+
+mod cells;
+pub mod heap;
+mod ledger;
+mod seeds;
+#[cfg(unix)]
+pub mod stopped;
+mod tracked;
+
+use std::hash::{BuildHasher, Hasher};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, thread};
+
+use transom::Timestamp;
+
+pub use heap::Meter;
+pub use ledger::Ledger;
+pub use seeds::for_each_seed;
+pub use tracked::{Hook, Tracked, Tracker};
+
+pub const fn secs(n: u64) -> Duration {
+    Duration::from_secs(n)
+}
+
+/// `n` seconds after the Unix epoch.
+pub const fn at(n: u64) -> Timestamp {
+    Timestamp::from_secs(n)
+}
+
+/// A hasher under which all keys hash alike.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SameHash;
+
+impl BuildHasher for SameHash {
+    type Hasher = Self;
+
+    fn build_hasher(&self) -> Self {
+        Self
+    }
+}
+
+impl Hasher for SameHash {
+    fn write(&mut self, _: &[u8]) {}
+
+    fn finish(&self) -> u64 {
+        0x5555_5555_5555_5555
+    }
+}
+
+/// Runs the calling test again in a process of its own. It must wrap the test's whole body.
+///
+/// The epoch is shared by the process, so another test's pinned thread delays this one's freeing.
+/// A test that asserts when memory is freed needs this. With `RUST_TEST_THREADS=1` it runs in place.
+pub fn alone(test: impl FnOnce()) {
+    if env::var_os("RUST_TEST_THREADS").is_some_and(|threads| threads == "1") {
+        return test();
+    }
+    let current = thread::current();
+    let name = current.name().expect("a test's thread has its name");
+    let child = Command::new(env::current_exe().expect("the test binary has a path"))
+        .args([name, "--exact", "--include-ignored", "--nocapture"])
+        .env("RUST_TEST_THREADS", "1")
+        .output()
+        .expect("the test binary starts");
+    let stdout = String::from_utf8_lossy(&child.stdout);
+    print!("{stdout}{}", String::from_utf8_lossy(&child.stderr));
+    assert!(
+        child.status.success() && stdout.contains(" 1 passed"),
+        "{name} failed in its own process ({})",
+        child.status
+    );
+}

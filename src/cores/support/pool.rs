@@ -123,8 +123,10 @@ impl<S, T> Pool<S, T> {
     pub(crate) fn try_claim(&self, index: usize) -> Option<Claim<'_, S, T>> {
         let slot = self.slot(index).filter(|_| index < self.len())?;
         // Acquire pairs with the release in `Claim::drop`, which hands `owned` over.
-        let taken = slot.claimed.swap(true, Ordering::Acquire);
-        (!taken).then(|| Claim::new(slot, index))
+        slot.claimed
+            .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)
+            .ok()?;
+        Some(Claim::new(slot, index))
     }
 
     /// Claims this thread's usual slot or else another, made by `make(index)` if need be.

@@ -1,0 +1,134 @@
+//! The pool, the published record, the bin and the capacity.
+//!
+//! They are private and have no one store of their own, so their files are compiled into this test.
+#![cfg(crossbeam_loom)]
+#![allow(unexpected_cfgs)] // The features in those files are the library's.
+
+#[allow(unused)]
+#[path = "../../src/base/mod.rs"]
+mod base;
+#[allow(unused)]
+#[path = "../../src/cores/support/mod.rs"]
+mod support;
+
+use std::sync::Arc;
+
+use base::public::*;
+use base::report::Context;
+use base::sync::{AtomicBool, Ordering};
+use base::time::StoreClock;
+use support::{Bin, Capacity, Pool, Published};
+use transom_loom_tests::{Payload, flush_epoch, model, spawn};
+
+type Counters = Pool<Payload, Payload>;
+
+/// Adds one to some slot, and returns its index.
+fn count(pool: &Counters) -> usize {
+    let mut claim = pool.claim(|index| (Payload::new(index as u64), Payload::new(0)));
+    *claim = Payload::new(claim.get() + 1);
+    claim.index()
+}
+
+fn total(pool: &Counters) -> u64 {
+    let claim = |index| pool.try_claim(index).expect("no claim is held");
+    (0..pool.len()).map(|index| claim(index).get()).sum()
+}
+
+#[test]
+fn a_slot_has_one_holder_and_is_handed_over() {
+    model(|| {
+        let pool = Arc::new(Counters::new());
+        let other = Arc::clone(&pool);
+        let other = spawn(move || count(&other));
+        count(&pool);
+        other.join();
+        assert_eq!(total(&pool), 2);
+    });
+}
+
+#[test]
+fn a_reader_finds_every_slot_below_the_length() {
+    model(|| {
+        let pool = Arc::new(Counters::new());
+        let make = |index| (Payload::new(index as u64), Payload::new(0));
+        // The third slot is in a second block.
+        let held = [pool.claim(make), pool.claim(make)];
+        let other = Arc::clone(&pool);
+        let other = spawn(move || count(&other));
+        for index in 0..pool.len() {
+            assert_eq!(pool.shared(index).map(Payload::get), Some(index as u64));
+        }
+        assert!(pool.shared(2).is_none_or(|shared| shared.get() == 2));
+        assert_eq!(other.join(), 2);
+        drop(held);
+    });
+}
+
+fn read(record: &Published<Payload>) -> u64 {
+    record.load(&crossbeam_epoch::pin()).get()
+}
+
+fn increment(record: &Published<Payload>) -> support::Unlinked<Payload> {
+    record.update(|old| Payload::new(old.get() + 1))
+}
+
+#[test]
+fn a_replaced_record_outlives_its_reader() {
+    model(|| {
+        let record = Arc::new(Published::new(Payload::new(0)));
+        let other = Arc::clone(&record);
+        let reader = spawn(move || read(&other));
+        drop(increment(&record));
+        flush_epoch();
+        assert!(reader.join() <= 1);
+    });
+}
+
+#[test]
+fn racing_updates_both_land() {
+    model(|| {
+        let record = Arc::new(Published::new(Payload::new(0)));
+        let other = Arc::clone(&record);
+        let other = spawn(move || drop(increment(&other)));
+        let replaced = increment(&record);
+        other.join();
+        drop(replaced);
+        assert_eq!(read(&record), 2);
+    });
+}
+
+#[test]
+fn a_bin_frees_only_after_the_reader_has_left() {
+    model(|| {
+        let clock = StoreClock::new(Box::new(ManualClock::default()), Timestamp::MIN);
+        let context = Context::new("bin".into(), clock, Delivery::Inline);
+        let record = Arc::new(Published::new(Payload::new(0)));
+        let mut bin = Bin::default();
+        let other = Arc::clone(&record);
+        // The reader may be the one whose collecting ripens the batch.
+        let reader = spawn(move || (read(&other), flush_epoch()));
+        // SAFETY: the bin outlives the reader, which is joined below.
+        bin.retire(unsafe { increment(&record).into_retired() }, 1);
+        bin.seal();
+        let early = bin.free(1, &context);
+        reader.join();
+        flush_epoch();
+        assert_eq!(early + bin.free(1, &context), 1);
+    });
+}
+
+#[test]
+fn whoever_takes_a_freed_place_sees_its_entry_gone() {
+    model(|| {
+        let shared = Arc::new((Capacity::new(1), AtomicBool::new(true)));
+        let (capacity, occupied) = &*shared;
+        assert!(capacity.try_take());
+        let other = Arc::clone(&shared);
+        let remover = spawn(move || {
+            other.1.store(false, Ordering::Relaxed);
+            other.0.give_back();
+        });
+        assert!(!capacity.try_take() || !occupied.load(Ordering::Relaxed));
+        remover.join();
+    });
+}

@@ -1,0 +1,107 @@
+//! A watermark's settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Watermark;
+use super::progress::{Idleness, Progress};
+use crate::base::error::ConfigError;
+use crate::base::time::{Clock, MonotonicClock, StoreClock, Timestamp};
+
+/// Sets up a [`Watermark`]. Every setting is optional.
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::{Rejection, Timestamp, Watermark};
+///
+/// let watermark = Watermark::builder()
+///     .start_at(Timestamp::from_secs(1_000))
+///     .max_jump(Duration::from_secs(60))
+///     .build()?;
+/// assert_eq!(watermark.source().observe(Timestamp::from_secs(1_061)), Err(Rejection::TooNew));
+/// assert_eq!(watermark.now(), Timestamp::from_secs(1_000));
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+#[must_use]
+pub struct WatermarkBuilder {
+    start_at: Option<Timestamp>,
+    lateness: Duration,
+    max_jump: Duration,
+    idle_after: Option<Duration>,
+    idle_clock: Box<dyn Clock>,
+}
+
+impl WatermarkBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            start_at: None,
+            lateness: Duration::ZERO,
+            max_jump: Duration::MAX,
+            idle_after: None,
+            idle_clock: Box::new(MonotonicClock::new()),
+        }
+    }
+
+    /// The time until the sources pass it. The default is the Unix epoch.
+    ///
+    /// Without it, neither `max_jump` nor a store's `max_skew` can judge the first timestamp.
+    pub fn start_at(mut self, start: Timestamp) -> Self {
+        self.start_at = Some(start);
+        self
+    }
+
+    /// How far time stays behind the slowest source, to leave room for late events.
+    pub fn lateness(mut self, lateness: Duration) -> Self {
+        self.lateness = lateness;
+        self
+    }
+
+    /// A source that is silent for this long, in real time, holds time back no longer, until it is
+    /// next heard from. While every source is idle, time stands still.
+    ///
+    /// It is the one setting that can make two replays of the same input differ.
+    pub fn idle_after(mut self, silence: Duration) -> Self {
+        self.idle_after = Some(silence);
+        self
+    }
+
+    /// The clock that `idle_after` is measured on, for tests. The default is a [`MonotonicClock`].
+    pub fn idle_clock(mut self, clock: impl Clock) -> Self {
+        self.idle_clock = Box::new(clock);
+        self
+    }
+
+    /// Refuses a timestamp that is more than this beyond the newest from any source, or `start_at`.
+    pub fn max_jump(mut self, jump: Duration) -> Self {
+        self.max_jump = jump;
+        self
+    }
+
+    /// Makes the watermark, with no sources yet.
+    ///
+    /// # Errors
+    ///
+    /// If `idle_after` or `max_jump` is zero.
+    pub fn build(self) -> Result<Watermark, ConfigError> {
+        let max_jump = ConfigError::interval("max_jump", self.max_jump)?;
+        let idleness = self
+            .idle_after
+            .map(|silence| ConfigError::interval("idle_after", silence))
+            .transpose()?
+            .map(|after| Idleness::new(after, StoreClock::new(self.idle_clock, Timestamp::MIN)));
+        let progress = Progress::new(self.start_at, self.lateness, max_jump, idleness);
+        Ok(Watermark(Arc::new(progress)))
+    }
+}
+
+impl fmt::Debug for WatermarkBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WatermarkBuilder")
+            .field("start_at", &self.start_at)
+            .field("lateness", &self.lateness)
+            .field("max_jump", &self.max_jump)
+            .field("idle_after", &self.idle_after)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,1 +1,13 @@
 //! What runs beside the stores: threads, maintenance and integrations.
+
+#[cfg(feature = "metrics")]
+mod metrics;
+mod per_core;
+mod pinning;
+mod sweeper;
+
+#[cfg(feature = "metrics")]
+pub use self::metrics::Metrics;
+pub use per_core::{Core, per_core};
+pub use pinning::Pinning;
+pub use sweeper::{Sweeper, SweeperBuilder, SweeperHealth, SweeperMonitor, SweeperStatus};

@@ -28,11 +28,14 @@ impl Alarm {
         }
     }
 
-    /// Has the alarm unpark `sweeper`, for as long as that handle lives.
+    /// Has the alarm unpark `sweeper`, for as long as that handle lives. Twice is as good as once.
     pub(crate) fn subscribe(&self, sweeper: &Arc<Thread>) {
         self.sweepers.update(|sweepers| {
-            let running = sweepers.iter().filter(|sweeper| sweeper.strong_count() > 0);
-            running.cloned().chain([Arc::downgrade(sweeper)]).collect()
+            let new = Arc::downgrade(sweeper);
+            let others = sweepers
+                .iter()
+                .filter(|other| other.strong_count() > 0 && !other.ptr_eq(&new));
+            others.chain([&new]).cloned().collect()
         });
     }
 

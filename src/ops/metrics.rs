@@ -1,0 +1,278 @@
+//! Publishes stores' statistics and sweepers' health through the `metrics` facade.
+
+use std::fmt::{self, Write};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
+
+use super::SweeperMonitor;
+use crate::base::error::ConfigError;
+use crate::base::report::{Stats, panics};
+use crate::base::sync::{AtomicU64, Ordering};
+use crate::cores::support::Published;
+use crate::stores::Store;
+use crate::stores::common::Engine;
+
+/// A metric's name and help text.
+struct Metric(&'static str, &'static str);
+
+const ACCEPTED: Metric = Metric("transom_entries_accepted_total", "Entries taken in.");
+const REFUSED: Metric = Metric("transom_entries_refused_total", "Entries turned away.");
+const GONE: Metric = Metric("transom_entries_gone_total", "Entries that left, by cause.");
+const RESIDENT: Metric = Metric(
+    "transom_entries_resident",
+    "Entries live or awaiting a trim.",
+);
+const PANICS: Metric = Metric(
+    "transom_panics_total",
+    "Panics in listeners and destructors.",
+);
+const OVERDUE: Metric = Metric(
+    "transom_overdue_seconds",
+    "Wait of the oldest expired entry.",
+);
+const HEALTHY: Metric = Metric("transom_sweeper_healthy", "1 if the sweeper is keeping up.");
+const PASS_AGE: Metric = Metric(
+    "transom_sweeper_last_pass_age_seconds",
+    "Time since a pass.",
+);
+const LAG: Metric = Metric(
+    "transom_sweeper_lag_seconds",
+    "Longest wait among its stores.",
+);
+const PASSES: Metric = Metric(
+    "transom_sweeper_passes_total",
+    "Passes over all its stores.",
+);
+const SURVIVED: Metric = Metric("transom_sweeper_panics_total", "Panics on its thread.");
+const STORES: Metric = Metric("transom_sweeper_stores", "Stores that it serves.");
+const PUBLISHED: Metric = Metric(
+    "transom_last_publish_timestamp_seconds",
+    "Time of these values.",
+);
+
+/// Copies stores' [`Stats`] and sweepers' health to the installed [`metrics`] recorder.
+///
+/// The stores record nothing for it as they run. Call [`publish`](Self::publish) before each scrape,
+/// or from a timer. It is apart from the sweeper so that it can report that sweeper's death. It
+/// keeps no store alive, and clones share one list.
+///
+/// A name becomes the `store` or `sweeper` label, with every character but letters, digits, spaces
+/// and `_-./` percent-encoded. `docs/production.md` lists the metrics.
+///
+/// ```
+/// use transom::{Metrics, Sweeper, Window};
+///
+/// let window = Window::<u32>::builder().name("logins").max_len(100).build()?;
+/// let sweeper = Sweeper::builder().store(&window).build()?;
+///
+/// let metrics = Metrics::new();
+/// metrics.add(&window)?;
+/// metrics.add_sweeper(&sweeper.monitor())?;
+/// metrics.publish();
+///
+/// let namesake = Window::<u32>::builder().name("logins").max_len(5).build()?;
+/// assert_eq!(metrics.add(&namesake).unwrap_err().setting(), "name");
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct Metrics(Arc<Published<Vec<Arc<Series>>>>);
+
+/// The metrics under one label.
+struct Series {
+    label: Label,
+    subject: Subject,
+    /// What earlier subjects of this name had counted, since a counter must not fall.
+    inherited: [u64; Series::COUNTERS],
+    published: [AtomicU64; Series::COUNTERS],
+}
+
+#[derive(Clone)]
+enum Subject {
+    Store(Weak<dyn Engine>),
+    Sweeper(SweeperMonitor),
+}
+
+impl Metrics {
+    /// An empty list.
+    pub fn new() -> Self {
+        Self(Arc::new(Published::new(Vec::new())))
+    }
+
+    /// Publishes `store` under its name. If a dropped store had that name, its counters carry on.
+    ///
+    /// # Errors
+    ///
+    /// If a store here has the same name and still has a handle.
+    pub fn add<S: Store>(&self, store: &S) -> Result<(), ConfigError> {
+        let name = &store.engine().context().name;
+        let engine = Arc::<S::Engine>::downgrade(store.engine());
+        self.insert("store", name, &Subject::Store(engine))
+    }
+
+    /// Publishes a sweeper's health under its name, also after it has stopped.
+    ///
+    /// # Errors
+    ///
+    /// If a sweeper here has the same name and has not stopped.
+    pub fn add_sweeper(&self, sweeper: &SweeperMonitor) -> Result<(), ConfigError> {
+        self.insert(
+            "sweeper",
+            sweeper.name(),
+            &Subject::Sweeper(sweeper.clone()),
+        )
+    }
+
+    /// Sets every metric to its value at this moment. It never waits for a store or a sweeper.
+    pub fn publish(&self) {
+        describe();
+        let all = self.0.load(&crossbeam_epoch::pin()).clone();
+        for series in all {
+            match &series.subject {
+                Subject::Store(store) => series.publish_store(store),
+                Subject::Sweeper(sweeper) => series.publish_sweeper(sweeper),
+            }
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        gauge!(PUBLISHED.0).set(now);
+    }
+
+    fn insert(&self, kind: &'static str, name: &str, subject: &Subject) -> Result<(), ConfigError> {
+        let label = Label::new(kind, encoded(name));
+        let mut taken = false;
+        self.0.update(|all| {
+            let namesake = all.iter().find(|series| series.label == label);
+            taken = namesake.is_some_and(|series| !series.subject.has_ended());
+            if taken {
+                return all.clone();
+            }
+            let inherited = namesake.map_or([0; Series::COUNTERS], |series| {
+                series
+                    .published
+                    .each_ref()
+                    .map(|count| count.load(Ordering::Relaxed))
+            });
+            let new = Arc::new(Series {
+                label: label.clone(),
+                subject: subject.clone(),
+                inherited,
+                published: inherited.map(AtomicU64::new),
+            });
+            let others = all.iter().filter(|series| series.label != label);
+            others.cloned().chain([new]).collect()
+        });
+        if taken {
+            let problem = format!("must differ for each {kind} in the metrics: {name:?} is taken");
+            return Err(ConfigError::new("name", problem));
+        }
+        Ok(())
+    }
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metrics").finish_non_exhaustive()
+    }
+}
+
+impl Subject {
+    fn has_ended(&self) -> bool {
+        match self {
+            Self::Store(store) => store.strong_count() == 0,
+            Self::Sweeper(sweeper) => sweeper.is_stopped(),
+        }
+    }
+}
+
+impl Series {
+    const COUNTERS: usize = 8;
+
+    fn publish_store(&self, store: &Weak<dyn Engine>) {
+        // A dropped store holds nothing, and its counters stay where they were.
+        let read = || {
+            store
+                .upgrade()
+                .map_or_else(Stats::default, |store| store.stats())
+        };
+        // One store's panicking clock must not silence the others.
+        let Some(stats) = panics::contain(read) else {
+            return;
+        };
+        self.set_counters([
+            (ACCEPTED, None, stats.accepted),
+            (REFUSED, None, stats.refused),
+            (PANICS, None, stats.panics),
+            (GONE, Some("expired"), stats.expired),
+            (GONE, Some("overflow"), stats.overflowed),
+            (GONE, Some("evicted"), stats.evicted),
+            (GONE, Some("replaced"), stats.replaced),
+            (GONE, Some("removed"), stats.removed),
+        ]);
+        self.set_gauge(RESIDENT, stats.resident as f64);
+        self.set_gauge(OVERDUE, stats.overdue.as_secs_f64());
+    }
+
+    fn publish_sweeper(&self, sweeper: &SweeperMonitor) {
+        let health = sweeper.health();
+        self.set_counters([
+            (PASSES, None, health.passes),
+            (SURVIVED, None, health.panics),
+        ]);
+        self.set_gauge(HEALTHY, f64::from(health.is_healthy()));
+        self.set_gauge(PASS_AGE, health.since_last_pass.as_secs_f64());
+        self.set_gauge(LAG, health.lag.as_secs_f64());
+        self.set_gauge(STORES, health.stores as f64);
+    }
+
+    fn set_counters<const N: usize>(&self, counts: [(Metric, Option<&'static str>, u64); N]) {
+        for (index, (metric, cause, count)) in counts.into_iter().enumerate() {
+            let total = self.inherited[index] + count;
+            let total = self.published[index]
+                .fetch_max(total, Ordering::Relaxed)
+                .max(total);
+            let mut labels = vec![self.label.clone()];
+            labels.extend(cause.map(|cause| Label::new("cause", cause)));
+            counter!(metric.0, labels).absolute(total);
+        }
+    }
+
+    fn set_gauge(&self, metric: Metric, value: f64) {
+        gauge!(metric.0, vec![self.label.clone()]).set(value);
+    }
+}
+
+/// Done at each publish, since the recorder may have been installed after the last.
+fn describe() {
+    for Metric(name, help) in [ACCEPTED, REFUSED, GONE, PANICS, PASSES, SURVIVED] {
+        describe_counter!(name, help);
+    }
+    for Metric(name, help) in [RESIDENT, HEALTHY, STORES] {
+        describe_gauge!(name, help);
+    }
+    for Metric(name, help) in [OVERDUE, PASS_AGE, LAG, PUBLISHED] {
+        describe_gauge!(name, Unit::Seconds, help);
+    }
+}
+
+/// `name` with nothing that an exporter's format treats as syntax. Different names stay different.
+fn encoded(name: &str) -> String {
+    let mut label = String::with_capacity(name.len());
+    for c in name.chars() {
+        if c.is_alphanumeric() || " _-./".contains(c) {
+            label.push(c);
+        } else {
+            for byte in c.encode_utf8(&mut [0; 4]).bytes() {
+                // Writing to a `String` cannot fail.
+                let _ = write!(label, "%{byte:02X}");
+            }
+        }
+    }
+    label
+}

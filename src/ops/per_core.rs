@@ -1,0 +1,95 @@
+//! A pinned thread on each core.
+
+use std::num::NonZero;
+use std::sync::OnceLock;
+use std::{io, panic, thread};
+
+use super::pinning::{Pinning, pin_this_thread};
+
+/// One of the threads that [`per_core`] starts.
+///
+/// ```
+/// let cores = transom::per_core(|core| core)?;
+/// for (index, core) in cores.iter().enumerate() {
+///     assert_eq!((core.index, core.count), (index, cores.len()));
+/// }
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Core {
+    /// Its place among the threads, from zero. The system's id for the core is in `pinning`.
+    pub index: usize,
+    /// How many threads there are.
+    pub count: usize,
+    /// Where it was pinned, or that the system refused and it runs unpinned.
+    pub pinning: Pinning,
+}
+
+/// Runs `work` on a new thread pinned to each core that the calling thread may use, and returns the
+/// results in order when all have finished. The calling thread is left as it was.
+///
+/// Where pinning is refused the thread carries on unpinned, and [`Core::pinning`] says so.
+///
+/// ```
+/// let shares = transom::per_core(|core| (core.index..100).step_by(core.count).sum::<usize>())?;
+/// assert_eq!(shares.iter().sum::<usize>(), 4_950);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// If the operating system cannot start one of the threads. `work` has then run on none.
+///
+/// # Panics
+///
+/// If `work` does, once the other threads have finished.
+pub fn per_core<R: Send>(work: impl Fn(Core) -> R + Sync) -> io::Result<Vec<R>> {
+    run_on(&allowed_cores(), work)
+}
+
+fn allowed_cores() -> Vec<usize> {
+    match core_affinity::get_core_ids() {
+        Some(cores) if !cores.is_empty() => cores.iter().map(|core| core.id).collect(),
+        _ => (0..thread::available_parallelism().map_or(1, NonZero::get)).collect(),
+    }
+}
+
+fn run_on<R: Send>(ids: &[usize], work: impl Fn(Core) -> R + Sync) -> io::Result<Vec<R>> {
+    // Threads that wait for each other would hang if only some of them ran.
+    let all_started = OnceLock::new();
+    let run = &|index: usize| {
+        let core = Core {
+            index,
+            count: ids.len(),
+            pinning: pin_this_thread(ids[index]),
+        };
+        bool::then(*all_started.wait(), || work(core))
+    };
+    thread::scope(|scope| {
+        let spawn = |index| {
+            let thread = thread::Builder::new().name(format!("transom-core-{index}"));
+            thread.spawn_scoped(scope, move || run(index))
+        };
+        let threads: io::Result<Vec<_>> = (0..ids.len()).map(spawn).collect();
+        all_started.get_or_init(|| threads.is_ok());
+        let results = threads?.into_iter().filter_map(|thread| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| panic::resume_unwind(panic))
+        });
+        Ok(results.collect())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_runs_unpinned_where_the_core_is_refused() {
+        let ids = [1_024, usize::MAX];
+        let pinnings = run_on(&ids, |core| core.pinning).unwrap();
+        assert_eq!(pinnings, ids.map(Pinning::Refused));
+    }
+}

@@ -1,0 +1,210 @@
+//! A sweeper's health, worked out by whoever asks.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::roster::Roster;
+use crate::base::report::panics;
+use crate::base::sync::{AtomicBool, AtomicU64, Ordering};
+use crate::base::time::{HighWater, MonotonicClock};
+use crate::ops::Pinning;
+
+/// What the sweeper's thread shares with its handles.
+pub(super) struct Shared {
+    pub(super) roster: Roster,
+    name: Box<str>,
+    /// The longest healthy gap between passes: a sleep, plus `unhealthy_after`.
+    patience: Duration,
+    /// Real time, whatever the stores' clocks are.
+    clock: MonotonicClock,
+    last_pass: HighWater,
+    caught_up: HighWater,
+    passes: AtomicU64,
+    panics: AtomicU64,
+    stopped: AtomicBool,
+}
+
+impl Shared {
+    pub(super) fn new(name: Box<str>, roster: Roster, patience: Duration) -> Self {
+        let clock = MonotonicClock::new();
+        Self {
+            roster,
+            name,
+            patience,
+            last_pass: HighWater::new(clock.now()),
+            caught_up: HighWater::new(clock.now()),
+            clock,
+            passes: AtomicU64::new(0),
+            panics: AtomicU64::new(0),
+            stopped: AtomicBool::new(false),
+        }
+    }
+
+    /// Notes that every store has had a slice. Only the sweeper's thread calls it.
+    pub(super) fn record_pass(&self, caught_up: bool) {
+        let now = self.clock.now();
+        if caught_up {
+            self.caught_up.raise(now);
+        }
+        self.last_pass.raise(now);
+        self.panics
+            .store(panics::contained_here(), Ordering::Relaxed);
+        // Release pairs with `health`: whoever counts a pass also sees what it did.
+        self.passes.fetch_add(1, Ordering::Release);
+    }
+
+    /// Returns `false` if it had been stopped already.
+    pub(super) fn stop(&self) -> bool {
+        !self.stopped.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Relaxed)
+    }
+}
+
+/// Reads a [`Sweeper`](crate::Sweeper)'s health from any thread, also after it has been dropped.
+///
+/// ```
+/// use transom::{Sweeper, SweeperStatus};
+///
+/// let sweeper = Sweeper::builder().build()?;
+/// let monitor = sweeper.monitor();
+/// assert!(monitor.health().is_healthy());
+/// drop(sweeper);
+/// assert_eq!(monitor.health().status, SweeperStatus::Stopped);
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct SweeperMonitor {
+    pub(super) shared: Arc<Shared>,
+    pub(super) pinning: Pinning,
+}
+
+impl SweeperMonitor {
+    /// The sweeper's name.
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// Unlike `health`, it runs none of the user's code.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.shared.is_stopped()
+    }
+
+    /// The sweeper's health at this moment. It reads each store's `stats`, and never waits for the
+    /// sweeper.
+    pub fn health(&self) -> SweeperHealth {
+        let shared = &*self.shared;
+        let stores = shared.roster.alive();
+        let lag = stores
+            .iter()
+            .filter_map(|store| panics::contain(|| Some(store.upgrade()?.stats().overdue))?)
+            .max();
+        // Read before the marks, so that a delay on this thread is not blamed on the sweeper.
+        let now = shared.clock.now();
+        // Acquire pairs with `record_pass`.
+        let passes = shared.passes.load(Ordering::Acquire);
+        let since_last_pass = now.duration_since(shared.last_pass.get());
+        let status = if self.is_stopped() {
+            SweeperStatus::Stopped
+        } else if since_last_pass > shared.patience {
+            SweeperStatus::Stalled
+        } else if now.duration_since(shared.caught_up.get()) > shared.patience {
+            SweeperStatus::Behind
+        } else {
+            SweeperStatus::Healthy
+        };
+        SweeperHealth {
+            status,
+            since_last_pass,
+            lag: lag.unwrap_or_default(),
+            passes,
+            panics: shared.panics.load(Ordering::Relaxed),
+            stores: stores.len(),
+            pinning: self.pinning,
+        }
+    }
+}
+
+impl fmt::Debug for SweeperMonitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SweeperMonitor")
+            .field("name", &self.name())
+            .finish_non_exhaustive()
+    }
+}
+
+// No call on it lets a panic of the user's through.
+impl UnwindSafe for SweeperMonitor {}
+impl RefUnwindSafe for SweeperMonitor {}
+
+/// A sweeper's health at one moment. A pass gives each of its stores one slice.
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::{ManualClock, Sweeper, Window};
+///
+/// let clock = ManualClock::default();
+/// let window = Window::builder().max_age(Duration::from_secs(10)).clock(clock.clone()).build()?;
+/// let monitor = Sweeper::builder().store(&window).build()?.monitor();
+///
+/// // The sweeper was dropped by mistake.
+/// window.insert("unswept");
+/// clock.advance(Duration::from_secs(13));
+/// let health = monitor.health();
+/// assert!(!health.is_healthy());
+/// assert_eq!(health.lag, Duration::from_secs(3));
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SweeperHealth {
+    /// The verdict, which goes by real time alone.
+    pub status: SweeperStatus,
+    /// Real time since it last finished a pass, or since it started.
+    pub since_last_pass: Duration,
+    /// The longest [`Stats::overdue`](crate::Stats::overdue) among its stores, each on its own clock.
+    pub lag: Duration,
+    /// Passes finished.
+    pub passes: u64,
+    /// Panics in listeners, destructors and clocks that its thread has survived, up to the last pass.
+    pub panics: u64,
+    /// Its stores that still have a handle.
+    pub stores: usize,
+    /// Whether its thread is pinned.
+    pub pinning: Pinning,
+}
+
+impl SweeperHealth {
+    /// Whether the status is [`SweeperStatus::Healthy`].
+    pub fn is_healthy(&self) -> bool {
+        self.status == SweeperStatus::Healthy
+    }
+}
+
+/// Whether a sweeper is doing its job. "Lately" is within one sleep plus
+/// [`unhealthy_after`](crate::SweeperBuilder::unhealthy_after).
+///
+/// ```
+/// use transom::{Sweeper, SweeperStatus};
+///
+/// let sweeper = Sweeper::builder().build()?;
+/// assert_eq!(sweeper.health().status, SweeperStatus::Healthy);
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SweeperStatus {
+    /// It has lately finished all the work that was due.
+    Healthy,
+    /// It makes passes, but has not caught up lately: entries come due faster than the listeners
+    /// take them, or a store's clock keeps panicking.
+    Behind,
+    /// It has not finished a pass lately: a listener is stuck, or the thread gets no CPU.
+    Stalled,
+    /// It was stopped or dropped, or its thread has died.
+    Stopped,
+}

@@ -1,0 +1,29 @@
+//! The rows, a file for each store. Each file has a `rows()`, and a feature of its name.
+
+use crate::Row;
+
+/// Every row that was compiled in, in the table's order.
+pub fn all() -> Vec<Row> {
+    let stores: &[fn() -> Vec<Row>] = &[
+        // #[cfg(feature = "window")]
+        // window::rows,
+    ];
+    stores.iter().flat_map(|rows| rows()).collect()
+}
+
+/// The rows whose names contain any of `filters`, or all of them if there are none.
+pub fn matching(filters: &[String]) -> Result<Vec<Row>, String> {
+    let mut rows = all();
+    let names: Vec<_> = rows.iter().map(|row| row.name.clone()).collect();
+    if let Some(filter) = filters
+        .iter()
+        .find(|f| !names.iter().any(|name| name.contains(*f)))
+    {
+        return Err(format!(
+            "no row's name contains {filter:?}; the rows are {}",
+            names.join(", ")
+        ));
+    }
+    rows.retain(|row| filters.is_empty() || filters.iter().any(|f| row.name.contains(f)));
+    Ok(rows)
+}

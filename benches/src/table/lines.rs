@@ -1,0 +1,291 @@
+//! Turns figures into the table's lines.
+
+use super::measure::{Aged, FIRST_WRITES};
+use super::{Figures, Timed, digits, median, rate, time};
+use crate::{Row, Speed, Target};
+
+/// A side whose size varies by more than this factor between rounds is not in steady state.
+const STEADY: f64 = 1.15;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verdict {
+    Met,
+    Missed,
+    /// It has no target.
+    #[default]
+    Reported,
+    Skipped,
+}
+
+impl Verdict {
+    fn of(met: bool) -> Self {
+        if met { Self::Met } else { Self::Missed }
+    }
+
+    fn text(self) -> &'static str {
+        match self {
+            Self::Met => "met",
+            Self::Missed => "**missed**",
+            Self::Reported => "",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    row: String,
+    workload: String,
+    threads: usize,
+    peer: String,
+    ours: String,
+    theirs: String,
+    ratio: String,
+    target: String,
+    pub verdict: Verdict,
+    /// What shows that both sides did the same work, in steady state.
+    check: String,
+}
+
+impl Line {
+    fn of(row: &Row, threads: usize) -> Self {
+        Self {
+            row: row.name.clone(),
+            workload: row.workload.clone(),
+            threads,
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) fn speed(row: &Row, speed: &Speed, timed: &Timed, judged: bool) -> Vec<Line> {
+    let ours = timed.sides[0].as_ref().expect("our side is never skipped");
+    let blank = Line::of(row, timed.threads);
+    if speed.sides.len() == 1 {
+        return vec![Line {
+            ours: rate(median(ours.rates.clone())),
+            check: check(ours),
+            ..blank
+        }];
+    }
+    let mut lines = Vec::new();
+    for (side, theirs) in speed.sides.iter().zip(&timed.sides).skip(1) {
+        let blank = Line {
+            peer: side.label.clone(),
+            ..blank.clone()
+        };
+        let Some(theirs) = theirs else {
+            lines.push(Line {
+                verdict: Verdict::Skipped,
+                ..blank
+            });
+            continue;
+        };
+        let first = lines.len();
+        let has_targets = !side.targets.is_empty();
+        let targets = if has_targets {
+            &*side.targets
+        } else {
+            &[Target::Throughput(0.0)]
+        };
+        for &target in targets {
+            let mut line = compare(blank.clone(), target, ours, theirs);
+            if !(judged && has_targets) {
+                (line.target, line.verdict) = Default::default();
+            }
+            lines.push(line);
+        }
+        let checks = [ours, theirs].map(check);
+        if checks.iter().any(|check| !check.is_empty()) {
+            lines[first].check = checks.join(" / ");
+        }
+    }
+    lines
+}
+
+/// The ratio is the median of each round's own ratio.
+fn compare(blank: Line, target: Target, ours: &Figures, theirs: &Figures) -> Line {
+    let [ours, theirs] = [ours, theirs].map(|side| match target {
+        Target::Throughput(_) => side.rates.clone(),
+        Target::Time(_) => side.rates.iter().map(|rate| 1e9 / rate).collect(),
+        Target::Tail(percentile, _) => side.tail(percentile),
+    });
+    let ratio = median(ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs));
+    let [ours, theirs] = [ours, theirs].map(|rounds| match target {
+        Target::Throughput(_) => rate(median(rounds)),
+        Target::Time(_) => time(median(rounds)),
+        Target::Tail(percentile, _) => format!("p{percentile} {}", time(median(rounds))),
+    });
+    let (target, met) = match target {
+        Target::Throughput(least) => (format!("≥ {least}×"), ratio >= least),
+        Target::Time(most) | Target::Tail(_, most) => (format!("≤ {most}×"), ratio <= most),
+    };
+    Line {
+        ours,
+        theirs,
+        ratio: format!("{}×", digits(ratio)),
+        target,
+        verdict: Verdict::of(met),
+        ..blank
+    }
+}
+
+fn check(side: &Figures) -> String {
+    let mut parts = Vec::new();
+    if !side.held.is_empty() {
+        let least = side.held.iter().copied().fold(f64::INFINITY, f64::min);
+        let most = side.held.iter().copied().fold(0.0, f64::max);
+        parts.push(if most <= least * STEADY {
+            format!("{} k held", digits(median(side.held.clone()) / 1e3))
+        } else {
+            format!("**unsteady**: {least} to {most} held")
+        });
+    }
+    if !side.yes.is_empty() {
+        parts.push(format!("{:.0}% yes", 100.0 * median(side.yes.clone())));
+    }
+    parts.join(", ")
+}
+
+pub(super) fn heap(row: &Row, bytes: f64, most_bytes: f64) -> Line {
+    Line {
+        ours: format!("{} B", digits(bytes)),
+        target: format!("≤ {most_bytes} B"),
+        verdict: Verdict::of(bytes <= most_bytes),
+        ..Line::of(row, 1)
+    }
+}
+
+pub(super) fn tenfold(row: &Row, base: Aged, tenfold: Aged) -> [Line; 2] {
+    /// Below this a slowest write is an interrupt or a page fault, and its ratio says nothing.
+    const NOISE_NANOS: f64 = 100e3;
+    let blank = |what: &str| Line {
+        workload: format!("10 × {}: {what}", row.workload),
+        peer: "itself at 1 ×".into(),
+        ..Line::of(row, 1)
+    };
+    let heap = tenfold.bytes_per_entry / base.bytes_per_entry;
+    let slowest = tenfold.slowest_write / base.slowest_write;
+    [
+        Line {
+            ours: format!("{} B", digits(tenfold.bytes_per_entry)),
+            theirs: format!("{} B", digits(base.bytes_per_entry)),
+            ratio: format!("{}×", digits(heap)),
+            target: "≤ 1.2×".into(),
+            verdict: Verdict::of(heap <= 1.2),
+            ..blank("heap per entry")
+        },
+        Line {
+            ours: time(tenfold.slowest_write),
+            theirs: time(base.slowest_write),
+            ratio: format!("{}×", digits(slowest)),
+            target: format!("≤ 3×, or {}", time(NOISE_NANOS)),
+            verdict: Verdict::of(slowest <= 3.0 || tenfold.slowest_write <= NOISE_NANOS),
+            ..blank(&format!(
+                "slowest of {FIRST_WRITES} writes once all have expired"
+            ))
+        },
+    ]
+}
+
+/// The lines as a Markdown table, padded so that it also reads in a terminal.
+pub fn markdown(lines: &[Line]) -> String {
+    let heading = [
+        "Row",
+        "Workload",
+        "Threads",
+        "Peer",
+        "transom",
+        "The peer",
+        "Ratio",
+        "Target",
+        "Result",
+        "Check (transom / peer)",
+    ];
+    let mut table = vec![heading.map(String::from)];
+    for (index, line) in lines.iter().cloned().enumerate() {
+        let repeats = index > 0
+            && lines[index - 1].workload == line.workload
+            && lines[index - 1].row == line.row;
+        let [row, workload] = if repeats {
+            Default::default()
+        } else {
+            [line.row, line.workload]
+        };
+        let (threads, verdict) = (line.threads.to_string(), line.verdict.text().into());
+        table.push([
+            row,
+            workload,
+            threads,
+            line.peer,
+            line.ours,
+            line.theirs,
+            line.ratio,
+            line.target,
+            verdict,
+            line.check,
+        ]);
+    }
+    let width = |column: usize| {
+        table
+            .iter()
+            .map(|cells| cells[column].chars().count())
+            .max()
+    };
+    let widths = std::array::from_fn(|column| width(column).unwrap_or(0));
+    table.insert(1, widths.map(|width| "-".repeat(width)));
+    let text = |cells: &[String; 10]| {
+        let padded: Vec<_> = cells
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
+        format!("| {} |\n", padded.join(" | "))
+    };
+    table.iter().map(text).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn side(rates: [f64; 3], tail: f64) -> Figures {
+        Figures {
+            rates: rates.into(),
+            tails: vec![[tail; 5]; 3],
+            ..Figures::default()
+        }
+    }
+
+    #[test]
+    fn each_kind_of_target_is_judged_in_its_own_direction() {
+        // The rounds' ratios are 2, 2 and 0.1.
+        let (ours, theirs) = (
+            side([20.0, 40.0, 3.0], 100.0),
+            side([10.0, 20.0, 30.0], 400.0),
+        );
+        for (target, ratio, verdict) in [
+            (Target::Throughput(2.0), "2.00×", Verdict::Met),
+            (Target::Throughput(2.1), "2.00×", Verdict::Missed),
+            (Target::Time(0.5), "0.500×", Verdict::Met),
+            (Target::Time(0.4), "0.500×", Verdict::Missed),
+            (Target::Tail(99.9, 0.25), "0.250×", Verdict::Met),
+            (Target::Tail(99.9, 0.2), "0.250×", Verdict::Missed),
+        ] {
+            let line = compare(Line::default(), target, &ours, &theirs);
+            assert_eq!((&*line.ratio, line.verdict), (ratio, verdict), "{target:?}");
+        }
+    }
+
+    #[test]
+    fn a_growing_store_is_called_unsteady() {
+        let holding = |held: [f64; 2]| {
+            check(&Figures {
+                held: held.into(),
+                ..Figures::default()
+            })
+        };
+        assert_eq!(holding([1000.0, 1100.0]), "1.05 k held");
+        assert_eq!(holding([1000.0, 1200.0]), "**unsteady**: 1000 to 1200 held");
+    }
+}

@@ -7,16 +7,18 @@
 //! the sweeper's sleep.
 
 use std::sync::{Arc, Weak};
-use std::thread::Thread;
 
 use super::Published;
 use crate::base::sync::{AtomicU64, Ordering, fence};
 use crate::base::time::Deadline;
 
+/// Wakes a sweeper, without blocking.
+pub(crate) type Wake = dyn Fn() + Send + Sync;
+
 pub(crate) struct Alarm {
     /// A sweeper sleeps until this deadline. [`Deadline::PAST`] while none is asleep.
     asleep_until: AtomicU64,
-    sweepers: Published<Vec<Weak<Thread>>>,
+    sweepers: Published<Vec<Weak<Wake>>>,
 }
 
 impl Alarm {
@@ -28,8 +30,8 @@ impl Alarm {
         }
     }
 
-    /// Has the alarm unpark `sweeper`, for as long as that handle lives. Twice is as good as once.
-    pub(crate) fn subscribe(&self, sweeper: &Arc<Thread>) {
+    /// Has the alarm call `sweeper`, for as long as that handle lives. Twice is as good as once.
+    pub(crate) fn subscribe(&self, sweeper: &Arc<Wake>) {
         self.sweepers.update(|sweepers| {
             let new = Arc::downgrade(sweeper);
             let others = sweepers
@@ -62,6 +64,6 @@ impl Alarm {
             .load(&guard)
             .iter()
             .filter_map(Weak::upgrade)
-            .for_each(|thread| thread.unpark());
+            .for_each(|wake| wake());
     }
 }

@@ -7,7 +7,7 @@ mod line;
 mod pool;
 mod published;
 
-pub(crate) use alarm::Alarm;
+pub(crate) use alarm::{Alarm, Wake};
 pub(crate) use bin::{Bin, Retired};
 pub(crate) use capacity::Capacity;
 pub(crate) use line::Line;

@@ -4,12 +4,13 @@
 //! meanwhile, the store's values are dropped here.
 
 use std::sync::{Arc, Weak};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::health::Shared;
 use crate::base::report::panics::contain;
 use crate::base::time::{Deadline, Span};
+use crate::cores::support::Wake;
 use crate::stores::common::Engine;
 
 /// Deadlines closer together than this share a wake-up.
@@ -26,7 +27,7 @@ pub(super) struct Worker {
     pace: Pace,
     slice: usize,
     /// The stores' alarms ring for as long as this lives.
-    thread: Arc<Thread>,
+    wake: Arc<Wake>,
     stores: Vec<Served>,
 }
 
@@ -49,11 +50,12 @@ enum Outcome {
 impl Worker {
     /// Call it on the sweeper's thread.
     pub(super) fn new(shared: Arc<Shared>, pace: Pace, slice: usize) -> Self {
+        let thread = thread::current();
         Self {
             shared,
             pace,
             slice,
-            thread: Arc::new(thread::current()),
+            wake: Arc::new(move || thread.unpark()),
             stores: Vec::new(),
         }
     }
@@ -110,7 +112,7 @@ impl Worker {
         let waits = self
             .stores
             .iter_mut()
-            .filter_map(|store| contain(|| store.set_alarm(&self.thread, max_sleep)).flatten());
+            .filter_map(|store| contain(|| store.set_alarm(&self.wake, max_sleep)).flatten());
         let floor = match outcome {
             Outcome::Panicked => 10 * MIN_SLEEP,
             _ => MIN_SLEEP,
@@ -152,11 +154,11 @@ impl Served {
         }
     }
 
-    /// Has a write wake `thread` for an earlier deadline, and returns how long it may sleep.
-    fn set_alarm(&mut self, thread: &Arc<Thread>, max_sleep: Duration) -> Option<Duration> {
+    /// Has a write call `wake` for an earlier deadline, and returns how long to sleep.
+    fn set_alarm(&mut self, wake: &Arc<Wake>, max_sleep: Duration) -> Option<Duration> {
         let store = self.engine.upgrade()?;
         if !self.subscribed {
-            store.alarm().subscribe(thread);
+            store.alarm().subscribe(wake);
             self.subscribed = true;
         }
         let now = store.context().now();

@@ -1,0 +1,65 @@
+//! Event time: racing sources, and a source that joins or leaves during a scan.
+
+use transom::{ManualClock, Timestamp, Watermark};
+use transom_loom_tests::{model, spawn, unexplored};
+
+const fn at(secs: u64) -> Timestamp {
+    Timestamp::from_secs(secs)
+}
+
+#[test]
+fn two_sources_moving_at_once_leave_time_up_to_date() {
+    model(|| {
+        let watermark = Watermark::builder().build().unwrap();
+        let (first, second) = unexplored(|| (watermark.source(), watermark.source()));
+        let other = spawn(move || first.advance_to(at(10)));
+        second.advance_to(at(20));
+        other.join();
+        assert_eq!(watermark.now(), at(10));
+    });
+}
+
+#[test]
+fn retiring_against_a_move_leaves_time_up_to_date() {
+    model(|| {
+        let watermark = Watermark::builder().build().unwrap();
+        let (ending, moving) = unexplored(|| (watermark.source(), watermark.source()));
+        let other = spawn(move || moving.advance_to(at(20)));
+        ending.retire();
+        other.join();
+        assert_eq!(watermark.now(), at(20));
+    });
+}
+
+#[test]
+fn a_newcomer_holds_back_all_progress_made_after_it_joined() {
+    model(|| {
+        let watermark = Watermark::builder().build().unwrap();
+        let source = unexplored(|| watermark.source());
+        let clone = source.clone();
+        let scanning = spawn(move || clone.advance_to(at(10)));
+        let _newcomer = watermark.source();
+        source.advance_to(at(20));
+        scanning.join();
+        assert!(watermark.now() <= at(10));
+    });
+}
+
+#[test]
+fn both_of_two_readers_see_that_a_source_has_gone_idle() {
+    model(|| {
+        let real = ManualClock::default();
+        let builder = Watermark::builder().idle_after(at(10).duration_since(at(0)));
+        let watermark = builder.idle_clock(real.clone()).build().unwrap();
+        let _sources = unexplored(|| {
+            let (busy, quiet) = (watermark.source(), watermark.source());
+            real.advance_to(at(5));
+            busy.advance_to(at(100));
+            real.advance_to(at(10));
+            (busy, quiet)
+        });
+        let clone = watermark.clone();
+        let other = spawn(move || clone.now());
+        assert_eq!((watermark.now(), other.join()), (at(100), at(100)));
+    });
+}

@@ -1,0 +1,127 @@
+use std::thread;
+use std::time::Duration;
+
+use transom::{ManualClock, Rejection, Timestamp, Watermark};
+
+use crate::common::{at, secs};
+
+fn idle_after_ten() -> (Watermark, ManualClock) {
+    let real = ManualClock::default();
+    let builder = Watermark::builder()
+        .idle_after(secs(10))
+        .idle_clock(real.clone());
+    (builder.build().unwrap(), real)
+}
+
+#[test]
+fn a_zero_bound_names_its_setting() {
+    let setting = |result: Result<Watermark, transom::ConfigError>| result.unwrap_err().setting();
+    assert_eq!(
+        setting(Watermark::builder().max_jump(secs(0)).build()),
+        "max_jump"
+    );
+    assert_eq!(
+        setting(Watermark::builder().idle_after(secs(0)).build()),
+        "idle_after"
+    );
+}
+
+#[test]
+fn a_source_holds_time_back_until_it_is_heard_from() {
+    let watermark = Watermark::builder()
+        .start_at(at(5))
+        .lateness(secs(2))
+        .build()
+        .unwrap();
+    let (first, second) = (watermark.source(), watermark.source());
+    first.observe(at(100)).unwrap();
+    assert_eq!(watermark.now(), at(5));
+    second.observe(at(50)).unwrap();
+    assert_eq!(watermark.now(), at(48));
+
+    let newcomer = watermark.source();
+    second.observe(at(200)).unwrap();
+    newcomer.observe(at(1)).unwrap();
+    assert_eq!(watermark.now(), at(48));
+}
+
+#[test]
+fn retiring_lets_time_go_and_dropping_does_not() {
+    let watermark = Watermark::builder().build().unwrap();
+    let [fast, ended, crashed] = [100, 10, 20].map(|time| {
+        let source = watermark.source();
+        (source, at(time))
+    });
+    for (source, time) in [&fast, &ended, &crashed] {
+        source.observe(*time).unwrap();
+    }
+    ended.0.retire();
+    assert_eq!(watermark.now(), at(20));
+    drop(crashed);
+    watermark.source().retire();
+    fast.0.observe(at(200)).unwrap();
+    assert_eq!(watermark.now(), at(20));
+}
+
+#[test]
+fn an_idle_source_holds_time_back_again_once_heard_from() {
+    let (watermark, real) = idle_after_ten();
+    let (busy, quiet) = (watermark.source(), watermark.source());
+    real.advance(secs(9));
+    busy.observe(at(100)).unwrap();
+    assert_eq!(watermark.now(), at(0));
+    real.advance(secs(1));
+    assert_eq!(watermark.now(), at(100));
+
+    quiet.observe(at(50)).unwrap();
+    busy.observe(at(200)).unwrap();
+    assert_eq!(watermark.now(), at(100));
+}
+
+#[test]
+fn time_stands_still_while_every_source_is_idle() {
+    let (watermark, real) = idle_after_ten();
+    let (slow, fast) = (watermark.source(), watermark.source());
+    slow.observe(at(10)).unwrap();
+    fast.observe(at(100)).unwrap();
+    real.advance(secs(1_000));
+    assert_eq!(watermark.now(), at(10));
+}
+
+#[test]
+fn idleness_is_real_time_by_default() {
+    let silence = Duration::from_millis(200);
+    let watermark = Watermark::builder().idle_after(silence).build().unwrap();
+    let (busy, _quiet) = (watermark.source(), watermark.source());
+    thread::sleep(silence);
+    busy.observe(at(7)).unwrap();
+    assert_eq!(watermark.now(), at(7));
+}
+
+#[test]
+fn a_jump_is_measured_from_the_newest_timestamp_of_any_source() {
+    let watermark = Watermark::builder().max_jump(secs(10)).build().unwrap();
+    let (first, second) = (watermark.source(), watermark.source());
+    assert_eq!(first.observe(at(1_000)), Ok(()));
+    assert_eq!(second.observe(at(1_011)), Err(Rejection::TooNew));
+    assert_eq!(second.observe(at(1_010)), Ok(()));
+}
+
+#[test]
+fn extreme_values_saturate() {
+    let builder = Watermark::builder()
+        .max_jump(Duration::MAX)
+        .idle_after(Duration::MAX);
+    let watermark = builder.build().unwrap();
+    let source = watermark.source();
+    source.observe(Timestamp::MIN).unwrap();
+    source.observe(Timestamp::MAX).unwrap();
+    assert_eq!(watermark.now(), Timestamp::MAX);
+
+    let watermark = Watermark::builder()
+        .lateness(Duration::MAX)
+        .build()
+        .unwrap();
+    watermark.source().advance_to(Timestamp::MAX);
+    assert_eq!(watermark.now(), Timestamp::MIN);
+}

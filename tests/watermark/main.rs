@@ -1,0 +1,8 @@
+//! `Watermark`, alone and as the clock of every store.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod api;
+mod model;
+mod threads;

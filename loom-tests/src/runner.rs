@@ -4,6 +4,10 @@
 //! long runs of atomics that belong to crossbeam, so they happen where loom does not explore:
 //! before the thread's closure, and after the whole model. The collector is then emptied while it
 //! still exists, since loom destroys its statics before its thread-locals.
+//!
+//! Loom remembers only the last access to an atomic. If a reader runs first, and a writer then loads
+//! before it stores, the race is forgotten, and the writer is never tried first. So a model is
+//! explored once for each of its threads, with that thread in the lead.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
@@ -23,6 +27,11 @@ thread_local! {
     static IN_MODEL: Cell<bool> = const { Cell::new(false) };
     static EXPLORING: Cell<bool> = const { Cell::new(false) };
     static PANICKED: Cell<bool> = const { Cell::new(false) };
+    /// The thread that starts first: 0 for the body's, or `n` for the `n`th that it spawns.
+    static LEADER: Cell<usize> = const { Cell::new(0) };
+    static MOST_SPAWNED: Cell<usize> = const { Cell::new(0) };
+    /// The threads that wait for the leader to start.
+    static HELD: RefCell<Vec<mpsc::Sender<()>>> = const { RefCell::new(Vec::new()) };
     static SPAWNED: RefCell<Vec<Spawned>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -52,12 +61,18 @@ pub fn model_bounded(most: usize, body: impl Fn() + Send + Sync + 'static) {
 
     let body = Arc::new(body);
     IN_MODEL.set(true);
-    builder.check(move || {
+    LEADER.set(0);
+    MOST_SPAWNED.set(0);
+    while LEADER.get() <= MOST_SPAWNED.get() {
         let body = Arc::clone(&body);
-        // Loom's first thread has a small stack that cannot be changed.
-        let first = with_stack(move || run_once(&*body));
-        first.join().expect("loom passes panics on by itself");
-    });
+        builder.check(move || {
+            let body = Arc::clone(&body);
+            // Loom's first thread has a small stack that cannot be changed.
+            let first = with_stack(move || run_once(&*body));
+            first.join().expect("loom passes panics on by itself");
+        });
+        LEADER.set(LEADER.get() + 1);
+    }
     IN_MODEL.set(false);
 }
 
@@ -107,19 +122,48 @@ fn with_stack(work: impl FnOnce() + Send + 'static) -> loom::thread::JoinHandle<
     builder.spawn(work).expect("loom's spawn does not fail")
 }
 
-/// Starts a thread of the model. There may be three, beside the one that runs the body.
+/// Starts a thread of the model. There may be three, beside the one that runs the body. The body may
+/// wait for one only by joining it.
 ///
 /// Its thread-locals outlive [`join`](JoinHandle::join). To model a thread's exit, use loom's `spawn`.
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     let (may_exit, exit) = mpsc::channel();
     let (finish, outcome) = mpsc::channel();
+    let number = SPAWNED.with_borrow(Vec::len) + 1;
+    MOST_SPAWNED.set(MOST_SPAWNED.get().max(number));
+    let leads = number == LEADER.get();
+    let this_thread = (number < LEADER.get()).then(hold);
+    let spawner = leads.then(hold);
     let thread = with_stack(move || {
+        wait(this_thread);
         unexplored(|| drop(crossbeam_epoch::pin()));
+        if leads {
+            release_held();
+        }
         finish.send(work()).expect("a model joins its threads");
-        exit.recv().expect("the model's end is announced");
+        wait(Some(exit));
     });
     SPAWNED.with_borrow_mut(|spawned| spawned.push(Spawned { may_exit, thread }));
+    wait(spawner);
     JoinHandle(outcome)
+}
+
+fn hold() -> mpsc::Receiver<()> {
+    let (release, released) = mpsc::channel();
+    HELD.with_borrow_mut(|held| held.push(release));
+    released
+}
+
+fn release_held() {
+    for release in HELD.take() {
+        unexplored(|| release.send(())).expect("the thread waits");
+    }
+}
+
+fn wait(word: Option<mpsc::Receiver<()>>) {
+    if let Some(word) = word {
+        word.recv().expect("the word is sent");
+    }
 }
 
 /// A thread started by [`spawn`].
@@ -130,6 +174,8 @@ pub struct JoinHandle<T>(mpsc::Receiver<T>);
 impl<T> JoinHandle<T> {
     /// Waits for the thread's closure, and returns its result.
     pub fn join(self) -> T {
+        // The leader may be spawned only after this thread has finished.
+        release_held();
         self.0.recv().expect("the thread sends its result")
     }
 }

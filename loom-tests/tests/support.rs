@@ -1,4 +1,4 @@
-//! The pool, the published record, the bin and the capacity.
+//! The pool, the published record, the bin, the capacity and the alarm.
 //!
 //! They are private and have no one store of their own, so their files are compiled into this test.
 #![cfg(crossbeam_loom)]
@@ -12,12 +12,14 @@ mod base;
 mod support;
 
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use base::public::*;
 use base::report::Context;
-use base::sync::{AtomicBool, Ordering};
-use base::time::StoreClock;
-use support::{Bin, Capacity, Pool, Published};
+use base::sync::{AtomicBool, Ordering, fence};
+use base::time::{Deadline, StoreClock};
+use support::{Alarm, Bin, Capacity, Pool, Published};
 use transom_loom_tests::{Payload, flush_epoch, model, spawn};
 
 type Counters = Pool<Payload, Payload>;
@@ -110,6 +112,8 @@ fn a_bin_frees_only_after_the_reader_has_left() {
         // SAFETY: the bin outlives the reader, which is joined below.
         bin.retire(unsafe { increment(&record).into_retired() }, 1);
         bin.seal();
+        // Lets the reader's flush see that this thread has unpinned.
+        fence(Ordering::SeqCst);
         let early = bin.free(1, &context);
         reader.join();
         flush_epoch();
@@ -130,5 +134,32 @@ fn whoever_takes_a_freed_place_sees_its_entry_gone() {
         });
         assert!(!capacity.try_take() || !occupied.load(Ordering::Relaxed));
         remover.join();
+    });
+}
+
+#[test]
+fn a_sweeper_sees_the_earlier_deadline_or_is_woken() {
+    const WATCHDOG: Duration = Duration::from_secs(5);
+    model(|| {
+        // The alarm unparks the real thread, which may hold a token from the model's last run.
+        let sweeper = Arc::new(thread::current());
+        thread::park_timeout(Duration::ZERO);
+        let shared = Arc::new((Alarm::new(), AtomicBool::new(false)));
+        let (alarm, brought_forward) = &*shared;
+        alarm.subscribe(&sweeper);
+        let other = Arc::clone(&shared);
+        let writer = spawn(move || {
+            other.1.store(true, Ordering::Relaxed);
+            fence(Ordering::SeqCst);
+            other.0.ring_if_before(Deadline::PAST);
+        });
+        alarm.set(Deadline::NEVER);
+        let sleeps = !brought_forward.load(Ordering::Relaxed);
+        writer.join();
+        if sleeps {
+            let parked = Instant::now();
+            thread::park_timeout(WATCHDOG);
+            assert!(parked.elapsed() < WATCHDOG, "the sweeper was not woken");
+        }
     });
 }

@@ -229,7 +229,7 @@ impl fmt::Debug for Load {
     }
 }
 
-fn pin(core: Option<&CoreId>) {
+pub(crate) fn pin(core: Option<&CoreId>) {
     static WARNING: Once = Once::new();
     if !core.is_some_and(|&core| core_affinity::set_for_current(core)) {
         WARNING

@@ -2,7 +2,9 @@
 #![allow(missing_debug_implementations)] // They are mostly closures.
 
 use std::io;
+use std::time::Duration;
 
+use hdrhistogram::Histogram;
 use transom::ManualClock;
 
 use crate::heap::Meter;
@@ -34,6 +36,10 @@ pub enum Kind {
     Heap {
         most_bytes: f64,
         measure: Box<dyn Fn(&Meter) -> f64>,
+    },
+    Lateness {
+        most_p99: Duration,
+        round: Box<dyn Fn(Duration) -> Histogram<u64>>,
     },
     Tenfold {
         entries: u64,
@@ -86,6 +92,18 @@ impl Row {
                 measure: Box::new(measure),
             },
         )
+    }
+
+    /// A row whose `round` runs for about the given time, and returns how late each event was, in
+    /// nanoseconds.
+    pub fn lateness(
+        name: impl Into<String>,
+        workload: impl Into<String>,
+        most_p99: Duration,
+        round: impl Fn(Duration) -> Histogram<u64> + 'static,
+    ) -> Self {
+        let round = Box::new(round);
+        Self::new(name, workload, Kind::Lateness { most_p99, round })
     }
 
     /// A row of `--tenfold`. `build` makes a store whose entries live for an hour on the given clock,

@@ -1,5 +1,9 @@
 //! Turns figures into the table's lines.
 
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
 use super::measure::{Aged, FIRST_WRITES};
 use super::{Figures, Timed, digits, median, rate, time};
 use crate::{Row, Speed, Target};
@@ -154,6 +158,28 @@ pub(super) fn heap(row: &Row, bytes: f64, most_bytes: f64) -> Line {
         verdict: Verdict::of(bytes <= most_bytes),
         ..Line::of(row, 1)
     }
+}
+
+pub(super) fn lateness(row: &Row, rounds: &[Histogram<u64>], most_p99: Duration) -> [Line; 2] {
+    let each = |percentile| {
+        rounds
+            .iter()
+            .map(move |round| round.value_at_percentile(percentile) as f64)
+    };
+    let (p99, most_p99) = (median(each(99.0)), most_p99.as_nanos() as f64);
+    [
+        Line {
+            ours: format!("p50 {}", time(median(each(50.0)))),
+            ..Line::of(row, 2)
+        },
+        Line {
+            ours: format!("p99 {}", time(p99)),
+            target: format!("≤ {}", time(most_p99)),
+            verdict: Verdict::of(p99 <= most_p99),
+            check: format!("worst round {}", time(each(99.0).fold(0.0, f64::max))),
+            ..Line::of(row, 2)
+        },
+    ]
 }
 
 pub(super) fn tenfold(row: &Row, base: Aged, tenfold: Aged) -> [Line; 2] {

@@ -40,6 +40,10 @@ impl Results {
                 self.lines
                     .push(lines::heap(row, measure(&Meter::start()), *most_bytes));
             }
+            Kind::Lateness { most_p99, round } => {
+                let rounds: Vec<_> = (0..effort.rounds).map(|_| round(effort.length)).collect();
+                self.lines.extend(lines::lateness(row, &rounds, *most_p99));
+            }
             Kind::Tenfold { entries, build } => {
                 let [base, tenfold] = [1, 10].map(|n| measure::aged(build, n * entries, effort));
                 self.lines.extend(lines::tenfold(row, base, tenfold));

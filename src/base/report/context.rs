@@ -1,6 +1,11 @@
 //! What every store has, whatever it holds: a name, a clock and counts.
 
+use std::cell::RefCell;
+use std::ptr;
 use std::time::Duration;
+
+#[cfg(crossbeam_loom)]
+use loom::thread_local;
 
 use super::stats::Tally;
 use super::{Count, Delivery, Stats, audit, panics};
@@ -62,4 +67,32 @@ impl Context {
             self.count(Count::Panics, 1);
         }
     }
+
+    /// Like [`contain`](Self::contain), for code that may call back into the store.
+    pub(super) fn listen(&self, listener: impl FnOnce()) {
+        // A thread that is exiting has no stack to record on, and `listener_depth` allows for that.
+        let _ = LISTENING.try_with(|stores| stores.borrow_mut().push(self));
+        self.contain(listener);
+        let _ = LISTENING.try_with(|stores| stores.borrow_mut().pop());
+    }
+
+    /// How many of this store's listeners the calling thread is inside.
+    ///
+    /// A write from inside one must not start a sampled trim, or it could recurse without end.
+    pub(crate) fn listener_depth(&self) -> usize {
+        let depth = |stores: &RefCell<Vec<*const Self>>| {
+            stores
+                .borrow()
+                .iter()
+                .filter(|&&store| ptr::eq(store, self))
+                .count()
+        };
+        LISTENING.try_with(depth).unwrap_or(1)
+    }
+}
+
+thread_local! {
+    /// The stores whose listeners this thread is inside, outermost first.
+    #[allow(clippy::missing_const_for_thread_local)] // loom's macro has no `const` form
+    static LISTENING: RefCell<Vec<*const Context>> = RefCell::new(Vec::new());
 }

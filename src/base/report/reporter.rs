@@ -1,30 +1,11 @@
 //! Sends each departure to the counts, the audit trail and the listener.
 
-use std::cell::Cell;
-
-#[cfg(crossbeam_loom)]
-use loom::thread_local;
-
 use super::{Cause, Context, Count, Notice, Passing, audit};
 
 pub(crate) type Listener<K, V> = Box<dyn Fn(Notice<'_, K, V>) + Send + Sync>;
 
 /// Describes an entry for the audit trail.
 pub(crate) type Label<K, V> = Box<dyn Fn(&K, &V) -> String + Send + Sync>;
-
-thread_local! {
-    #[allow(clippy::missing_const_for_thread_local)] // loom's macro has no `const` form
-    static IN_LISTENER: Cell<bool> = Cell::new(false);
-}
-
-/// Whether this thread is inside any store's listener.
-///
-/// A write from there must not start a sampled trim of a store that it is already trimming, or a
-/// listener that writes could recurse without end.
-#[inline]
-pub(crate) fn in_listener() -> bool {
-    IN_LISTENER.try_with(Cell::get).unwrap_or(false)
-}
 
 pub(crate) struct Reporter<K, V> {
     pub(crate) context: Context,
@@ -80,14 +61,7 @@ impl<K, V> Reporter<K, V> {
 
     /// Runs one of the user's callbacks as a listener. It never unwinds.
     pub(crate) fn call(&self, callback: impl FnOnce()) {
-        let mark = |inside| {
-            IN_LISTENER
-                .try_with(|flag| flag.replace(inside))
-                .unwrap_or(false)
-        };
-        let outer = mark(true);
-        self.context.contain(callback);
-        mark(outer);
+        self.context.listen(callback);
     }
 
     /// The user's description of an entry. If making it panics, the event goes out without one.

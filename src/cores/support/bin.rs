@@ -9,11 +9,11 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ptr::NonNull;
 
-use crate::base::report::Context;
+use crate::base::report::{Context, panics};
 use crate::base::sync::{Arc, AtomicBool, Ordering, sized};
 
 /// A batch is sealed at this many items, or at [`BATCH_BYTES`].
-const BATCH_ITEMS: usize = sized(128, 64);
+const BATCH_ITEMS: usize = 64;
 const BATCH_BYTES: usize = 32 << 10;
 
 /// An allocation of any type, freed when this is dropped.
@@ -87,6 +87,20 @@ impl Bin {
         self.open.is_empty() && self.sealed.is_empty() && self.ripe.is_empty()
     }
 
+    /// Whether it holds more than the batch that is still filling.
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.sealed.is_empty() || !self.ripe.is_empty()
+    }
+
+    /// Whether [`free`](Self::free) would free anything.
+    pub(crate) fn has_ripe(&self) -> bool {
+        !self.ripe.is_empty()
+            || self
+                .sealed
+                .front()
+                .is_some_and(|batch| batch.ripe.load(Ordering::Relaxed))
+    }
+
     /// Starts the wait for the items that came in since the last seal.
     pub(crate) fn seal(&mut self) {
         if self.open.is_empty() {
@@ -152,5 +166,15 @@ impl Bin {
             *self = Self::default();
         }
         freed
+    }
+}
+
+impl Drop for Bin {
+    fn drop(&mut self) {
+        // One at a time, since a second panic during the first one's unwinding would abort.
+        let sealed = self.sealed.drain(..).flat_map(|batch| batch.items);
+        for item in self.ripe.drain(..).chain(sealed).chain(self.open.drain(..)) {
+            panics::contain(|| drop(item));
+        }
     }
 }

@@ -14,7 +14,10 @@ pub(crate) struct Capacity {
 
 impl Capacity {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { limit, used: AtomicUsize::new(0).into() }
+        Self {
+            limit,
+            used: AtomicUsize::new(0).into(),
+        }
     }
 
     /// Takes a place if there is one. A refusal writes nothing.
@@ -22,7 +25,9 @@ impl Capacity {
     pub(crate) fn try_take(&self) -> bool {
         let take = |used| (used < self.limit).then(|| used + 1);
         // Acquire pairs with `give_back`: whoever sees the new entry sees the old one gone.
-        self.used.fetch_update(Ordering::Acquire, Ordering::Relaxed, take).is_ok()
+        self.used
+            .fetch_update(Ordering::Acquire, Ordering::Relaxed, take)
+            .is_ok()
     }
 
     #[inline]

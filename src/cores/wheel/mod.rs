@@ -186,6 +186,18 @@ impl<T: Timer> Wheel<T> {
         }
     }
 
+    /// Hands over every timer, in no order.
+    pub(crate) fn drain(&mut self, mut each: impl FnMut(T)) {
+        while let Some(timer) = self.opened.pop() {
+            self.len -= 1;
+            each(timer);
+        }
+        self.purge(self.len, |timer| {
+            each(timer);
+            None
+        });
+    }
+
     fn next_to_purge(&mut self) -> Option<T> {
         // Opened timers are about to fire or move, and are left to that.
         while self.len > self.opened.len() {

@@ -1,0 +1,52 @@
+//! The part of a lane that any thread may read.
+
+use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use crate::base::time::{Deadline, Timestamp};
+
+/// What others can see of a lane. These are hints and counts, so every access is relaxed.
+pub(super) struct Status {
+    /// No later than the earliest timer, or one that is being fired.
+    pub(super) next_timer: AtomicU64,
+    /// When the first parcel in the outbox was due to be reported.
+    pub(super) next_parcel: AtomicU64,
+    pub(super) has_timers: AtomicBool,
+    pub(super) has_garbage: AtomicBool,
+    /// Entries added minus entries removed through this lane, wrapping.
+    pub(super) balance: AtomicUsize,
+    /// Timers here that have been cancelled since the last purge.
+    pub(super) cancelled: AtomicUsize,
+    /// Writes through this lane, and the number that its last visitor saw.
+    pub(super) writes: AtomicUsize,
+    pub(super) writes_seen: AtomicUsize,
+}
+
+impl Status {
+    pub(super) fn new() -> Self {
+        Self {
+            next_timer: AtomicU64::new(Deadline::NEVER.as_nanos()),
+            next_parcel: AtomicU64::new(Deadline::NEVER.as_nanos()),
+            has_timers: AtomicBool::new(false),
+            has_garbage: AtomicBool::new(false),
+            balance: AtomicUsize::new(0),
+            cancelled: AtomicUsize::new(0),
+            writes: AtomicUsize::new(0),
+            writes_seen: AtomicUsize::new(0),
+        }
+    }
+
+    pub(super) fn next_timer(&self) -> Deadline {
+        Deadline::from_nanos(self.next_timer.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn next_due(&self) -> Deadline {
+        self.next_timer().min(Deadline::from_nanos(
+            self.next_parcel.load(Ordering::Relaxed),
+        ))
+    }
+
+    pub(super) fn has_work(&self, now: Timestamp) -> bool {
+        self.next_due().has_passed(now)
+            || self.cancelled.load(Ordering::Relaxed) > 0
+            || self.has_garbage.load(Ordering::Relaxed)
+    }
+}

@@ -11,6 +11,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Once};
 use std::{panic, thread};
 
@@ -45,17 +46,27 @@ struct Spawned {
 /// The model also fails if a [`Payload`] leaks, or if anything panics, even where a store contains
 /// the panic. To panic on purpose, use `std::panic::resume_unwind`.
 pub fn model(body: impl Fn() + Send + Sync + 'static) {
-    model_bounded(usize::MAX, body);
+    explore(0..=usize::MAX, body);
 }
 
 /// Like [`model`], for one too large to finish with more than `most` preemptions.
 pub fn model_bounded(most: usize, body: impl Fn() + Send + Sync + 'static) {
+    explore(0..=most, body);
+}
+
+/// Like [`model`], for a small one whose race takes three preemptions.
+pub fn model_deep(body: impl Fn() + Send + Sync + 'static) {
+    explore(3..=usize::MAX, body);
+}
+
+fn explore(preemptions: RangeInclusive<usize>, body: impl Fn() + Send + Sync + 'static) {
     if cfg!(not(crossbeam_loom)) {
         panic!("the library was built without loom: run the models with `cargo loom`");
     }
     watch_for_panics();
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(builder.preemption_bound.unwrap_or(2).min(most));
+    let asked = builder.preemption_bound.unwrap_or(2);
+    builder.preemption_bound = Some(asked.clamp(*preemptions.start(), *preemptions.end()));
     builder.max_branches = builder.max_branches.max(MAX_BRANCHES);
     builder.expect_explicit_explore = true;
 

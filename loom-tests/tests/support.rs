@@ -12,15 +12,13 @@ mod base;
 mod support;
 
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use base::public::*;
 use base::report::Context;
 use base::sync::{AtomicBool, Ordering, fence};
 use base::time::{Deadline, StoreClock};
 use support::{Alarm, Bin, Capacity, Pool, Published};
-use transom_loom_tests::{Payload, flush_epoch, model, spawn};
+use transom_loom_tests::{Payload, flush_epoch, model, model_deep, spawn};
 
 type Counters = Pool<Payload, Payload>;
 
@@ -101,18 +99,21 @@ fn racing_updates_both_land() {
 
 #[test]
 fn a_bin_frees_only_after_the_reader_has_left() {
-    model(|| {
+    model_deep(|| {
         let clock = StoreClock::new(Box::new(ManualClock::default()), Timestamp::MIN);
         let context = Context::new("bin".into(), clock, Delivery::Inline);
         let record = Arc::new(Published::new(Payload::new(0)));
         let mut bin = Bin::default();
         let other = Arc::clone(&record);
-        // The reader may be the one whose collecting ripens the batch.
-        let reader = spawn(move || (read(&other), flush_epoch()));
+        // The reader's own collecting ripens the batch, so only the flag tells of its exit.
+        let reader = spawn(move || {
+            read(&other);
+            (0..2).for_each(|_| crossbeam_epoch::pin().flush());
+        });
         // SAFETY: the bin outlives the reader, which is joined below.
         bin.retire(unsafe { increment(&record).into_retired() }, 1);
         bin.seal();
-        // Lets the reader's flush see that this thread has unpinned.
+        // Lets the reader see that this thread has unpinned.
         fence(Ordering::SeqCst);
         let early = bin.free(1, &context);
         reader.join();
@@ -139,11 +140,11 @@ fn whoever_takes_a_freed_place_sees_its_entry_gone() {
 
 #[test]
 fn a_sweeper_sees_the_earlier_deadline_or_is_woken() {
-    const WATCHDOG: Duration = Duration::from_secs(5);
     model(|| {
-        // The alarm unparks the real thread, which may hold a token from the model's last run.
-        let sweeper = Arc::new(thread::current());
-        thread::park_timeout(Duration::ZERO);
+        let woken = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&woken);
+        let sweeper: Arc<dyn Fn() + Send + Sync> =
+            Arc::new(move || flag.store(true, Ordering::Relaxed));
         let shared = Arc::new((Alarm::new(), AtomicBool::new(false)));
         let (alarm, brought_forward) = &*shared;
         alarm.subscribe(&sweeper);
@@ -154,12 +155,8 @@ fn a_sweeper_sees_the_earlier_deadline_or_is_woken() {
             other.0.ring_if_before(Deadline::PAST);
         });
         alarm.set(Deadline::NEVER);
-        let sleeps = !brought_forward.load(Ordering::Relaxed);
+        let saw = brought_forward.load(Ordering::Relaxed);
         writer.join();
-        if sleeps {
-            let parked = Instant::now();
-            thread::park_timeout(WATCHDOG);
-            assert!(parked.elapsed() < WATCHDOG, "the sweeper was not woken");
-        }
+        assert!(saw || woken.load(Ordering::Relaxed));
     });
 }

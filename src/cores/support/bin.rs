@@ -110,6 +110,8 @@ impl Bin {
         let flag = Arc::clone(&ripe);
         let guard = crossbeam_epoch::pin();
         // Release pairs with `next_ripe`, and passes on the collector's sight of the readers' exits.
+        // Beyond loom: it matters only when the collector is a third thread, and that model is too
+        // large. A reader that collects has released its own exit, by the fence in its next pin.
         guard.defer(move || flag.store(true, Ordering::Release));
         guard.flush();
         let next = Vec::with_capacity(self.open.len());

@@ -14,6 +14,7 @@
 mod lane;
 mod status;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_epoch::Guard;
@@ -59,7 +60,7 @@ pub(crate) trait Owner: Sized {
 
 pub(crate) struct Lanes<O: Owner> {
     pool: Pool<Status, State<O>>,
-    alarm: Alarm,
+    alarm: Arc<Alarm>,
     /// Where the next capped sweep starts, so that one lane cannot starve the others.
     turn: AtomicUsize,
 }
@@ -68,8 +69,16 @@ impl<O: Owner> Lanes<O> {
     pub(crate) fn new() -> Self {
         Self {
             pool: Pool::new(),
-            alarm: Alarm::new(),
+            alarm: Arc::new(Alarm::new()),
             turn: AtomicUsize::new(0),
+        }
+    }
+
+    /// A second set of lanes for the same store, which wakes the same sweepers.
+    pub(crate) fn beside(first: &Self) -> Self {
+        Self {
+            alarm: Arc::clone(&first.alarm),
+            ..Self::new()
         }
     }
 

@@ -1,5 +1,6 @@
 //! The concurrent data structures. All of the crate's `unsafe` is here, and all of it runs under loom.
 
 pub(crate) mod lanes;
+pub(crate) mod queue;
 pub(crate) mod support;
 pub(crate) mod wheel;

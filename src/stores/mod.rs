@@ -1,7 +1,9 @@
 //! The public stores: policy over the cores, with no `unsafe`.
 
 pub(crate) mod common;
+mod ttl_queue;
 mod watermark;
 
 pub use common::{Store, WeakHandle};
+pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
 pub use watermark::{Source, Watermark, WatermarkBuilder};

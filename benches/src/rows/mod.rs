@@ -1,5 +1,8 @@
 //! The rows, a file for each store. Each file has a `rows()`, and a feature of its name.
 
+#[cfg(feature = "queue")]
+mod queue;
+
 use crate::Row;
 
 /// Every row that was compiled in, in the table's order.
@@ -7,6 +10,8 @@ pub fn all() -> Vec<Row> {
     let stores: &[fn() -> Vec<Row>] = &[
         // #[cfg(feature = "window")]
         // window::rows,
+        #[cfg(feature = "queue")]
+        queue::rows,
     ];
     stores.iter().flat_map(|rows| rows()).collect()
 }

@@ -1,0 +1,150 @@
+//! `TtlQueue`. A call is one push, and every second call also takes an item halfway through its TTL.
+
+use std::collections::VecDeque;
+use std::hint::black_box;
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::{self, Runtime};
+use tokio::time::Instant;
+use tokio_util::time::DelayQueue;
+use transom::{Clock, TtlQueue};
+
+use crate::input::WorkClock;
+use crate::{Load, Row, Setup, Target};
+
+const HELD: u64 = 100_000;
+/// Half the items stay for this many calls, and the rest for half as many.
+const TTL_CALLS: u64 = HELD * 4 / 3;
+const TTL: Duration = WorkClock::span(TTL_CALLS);
+const WARM_UP: u64 = 4 * TTL_CALLS;
+
+pub fn rows() -> Vec<Row> {
+    let workload = "100 k held; push, half taken, half expire";
+    vec![
+        Row::speed("queue/take-or-expire", workload, ours).peer(
+            "`Mutex<DelayQueue>`",
+            &[Target::Throughput(0.8)],
+            delay_queue,
+        ),
+        Row::tenfold("queue/tenfold", "`push`", HELD, |clock| {
+            let builder = TtlQueue::builder(Duration::from_secs(3_600));
+            let queue = builder
+                .clock(clock)
+                .build()
+                .expect("the settings are valid");
+            move |n| drop(queue.push(n))
+        }),
+    ]
+}
+
+/// The tickets that one thread is going to take.
+struct Plan<K> {
+    tickets: VecDeque<K>,
+    waiting: usize,
+}
+
+impl<K> Plan<K> {
+    fn new(setup: Setup) -> Self {
+        let waiting = TTL_CALLS as usize / 4 / setup.threads;
+        let tickets = VecDeque::with_capacity(waiting + 1);
+        Self { tickets, waiting }
+    }
+
+    /// Notes a push, and gives the ticket to take now.
+    fn after_push(&mut self, step: u64, ticket: K) -> Option<K> {
+        if step.is_multiple_of(2) {
+            self.tickets.push_back(ticket);
+        }
+        (self.tickets.len() > self.waiting).then(|| self.tickets.pop_front())?
+    }
+}
+
+fn ours(setup: Setup) -> Load {
+    let clock = WorkClock::default();
+    let queue = TtlQueue::<u64>::builder(TTL)
+        .on_expire(|expired| _ = black_box(expired.into_value()))
+        .clock(clock.clone())
+        .build()
+        .expect("the settings are valid");
+    Load::new(setup, |_| {
+        let (queue, clock, mut plan) = (queue.clone(), clock.clone(), Plan::new(setup));
+        move |step| {
+            clock.tick(step);
+            let ticket = queue.push(step).expect("it has no limit");
+            plan.after_push(step, ticket)
+                .and_then(|due| queue.take(due))
+                .is_some()
+        }
+    })
+    .warm(WARM_UP)
+    .holding(move || queue.stats().resident)
+}
+
+/// A `DelayQueue` on a paused runtime, which follows the work clock.
+struct Delayed {
+    items: DelayQueue<u64>,
+    runtime: Runtime,
+    start: Instant,
+    advanced: Duration,
+}
+
+impl Delayed {
+    fn new() -> Self {
+        let mut builder = runtime::Builder::new_current_thread();
+        let runtime = builder
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .expect("it needs no I/O");
+        let (start, items) = runtime.block_on(async { (Instant::now(), DelayQueue::new()) });
+        Self {
+            items,
+            runtime,
+            start,
+            advanced: Duration::ZERO,
+        }
+    }
+
+    /// Its timers have a resolution of a millisecond, so it is polled no more often than that.
+    fn expire(&mut self, now: Duration) {
+        let behind = now.saturating_sub(self.advanced);
+        if behind >= Duration::from_millis(1) {
+            self.runtime.block_on(tokio::time::advance(behind));
+            self.advanced = now;
+            let mut context = Context::from_waker(Waker::noop());
+            while let Poll::Ready(Some(expired)) = self.items.poll_expired(&mut context) {
+                black_box(expired.into_inner());
+            }
+        }
+    }
+}
+
+fn delay_queue(setup: Setup) -> Load {
+    let (clock, queue) = (WorkClock::default(), Arc::new(Mutex::new(Delayed::new())));
+    Load::new(setup, |_| {
+        let (queue, clock, mut plan) = (Arc::clone(&queue), clock.clone(), Plan::new(setup));
+        move |step| {
+            if step == 0 {
+                // The thread stays inside the runtime, as one of its workers would.
+                mem::forget(queue.lock().runtime.enter());
+            }
+            clock.tick(step);
+            let now = Duration::from_nanos(clock.now().as_nanos());
+            let key = {
+                let mut queue = queue.lock();
+                queue.expire(now);
+                let deadline = queue.start + now + TTL;
+                queue.items.insert_at(step, deadline)
+            };
+            let due = plan.after_push(step, key);
+            due.and_then(|due| queue.lock().items.try_remove(&due))
+                .is_some()
+        }
+    })
+    .warm(WARM_UP)
+    .holding(move || queue.lock().items.len() as u64)
+}

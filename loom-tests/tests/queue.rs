@@ -1,0 +1,305 @@
+//! `TtlQueue` under loom. Here a leaf of the log holds two items, and the first leaf only one.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use transom::{ManualClock, Ticket, Timestamp, TtlQueue, TtlQueueBuilder};
+use transom_loom_tests::{JoinHandle, Payload, flush_epoch, model, spawn, unexplored};
+
+const TTL: Duration = Duration::from_secs(10);
+const GRACE: Duration = Duration::from_secs(50);
+
+/// Loom runs one thread at a time and never switches inside these locks, so they order nothing.
+type Heard = Arc<Mutex<Vec<u64>>>;
+
+#[derive(Clone)]
+struct Rig {
+    queue: TtlQueue<Payload>,
+    clock: ManualClock,
+    expired: Heard,
+    prompted: Heard,
+}
+
+fn hear(heard: &Heard, item: &Payload) {
+    let item = item.get();
+    heard.lock().unwrap().push(item);
+}
+
+impl Rig {
+    /// A queue that holds the items from 1 to `len`, and their tickets.
+    fn new(
+        soft: bool,
+        len: u64,
+        configure: impl FnOnce(TtlQueueBuilder<Payload>) -> TtlQueueBuilder<Payload>,
+    ) -> (Self, Vec<Ticket>) {
+        unexplored(|| {
+            let (clock, expired, prompted) =
+                (ManualClock::default(), Heard::default(), Heard::default());
+            let (on_expire, on_prompt) = (expired.clone(), prompted.clone());
+            let mut builder = TtlQueue::builder(TTL)
+                .on_expire(move |item| hear(&on_expire, item.value()))
+                .clock(clock.clone());
+            if soft {
+                builder = builder.revalidate(GRACE, move |_, item| hear(&on_prompt, item));
+            }
+            let queue = configure(builder).build().unwrap();
+            let tickets = (1..=len)
+                .map(|n| queue.push(Payload::new(n)).unwrap())
+                .collect();
+            (
+                Self {
+                    queue,
+                    clock,
+                    expired,
+                    prompted,
+                },
+                tickets,
+            )
+        })
+    }
+
+    fn hard(len: u64) -> (Self, Vec<Ticket>) {
+        Self::new(false, len, |builder| builder)
+    }
+
+    fn soft(len: u64) -> (Self, Vec<Ticket>) {
+        Self::new(true, len, |builder| builder)
+    }
+
+    fn spawn<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> R + Send + 'static,
+    ) -> JoinHandle<R> {
+        let rig = self.clone();
+        spawn(move || work(&rig))
+    }
+
+    fn at(&self, secs: u64) -> &TtlQueue<Payload> {
+        self.clock.advance_to(Timestamp::from_secs(secs));
+        &self.queue
+    }
+
+    fn push(&self, item: u64) -> bool {
+        self.queue.push(Payload::new(item)).is_ok()
+    }
+
+    fn pop(&self) -> Option<u64> {
+        self.queue.pop().map(|item| item.get())
+    }
+
+    fn take(&self, ticket: Ticket) -> Option<u64> {
+        self.queue.take(ticket).map(|item| item.get())
+    }
+
+    fn drain(&self) -> Vec<u64> {
+        unexplored(|| std::iter::from_fn(|| self.pop()).collect())
+    }
+
+    /// Sweeps at `secs`, and returns all that has been prompted and all that has expired.
+    fn heard_by(&self, secs: u64) -> (Vec<u64>, Vec<u64>) {
+        unexplored(|| self.at(secs).sweep());
+        let all = |heard: &Heard| heard.lock().unwrap().clone();
+        (all(&self.prompted), all(&self.expired))
+    }
+}
+
+fn against_expiry(remove: fn(&Rig, Ticket) -> Option<u64>) {
+    model(move || {
+        let (rig, tickets) = Rig::hard(1);
+        let sweeper = rig.spawn(|rig| rig.at(10).sweep());
+        let removed = remove(&rig, tickets[0]);
+        sweeper.join();
+        let (_, mut got) = rig.heard_by(10);
+        got.extend(removed);
+        assert_eq!(got, [1]);
+    });
+}
+
+#[test]
+fn take_against_expiry() {
+    against_expiry(Rig::take);
+}
+
+#[test]
+fn pop_against_expiry() {
+    against_expiry(|rig, _| rig.pop());
+}
+
+#[test]
+fn renew_against_expiry() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(1);
+        rig.at(9);
+        let sweeper = rig.spawn(|rig| rig.at(10).sweep());
+        let renewed = rig.queue.renew(tickets[0]);
+        sweeper.join();
+        assert_eq!(rig.heard_by(18).1.is_empty(), renewed);
+        assert_eq!(rig.heard_by(19).1, [1]);
+    });
+}
+
+#[test]
+fn an_item_found_expired_is_not_renewed() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(1);
+        let ticket = tickets[0];
+        rig.at(9);
+        let reader = rig.spawn(move |rig| rig.at(10).deadline(ticket));
+        let renewed = rig.queue.renew(ticket);
+        assert_eq!(reader.join().is_some(), renewed);
+    });
+}
+
+#[test]
+fn renew_against_a_pop_that_skips_the_whole_leaf() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(1);
+        rig.at(9);
+        let consumer = rig.spawn(|rig| rig.at(10).pop().is_some());
+        let renewed = rig.queue.renew(tickets[0]);
+        assert_eq!(consumer.join(), renewed);
+    });
+}
+
+#[test]
+fn pop_against_take_while_memory_is_freed() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(2);
+        let consumer = rig.spawn(Rig::pop);
+        let taken = rig.take(tickets[0]);
+        flush_epoch();
+        unexplored(|| rig.queue.sweep());
+        assert_eq!(consumer.join(), Some(if taken.is_some() { 2 } else { 1 }));
+    });
+}
+
+#[test]
+fn two_takes_empty_a_leaf() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(4);
+        let ticket = tickets[1];
+        let other = rig.spawn(move |rig| rig.take(ticket));
+        assert_eq!((rig.take(tickets[2]), other.join()), (Some(3), Some(2)));
+        assert_eq!(rig.drain(), [1, 4]);
+    });
+}
+
+#[test]
+fn pushes_race_to_grow_the_log() {
+    model(|| {
+        let (rig, _) = Rig::hard(1);
+        let other = rig.spawn(|rig| rig.push(9));
+        assert!(rig.push(2) && rig.push(3) && other.join());
+        let mut order = rig.drain();
+        assert_eq!(order.len(), 4);
+        order.retain(|&item| item != 9);
+        assert_eq!(order, [1, 2, 3]);
+    });
+}
+
+#[test]
+fn pop_sees_pushes_in_order() {
+    model(|| {
+        let (rig, _) = Rig::hard(0);
+        let producer = rig.spawn(|rig| rig.push(1) && rig.push(2));
+        let mut order: Vec<_> = rig.pop().into_iter().collect();
+        assert!(producer.join());
+        order.extend(rig.drain());
+        assert_eq!(order, [1, 2]);
+    });
+}
+
+#[test]
+fn two_pushes_race_for_an_expired_items_place() {
+    model(|| {
+        let (rig, _) = Rig::new(false, 1, |builder| builder.max_len(1));
+        rig.at(10);
+        let other = rig.spawn(|rig| rig.push(2));
+        assert_ne!(rig.push(3), other.join());
+        assert_eq!((rig.heard_by(10).1, rig.drain().len()), (vec![1], 1));
+    });
+}
+
+#[test]
+fn the_prompt_against_take() {
+    model(|| {
+        let (rig, tickets) = Rig::soft(1);
+        rig.at(10);
+        let sweeper = rig.spawn(|rig| rig.queue.sweep());
+        assert_eq!(rig.take(tickets[0]), Some(1));
+        flush_epoch();
+        unexplored(|| rig.queue.sweep());
+        sweeper.join();
+        let (prompted, expired) = rig.heard_by(1_000);
+        assert!(prompted.len() <= 1 && expired.is_empty());
+    });
+}
+
+#[test]
+fn the_prompt_against_renew() {
+    model(|| {
+        let (rig, tickets) = Rig::soft(1);
+        rig.at(10);
+        let sweeper = rig.spawn(|rig| rig.queue.sweep());
+        assert!(rig.queue.renew(tickets[0]));
+        sweeper.join();
+        let before = rig.heard_by(19).0.len();
+        assert_eq!(rig.heard_by(20).0.len(), before + 1);
+        assert!(rig.heard_by(69).1.is_empty());
+        assert_eq!(rig.heard_by(70).1, [1]);
+    });
+}
+
+#[test]
+fn a_pop_that_skips_a_stale_item_does_not_hide_its_renewal() {
+    // The second item keeps the leaf from being skipped whole, and is then gone.
+    for look_at_it in [false, true] {
+        model(move || {
+            let (rig, tickets) = Rig::soft(2);
+            unexplored(|| {
+                let ttl = if look_at_it { 9 * TTL } else { TTL };
+                rig.take(rig.queue.push_with_ttl(Payload::new(3), ttl).unwrap());
+                rig.take(tickets[0]);
+            });
+            rig.at(9);
+            let consumer = rig.spawn(|rig| rig.at(10).pop().map(|item| item.get()));
+            assert!(rig.queue.renew(tickets[1]));
+            let popped = consumer.join();
+            assert_eq!(
+                popped.into_iter().chain(rig.drain()).collect::<Vec<_>>(),
+                [2]
+            );
+        });
+    }
+}
+
+#[test]
+fn whoever_learns_of_a_renewal_can_pop_the_item() {
+    let learners: [fn(&Rig, Ticket) -> bool; 2] = [
+        |rig, ticket| rig.queue.renew(ticket),
+        |rig, ticket| rig.queue.deadline(ticket) == Some(Timestamp::from_secs(20)),
+    ];
+    for learn in learners {
+        model(move || {
+            let (rig, tickets) = Rig::soft(1);
+            let ticket = tickets[0];
+            assert!(unexplored(|| rig.at(10).pop().is_none()));
+            let other = rig.spawn(move |rig| rig.queue.renew(ticket));
+            if learn(&rig, ticket) {
+                assert_eq!(rig.pop(), Some(1));
+            }
+            other.join();
+        });
+    }
+}
+
+#[test]
+fn pop_prefers_an_item_renewed_before_a_later_one_was_pushed() {
+    model(|| {
+        let (rig, tickets) = Rig::soft(1);
+        rig.at(10);
+        let consumer = rig.spawn(Rig::pop);
+        assert!(rig.queue.renew(tickets[0]) && rig.push(2));
+        assert_ne!(consumer.join(), Some(2));
+    });
+}

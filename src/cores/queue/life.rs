@@ -1,0 +1,120 @@
+//! When an item goes stale, and when it expires.
+
+use crate::base::time::{Deadline, Span, Timestamp};
+
+/// What is fixed at the push.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Origin {
+    pub(crate) pushed_at: Timestamp,
+    pub(crate) ttl: Span,
+    /// The end of its maximum lifetime.
+    pub(super) end: Deadline,
+}
+
+/// What a renewal or a prompt changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Term {
+    /// The push, or the last renewal.
+    pub(super) started_at: Timestamp,
+    pub(crate) renewals: u64,
+    /// Set by the prompt.
+    pub(super) grace_ends: Option<Deadline>,
+}
+
+/// One reading of all that decides an item's fate.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Life {
+    pub(crate) origin: Origin,
+    pub(crate) term: Term,
+    /// Whether the end of its TTL brings a prompt, and not expiry.
+    pub(super) soft: bool,
+}
+
+/// Where an item stands at one time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Live,
+    /// Past its TTL, and not yet prompted.
+    Stale,
+    Prompted,
+    Expired,
+}
+
+impl Term {
+    #[inline]
+    pub(super) fn first(origin: &Origin) -> Self {
+        Self {
+            started_at: origin.pushed_at,
+            renewals: 0,
+            grace_ends: None,
+        }
+    }
+
+    pub(super) fn renewed(self, now: Timestamp) -> Self {
+        Self {
+            started_at: now.max(self.started_at),
+            renewals: self.renewals.saturating_add(1),
+            grace_ends: None,
+        }
+    }
+}
+
+impl Life {
+    /// When `pop` stops giving it.
+    #[inline]
+    pub(super) fn stale_at(&self) -> Deadline {
+        let Origin { ttl, end, .. } = self.origin;
+        ttl.after(self.term.started_at).min(end)
+    }
+
+    /// When it expires, unless a renewal or a prompt comes first.
+    #[inline]
+    pub(crate) fn expiry(&self) -> Deadline {
+        match self.term.grace_ends {
+            Some(grace_ends) => grace_ends.min(self.origin.end),
+            None if self.soft => self.origin.end,
+            None => self.stale_at(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_prompted(&self) -> bool {
+        self.term.grace_ends.is_some()
+    }
+
+    #[inline]
+    pub(super) fn awaits_prompt(&self) -> bool {
+        self.soft && !self.is_prompted()
+    }
+
+    /// The end of its TTL, or after a prompt of its grace period.
+    pub(super) fn deadline(&self) -> Deadline {
+        if self.is_prompted() {
+            self.expiry()
+        } else {
+            self.stale_at()
+        }
+    }
+
+    /// `now`, or the later time that the item's last writer read while this call was under way.
+    #[inline]
+    pub(super) fn time(&self, now: Timestamp) -> Timestamp {
+        now.max(self.term.started_at)
+    }
+
+    #[inline]
+    pub(super) fn standing(&self, now: Timestamp) -> Standing {
+        let now = self.time(now);
+        if self.expiry().has_passed(now) {
+            Standing::Expired
+        } else if self.is_prompted() {
+            Standing::Prompted
+        } else if self.stale_at().has_passed(now) {
+            Standing::Stale
+        } else {
+            Standing::Live
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A queue of items with deadlines.
+//!
+//! Items live in a [`Log`], which keeps their order and finds one by its ticket. Each race for an
+//! item is settled by one CAS on the [`Item`] itself. Timers hold only a number, so they keep nothing
+//! alive, and no answer depends on them.
+//!
+//! The winner of an item gives its place back at once, but leaves it in the log until the value is
+//! handed over. So a snapshot also finds the items that have expired and await their listener.
+//!
+//! A call that claims a lane does so after it has read the clock, which is the user's code.
+
+mod calls;
+mod item;
+mod life;
+mod log;
+mod node;
+mod room;
+#[cfg(any(feature = "serde", test))]
+mod saving;
+mod ticket;
+mod timers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::item::{Item, Spare};
+pub(crate) use self::life::Life;
+use self::log::Log;
+use self::room::Room;
+#[cfg(feature = "serde")]
+pub(crate) use self::saving::{LoadError, Loader, Saved};
+use self::ticket::Issuer;
+pub use self::ticket::Ticket;
+use super::lanes::Lanes;
+use super::support::Alarm;
+use crate::base::report::{Context, Reporter};
+use crate::base::sync::AtomicPtr;
+use crate::base::time::{Deadline, Span, Timestamp};
+
+/// An expired item on its way to the listener.
+pub(crate) struct Lapsed<T> {
+    pub(crate) value: T,
+    pub(crate) ticket: Ticket,
+    pub(crate) life: Life,
+    pub(crate) removed_at: Timestamp,
+}
+
+pub(crate) type OnExpire<T> = Box<dyn Fn(Lapsed<T>) + Send + Sync>;
+type Prompt<T> = Box<dyn Fn(Ticket, &T) + Send + Sync>;
+
+/// Soft expiry. It carries the `Clone + Sync` that the rest of the queue does not ask of `T`.
+pub(crate) struct Revalidation<T> {
+    pub(crate) grace: Span,
+    prompt: Prompt<T>,
+    spare: fn(&T) -> Arc<Spare<T>>,
+}
+
+impl<T: Clone + Sync> Revalidation<T> {
+    pub(crate) fn new(grace: Span, prompt: Prompt<T>) -> Self {
+        let spare = Spare::of;
+        Self {
+            grace,
+            prompt,
+            spare,
+        }
+    }
+}
+
+pub(crate) struct Settings<T> {
+    pub(crate) revalidation: Option<Revalidation<T>>,
+    pub(crate) max_lifetime: Span,
+    pub(crate) max_len: Option<usize>,
+    pub(crate) on_expire: Option<OnExpire<T>>,
+}
+
+pub(crate) struct Queue<T: Send + 'static> {
+    log: Log<Item<T>>,
+    /// Timers that free a place. The count of items is kept here too.
+    expiries: Lanes<Self>,
+    /// Timers that bring a prompt. They are apart so that making room never works through them.
+    prompts: Lanes<Self>,
+    room: Option<Room>,
+    issuer: Issuer,
+    revalidation: Option<Revalidation<T>>,
+    max_lifetime: Span,
+    on_expire: Option<OnExpire<T>>,
+    reporter: Reporter<Ticket, T>,
+    /// `T::clone`, from the first snapshot on.
+    clone: AtomicPtr<()>,
+}
+
+impl<T: Send + 'static> Queue<T> {
+    pub(crate) fn new(settings: Settings<T>, reporter: Reporter<Ticket, T>) -> Self {
+        let expiries = Lanes::new();
+        Self {
+            log: Log::new(),
+            prompts: Lanes::beside(&expiries),
+            expiries,
+            room: settings.max_len.map(Room::new),
+            issuer: Issuer::random(),
+            revalidation: settings.revalidation,
+            max_lifetime: settings.max_lifetime,
+            on_expire: settings.on_expire,
+            reporter,
+            clone: AtomicPtr::new(std::ptr::null_mut()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Context {
+        &self.reporter.context
+    }
+
+    pub(crate) fn alarm(&self) -> &Alarm {
+        self.expiries.alarm()
+    }
+
+    /// The items that have not expired. It finds those that have.
+    pub(crate) fn len(&self) -> usize {
+        self.expiries.reclaim(self, self.context().now(), || false);
+        self.expiries.total()
+    }
+
+    /// Prompts for about `limit` items and reports about as many, and says whether work remains.
+    pub(crate) fn sweep(&self, limit: usize) -> bool {
+        let prompts_remain = self.revalidation.is_some() && self.prompts.sweep(self, limit);
+        let expiries_remain = self.expiries.sweep(self, limit);
+        if limit == usize::MAX {
+            // A listener's own calls may have found items expired, in lanes already swept.
+            self.expiries.deliver(self);
+        }
+        prompts_remain || expiries_remain
+    }
+
+    pub(crate) fn next_deadline(&self) -> Deadline {
+        let prompt = self.prompts.next_deadline();
+        prompt.min(self.expiries.next_deadline())
+    }
+
+    /// How long the oldest item has waited for its prompt or its report.
+    pub(crate) fn overdue(&self) -> Duration {
+        self.prompts.overdue(self).max(self.expiries.overdue(self))
+    }
+}
+
+impl<T: Send + 'static> Drop for Queue<T> {
+    fn drop(&mut self) {
+        let context = &self.reporter.context;
+        self.prompts.clear(context);
+        self.expiries.clear(context);
+        self.log.drain(&mut |item| context.contain(|| drop(item)));
+    }
+}

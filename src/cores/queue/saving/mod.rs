@@ -1,0 +1,131 @@
+//! Reading a running queue for a snapshot, and loading one into a new queue.
+
+use super::life::{Origin, Standing, Term};
+use super::node::Number;
+use super::{Life, Queue, Settings, Ticket};
+use crate::base::error::ConfigError;
+use crate::base::report::Reporter;
+use crate::base::sync::Ordering;
+use crate::base::time::Timestamp;
+
+/// All that there is to know about one item.
+#[derive(Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Saved<T> {
+    ticket: Ticket,
+    origin: Origin,
+    term: Term,
+    value: T,
+}
+
+/// Why a saved item cannot be loaded.
+#[derive(Debug, PartialEq)]
+pub(crate) enum LoadError {
+    /// Its ticket is out of order or out of range, so no queue saved it.
+    Ticket,
+    /// The new queue's `max_len` is too small.
+    Config(ConfigError),
+}
+
+/// Fills a queue that has never been pushed to.
+pub(crate) struct Loader<T: Send + 'static> {
+    queue: Queue<T>,
+    next: Number,
+    now: Timestamp,
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// A clone of each item that was pushed before this call and has not been handed over when the
+    /// iterator comes to it, oldest first. Expired ones are included, and a few later ones may be.
+    ///
+    /// The iterator holds nothing between items, and stops no other call at any time.
+    pub(crate) fn saved(&self) -> impl Iterator<Item = Saved<T>>
+    where
+        T: Clone + Sync,
+    {
+        let clone: fn(&T) -> T = T::clone;
+        // Each loan publishes it.
+        self.clone.store(clone as *mut (), Ordering::Relaxed);
+        let (mut next, end) = (Number::FIRST, self.log.end());
+        std::iter::from_fn(move || {
+            loop {
+                let guard = crossbeam_epoch::pin();
+                let found = self
+                    .log
+                    .next(next, &guard)
+                    .filter(|found| found.number() < end)?;
+                next = found.number().after(0);
+                if let Some(value) = found.entry().lend(T::clone) {
+                    let (ticket, Life { origin, term, .. }) = (found.ticket(), found.see().life);
+                    return Some(Saved {
+                        ticket,
+                        origin,
+                        term,
+                        value,
+                    });
+                }
+            }
+        })
+    }
+}
+
+impl<T: Send + 'static> Loader<T> {
+    /// The queue's clock should not be before the time of the save.
+    pub(crate) fn new(settings: Settings<T>, reporter: Reporter<Ticket, T>) -> Self {
+        let queue = Queue::new(settings, reporter);
+        let (next, now) = (Number::FIRST, queue.context().now());
+        Self { queue, next, now }
+    }
+
+    /// Adds an item, in the order of [`Queue::saved`]. It runs no listener.
+    pub(crate) fn load(&mut self, saved: Saved<T>) -> Result<(), LoadError> {
+        let Saved {
+            ticket,
+            origin,
+            term,
+            value,
+        } = saved;
+        if !(self.next..Number::RESTORE_LIMIT).contains(&ticket.number) {
+            return Err(LoadError::Ticket);
+        }
+        let (queue, now) = (&self.queue, self.now);
+        let spare = queue.spare_of(&value);
+        let life = Life {
+            origin,
+            term,
+            soft: spare.is_some(),
+        };
+        // What has expired takes no place, so a queue that was full can always be restored.
+        let expired = life.standing(now) == Standing::Expired;
+        if !expired
+            && queue
+                .room
+                .as_ref()
+                .is_some_and(|room| !room.capacity.try_take())
+        {
+            let problem = "is less than the number of live items in the snapshot";
+            return Err(LoadError::Config(ConfigError::new("max_len", problem)));
+        }
+        let mut lane = queue.expiries.claim();
+        // SAFETY: only this loader has the queue, and `next` follows its last append.
+        unsafe { queue.log.skip(self.next, ticket.number, lane.bin()) };
+        queue.admit(value, spare, ticket.issuer, (origin, term), &mut lane, now);
+        self.next = ticket.number.after(0);
+        if expired {
+            let guard = crossbeam_epoch::pin();
+            if let Some(found) = queue.log.get(ticket.number, &guard)
+                && let Some(won) = found.close(&found.see(), &mut lane)
+            {
+                Queue::post_expired(won, &life, now, &mut lane);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Queue<T> {
+        self.queue
+    }
+}
+
+#[cfg(all(test, not(crossbeam_loom)))]
+mod tests;

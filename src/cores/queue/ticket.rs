@@ -1,0 +1,58 @@
+//! The name of one item.
+
+use std::hash::{BuildHasher, RandomState};
+
+use super::node::Number;
+
+/// Names one pushed item, for as long as it is in its queue, and nothing afterwards.
+///
+/// It holds a counter, and 64 random bits that are drawn each time a queue is built or restored. So
+/// another queue does not honour it, and a restored one honours it only for the item that it was
+/// issued for. It is not a secret: one ticket is enough to guess its neighbours.
+///
+/// It converts to and from a `u128`, and with the `serde` feature it is serializable.
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::{Ticket, TtlQueue};
+///
+/// let queue = TtlQueue::builder(Duration::from_secs(60)).build()?;
+/// let stored = u128::from(queue.push("parcel")?);
+/// assert_eq!(queue.take(Ticket::from(stored)), Some("parcel"));
+/// assert_eq!(queue.take(Ticket::from(stored)), None);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Ticket {
+    pub(super) issuer: Issuer,
+    pub(super) number: Number,
+}
+
+/// Tells apart each build or restore of a queue, in this process or any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(super) struct Issuer(u64);
+
+impl Issuer {
+    pub(super) fn random() -> Self {
+        // A forked child inherits the parent's keys, so the process is part of the draw.
+        Self(RandomState::new().hash_one(std::process::id()))
+    }
+}
+
+impl From<Ticket> for u128 {
+    fn from(ticket: Ticket) -> Self {
+        Self::from(ticket.issuer.0) << 64 | Self::from(ticket.number.0)
+    }
+}
+
+/// Every integer is a ticket. One that no queue issued names nothing.
+impl From<u128> for Ticket {
+    fn from(bits: u128) -> Self {
+        Self {
+            issuer: Issuer((bits >> 64) as u64),
+            number: Number(bits as u64),
+        }
+    }
+}

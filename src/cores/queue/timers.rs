@@ -1,0 +1,304 @@
+//! Which timers an item has, and what happens when they fire.
+//!
+//! | Item | Timer for its term | Timer for its lifetime |
+//! |---|---|---|
+//! | hard expiry | in `expiries`, and moved on after a renewal | none: the term is cut short |
+//! | soft, not yet prompted | in `prompts`, and moved on after a renewal | in `expiries` |
+//! | soft, prompted | in `expiries`, and cancelled by a renewal | in `expiries` |
+//!
+//! A deadline that never arrives has no timer.
+
+use crossbeam_epoch::Guard;
+
+use super::calls::{FoundItem, Won};
+use super::item::{Item, Seen};
+use super::life::{Life, Standing, Term};
+use super::node::Number;
+use super::{Lapsed, Queue};
+use crate::base::report::{Cause, Context, Count, Passing};
+use crate::base::time::{Deadline, Timestamp};
+use crate::cores::lanes::{Lane, Owner};
+use crate::cores::support::Bin;
+use crate::cores::wheel;
+
+/// In a timer's word, above every number.
+const PROMPT: u64 = 1 << 63;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Timer {
+    due: Deadline,
+    word: u64,
+}
+
+impl Timer {
+    #[inline]
+    fn number(self) -> Number {
+        Number(self.word & !PROMPT)
+    }
+
+    #[inline]
+    fn is_prompt(self) -> bool {
+        self.word & PROMPT != 0
+    }
+
+    /// This timer as the item needs it now, if it does.
+    #[inline]
+    fn updated(self, life: &Life) -> Option<Self> {
+        let due = if self.is_prompt() {
+            life.awaits_prompt().then(|| life.stale_at())?
+        } else if life.soft {
+            let wanted = self.due == life.origin.end || self.due == life.expiry();
+            wanted.then_some(self.due)?
+        } else {
+            life.expiry()
+        };
+        (due != Deadline::NEVER).then_some(Self { due, ..self })
+    }
+}
+
+impl wheel::Timer for Timer {
+    #[inline]
+    fn due(&self) -> Deadline {
+        self.due
+    }
+}
+
+/// Work for the user's code, with the time at which it was found.
+pub(crate) enum Parcel<T> {
+    Expired(Won<T>, Timestamp),
+    /// A timer that has left its wheel. The item is prompted only as this is delivered.
+    Stale(Timer, Timestamp),
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// `lane` is one of `prompts` if the item awaits its prompt, and otherwise one of `expiries`.
+    #[inline]
+    pub(super) fn file_term(
+        number: Number,
+        life: &Life,
+        lane: &mut Lane<'_, Self>,
+        now: Timestamp,
+    ) {
+        if has_term_timer(life) {
+            let (due, kind) = (life.deadline(), u64::from(life.awaits_prompt()) * PROMPT);
+            lane.schedule(
+                Timer {
+                    due,
+                    word: number.0 | kind,
+                },
+                now,
+            );
+        }
+    }
+
+    #[inline]
+    pub(super) fn file_lifetime(
+        number: Number,
+        life: &Life,
+        lane: &mut Lane<'_, Self>,
+        now: Timestamp,
+    ) {
+        if has_lifetime_timer(life) {
+            let (due, word) = (life.origin.end, number.0);
+            lane.schedule(Timer { due, word }, now);
+        }
+    }
+
+    #[inline]
+    pub(super) fn cancel_term(&self, seen: &Seen<'_>) {
+        if seen.life.awaits_prompt() {
+            self.prompts.cancel(seen.lane);
+        } else {
+            self.expiries.cancel(seen.lane);
+        }
+    }
+
+    #[inline]
+    pub(super) fn cancel_timers(&self, item: &Item<T>, seen: &Seen<'_>) {
+        self.cancel_term(seen);
+        if has_lifetime_timer(&seen.life) {
+            self.expiries.cancel(item.lifetime_lane);
+        }
+    }
+
+    /// Closes an item that has expired, if its state is still as seen, and posts its notice.
+    #[inline]
+    fn try_expire(
+        &self,
+        found: &FoundItem<'_, T>,
+        seen: &Seen<'_>,
+        now: Timestamp,
+        lane: &mut Lane<'_, Self>,
+    ) -> bool {
+        let Some(won) = self.close(found, seen, lane) else {
+            return false;
+        };
+        Self::post_expired(won, &seen.life, now, lane);
+        true
+    }
+
+    #[inline]
+    pub(super) fn post_expired(
+        won: Won<T>,
+        life: &Life,
+        now: Timestamp,
+        lane: &mut Lane<'_, Self>,
+    ) {
+        lane.post(life.expiry(), Parcel::Expired(won, life.time(now)));
+    }
+
+    /// Like `try_expire`, for a call that got to the item before its timer did.
+    pub(super) fn expire_early(
+        &self,
+        found: &FoundItem<'_, T>,
+        seen: &Seen<'_>,
+        now: Timestamp,
+        lane: &mut Lane<'_, Self>,
+    ) -> bool {
+        let expired = self.try_expire(found, seen, now, lane);
+        if expired {
+            self.cancel_timers(found.entry(), seen);
+        }
+        expired
+    }
+
+    #[inline]
+    fn report(&self, won: Won<T>, removed_at: Timestamp, bin: &mut Bin) {
+        let (ticket, life) = won.describe();
+        let mut value = None;
+        self.context()
+            .contain(|| value = Some(self.hand_over(won, bin)));
+        let Some(value) = value else {
+            return self.context().count(Count::Gone(Cause::Expired), 1);
+        };
+        let passing = passing(&life, life.expiry(), removed_at);
+        self.reporter.report(&ticket, &value, passing);
+        self.reporter.call(|| {
+            if let Some(on_expire) = &self.on_expire {
+                on_expire(Lapsed {
+                    value,
+                    ticket,
+                    life,
+                    removed_at,
+                });
+            }
+        });
+    }
+
+    /// Starts an item's grace period, and prompts for it.
+    fn prompt(&self, timer: Timer, found_at: Timestamp, bin: &mut Bin) -> Option<()> {
+        let revalidation = self.revalidation.as_ref()?;
+        // The prompts before this one may have taken a while.
+        let mut now = found_at;
+        self.context()
+            .contain(|| now = now.max(self.context().now()));
+        // Held through the prompt, so that the new timer cannot fire before the user is asked.
+        let mut lane = self.expiries.claim();
+        let guard = crossbeam_epoch::pin();
+        let found = self.log.get(timer.number(), &guard)?;
+        let life = loop {
+            let seen = found.open()?;
+            match seen.life.standing(now) {
+                Standing::Stale => {}
+                Standing::Live => {
+                    self.prompts
+                        .claim()
+                        .schedule(timer.updated(&seen.life)?, now);
+                    return None;
+                }
+                Standing::Prompted | Standing::Expired => return None,
+            }
+            let grace_ends = Some(revalidation.grace.after(seen.life.time(now)));
+            let term = Term {
+                grace_ends,
+                ..seen.life.term
+            };
+            // SAFETY: every reader borrows the queue, which owns the bin.
+            if unsafe { found.entry().revise(&seen, (term, lane.id()), false, bin) } {
+                break Life { term, ..seen.life };
+            }
+        };
+        Self::file_term(found.number(), &life, &mut lane, now);
+        let (ticket, spare) = (found.ticket(), found.entry().spare.clone()?);
+        drop(guard);
+        let passing = passing(&life, life.stale_at(), now);
+        self.reporter.prompted(&ticket, spare.get(), passing);
+        self.reporter
+            .call(|| (revalidation.prompt)(ticket, spare.get()));
+        self.context().contain(|| drop(spare));
+        Some(())
+    }
+}
+
+#[inline]
+fn has_lifetime_timer(life: &Life) -> bool {
+    life.soft && life.origin.end != Deadline::NEVER
+}
+
+#[inline]
+fn has_term_timer(life: &Life) -> bool {
+    let covered_from = if life.soft {
+        life.origin.end
+    } else {
+        Deadline::NEVER
+    };
+    life.deadline() < covered_from
+}
+
+#[inline]
+fn passing(life: &Life, deadline: Deadline, removed_at: Timestamp) -> Passing {
+    Passing {
+        cause: Cause::Expired,
+        timestamp: life.term.started_at,
+        deadline,
+        removed_at,
+    }
+}
+
+impl<T: Send + 'static> Owner for Queue<T> {
+    type Timer = Timer;
+    type Parcel = Parcel<T>;
+
+    #[inline]
+    fn context(&self) -> &Context {
+        &self.reporter.context
+    }
+
+    #[inline]
+    fn fire(&self, timer: Timer, now: Timestamp, lane: &mut Lane<'_, Self>, guard: &Guard) {
+        let Some(found) = self.log.get(timer.number(), guard) else {
+            return;
+        };
+        while let Some(seen) = found.open()
+            && let Some(timer) = timer.updated(&seen.life)
+        {
+            if !timer.due.has_passed(now) {
+                return lane.schedule(timer, now);
+            } else if timer.is_prompt() {
+                return lane.post(timer.due, Parcel::Stale(timer, now));
+            } else if self.try_expire(&found, &seen, now, lane) && seen.life.soft {
+                self.cancel_timers(found.entry(), &seen);
+            }
+        }
+    }
+
+    #[inline]
+    fn keep(&self, timer: Timer, _: &mut Bin, guard: &Guard) -> Option<Timer> {
+        let found = self.log.get(timer.number(), guard)?;
+        // With hard expiry the log alone tells, which saves a cache miss.
+        let wanted = self.revalidation.is_none() || timer.updated(&found.open()?.life).is_some();
+        wanted.then_some(timer)
+    }
+
+    fn refresh(&self, timer: Timer, _: &mut Bin, guard: &Guard) -> Option<Timer> {
+        timer.updated(&self.log.get(timer.number(), guard)?.open()?.life)
+    }
+
+    #[inline]
+    fn deliver(&self, parcel: Parcel<T>, bin: &mut Bin) {
+        match parcel {
+            Parcel::Expired(won, removed_at) => self.report(won, removed_at, bin),
+            Parcel::Stale(timer, found_at) => drop(self.prompt(timer, found_at, bin)),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! [`TtlQueue`]: work that goes stale.
+
+mod builder;
+mod expired;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::builder::TtlQueueBuilder;
+pub use self::expired::Expired;
+use super::common::{Engine, store_handle};
+use crate::base::error::{ConfigError, Rejected};
+use crate::base::report::{Context, Stats};
+use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
+use crate::cores::queue::Queue;
+pub use crate::cores::queue::Ticket;
+use crate::cores::support::Alarm;
+
+/// A lock-free first-in, first-out queue whose items expire, wherever they stand in it.
+///
+/// Exactly one of [`pop`](Self::pop), [`take`](Self::take) and expiry gets each item. Expiry hands
+/// it to [`on_expire`](TtlQueueBuilder::on_expire), if need be after a
+/// [prompt and a grace period](TtlQueueBuilder::revalidate). A full queue refuses, and never sheds
+/// a live item.
+///
+/// ```
+/// use std::sync::mpsc;
+/// use std::time::Duration;
+/// use transom::{ManualClock, TtlQueue};
+///
+/// let clock = ManualClock::default();
+/// let (sender, lapsed) = mpsc::channel();
+/// let holds = TtlQueue::builder(Duration::from_secs(900))
+///     .on_expire(move |hold| sender.send(hold.into_value()).unwrap())
+///     .clock(clock.clone())
+///     .build()?;
+///
+/// let kettle = holds.push("kettle")?;
+/// let toaster = holds.push("toaster")?;
+/// assert_eq!(holds.take(kettle), Some("kettle"));
+///
+/// clock.advance(Duration::from_secs(900));
+/// assert_eq!(holds.take(toaster), None);
+/// holds.sweep();
+/// assert_eq!(lapsed.try_recv(), Ok("toaster"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Items need only be `Send`:
+///
+/// ```
+/// use std::{cell::Cell, thread, time::Duration};
+///
+/// let queue = transom::TtlQueue::builder(Duration::MAX).build().unwrap();
+/// queue.push(Cell::new(1)).unwrap();
+/// assert!(thread::spawn(move || queue.pop().is_some()).join().unwrap());
+/// ```
+///
+/// ```compile_fail,E0277
+/// use std::{rc::Rc, thread, time::Duration};
+///
+/// let queue = transom::TtlQueue::builder(Duration::MAX).build().unwrap();
+/// queue.push(Rc::new(1)).unwrap();
+/// assert!(thread::spawn(move || queue.pop().is_some()).join().unwrap());
+/// ```
+pub struct TtlQueue<T: Send + 'static> {
+    inner: Arc<Inner<T>>,
+}
+
+pub(crate) struct Inner<T: Send + 'static> {
+    pub(crate) queue: Queue<T>,
+    ttl: AtomicSpan,
+}
+
+store_handle!(TtlQueue<T>, Inner<T>, where T: Send + 'static);
+
+impl<T: Send + 'static> TtlQueue<T> {
+    /// Starts a queue whose items go stale `ttl` after their push or their last renewal.
+    pub fn builder(ttl: Duration) -> TtlQueueBuilder<T> {
+        TtlQueueBuilder::new(ttl)
+    }
+
+    pub(crate) fn new(queue: Queue<T>, ttl: Span) -> Self {
+        let ttl = AtomicSpan::new(ttl);
+        Self {
+            inner: Arc::new(Inner { queue, ttl }),
+        }
+    }
+
+    /// Adds an item at the back.
+    ///
+    /// # Errors
+    ///
+    /// [`Full`](crate::Rejection::Full), with the item, if the queue holds
+    /// [`max_len`](TtlQueueBuilder::max_len) items and none has expired.
+    #[inline]
+    pub fn push(&self, item: T) -> Result<Ticket, Rejected<T>> {
+        self.inner.queue.push(item, self.inner.ttl.get())
+    }
+
+    /// Like [`push`](Self::push), with a TTL of the item's own. With zero it is stale at once.
+    #[inline]
+    pub fn push_with_ttl(&self, item: T, ttl: Duration) -> Result<Ticket, Rejected<T>> {
+        self.inner.queue.push(item, ttl.into())
+    }
+
+    /// Removes the oldest live item. It skips those that are past their TTL and await revalidation.
+    #[inline]
+    pub fn pop(&self) -> Option<T> {
+        self.inner.queue.pop()
+    }
+
+    /// Removes one item, unless it has expired or left. That includes one that awaits revalidation.
+    #[inline]
+    pub fn take(&self, ticket: Ticket) -> Option<T> {
+        self.inner.queue.take(ticket)
+    }
+
+    /// Restarts an item's own TTL, and returns `false` if it has expired or left.
+    ///
+    /// The item keeps its place in the queue, and is prompted again when it next goes stale. No
+    /// renewal carries it beyond [`max_lifetime`](TtlQueueBuilder::max_lifetime).
+    pub fn renew(&self, ticket: Ticket) -> bool {
+        self.inner.queue.renew(ticket)
+    }
+
+    /// When an item's TTL ends or, once it has been prompted, its grace period. `None` if it has
+    /// expired or left.
+    ///
+    /// It is in the past for an item that awaits its prompt, and [`Timestamp::MAX`] for one that
+    /// never goes stale.
+    pub fn deadline(&self, ticket: Ticket) -> Option<Timestamp> {
+        self.inner.queue.deadline(ticket).map(Deadline::timestamp)
+    }
+
+    /// The number of items that have not expired, with those that await revalidation. It is exact
+    /// when no other call is in flight.
+    ///
+    /// It trims what has expired, so it may run `on_expire`. [`stats`](Self::stats) never does.
+    pub fn len(&self) -> usize {
+        self.inner.queue.len()
+    }
+
+    /// Whether [`len`](Self::len) is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The TTL that [`push`](Self::push) gives an item.
+    pub fn ttl(&self) -> Duration {
+        self.inner.ttl.get().into()
+    }
+
+    /// Changes the TTL of the items pushed from now on. Earlier ones keep theirs, also when renewed.
+    ///
+    /// # Errors
+    ///
+    /// If `ttl` is zero.
+    pub fn set_ttl(&self, ttl: Duration) -> Result<(), ConfigError> {
+        let new = ConfigError::interval("ttl", ttl)?;
+        let old = self.inner.ttl.replace(new);
+        self.inner.context().interval_changed("ttl", old, new);
+        Ok(())
+    }
+}
+
+impl<T: Send + 'static> Engine for Inner<T> {
+    fn context(&self) -> &Context {
+        self.queue.context()
+    }
+
+    fn alarm(&self) -> &Alarm {
+        self.queue.alarm()
+    }
+
+    fn sweep_at_most(&self, limit: usize) -> bool {
+        self.queue.sweep(limit)
+    }
+
+    fn next_deadline(&self) -> Deadline {
+        self.queue.next_deadline()
+    }
+
+    fn stats(&self) -> Stats {
+        self.context().stats(0, self.queue.overdue())
+    }
+}

@@ -164,7 +164,10 @@ impl<T: Send + 'static> Queue<T> {
 
     #[inline]
     pub(crate) fn take(&self, ticket: Ticket) -> Option<T> {
-        self.remove(|now, lane, guard| {
+        let guard = crossbeam_epoch::pin();
+        // The item is probably cold, and can be on its way while the clock is read.
+        self.log.prefetch(ticket.number, &guard);
+        self.remove(guard, |now, lane, guard| {
             let found = self.find(ticket, guard)?;
             loop {
                 let seen = found.open()?;
@@ -180,7 +183,7 @@ impl<T: Send + 'static> Queue<T> {
 
     #[inline]
     pub(crate) fn pop(&self) -> Option<T> {
-        self.remove(|now, lane, guard| {
+        self.remove(crossbeam_epoch::pin(), |now, lane, guard| {
             loop {
                 // A renewal may bring back an item that the search has already gone by.
                 let relistings = self.log.relistings(guard);
@@ -226,11 +229,13 @@ impl<T: Send + 'static> Queue<T> {
     #[inline]
     fn remove(
         &self,
+        guard: Guard,
         win: impl FnOnce(Timestamp, &mut Lane<'_, Self>, &Guard) -> Option<Won<T>>,
     ) -> Option<T> {
         let now = self.context().now();
         let mut lane = self.expiries.claim();
-        let won = win(now, &mut lane, &crossbeam_epoch::pin());
+        let won = win(now, &mut lane, &guard);
+        drop(guard);
         let value = won.map(|won| {
             self.context().count(Count::Gone(Cause::Removed), 1);
             self.hand_over(won, lane.bin())

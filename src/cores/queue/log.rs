@@ -22,7 +22,7 @@ use crossbeam_utils::CachePadded;
 use super::node::{FAN, Node, Number, TREES};
 use crate::base::sync::{AtomicU64, Ordering, fence};
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::support::{Bin, Retired};
+use crate::cores::support::{Bin, Retired, prefetch};
 
 /// Owns its entries. Guards must come from `crossbeam_epoch::pin`.
 pub(super) struct Log<E> {
@@ -204,6 +204,16 @@ impl<E: Send> Log<E> {
     #[inline]
     pub(super) fn get<'g>(&'g self, number: Number, guard: &'g Guard) -> Option<Found<'g, E>> {
         self.look(number, guard).ok()
+    }
+
+    /// Starts to load the first 64 bytes of an entry, which may lie across two cache lines.
+    #[inline]
+    pub(super) fn prefetch(&self, number: Number, guard: &Guard) {
+        if let Some(found) = self.get(number, guard) {
+            let start = found.place.entry.as_ptr().cast::<u8>();
+            prefetch(start);
+            prefetch(start.wrapping_add(63));
+        }
     }
 
     /// The first entry whose number is at least `from`.

@@ -290,6 +290,11 @@ impl<T: Send + 'static> Owner for Queue<T> {
         wanted.then_some(timer)
     }
 
+    #[inline]
+    fn prefetch_rest(&self, timer: &Timer, guard: &Guard) {
+        self.log.prefetch(timer.number(), guard);
+    }
+
     fn refresh(&self, timer: Timer, _: &mut Bin, guard: &Guard) -> Option<Timer> {
         timer.updated(&self.log.get(timer.number(), guard)?.open()?.life)
     }

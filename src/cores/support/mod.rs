@@ -5,6 +5,7 @@ mod bin;
 mod capacity;
 mod line;
 mod pool;
+mod prefetch;
 mod published;
 
 pub(crate) use alarm::{Alarm, Wake};
@@ -12,4 +13,5 @@ pub(crate) use bin::{Bin, Retired};
 pub(crate) use capacity::Capacity;
 pub(crate) use line::Line;
 pub(crate) use pool::{Claim, Pool};
+pub(crate) use prefetch::prefetch;
 pub(crate) use published::{Published, Unlinked};

@@ -12,6 +12,6 @@ pub(crate) use alarm::{Alarm, Wake};
 pub(crate) use bin::{Bin, Retired};
 pub(crate) use capacity::Capacity;
 pub(crate) use line::Line;
-pub(crate) use pool::{Claim, Pool};
+pub(crate) use pool::{Claim, OwnedClaim, Pool};
 pub(crate) use prefetch::prefetch;
 pub(crate) use published::{Published, Unlinked};

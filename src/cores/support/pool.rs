@@ -11,6 +11,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::{array, ptr};
 
 use crossbeam_utils::CachePadded;
@@ -156,6 +157,22 @@ impl<S, T> Pool<S, T> {
         }
     }
 
+    /// Claims the first free slot from `start` on, or else a new one. The thread's usual slot is
+    /// neither consulted nor moved.
+    pub(crate) fn claim_from(
+        &self,
+        start: usize,
+        mut make: impl FnMut(usize) -> (S, T),
+    ) -> Claim<'_, S, T> {
+        loop {
+            let len = self.len();
+            let free = (0..len).find_map(|step| self.try_claim((start + step) % len));
+            if let Some(claim) = free.or_else(|| self.add(len, make(len))) {
+                return claim;
+            }
+        }
+    }
+
     /// Adds a claimed slot at `index`, unless another thread has just added one there.
     fn add(&self, index: usize, (shared, owned): (S, T)) -> Option<Claim<'_, S, T>> {
         let mut block = &self.first;
@@ -237,5 +254,44 @@ impl<S, T> Drop for Claim<'_, S, T> {
     fn drop(&mut self) {
         // Release pairs with `try_claim`.
         self.slot.claimed.store(false, Ordering::Release);
+    }
+}
+
+/// A [`Claim`] that keeps its pool alive.
+pub(crate) struct OwnedClaim<S: 'static, T: 'static> {
+    /// Declared first, so that it is dropped before the pool that it borrows.
+    claim: Claim<'static, S, T>,
+    _pool: Arc<Pool<S, T>>,
+}
+
+impl<S, T> OwnedClaim<S, T> {
+    /// Claims the first free slot, or else a new one.
+    pub(crate) fn new(pool: &Arc<Pool<S, T>>, make: impl FnMut(usize) -> (S, T)) -> Self {
+        // SAFETY: `_pool` outlives `claim`, and nothing that borrows from `claim` outlives `self`.
+        let forever = unsafe { &*Arc::as_ptr(pool) };
+        Self {
+            claim: forever.claim_from(0, make),
+            _pool: Arc::clone(pool),
+        }
+    }
+
+    pub(crate) fn index(&self) -> usize {
+        self.claim.index
+    }
+}
+
+impl<S, T> Deref for OwnedClaim<S, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.claim
+    }
+}
+
+impl<S, T> DerefMut for OwnedClaim<S, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.claim
     }
 }

@@ -2,5 +2,6 @@
 
 pub(crate) mod lanes;
 pub(crate) mod queue;
+pub(crate) mod shard;
 pub(crate) mod support;
 pub(crate) mod wheel;

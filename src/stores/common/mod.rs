@@ -2,7 +2,9 @@
 
 mod handle;
 mod options;
+mod view;
 
 pub(crate) use handle::{Engine, Handle, store_handle};
 pub use handle::{Store, WeakHandle};
 pub(crate) use options::{Options, builder_options, listener_option};
+pub(crate) use view::{Ranked, entries, view_methods};

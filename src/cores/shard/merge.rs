@@ -1,0 +1,147 @@
+//! Merges two lanes a bounded step at a time.
+//!
+//! A step is worked out from one manifest, unpinned, because it clones values. It may be applied to
+//! a later one: trims and other steps also take only the oldest entries of the two sources, so what
+//! they took meanwhile is the front of this step's output, and is skipped.
+
+use std::iter;
+use std::sync::Weak;
+
+use super::Value;
+use super::chunk::MAX_CHUNK;
+use super::graveyard::Graveyard;
+use super::key::Place;
+use super::lane::Lane;
+use super::manifest::{Manifest, Merge};
+use super::run::Run;
+
+/// Moving a run whole costs about as much as copying this many entries.
+const COST_OF_A_MOVE: usize = MAX_CHUNK.div_ceil(8);
+
+/// Reads a lane from the front.
+struct Source<'a, V> {
+    lane: &'a Lane<V>,
+    read: usize,
+    /// The run of the next entry, and its index there.
+    at: Option<(&'a Run<V>, usize)>,
+}
+
+impl<'a, V> Source<'a, V> {
+    fn new(lane: &'a Lane<V>) -> Self {
+        let mut source = Self {
+            lane,
+            read: 0,
+            at: None,
+        };
+        source.skip(0);
+        source
+    }
+
+    fn left(&self) -> usize {
+        self.lane.len() - self.read
+    }
+
+    /// An ended source comes after every entry.
+    #[inline]
+    fn place(&self) -> Place {
+        self.at
+            .map_or(Place::MIN.mirrored(), |(run, index)| run.place(index))
+    }
+
+    #[inline]
+    fn skip(&mut self, n: usize) {
+        self.read += n;
+        self.at = match self.at {
+            Some((run, index)) if index + n < run.len() => Some((run, index + n)),
+            _ => (self.left() > 0).then(|| self.lane.locate(self.read)),
+        };
+    }
+
+    /// Takes the rest of the current run without cloning, if it is worth keeping and below `cut`.
+    fn whole_run_below(&mut self, cut: Place) -> Option<Run<V>> {
+        let (run, index) = self.at.filter(|(run, _)| run.last() < cut)?;
+        let rest = run.slice(index..run.len());
+        (rest.is_dense() && rest.len() >= COST_OF_A_MOVE).then(|| {
+            self.skip(rest.len());
+            rest
+        })
+    }
+}
+
+/// The next stretch of one merge's output.
+pub(super) struct Step<V> {
+    merge: u64,
+    /// What each source has had taken, before and after the step.
+    from: [usize; 2],
+    to: [usize; 2],
+    runs: Vec<Run<V>>,
+}
+
+impl<V: Value> Step<V> {
+    /// Does about `budget` entries' worth of `merge`. If a clone panics, nothing has changed.
+    pub(super) fn work_out(
+        merge: &Merge<V>,
+        mut budget: usize,
+        graveyard: &Weak<Graveyard<V>>,
+    ) -> Self {
+        let [mut a, mut b] = merge.sources.each_ref().map(Source::new);
+        let mut runs = Vec::new();
+        while budget > 0 && a.left() + b.left() > 0 {
+            if let Some(run) = a
+                .whole_run_below(b.place())
+                .or_else(|| b.whole_run_below(a.place()))
+            {
+                runs.push(run);
+                budget = budget.saturating_sub(COST_OF_A_MOVE);
+                continue;
+            }
+            let len = (a.left() + b.left()).min(MAX_CHUNK);
+            let entries = iter::from_fn(|| {
+                let source = if a.place() < b.place() {
+                    &mut a
+                } else {
+                    &mut b
+                };
+                let (run, index) = source.at?;
+                source.skip(1);
+                let (place, value) = run.entry(index);
+                Some((place, value.clone()))
+            });
+            runs.push(Run::collect(len, entries, graveyard));
+            budget = budget.saturating_sub(len);
+        }
+        let from = merge.sources.each_ref().map(Lane::taken);
+        Self {
+            merge: merge.id,
+            from,
+            to: [from[0] + a.read, from[1] + b.read],
+            runs,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.runs.iter().map(Run::len).sum()
+    }
+
+    pub(super) fn apply(&self, manifest: &mut Manifest<V>) {
+        let Some(merge) = manifest
+            .merges
+            .iter_mut()
+            .find(|merge| merge.id == self.merge)
+        else {
+            return;
+        };
+        let mut stale = 0;
+        for ((source, from), to) in merge.sources.iter_mut().zip(self.from).zip(self.to) {
+            let taken = source.taken().min(to);
+            stale += taken - from;
+            source.drop_front(to - taken);
+        }
+        for run in &self.runs {
+            if stale < run.len() {
+                merge.merged.push(run.slice(stale..run.len()));
+            }
+            stale = stale.saturating_sub(run.len());
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! [`Window`]: one sequence ordered by timestamp, bounded by age, by count or by both.
+
+mod bounds;
+mod builder;
+mod engine;
+mod gate;
+mod pace;
+mod transfer;
+mod upkeep;
+mod view;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use builder::WindowBuilder;
+pub use view::WindowView;
+pub use writer::Writer;
+
+use super::common::store_handle;
+use crate::base::error::{ConfigError, Rejected};
+use crate::base::report::Delivery;
+use crate::base::time::Timestamp;
+use bounds::Change;
+use engine::WindowEngine;
+
+/// The newest entries of a stream, in the order of their timestamps. It trims itself as it is written.
+///
+/// Each core writes a shard of its own, and a [`read`](Self::read) sees all of them as one sequence.
+/// Timestamps may come in any order. Entries with equal timestamps are all kept, and those from one
+/// thread or one [`Writer`] stay in the order in which they were inserted.
+///
+/// Values are cloned only where timestamps are far out of order. They are dropped a chunk at a time,
+/// which is some time after they have left.
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::{ManualClock, Window};
+///
+/// let clock = ManualClock::default();
+/// let window = Window::<u32>::builder()
+///     .max_age(Duration::from_secs(60))
+///     .clock(clock.clone())
+///     .build()?;
+/// for latency in [12, 7, 30] {
+///     window.insert(latency);
+///     clock.advance(Duration::from_secs(25));
+/// }
+///
+/// let view = window.read();
+/// assert_eq!(view.iter().map(|(_, latency)| *latency).collect::<Vec<_>>(), [7, 30]);
+/// assert_eq!(view.count_within(Duration::from_secs(30)), 1);
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+pub struct Window<V: Clone + Send + Sync + 'static> {
+    inner: Arc<WindowEngine<V>>,
+}
+
+store_handle!(Window<V>, WindowEngine<V>, where V: Clone + Send + Sync + 'static);
+
+impl<V: Clone + Send + Sync + 'static> Window<V> {
+    /// Starts a window, which needs `max_age`, `max_len` or both.
+    pub fn builder() -> WindowBuilder<V> {
+        WindowBuilder::new()
+    }
+
+    /// Adds an entry, stamped with the store's time.
+    #[inline]
+    pub fn insert(&self, value: V) {
+        self.add(self.now(), value);
+    }
+
+    /// Adds an entry with a timestamp of its own, in any order.
+    ///
+    /// An entry that is already outside `max_len` is accepted, and leaves at once.
+    ///
+    /// # Errors
+    ///
+    /// [`TooOld`](crate::Rejection::TooOld) if the entry has already expired, or is older than the
+    /// cut made by a trim or a raised bound. [`TooNew`](crate::Rejection::TooNew) if it is beyond
+    /// `max_skew`.
+    #[inline]
+    pub fn insert_at(&self, timestamp: Timestamp, value: V) -> Result<(), Rejected<V>> {
+        self.inner
+            .admit(timestamp, value)
+            .map(|value| self.add(timestamp, value))
+    }
+
+    #[inline]
+    fn add(&self, timestamp: Timestamp, value: V) {
+        let (shard, mut pen) = self.inner.shards.lend();
+        let chore = self.inner.write(&mut pen, timestamp, value);
+        // Upkeep needs no claim, so a listener that writes finds this shard free.
+        drop(pen);
+        if let Some(chore) = chore {
+            self.inner.do_chore(shard, chore);
+        }
+    }
+
+    /// A handle that owns a shard, for a thread that writes a lot.
+    pub fn writer(&self) -> Writer<V> {
+        Writer::new(&self.inner)
+    }
+
+    /// The live entries at this moment. It copies none of them.
+    pub fn read(&self) -> WindowView<V> {
+        WindowView::new(self.inner.observe(usize::MAX))
+    }
+
+    /// Removes the entries older than `timestamp`, and refuses such entries from now on.
+    pub fn trim_before(&self, timestamp: Timestamp) {
+        self.trim(Change::TrimBefore(timestamp));
+    }
+
+    /// Removes all but the newest `n` entries. An entry older than one of those removed is refused
+    /// from now on.
+    pub fn trim_to_len(&self, n: usize) {
+        self.trim(Change::TrimToLen(n));
+    }
+
+    fn trim(&self, trim: Change) {
+        self.inner.change(trim);
+        if self.inner.reporter.context.delivery == Delivery::Inline {
+            self.sweep();
+        }
+    }
+
+    /// Changes the bound on age, or adds one. Reads follow at once, and a longer age brings nothing
+    /// back.
+    ///
+    /// # Errors
+    ///
+    /// If `max_age` is zero.
+    pub fn set_max_age(&self, max_age: Duration) -> Result<(), ConfigError> {
+        let new = ConfigError::interval("max_age", max_age)?;
+        let old = self.inner.change(Change::MaxAge(new)).max_age;
+        self.inner
+            .reporter
+            .context
+            .interval_changed("max_age", old, new);
+        Ok(())
+    }
+
+    /// Changes the bound on count, or adds one. Reads follow at once, and a higher count brings
+    /// nothing back.
+    ///
+    /// # Errors
+    ///
+    /// If `max_len` is zero.
+    pub fn set_max_len(&self, max_len: usize) -> Result<(), ConfigError> {
+        self.inner
+            .change(Change::MaxLen(ConfigError::nonzero("max_len", max_len)?));
+        Ok(())
+    }
+}

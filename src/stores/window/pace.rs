@@ -1,0 +1,156 @@
+//! How often writes stop for upkeep. It decides no answer.
+
+use crate::base::sync::{Ordering, sized};
+use crate::cores::shard::MAX_CHUNK;
+
+// It guards no memory, so loom has no need to explore it.
+#[allow(clippy::disallowed_types)]
+type Setting = std::sync::atomic::AtomicUsize;
+
+/// The fewest writes between trims, unless the user asks for fewer.
+const MIN_PERIOD: usize = sized(32, 2);
+
+/// A chunk of large values is cut down to about this size.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// One trim in this many visits every shard. The others leave a busy shard to its own writer.
+const THOROUGH_EVERY: usize = 8;
+
+/// The store's pace, which follows its size.
+pub(super) struct Pace {
+    /// A shard's writes between trims. A power of two, so that it seldom changes.
+    period: Setting,
+    trim_every: Option<usize>,
+    largest_chunk: usize,
+}
+
+impl Pace {
+    pub(super) fn new(trim_every: Option<usize>, value_size: usize) -> Self {
+        Self {
+            period: Setting::new(MIN_PERIOD),
+            trim_every,
+            largest_chunk: (CHUNK_BYTES / value_size.max(1)).clamp(1, MAX_CHUNK),
+        }
+    }
+
+    /// Adapts to `live` entries, so that what awaits trimming stays a small part of them. A trim
+    /// reads every shard, so with more shards it comes less often.
+    pub(super) fn adapt(&self, live: usize, shards: usize) {
+        let longest = MAX_CHUNK * shards.div_ceil(2).max(1);
+        let period = 1
+            << (live / (8 * shards.max(1)))
+                .clamp(MIN_PERIOD, longest)
+                .ilog2();
+        if period != self.period.load(Ordering::Relaxed) {
+            self.period.store(period, Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn period(&self) -> usize {
+        self.trim_every
+            .unwrap_or_else(|| self.period.load(Ordering::Relaxed))
+    }
+
+    /// The most entries that one sampled trim reports. It outruns the writes, so a backlog shrinks.
+    pub(super) fn budget(&self) -> usize {
+        self.period().max(MIN_PERIOD).saturating_mul(4)
+    }
+
+    /// The capacity of a new chunk.
+    #[inline]
+    pub(super) fn chunk(&self) -> usize {
+        self.period.load(Ordering::Relaxed).min(self.largest_chunk)
+    }
+
+    /// The capacity of the chunks that make room for `n` entries.
+    pub(super) fn chunk_for(&self, n: usize) -> usize {
+        self.chunk().max(n.min(self.largest_chunk))
+    }
+}
+
+/// The upkeep that a write owes.
+#[derive(Clone, Copy)]
+pub(super) enum Chore {
+    Seal,
+    /// Seal, then trim. `round` counts the shard's thorough trims.
+    Trim {
+        round: usize,
+        thorough: bool,
+    },
+}
+
+/// One shard's count of its writes, kept by whoever holds the shard.
+#[derive(Default)]
+pub(super) struct Rota {
+    written: u64,
+    /// From this write on, each asks whether it owes a trim. Otherwise only one that begins a chunk does.
+    ask_from: u64,
+    trimmed_at: u64,
+    /// Writes up to this one were reserved, and do nothing but publish.
+    reserved_through: u64,
+    /// The last write that `take_reserved_writes` covered.
+    asked_at: u64,
+    round: usize,
+}
+
+impl Rota {
+    /// Counts a write, which `began` a chunk or did not.
+    #[inline]
+    pub(super) fn note(&mut self, began: bool, pace: &Pace) -> Option<Chore> {
+        self.written += 1;
+        if began || self.written >= self.ask_from {
+            self.chore(began, pace)
+        } else {
+            None
+        }
+    }
+
+    #[cold]
+    fn chore(&mut self, began: bool, pace: &Pace) -> Option<Chore> {
+        if self.is_reserved() {
+            return None;
+        }
+        let is_due = self.written - self.trimmed_at >= pace.period() as u64;
+        if is_due {
+            self.trimmed_at = self.written;
+            self.round += 1;
+        }
+        self.ask_from = pace
+            .trim_every
+            .map_or(u64::MAX, |n| self.trimmed_at.saturating_add(n as u64));
+        let every = if pace.trim_every.is_some() {
+            1
+        } else {
+            THOROUGH_EVERY
+        };
+        let (round, thorough) = (self.round / every, self.round.is_multiple_of(every));
+        match (is_due, began) {
+            (true, _) => Some(Chore::Trim { round, thorough }),
+            (false, true) => Some(Chore::Seal),
+            (false, false) => None,
+        }
+    }
+
+    /// Whether the last write was reserved.
+    #[inline]
+    pub(super) fn is_reserved(&self) -> bool {
+        self.written <= self.reserved_through
+    }
+
+    pub(super) fn reserve(&mut self, n: usize) {
+        self.reserved_through = self
+            .reserved_through
+            .max(self.written.saturating_add(n as u64));
+        self.ask_from = self.reserved_through.saturating_add(1);
+    }
+
+    pub(super) fn end_reservation(&mut self) {
+        (self.reserved_through, self.ask_from) = (0, 0);
+    }
+
+    /// Whether there have been reserved writes since this was last asked.
+    pub(super) fn take_reserved_writes(&mut self) -> bool {
+        std::mem::replace(&mut self.asked_at, self.written)
+            < self.written.min(self.reserved_through)
+    }
+}

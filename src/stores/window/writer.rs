@@ -1,0 +1,119 @@
+//! A handle that owns a shard.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::engine::WindowEngine;
+use super::pace::Rota;
+use crate::base::error::Rejected;
+use crate::base::time::{Deadline, Timestamp};
+use crate::cores::shard::OwnedPen;
+
+/// Writes to a shard of a [`Window`](super::Window) that no other handle writes to, so an insert
+/// needs no atomic read-modify-write. It keeps the window alive, and may move between threads.
+///
+/// Others trim its shard while it is idle. When it is dropped its entries stay, and the shard is
+/// reused.
+///
+/// ```
+/// use transom::Window;
+///
+/// let window = Window::<u64>::builder().max_len(1_000).build()?;
+/// let mut writer = window.writer();
+/// let thread = std::thread::spawn(move || {
+///     writer.reserve(100);
+///     for latency in 0..100 {
+///         writer.insert(latency);
+///     }
+/// });
+/// thread.join().unwrap();
+/// assert_eq!(window.read().len(), 100);
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+pub struct Writer<V: Clone + Send + Sync + 'static> {
+    pen: OwnedPen<V, Rota>,
+    shard: usize,
+    engine: Arc<WindowEngine<V>>,
+}
+
+impl<V: Clone + Send + Sync + 'static> Writer<V> {
+    pub(super) fn new(engine: &Arc<WindowEngine<V>>) -> Self {
+        let (shard, pen) = engine.shards.own();
+        Self {
+            pen,
+            shard,
+            engine: Arc::clone(engine),
+        }
+    }
+
+    /// Reads the store's clock.
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        self.engine.reporter.context.now()
+    }
+
+    /// Adds an entry, stamped with the store's time.
+    #[inline]
+    pub fn insert(&mut self, value: V) {
+        self.add(self.now(), value);
+    }
+
+    /// Adds an entry with a timestamp of its own, in any order.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Window::insert_at`](super::Window::insert_at).
+    #[inline]
+    pub fn insert_at(&mut self, timestamp: Timestamp, value: V) -> Result<(), Rejected<V>> {
+        self.engine
+            .admit(timestamp, value)
+            .map(|value| self.add(timestamp, value))
+    }
+
+    #[inline]
+    fn add(&mut self, timestamp: Timestamp, value: V) {
+        if let Some(chore) = self.engine.write(&mut self.pen, timestamp, value) {
+            self.engine.do_chore(self.shard, chore);
+        }
+    }
+
+    /// Trims and allocates now, so that the next `n` inserts are wait-free. They do not allocate,
+    /// pin, trim or call a listener, and they do not wake a sleeping sweeper.
+    ///
+    /// # Panics
+    ///
+    /// If `n` entries cannot fit in memory.
+    pub fn reserve(&mut self, n: usize) {
+        self.engine.catch_up(self.shard);
+        self.wake_sweeper_for_reserved_writes();
+        self.pen.reserve(n, self.engine.pace.chunk_for(n));
+        self.pen.policy().reserve(n);
+    }
+
+    fn wake_sweeper_for_reserved_writes(&mut self) {
+        if self.pen.policy().take_reserved_writes() {
+            self.engine.alarm.ring_if_before(Deadline::PAST);
+        }
+    }
+}
+
+impl<V: Clone + Send + Sync + 'static> Drop for Writer<V> {
+    fn drop(&mut self) {
+        self.wake_sweeper_for_reserved_writes();
+        self.pen.policy().end_reservation();
+        self.pen.drop_spares();
+    }
+}
+
+impl<V: Clone + Send + Sync + 'static> fmt::Debug for Writer<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("window", &self.engine.reporter.context.name)
+            .field("shard", &self.shard)
+            .finish_non_exhaustive()
+    }
+}
+
+// A panic in the user's code never leaves a store half changed.
+impl<V: Clone + Send + Sync + 'static> std::panic::UnwindSafe for Writer<V> {}
+impl<V: Clone + Send + Sync + 'static> std::panic::RefUnwindSafe for Writer<V> {}

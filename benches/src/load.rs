@@ -78,7 +78,7 @@ pub struct Round {
 
 #[derive(Clone, Copy)]
 struct Job {
-    most_calls: u64,
+    least_calls: u64,
     latencies: bool,
 }
 
@@ -109,6 +109,7 @@ pub struct Load {
     workers: Vec<Worker>,
     control: Arc<Control>,
     counts_yes: bool,
+    period: u64,
     held: Option<Box<dyn Fn() -> u64>>,
 }
 
@@ -143,17 +144,28 @@ impl Load {
             workers,
             control,
             counts_yes: R::COUNTED,
+            period: 0,
             held: None,
         }
     }
 
     /// Makes `calls` calls in all, untimed. They should bring the store to its steady state.
     pub fn warm(self, calls: u64) -> Self {
-        self.begin(Job {
-            most_calls: calls.div_ceil(self.workers.len() as u64),
-            latencies: false,
-        });
-        self.finish();
+        let calls = self.share_of(calls);
+        self.run(
+            Job {
+                least_calls: calls,
+                latencies: false,
+            },
+            Duration::ZERO,
+        );
+        self
+    }
+
+    /// Has each round last for at least `calls` calls in all. It is for a store whose upkeep comes in
+    /// waves, where the median of shorter rounds would see only the crests or only the troughs.
+    pub fn with_period(mut self, calls: u64) -> Self {
+        self.period = calls;
         self
     }
 
@@ -169,21 +181,41 @@ impl Load {
 
     /// Runs all the threads for `length`, timing each call if `latencies` is set.
     pub fn round(&self, length: Duration, latencies: bool) -> Round {
-        self.begin(Job {
-            most_calls: u64::MAX,
-            latencies,
-        });
-        thread::sleep(length);
-        self.control.stop.store(true, Relaxed);
-        self.finish()
+        let least_calls = self.share_of(self.period);
+        self.run(
+            Job {
+                least_calls,
+                latencies,
+            },
+            length,
+        )
     }
 
-    fn begin(&self, job: Job) {
-        self.control.stop.store(false, Relaxed);
+    /// Runs for `length` only, to win back the caches from another load.
+    pub(crate) fn settle(&self, length: Duration) {
+        self.run(
+            Job {
+                least_calls: 0,
+                latencies: false,
+            },
+            length,
+        );
+    }
+
+    fn share_of(&self, calls: u64) -> u64 {
+        calls.div_ceil(self.workers.len() as u64)
+    }
+
+    /// Runs until `length` has passed, and each thread has made the job's least calls.
+    fn run(&self, job: Job, length: Duration) -> Round {
+        self.control.stop.store(length.is_zero(), Relaxed);
         self.control.absent.store(self.workers.len(), Relaxed);
         for worker in &self.workers {
             worker.jobs.send(job).expect("a worker panicked");
         }
+        thread::sleep(length);
+        self.control.stop.store(true, Relaxed);
+        self.finish()
     }
 
     fn finish(&self) -> Round {
@@ -288,7 +320,7 @@ fn repeat<R: Outcome>(
         if let Some(time) = outcome.timed() {
             self_timed += time;
         }
-        if calls >= job.most_calls || control.stop.load(Relaxed) {
+        if control.stop.load(Relaxed) && calls >= job.least_calls {
             return (calls, yes, self_timed);
         }
     }

@@ -60,8 +60,7 @@ impl Figures {
     }
 
     fn add_round(&mut self, load: &Load, length: Duration, tails: bool) {
-        // The other sides have had the caches.
-        load.round(length / 5, false);
+        load.settle(length / 5);
         let round = load.round(length, false);
         self.rates.push(round.rate);
         self.yes.extend(round.yes);

@@ -27,6 +27,7 @@ const STACK: usize = 1 << 16;
 thread_local! {
     static IN_MODEL: Cell<bool> = const { Cell::new(false) };
     static EXPLORING: Cell<bool> = const { Cell::new(false) };
+    static LEAKED: Cell<usize> = const { Cell::new(0) };
     static PANICKED: Cell<bool> = const { Cell::new(false) };
     /// The thread that starts first: 0 for the body's, or `n` for the `n`th that it spawns.
     static LEADER: Cell<usize> = const { Cell::new(0) };
@@ -85,6 +86,9 @@ fn explore(preemptions: RangeInclusive<usize>, body: impl Fn() + Send + Sync + '
         LEADER.set(LEADER.get() + 1);
     }
     IN_MODEL.set(false);
+    // Judged out here, where a panic fails one test and does not abort the rest.
+    assert!(!PANICKED.take(), "a store contained a panic in the model");
+    assert_eq!(LEAKED.take(), 0, "payloads leaked");
 }
 
 fn run_once(body: &impl Fn()) {
@@ -107,8 +111,7 @@ fn run_once(body: &impl Fn()) {
             flush_epoch();
         }
     }
-    assert!(!PANICKED.take(), "a store contained a panic in the model");
-    assert_eq!(Payload::live(), 0, "payloads leaked");
+    LEAKED.set(LEAKED.get().max(Payload::live()));
 }
 
 /// A failing model often aborts, which loses captured output, so its first panic is written at once.

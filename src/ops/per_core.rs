@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::{io, panic, thread};
 
 use super::pinning::{Pinning, pin_this_thread};
+use crate::stores::{Window, Writer};
 
 /// One of the threads that [`per_core`] starts.
 ///
@@ -46,6 +47,30 @@ pub struct Core {
 /// If `work` does, once the other threads have finished.
 pub fn per_core<R: Send>(work: impl Fn(Core) -> R + Sync) -> io::Result<Vec<R>> {
     run_on(&allowed_cores(), work)
+}
+
+impl<V: Clone + Send + Sync + 'static> Window<V> {
+    /// Runs `work` on a new thread pinned to each allowed core, each with a [`Writer`] of its own.
+    /// Its results, errors and panics are those of [`per_core`].
+    ///
+    /// ```
+    /// use transom::Window;
+    ///
+    /// let window = Window::<usize>::builder().max_len(10_000).build()?;
+    /// let pinned = window.per_core(|writer, core| {
+    ///     writer.insert(core.index);
+    ///     core.pinning.is_pinned()
+    /// })?;
+    /// assert_eq!(window.read().len(), pinned.len());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn per_core<R: Send>(
+        &self,
+        work: impl Fn(&mut Writer<V>, Core) -> R + Sync,
+    ) -> io::Result<Vec<R>> {
+        // Made after pinning, so that a new shard's memory is near its core.
+        per_core(|core| work(&mut self.writer(), core))
+    }
 }
 
 fn allowed_cores() -> Vec<usize> {

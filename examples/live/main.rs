@@ -1,0 +1,141 @@
+//! A pinned writer on each core records request latencies as fast as it can, while a reader shows
+//! the live window.
+//!
+//! ```text
+//! cargo run --release --example live
+//! ```
+
+mod heap;
+mod screen;
+
+use std::error::Error;
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use indicatif::HumanCount;
+use transom::{CoarseClock, Core, Pinning, Window, Writer};
+
+use screen::{Reading, Screen};
+
+const MAX_AGE: Duration = Duration::from_secs(1);
+const MAX_LEN: usize = 1_000_000;
+const RUN: Duration = Duration::from_secs(4);
+/// For a while, one request in twenty is slow.
+const INCIDENT: Range<Duration> = Duration::from_millis(1_750)..Duration::from_millis(2_750);
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let window = Window::<u32>::builder()
+        .max_age(MAX_AGE)
+        .max_len(MAX_LEN)
+        .clock(CoarseClock::new())
+        .build()?;
+
+    let started = Instant::now();
+    let (cores, watched) = thread::scope(|scope| {
+        let reader = scope.spawn(|| watch(&window, started));
+        let cores = window.per_core(|writer, core| {
+            record(writer, started);
+            core
+        });
+        (cores, reader.join().expect("the reader does not panic"))
+    });
+    let cores = cores?;
+    match watched.and_then(|()| summarize(&window, &cores)) {
+        // Whoever reads the output, such as `head`, has seen all that they want.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+/// Inserts simulated latencies, in microseconds.
+fn record(writer: &mut Writer<u32>, started: Instant) {
+    const BATCH: usize = 4_096;
+    let mut random = fastrand::Rng::new();
+    while started.elapsed() < RUN {
+        let slow_share = if INCIDENT.contains(&started.elapsed()) {
+            50
+        } else {
+            1
+        };
+        for _ in 0..BATCH {
+            let slow = random.u32(..1_000) < slow_share;
+            writer.insert(random.u32(if slow { 20_000..90_000 } else { 800..4_000 }));
+        }
+    }
+}
+
+/// Shows the window until the writers have stopped and it has emptied.
+fn watch(window: &Window<u32>, started: Instant) -> io::Result<()> {
+    writeln!(
+        io::stdout(),
+        "A writer on each core records simulated request latencies for {RUN:?}.\n\
+         The window keeps the last {MAX_AGE:?}, and at most {} entries.\n",
+        HumanCount(MAX_LEN as u64)
+    )?;
+    let mut screen = Screen::new();
+    let (mut then, mut accepted_then) = (Duration::ZERO, 0);
+    loop {
+        thread::sleep(screen.interval());
+        let (elapsed, accepted) = (started.elapsed(), window.stats().accepted);
+        if elapsed >= RUN {
+            // Writes did all the trimming so far. With none coming, a sweep frees the rest.
+            window.sweep();
+        }
+        let heap_bytes = heap::held();
+        let mut latencies: Vec<u32> = window.read().iter().map(|(_, &micros)| micros).collect();
+        let finished = elapsed >= RUN && window.stats().resident == 0;
+        screen.show(&Reading {
+            elapsed,
+            entries: latencies.len(),
+            inserts_per_second: (accepted - accepted_then) as f64 / (elapsed - then).as_secs_f64(),
+            p50: percentile(&mut latencies, 50),
+            p99: percentile(&mut latencies, 99),
+            heap_bytes,
+            phase: phase(elapsed),
+        })?;
+        if finished {
+            return Ok(());
+        }
+        (then, accepted_then) = (elapsed, accepted);
+    }
+}
+
+fn phase(elapsed: Duration) -> &'static str {
+    match elapsed {
+        _ if elapsed >= RUN => "writers stopped",
+        _ if INCIDENT.contains(&elapsed) => "writing, 5% of requests slow",
+        _ => "writing",
+    }
+}
+
+fn percentile(values: &mut [u32], percent: usize) -> Option<u32> {
+    let rank = (values.len() * percent).div_ceil(100).checked_sub(1)?;
+    Some(*values.select_nth_unstable(rank).1)
+}
+
+fn summarize(window: &Window<u32>, cores: &[Core]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    let stats = window.stats();
+    let pinned = cores.iter().filter(|core| core.pinning.is_pinned()).count();
+    writeln!(
+        out,
+        "\nWriters: {}, of which pinned: {pinned}.",
+        cores.len()
+    )?;
+    for core in cores {
+        if let Pinning::Refused(id) = core.pinning {
+            writeln!(
+                out,
+                "Pinning to core {id} was refused, so its writer ran unpinned."
+            )?;
+        }
+    }
+    let [accepted, overflowed, expired] =
+        [stats.accepted, stats.overflowed, stats.expired].map(HumanCount);
+    writeln!(
+        out,
+        "{accepted} inserts: {overflowed} were pushed out and {expired} expired."
+    )
+}

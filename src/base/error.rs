@@ -56,6 +56,22 @@ impl ConfigError {
         Self::nonzero(setting, value).map(Span::from)
     }
 
+    /// Checks a bound that need not be set.
+    pub(crate) fn optional(
+        setting: &'static str,
+        value: Option<usize>,
+    ) -> Result<Option<usize>, Self> {
+        value.map(|value| Self::nonzero(setting, value)).transpose()
+    }
+
+    /// Checks an interval that need not be set, and is then [`Span::FOREVER`].
+    pub(crate) fn optional_interval(
+        setting: &'static str,
+        value: Option<Duration>,
+    ) -> Result<Span, Self> {
+        Self::interval(setting, value.unwrap_or(Duration::MAX))
+    }
+
     /// The name of the builder method at fault.
     pub fn setting(&self) -> &'static str {
         self.setting

@@ -2,10 +2,17 @@
 
 pub(crate) mod common;
 mod ttl_queue;
+mod dedup;
+mod rate_limiter;
+mod ttl_map;
 mod watermark;
 mod window;
 
+pub use common::DefaultHashBuilder;
 pub use common::{Store, WeakHandle};
 pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
+pub use dedup::{Dedup, DedupBuilder};
+pub use rate_limiter::{Decision, RateLimiter, RateLimiterBuilder, Refusal};
+pub use ttl_map::{TtlMap, TtlMapBuilder, Update};
 pub use watermark::{Source, Watermark, WatermarkBuilder};
 pub use window::{Window, WindowBuilder, WindowView, Writer};

@@ -73,6 +73,12 @@ pub(crate) struct Passing {
 }
 
 impl Passing {
+    /// Its cause, and the time from which its notice is overdue.
+    #[inline]
+    pub(crate) fn due(&self) -> (Cause, Deadline) {
+        (self.cause, self.deadline.min(Deadline::at(self.removed_at)))
+    }
+
     /// An entry found at `now` by something that removes it for `cause`, unless it has expired.
     #[inline]
     pub(crate) fn judge(

@@ -54,7 +54,7 @@ impl From<Span> for Duration {
     }
 }
 
-/// An interval that can be changed while a store runs. It publishes nothing but itself.
+/// An interval that can be changed while a store runs.
 #[derive(Debug)]
 pub(crate) struct AtomicSpan(AtomicU64);
 
@@ -65,7 +65,21 @@ impl AtomicSpan {
 
     #[inline]
     pub(crate) fn get(&self) -> Span {
-        Span(self.0.load(Ordering::Relaxed))
+        Span(self.0.load(Ordering::Acquire))
+    }
+
+    /// Like [`replace`](Self::replace), but first shows `prepare` the interval that will be replaced.
+    /// Whoever reads the new one sees what `prepare` did.
+    pub(crate) fn change(&self, span: Span, mut prepare: impl FnMut(Span)) -> Span {
+        let change = |old| {
+            prepare(Span(old));
+            Some(span.0)
+        };
+        // Release pairs with `get`.
+        let (Ok(old) | Err(old)) =
+            self.0
+                .fetch_update(Ordering::Release, Ordering::Relaxed, change);
+        Span(old)
     }
 
     /// Returns the interval that was in force.

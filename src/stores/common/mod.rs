@@ -1,10 +1,14 @@
 //! What every store's builder and handle have in common, written once.
 
 mod handle;
+mod hasher;
+mod keyed;
 mod options;
 mod view;
 
 pub(crate) use handle::{Engine, Handle, store_handle};
 pub use handle::{Store, WeakHandle};
+pub use hasher::DefaultHashBuilder;
+pub(crate) use keyed::{Keyed, keyed_builder};
 pub(crate) use options::{Options, builder_options, listener_option};
 pub(crate) use view::{Ranked, entries, view_methods};

@@ -49,7 +49,46 @@ impl<K, V> fmt::Debug for Options<K, V> {
 
 /// The shared methods of a builder with a field `options: Options<K, V>`.
 macro_rules! builder_options {
+    (key: $key:ty) => {
+        builder_options!();
+
+        /// Adds `label(key)` to each entry's audit events, which otherwise hold no key.
+        #[cfg(feature = "tracing")]
+        pub fn audit_label(
+            mut self,
+            label: impl Fn(&$key) -> String + Send + Sync + 'static,
+        ) -> Self {
+            self.options.label = Some(Box::new(move |key, _| label(key)));
+            self
+        }
+    };
+    (value: $value:ty) => {
+        builder_options!();
+
+        /// Adds `label(value)` to each entry's audit events, which otherwise hold no value.
+        #[cfg(feature = "tracing")]
+        pub fn audit_label(
+            mut self,
+            label: impl Fn(&$value) -> String + Send + Sync + 'static,
+        ) -> Self {
+            self.options.label = Some(Box::new(move |_, value| label(value)));
+            self
+        }
+    };
     ($key:ty, $value:ty) => {
+        builder_options!();
+
+        /// Adds `label(key, value)` to each entry's audit events, which otherwise hold neither.
+        #[cfg(feature = "tracing")]
+        pub fn audit_label(
+            mut self,
+            label: impl Fn(&$key, &$value) -> String + Send + Sync + 'static,
+        ) -> Self {
+            self.options.label = Some(Box::new(label));
+            self
+        }
+    };
+    () => {
         /// The store's time. The default is a [`MonotonicClock`](crate::MonotonicClock).
         pub fn clock(mut self, clock: impl $crate::Clock) -> Self {
             self.options.clock = Box::new(clock);
@@ -65,16 +104,6 @@ macro_rules! builder_options {
         /// Which calls run listeners and destructors. By default, whichever does the trimming.
         pub fn delivery(mut self, delivery: $crate::Delivery) -> Self {
             self.options.delivery = delivery;
-            self
-        }
-
-        /// Adds `label(key, value)` to each entry's audit events, which otherwise hold neither.
-        #[cfg(feature = "tracing")]
-        pub fn audit_label(
-            mut self,
-            label: impl Fn(&$key, &$value) -> String + Send + Sync + 'static,
-        ) -> Self {
-            self.options.label = Some(Box::new(label));
             self
         }
     };

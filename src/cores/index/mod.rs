@@ -1,0 +1,236 @@
+//! The lock-free hash index under every keyed store.
+//!
+//! It is a shallow trie, by the top bits of the hash, whose leaves are small open-addressed tables.
+//! It holds pointers to items that it does not own.
+//!
+//! * A **slot** goes from empty to filled to tombstone, each by one CAS, and is never reused. So two
+//!   inserts of one key race for the same slot, and an insert that found its key absent fails if the
+//!   key has come and gone since.
+//! * A **leaf** that is crowded or sparse is rebuilt: its slots are frozen one by one, the items are
+//!   copied into a leaf of the right size or a branch of new leaves, and its link is swapped.
+//! * A **branch** whose leaves have become small is merged in the same way, by freezing its links.
+//!
+//! A frozen word never changes, so any thread that meets one can finish the job, and the CAS on the
+//! parent's link picks whose copy stands. Readers ignore freezing: a frozen leaf holds what was true
+//! at some moment of their call. No step touches more than one leaf's worth of items, unless more
+//! than that share 24 bits of hash, and none calls the user's `Hash` or `Eq`.
+//!
+//! Guards come from `crossbeam_epoch::pin`.
+
+mod leaf;
+mod resize;
+mod word;
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use crossbeam_epoch::Guard;
+
+use self::leaf::{Leaf, Probe};
+use self::word::{Branch, Child, Link, Slot};
+use super::support::{Bin, prefetch};
+use crate::base::sync::{AtomicUsize, Ordering, sized};
+
+/// The bits of hash that one branch consumes.
+const DIGIT_BITS: u32 = sized(3, 1) as u32;
+const FAN_OUT: usize = 1 << DIGIT_BITS;
+/// The trie uses no more than this many bits, and leaves the rest to place items within a leaf.
+const TRIE_BITS: u32 = sized(24, 2) as u32;
+
+/// A key's hash, well mixed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct KeyHash(u32);
+
+impl KeyHash {
+    /// Where a [`scan`](Index::scan) of the whole index starts.
+    pub(crate) const FIRST: Self = Self(0);
+
+    /// Mixes once more, since a user's hasher may leave some of its bits constant.
+    #[inline]
+    pub(crate) fn new(hash: u64) -> Self {
+        Self(((hash ^ hash >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32)
+    }
+
+    /// The child to follow, in a branch that is reached by `bits` bits.
+    #[inline]
+    fn digit(self, bits: u32) -> usize {
+        (self.0 << bits >> (u32::BITS - DIGIT_BITS)) as usize
+    }
+
+    /// What a slot keeps of the hash. Its top byte, which decides the position, is unused by the trie.
+    #[inline]
+    fn tag(self) -> u16 {
+        (self.0 as u16).swap_bytes()
+    }
+}
+
+pub(crate) trait Item {
+    /// The hash that it was inserted under.
+    fn hash(&self) -> KeyHash;
+}
+
+pub(crate) struct Index<T> {
+    root: AtomicUsize,
+    _lends: PhantomData<fn() -> T>,
+}
+
+/// The leaf that a hash leads to.
+struct Place<'g> {
+    leaf: Leaf<'g>,
+    /// How many bits of the hash led here.
+    bits: u32,
+}
+
+pub(crate) enum Lookup<'g, T> {
+    Found(NonNull<T>),
+    Absent(Vacancy<'g, T>),
+}
+
+/// Where an absent key would go.
+pub(crate) struct Vacancy<'g, T> {
+    index: &'g Index<T>,
+    guard: &'g Guard,
+    hash: KeyHash,
+    leaf: Leaf<'g>,
+    end: Probe,
+}
+
+impl<T: Item> Index<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            root: AtomicUsize::new(Leaf::build(&[]).0),
+            _lends: PhantomData,
+        }
+    }
+
+    #[inline]
+    fn descend<'g>(&'g self, hash: KeyHash, guard: &'g Guard) -> Place<'g> {
+        let (mut link, mut bits) = (&self.root, 0);
+        loop {
+            match Self::follow(link, guard).1 {
+                Child::Leaf(leaf) => return Place { leaf, bits },
+                Child::Branch(branch) => link = &branch.links[hash.digit(bits)],
+            }
+            bits += DIGIT_BITS;
+        }
+    }
+
+    #[inline]
+    fn follow<'g>(link: &'g AtomicUsize, _guard: &'g Guard) -> (Link, Child<'g>) {
+        // Acquire pairs with `replace`.
+        let link = Link(link.load(Ordering::Acquire));
+        // SAFETY: it was reached from the root under the guard, and nodes are retired to a bin.
+        (link, unsafe { link.child() })
+    }
+
+    /// Looks for the item with `hash` that `matches`. A pointer found is valid while pinned.
+    #[inline]
+    pub(crate) fn find<'g>(
+        &'g self,
+        hash: KeyHash,
+        guard: &'g Guard,
+        mut matches: impl FnMut(&T) -> bool,
+    ) -> Lookup<'g, T> {
+        let leaf = self.descend(hash, guard).leaf;
+        // SAFETY: by the contract of `Vacancy::fill`, an item outlives the guards that can find it.
+        match leaf.probe(hash.tag(), |slot| matches(unsafe { slot.item().as_ref() })) {
+            Ok((_, slot)) => Lookup::Found(slot.item()),
+            Err(end) => Lookup::Absent(Vacancy {
+                index: self,
+                guard,
+                hash,
+                leaf,
+                end,
+            }),
+        }
+    }
+
+    /// Starts to load the slots that a look-up of `hash` reads first.
+    #[inline]
+    pub(crate) fn prefetch(&self, hash: KeyHash, guard: &Guard) {
+        prefetch(self.descend(hash, guard).leaf.home(hash.tag()));
+    }
+
+    /// Makes sure that `item` is not in the index, and says whether this call took it out.
+    pub(crate) fn remove(&self, item: &T, bin: &mut Bin, guard: &Guard) -> bool {
+        let hash = item.hash();
+        loop {
+            let leaf = self.descend(hash, guard).leaf;
+            let Ok((position, slot)) =
+                leaf.probe(hash.tag(), |slot| slot.item() == NonNull::from(item))
+            else {
+                return false;
+            };
+            if slot.is_frozen() {
+                self.rebuild(hash, leaf, bin, guard);
+            } else if leaf.bury(position, slot) {
+                if leaf.is_sparse_around(position) {
+                    self.rebuild(hash, leaf, bin, guard);
+                    self.merge_upwards(hash, bin, guard);
+                }
+                return true;
+            }
+        }
+    }
+
+    /// Appends to `items` those of one leaf whose hashes are at least `from`, and returns where the
+    /// next leaf starts. Such calls in turn find exactly once each item that stays throughout.
+    pub(crate) fn scan(
+        &self,
+        from: KeyHash,
+        items: &mut Vec<NonNull<T>>,
+        guard: &Guard,
+    ) -> Option<KeyHash> {
+        let Place { leaf, bits } = self.descend(from, guard);
+        let within_leaf = u32::MAX >> bits;
+        // Only after a merge does `from` fall inside a leaf.
+        let whole = from.0 & within_leaf == 0;
+        // SAFETY: as in `find`.
+        let wanted = |item: &NonNull<T>| whole || unsafe { item.as_ref() }.hash() >= from;
+        items.extend(leaf.filled().map(Slot::item).filter(wanted));
+        (from.0 | within_leaf).checked_add(1).map(KeyHash)
+    }
+
+    /// Takes the index apart, and hands over each item.
+    pub(crate) fn clear(&mut self, mut each: impl FnMut(NonNull<T>)) {
+        let root = self.root.swap(Leaf::build(&[]).0, Ordering::Relaxed);
+        // SAFETY: `&mut self` means that nothing is reading the trie, which is now unlinked.
+        unsafe { Link(root).free_tree(&mut |slot| each(slot.item())) };
+    }
+}
+
+impl<T> Drop for Index<T> {
+    fn drop(&mut self) {
+        // SAFETY: nothing can read the trie any more.
+        unsafe { Link(self.root.load(Ordering::Relaxed)).free_tree(&mut |_| {}) };
+    }
+}
+
+impl<T: Item> Vacancy<'_, T> {
+    pub(crate) fn hash(&self) -> KeyHash {
+        self.hash
+    }
+
+    /// Whether the leaf has room. If not, this rebuilds it, and the caller looks the key up again.
+    #[inline]
+    pub(crate) fn has_room(&self, bin: &mut Bin) -> bool {
+        let room = self.leaf.has_room_at(self.end);
+        if !room {
+            self.index.rebuild(self.hash, self.leaf, bin, self.guard);
+        }
+        room
+    }
+
+    /// Inserts `item`, unless anything has taken the slot since the look-up.
+    ///
+    /// # Safety
+    ///
+    /// If it succeeds, `item` must stay valid for shared use from any thread until it has been
+    /// removed and every thread then pinned has unpinned, or until the index is cleared. Every bin
+    /// given to this index must outlive the calls on it.
+    #[inline]
+    pub(crate) unsafe fn fill(&self, item: NonNull<T>) -> bool {
+        self.leaf
+            .fill(self.end, Slot::filled(self.hash.tag(), item))
+    }
+}

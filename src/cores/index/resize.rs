@@ -1,0 +1,160 @@
+//! Rebuilding, splitting and merging, in steps that any thread can finish.
+
+use std::array;
+
+use crossbeam_epoch::Guard;
+
+use super::leaf::Leaf;
+use super::word::{Branch, Child, Link, Slot, freeze};
+use super::{DIGIT_BITS, FAN_OUT, Index, Item, KeyHash, TRIE_BITS};
+use crate::base::sync::{AtomicUsize, Ordering, sized};
+use crate::cores::support::{Bin, prefetch};
+
+/// A leaf that is rebuilt with more items than this becomes a branch.
+const SPLIT_ABOVE_ITEMS: usize = sized(96, 1);
+/// A branch whose leaves have no more slots than this between them becomes a leaf.
+const MERGE_UP_TO_SLOTS: usize = sized(96, 4);
+
+/// A node, and the link through which it was reached.
+#[derive(Clone, Copy)]
+struct Reached<'g, N> {
+    node: N,
+    through: &'g AtomicUsize,
+    link: Link,
+}
+
+/// A leaf whose path from the root had no frozen link.
+struct Path<'g> {
+    leaf: Reached<'g, Leaf<'g>>,
+    parent: Option<Reached<'g, &'g Branch>>,
+    bits: u32,
+}
+
+impl<N> Reached<'_, N> {
+    /// Puts `new` in the node's place and retires the node, unless its link has changed.
+    fn replace(&self, new: Link, bin: &mut Bin) -> bool {
+        // Release pairs with `follow` and `freeze`.
+        let swapped =
+            self.through
+                .compare_exchange(self.link.0, new.0, Ordering::Release, Ordering::Relaxed);
+        if swapped.is_ok() {
+            // SAFETY: a branch is unlinked only when all its links are frozen, and this one was not.
+            // So the node was in the trie, and this CAS took it out.
+            unsafe { self.link.retire(bin) };
+        }
+        swapped.is_ok()
+    }
+}
+
+impl<T: Item> Index<T> {
+    /// Walks to the leaf for `hash`, first finishing any merge that is in the way.
+    fn clear_path<'g>(&'g self, hash: KeyHash, bin: &mut Bin, guard: &'g Guard) -> Path<'g> {
+        let (mut through, mut parent, mut bits) = (&self.root, None, 0);
+        loop {
+            let (link, child) = Self::follow(through, guard);
+            if let Some(merging) = parent.filter(|_| link.is_frozen()) {
+                Self::merge(merging, bin, guard);
+                (through, parent, bits) = (&self.root, None, 0);
+                continue;
+            }
+            match child {
+                Child::Leaf(node) => {
+                    return Path {
+                        leaf: Reached {
+                            node,
+                            through,
+                            link,
+                        },
+                        parent,
+                        bits,
+                    };
+                }
+                Child::Branch(node) => {
+                    parent = Some(Reached {
+                        node,
+                        through,
+                        link,
+                    });
+                    through = &node.links[hash.digit(bits)];
+                    bits += DIGIT_BITS;
+                }
+            }
+        }
+    }
+
+    /// Tries once to replace `stale` with a copy of the right size, if `hash` still leads to it.
+    #[cold]
+    pub(super) fn rebuild(&self, hash: KeyHash, stale: Leaf<'_>, bin: &mut Bin, guard: &Guard) {
+        let Path { leaf, bits, .. } = self.clear_path(hash, bin, guard);
+        if !leaf.node.is(stale) {
+            return;
+        }
+        let mut items = Vec::new();
+        leaf.node.freeze_into(&mut items);
+        let new = if items.len() > SPLIT_ABOVE_ITEMS && bits < TRIE_BITS {
+            Self::split(&items, bits)
+        } else {
+            Leaf::build(&items)
+        };
+        if !leaf.replace(new, bin) {
+            // SAFETY: every node of it was made just now, and never shared.
+            unsafe { new.free_tree(&mut |_| {}) };
+        }
+    }
+
+    fn split(items: &[Slot], bits: u32) -> Link {
+        items
+            .iter()
+            .for_each(|slot| prefetch(slot.item::<T>().as_ptr()));
+        let mut parts: [Vec<Slot>; FAN_OUT] =
+            array::from_fn(|_| Vec::with_capacity(items.len() / 4));
+        for &slot in items {
+            // SAFETY: its leaf was in the trie under the caller's guard, so the item outlives that.
+            let item = unsafe { slot.item::<T>().as_ref() };
+            parts[item.hash().digit(bits)].push(slot);
+        }
+        Link::new_branch(parts.map(|part| Leaf::build(&part)))
+    }
+
+    /// Merges the branches above the leaf for `hash`, for as long as they are small.
+    #[cold]
+    pub(super) fn merge_upwards(&self, hash: KeyHash, bin: &mut Bin, guard: &Guard) {
+        let is_small = |branch: &Reached<'_, &Branch>| {
+            let slots = |link: &AtomicUsize| Link(link.load(Ordering::Relaxed)).leaf_slots();
+            let total: Option<usize> = branch.node.links.iter().map(slots).sum();
+            total.is_some_and(|total| total <= MERGE_UP_TO_SLOTS)
+        };
+        while let Some(parent) = self.clear_path(hash, bin, guard).parent.filter(is_small) {
+            Self::merge(parent, bin, guard);
+        }
+    }
+
+    /// Freezes a branch, and tries once to replace it with one leaf.
+    fn merge(branch: Reached<'_, &Branch>, bin: &mut Bin, _guard: &Guard) {
+        let children: [Link; FAN_OUT] =
+            array::from_fn(|digit| Link(freeze(&branch.node.links[digit])));
+        // If a child split before its link froze, the merge is off, and a copy thaws the branch.
+        let merging = children.iter().all(|child| child.leaf_slots().is_some());
+        let new = if merging {
+            let mut items = Vec::new();
+            for child in children {
+                // SAFETY: it was reached from the root under the guard.
+                if let Child::Leaf(leaf) = unsafe { child.child() } {
+                    leaf.freeze_into(&mut items);
+                }
+            }
+            Leaf::build(&items)
+        } else {
+            Link::new_branch(children)
+        };
+        if !branch.replace(new, bin) {
+            // SAFETY: this one node was made just now, and never shared.
+            unsafe { new.free() };
+        } else if merging {
+            // SAFETY: their only links were in the branch that this call unlinked.
+            children
+                .into_iter()
+                .for_each(|child| unsafe { child.retire(bin) });
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! The loop that every keyed write runs: look up, decide, one CAS, and again if that fails.
+
+use std::borrow::Borrow;
+
+use crossbeam_epoch::Guard;
+
+use super::entry::{Entry, EntryRef, Held, Timer};
+use super::room::{Room, WhenFull};
+use super::{Kind, Table};
+use crate::base::report::Cause;
+use crate::base::time::Timestamp;
+use crate::cores::index::{KeyHash, Lookup, Vacancy};
+use crate::cores::lanes::Lane;
+
+/// The key of a write. A borrowed one is copied only if a new entry needs it.
+pub(crate) struct Key<'q, K, Q: ?Sized> {
+    hash: KeyHash,
+    borrowed: Option<&'q Q>,
+    copy: fn(&Q) -> Option<K>,
+    owned: Option<K>,
+}
+
+impl<'q, K: Borrow<Q>, Q: ?Sized> Key<'q, K, Q> {
+    /// For a write that never adds an entry.
+    #[inline]
+    pub(crate) fn existing(hash: KeyHash, key: &'q Q) -> Self {
+        Self {
+            hash,
+            borrowed: Some(key),
+            copy: |_| None,
+            owned: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn borrowed(hash: KeyHash, key: &'q Q) -> Self
+    where
+        Q: ToOwned,
+        K: From<Q::Owned>,
+    {
+        Self {
+            copy: |key| Some(key.to_owned().into()),
+            ..Self::existing(hash, key)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn owned(hash: KeyHash, key: K) -> Self {
+        Self {
+            hash,
+            borrowed: None,
+            copy: |_| None,
+            owned: Some(key),
+        }
+    }
+
+    /// The owned key, unless it went into an entry.
+    pub(crate) fn into_owned(self) -> Option<K> {
+        self.owned
+    }
+
+    #[inline]
+    fn get(&self) -> &Q {
+        self.borrowed
+            .or(self.owned.as_ref().map(K::borrow))
+            .expect("the write has not used its key up")
+    }
+
+    #[inline]
+    fn take(&mut self) -> K {
+        self.owned
+            .take()
+            .or_else(|| (self.copy)(self.borrowed?))
+            .expect("the write may add an entry")
+    }
+}
+
+/// What one look-up found.
+pub(super) enum Found<'g, K: Kind> {
+    /// It may have ended.
+    Entry(EntryRef<'g, K>),
+    Nothing(Vacancy<'g, Entry<K>>),
+}
+
+impl<'g, K: Kind> Found<'g, K> {
+    #[inline]
+    pub(super) fn entry(self) -> Option<EntryRef<'g, K>> {
+        if let Self::Entry(entry) = self {
+            Some(entry)
+        } else {
+            None
+        }
+    }
+}
+
+/// Whether a new entry can go in.
+pub(super) enum Admission {
+    Granted,
+    /// Look the key up again.
+    Retry,
+    Full,
+}
+
+/// One write, across its attempts.
+pub(super) struct Call<'t, 'k, 'q, K: Kind, Q: ?Sized> {
+    table: &'t Table<K>,
+    key: &'k mut Key<'q, K::Key, Q>,
+    /// Claimed on first use, so that a call which changes nothing writes nothing.
+    lane: Option<Lane<'t, Table<K>>>,
+    room: Room<'t>,
+    now: Timestamp,
+}
+
+impl<K: Kind> Table<K> {
+    /// Runs `attempt` on what is found for `key` until it gives a result, and then does the write's
+    /// share of the trimming.
+    #[inline]
+    pub(super) fn write<'t, 'q, Q, R>(
+        &'t self,
+        key: &mut Key<'q, K::Key, Q>,
+        mut attempt: impl for<'g> FnMut(
+            &mut Call<'t, '_, 'q, K, Q>,
+            Found<'g, K>,
+            &'g Guard,
+        ) -> Option<R>,
+    ) -> R
+    where
+        K::Key: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let mut call = Call {
+            table: self,
+            key,
+            lane: None,
+            room: Room::Unasked,
+            now: Timestamp::MIN,
+        };
+        let result = loop {
+            let guard = crossbeam_epoch::pin();
+            let wanted = call.key.get();
+            let found = match self
+                .index
+                .find(call.key.hash, &guard, |entry| entry.key.borrow() == wanted)
+            {
+                // SAFETY: the index's reference is dropped only after the epoch, or with the table.
+                Lookup::Found(entry) => Found::Entry(unsafe { EntryRef::new(entry, &guard) }),
+                Lookup::Absent(vacancy) => Found::Nothing(vacancy),
+            };
+            if let Some(result) = attempt(&mut call, found, &guard) {
+                break result;
+            }
+            drop(guard);
+            if let Room::Wanted = call.room {
+                if let Some(mut lane) = call.lane.take() {
+                    lane.settle(self);
+                }
+                call.room = self.make_room();
+            }
+        };
+        // A place that was not needed after all goes back before any listener runs.
+        drop(call.room);
+        if let Some(lane) = call.lane {
+            self.lanes.after_write(self, lane, call.now);
+        }
+        result
+    }
+}
+
+impl<'t, K: Kind, Q: ?Sized> Call<'t, '_, '_, K, Q>
+where
+    K::Key: Borrow<Q>,
+{
+    /// Reads the clock. Each attempt does so once, after it has loaded the state.
+    #[inline]
+    pub(super) fn now(&mut self) -> Timestamp {
+        self.now = self.table.context().now();
+        self.now
+    }
+
+    #[inline]
+    pub(super) fn lane(&mut self) -> &mut Lane<'t, Table<K>> {
+        self.lane.get_or_insert_with(|| self.table.lanes.claim())
+    }
+
+    /// Takes an ended entry out of the way, for the next attempt.
+    pub(super) fn step_over<R>(&mut self, ended: EntryRef<'_, K>) -> Option<R> {
+        self.table.unlink(self.lane(), ended);
+        None
+    }
+
+    /// Finds a slot in the index and a place within the capacity.
+    #[inline]
+    pub(super) fn admit(&mut self, vacancy: &Vacancy<'_, Entry<K>>) -> Admission {
+        if let Some(limit) = &self.table.limit {
+            if let Room::Unasked = self.room {
+                self.room = limit.try_take().map_or(Room::Wanted, Room::Place);
+            }
+            match self.room {
+                Room::Wanted => return Admission::Retry,
+                Room::None if limit.when_full == WhenFull::Refuse => return Admission::Full,
+                _ => {}
+            }
+        }
+        if vacancy.has_room(self.lane().bin()) {
+            Admission::Granted
+        } else {
+            Admission::Retry
+        }
+    }
+
+    /// Adds the entry that was admitted, or hands its body back if another write got in first.
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        vacancy: &Vacancy<'_, Entry<K>>,
+        (flags, body): (u32, K::Body),
+        filing: K::Filing,
+        guard: &Guard,
+    ) -> Result<(), K::Body> {
+        let (table, now) = (self.table, self.now);
+        let entry = Entry::allocate(vacancy.hash(), flags, self.key.take(), body);
+        if let Room::None = self.room {
+            // Calls in flight hold every place, and may be stopped. So it comes and goes at once.
+            // SAFETY: it was made with two references.
+            let both = unsafe { [Held::from_raw(entry), Held::from_raw(entry)] };
+            K::end(
+                table,
+                self.lane(),
+                both[0].pinned(guard),
+                Cause::Evicted,
+                now,
+            );
+            both.into_iter()
+                .for_each(|held| held.release(self.lane().bin()));
+            return Ok(());
+        }
+        // SAFETY: the index's reference is dropped only by `unlink`, through one of the table's bins,
+        // or with the table.
+        if !unsafe { vacancy.fill(entry) } {
+            // SAFETY: it was boxed above, and never shared.
+            let Entry { key, body, .. } = *unsafe { Box::from_raw(entry.as_ptr()) };
+            self.key.owned = Some(key);
+            return Err(body);
+        }
+        self.room.occupy();
+        let lane = self.lane();
+        lane.count(1);
+        // SAFETY: its second reference is the timer's.
+        lane.schedule(
+            Timer {
+                entry: unsafe { Held::from_raw(entry) },
+                filing,
+            },
+            now,
+        );
+        Ok(())
+    }
+}

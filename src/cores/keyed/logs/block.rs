@@ -1,0 +1,426 @@
+//! An append-only sequence of timestamped values, in one allocation.
+//!
+//! Record `i` holds a *cell*, which has room for one value, and `link[i]`, which names the cell of
+//! the `i`th value in the sequence. An append reserves a cell, fills it, and **commits** with one CAS
+//! on the first empty link. An append that stalls or loses leaves only an unused cell, so the sequence
+//! has no holes and is indexed in constant time. Without contention, link `i` names cell `i`.
+//!
+//! `head` counts the values that have been reported as gone. Whoever moves it reports them.
+//!
+//! To replace a block, a thread **freezes** the first empty link and then `head`. Both are final
+//! after that, so every thread that finds the block frozen would build the same successor.
+
+use std::alloc::{self, Layout};
+use std::marker::PhantomData;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::{process, slice};
+
+use crate::base::report::panics;
+use crate::base::sync::{AtomicU32, Ordering, UnsafeCell, fence};
+use crate::base::time::{HighWater, Timestamp};
+use crate::cores::support::{Bin, Retired, prefetch};
+
+const EMPTY: u32 = u32::MAX;
+const FROZEN_LINK: u32 = u32::MAX - 1;
+const FROZEN_HEAD: u32 = 1 << 31;
+/// The most values in a block.
+const MAX_CAPACITY: usize = FROZEN_HEAD as usize - 1;
+
+pub(super) struct Header {
+    references: AtomicU32,
+    capacity: u32,
+    /// Cells handed out.
+    reserved: AtomicU32,
+    /// At least this many links are committed.
+    len_hint: AtomicU32,
+    head: AtomicU32,
+    last_write: HighWater,
+}
+
+struct Record<V> {
+    link: AtomicU32,
+    cell: UnsafeCell<MaybeUninit<(Timestamp, V)>>,
+}
+
+/// Where the records start, after the header.
+const fn records_offset<V>() -> usize {
+    size_of::<Header>().next_multiple_of(align_of::<Record<V>>())
+}
+
+fn layout<V>(capacity: usize) -> Layout {
+    let records = Layout::array::<Record<V>>(capacity)
+        .ok()
+        .filter(|_| capacity <= MAX_CAPACITY);
+    let both = records.and_then(|records| Layout::new::<Header>().extend(records).ok());
+    both.expect("one key holds fewer than 2^30 entries").0
+}
+
+/// A block, borrowed.
+pub(super) struct Block<'a, V> {
+    header: NonNull<Header>,
+    _lends: PhantomData<&'a V>,
+}
+
+impl<V> Clone for Block<'_, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<V> Copy for Block<'_, V> {}
+
+/// Why an append failed, with its value.
+pub(super) enum Unappended<V> {
+    /// Another append or a freeze came first.
+    Lost(V),
+    NoRoom(V),
+}
+
+impl<'a, V> Block<'a, V> {
+    /// # Safety
+    ///
+    /// `header` came from a `SharedBlock<V>`, and some reference to it lasts throughout `'a`.
+    #[inline]
+    pub(super) unsafe fn from_raw(header: NonNull<Header>) -> Self {
+        Self {
+            header,
+            _lends: PhantomData,
+        }
+    }
+
+    pub(super) fn as_raw(self) -> *mut Header {
+        self.header.as_ptr()
+    }
+
+    #[inline]
+    fn header(self) -> &'a Header {
+        // SAFETY: by the contract of `from_raw`.
+        unsafe { self.header.as_ref() }
+    }
+
+    #[inline]
+    fn records(self) -> &'a [Record<V>] {
+        // SAFETY: `SharedBlock::new` wrote that many records there, in the header's allocation.
+        unsafe {
+            slice::from_raw_parts(
+                self.header.byte_add(records_offset::<V>()).cast().as_ptr(),
+                self.capacity(),
+            )
+        }
+    }
+
+    #[inline]
+    pub(super) fn capacity(self) -> usize {
+        self.header().capacity as usize
+    }
+
+    #[inline]
+    pub(super) fn last_write(self) -> Timestamp {
+        self.header().last_write.get()
+    }
+
+    #[inline]
+    fn link(self, position: usize) -> u32 {
+        // Acquire pairs with the commit in `append`.
+        self.records()
+            .get(position)
+            .map_or(FROZEN_LINK, |record| record.link.load(Ordering::Acquire))
+    }
+
+    /// The positions of the values that have not been reported, and whether an append could follow.
+    #[inline]
+    pub(super) fn unreported(self) -> (Range<usize>, bool) {
+        let header = self.header();
+        // Acquire pairs with `advance_head`: the length read next is no less than the one it saw.
+        let head = (header.head.load(Ordering::Acquire) & !FROZEN_HEAD) as usize;
+        // Acquire pairs with the store in `append`, so that `get` finds every link below the hint.
+        let mut len = header.len_hint.load(Ordering::Acquire) as usize;
+        prefetch(self.records().as_ptr().wrapping_add(head));
+        prefetch(self.records().as_ptr().wrapping_add(len.wrapping_sub(1)));
+        loop {
+            match self.link(len) {
+                link @ (EMPTY | FROZEN_LINK) => return (head..len, link == EMPTY),
+                _ => len += 1,
+            }
+        }
+    }
+
+    /// # Panics
+    ///
+    /// If `position` is not committed.
+    #[inline]
+    pub(super) fn get(self, position: usize) -> &'a (Timestamp, V) {
+        let cell = &self.records()[self.link(position) as usize].cell;
+        // SAFETY: a link names only a cell that is filled, and that is never written again.
+        cell.with(|cell| unsafe { (*cell).assume_init_ref() })
+    }
+
+    /// Commits a value at `position`, which was the first empty link, as a write made at `now`.
+    #[inline]
+    pub(super) fn append(
+        self,
+        position: usize,
+        timestamp: Timestamp,
+        value: V,
+        now: Timestamp,
+    ) -> Result<(), Unappended<V>> {
+        let (header, records) = (self.header(), self.records());
+        let link = &records[position].link;
+        let reserve = |cell| (cell < header.capacity).then(|| cell + 1);
+        let Ok(reserved) =
+            header
+                .reserved
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve)
+        else {
+            return Err(Unappended::NoRoom(value));
+        };
+        let cell = &records[reserved as usize].cell;
+        // SAFETY: each cell is reserved once, and nothing reads it until a link names it.
+        cell.with_mut(|cell| unsafe { (*cell).write((timestamp, value)) });
+        header.last_write.raise(now);
+        // Release pairs with `link`.
+        if link
+            .compare_exchange(EMPTY, reserved, Ordering::Release, Ordering::Relaxed)
+            .is_err()
+        {
+            // SAFETY: it was filled above, and no link will ever name it.
+            return Err(Unappended::Lost(
+                cell.with_mut(|cell| unsafe { (*cell).assume_init_read() })
+                    .1,
+            ));
+        }
+        header
+            .len_hint
+            .store(position as u32 + 1, Ordering::Release);
+        Ok(())
+    }
+
+    /// Moves `head` up to `to`, and returns the positions that the caller must now report. `None` if
+    /// the block is frozen, which leaves them to its successor.
+    #[inline]
+    pub(super) fn advance_head(self, to: usize) -> Option<Range<usize>> {
+        let advance = |head| (head < to as u32).then_some(to as u32);
+        // Release pairs with `unreported`.
+        match self
+            .header()
+            .head
+            .fetch_update(Ordering::Release, Ordering::Relaxed, advance)
+        {
+            Ok(head) => Some(head as usize..to),
+            Err(head) => (head & FROZEN_HEAD == 0).then_some(to..to),
+        }
+    }
+
+    /// Makes the block final at length `len`, and returns its head. `None` if it has grown past that.
+    pub(super) fn freeze(self, len: usize) -> Option<usize> {
+        if let Some(record) = self.records().get(len) {
+            let frozen = record.link.compare_exchange(
+                EMPTY,
+                FROZEN_LINK,
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            );
+            if frozen.is_err_and(|link| link != FROZEN_LINK) {
+                return None;
+            }
+        }
+        Some((self.header().head.fetch_or(FROZEN_HEAD, Ordering::Relaxed) & !FROZEN_HEAD) as usize)
+    }
+
+    pub(super) fn share(self) -> SharedBlock<V> {
+        if self.header().references.fetch_add(1, Ordering::Relaxed) > u32::MAX / 2 {
+            // As in `Arc`: only leaking views gets here.
+            process::abort();
+        }
+        SharedBlock {
+            header: self.header,
+            _owns: PhantomData,
+        }
+    }
+}
+
+/// A counted reference to a block.
+pub(super) struct SharedBlock<V> {
+    header: NonNull<Header>,
+    _owns: PhantomData<V>,
+}
+
+// SAFETY: it is an `Arc` of values.
+unsafe impl<V: Send + Sync> Send for SharedBlock<V> {}
+// SAFETY: as above.
+unsafe impl<V: Send + Sync> Sync for SharedBlock<V> {}
+
+impl<V> SharedBlock<V> {
+    /// # Safety
+    ///
+    /// The caller gives up a reference that came from `into_raw`.
+    pub(super) unsafe fn from_raw(header: NonNull<Header>) -> Self {
+        Self {
+            header,
+            _owns: PhantomData,
+        }
+    }
+
+    pub(super) fn into_raw(self) -> NonNull<Header> {
+        ManuallyDrop::new(self).header
+    }
+
+    #[inline]
+    pub(super) fn get(&self) -> Block<'_, V> {
+        Block {
+            header: self.header,
+            _lends: PhantomData,
+        }
+    }
+
+    /// Lets go now, unless this is the last reference: that goes by way of `bin`.
+    pub(super) fn release(self, bin: &mut Bin)
+    where
+        V: Send + Sync,
+    {
+        let this = ManuallyDrop::new(self);
+        let fewer = |count| (count > 1).then(|| count - 1);
+        // Release pairs with the fence in `drop`.
+        if this
+            .get()
+            .header()
+            .references
+            .fetch_update(Ordering::Release, Ordering::Relaxed, fewer)
+            .is_err()
+        {
+            ManuallyDrop::into_inner(this).retire(bin);
+        }
+    }
+
+    /// Lets go after the epoch.
+    pub(super) fn retire(self, bin: &mut Bin)
+    where
+        V: Send + Sync,
+    {
+        unsafe fn release<V>(header: NonNull<()>) {
+            // SAFETY: it came from `into_raw`, below.
+            drop(unsafe { SharedBlock::<V>::from_raw(header.cast()) });
+        }
+        let bytes = self.get().capacity() * size_of::<Record<V>>();
+        // SAFETY: the reference that `self` counted passes to the result, and `Self` is `Send`.
+        bin.retire(
+            unsafe { Retired::new(self.into_raw().cast(), release::<V>) },
+            bytes,
+        );
+    }
+}
+
+impl<V> Drop for SharedBlock<V> {
+    fn drop(&mut self) {
+        // Release pairs with the fence below, on whichever thread lets go last.
+        if self
+            .get()
+            .header()
+            .references
+            .fetch_sub(1, Ordering::Release)
+            != 1
+        {
+            return;
+        }
+        fence(Ordering::Acquire);
+        let block = self.get();
+        let mut panicked = false;
+        if std::mem::needs_drop::<V>() {
+            for position in 0..block.unreported().0.end {
+                let cell = &block.records()[block.link(position) as usize].cell;
+                // SAFETY: this was the last reference, and each filled cell is named by one link.
+                let drop_value = || cell.with_mut(|cell| unsafe { (*cell).assume_init_drop() });
+                panicked |= panics::contain(drop_value).is_none();
+            }
+        }
+        // SAFETY: it was allocated with this layout, and what is left in it needs no dropping.
+        unsafe { alloc::dealloc(self.header.as_ptr().cast(), layout::<V>(block.capacity())) };
+        if panicked && !std::thread::panicking() {
+            std::panic::resume_unwind(Box::new("a value's destructor panicked"));
+        }
+    }
+}
+
+/// A block that no other thread has seen, and that is filled with plain writes.
+pub(super) struct NewBlock<V> {
+    block: SharedBlock<V>,
+    len: usize,
+}
+
+impl<V> NewBlock<V> {
+    pub(super) fn new(capacity: usize, last_write: Timestamp) -> Self {
+        let layout = layout::<V>(capacity);
+        // SAFETY: the layout has a header, so it is not empty.
+        let header = NonNull::new(unsafe { alloc::alloc(layout) })
+            .unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        let zero = || AtomicU32::new(0);
+        let (references, last_write) = (AtomicU32::new(1), HighWater::new(last_write));
+        // SAFETY: the layout is a header and then, at that offset, `capacity` records.
+        unsafe {
+            let fields = Header {
+                references,
+                capacity: capacity as u32,
+                reserved: zero(),
+                len_hint: zero(),
+                head: zero(),
+                last_write,
+            };
+            header.cast::<Header>().write(fields);
+            let records = header.add(records_offset::<V>()).cast::<Record<V>>();
+            for position in 0..capacity {
+                let record = records.add(position).as_ptr();
+                (&raw mut (*record).link).write(AtomicU32::new(EMPTY));
+                (&raw mut (*record).cell).write(UnsafeCell::new(MaybeUninit::uninit()));
+            }
+        }
+        Self {
+            block: SharedBlock {
+                header: header.cast(),
+                _owns: PhantomData,
+            },
+            len: 0,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, entry: (Timestamp, V)) {
+        let record = &self.block.get().records()[self.len];
+        // SAFETY: nothing else refers to the block, and this cell is empty.
+        record.cell.with_mut(|cell| unsafe { (*cell).write(entry) });
+        record.link.store(self.len as u32, Ordering::Relaxed);
+        self.len += 1;
+    }
+
+    /// Sets the block's counts, with the first `head` values as already reported.
+    pub(super) fn finish(&mut self, head: usize) -> *mut Header {
+        let header = self.block.get().header();
+        header.reserved.store(self.len as u32, Ordering::Relaxed);
+        header.len_hint.store(self.len as u32, Ordering::Relaxed);
+        header.head.store(head as u32, Ordering::Relaxed);
+        self.block.header.as_ptr()
+    }
+
+    /// Takes one value back out of a block that was never published, and drops the rest.
+    pub(super) fn into_value(self, position: usize) -> V {
+        let block = self.block.get();
+        assert!(position < self.len);
+        let (records, last) = (block.records(), self.len - 1);
+        // The last value's cell takes the place of this one, so that exactly it is left unnamed.
+        records[position].link.store(last as u32, Ordering::Relaxed);
+        records[last].link.store(EMPTY, Ordering::Relaxed);
+        block.header().len_hint.store(0, Ordering::Relaxed);
+        // SAFETY: `push` filled the cell, and no link names it any more.
+        let (_, value) = records[position]
+            .cell
+            .with_mut(|cell| unsafe { (*cell).assume_init_read() });
+        // A copy's destructor must not cost the caller its value.
+        panics::contain(|| drop(self));
+        value
+    }
+}

@@ -1,0 +1,292 @@
+//! One key's block as a call found it, and the changes that can be made from there.
+//!
+//! Each change fails, having changed nothing that a reader can see, if another came first.
+
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+
+use super::block::{Block, Header, NewBlock, SharedBlock, Unappended};
+use super::{Bounds, LogLane, Logs, Pace, Records, Verdict};
+use crate::base::report::Cause;
+use crate::base::sync::{Ordering, sized};
+use crate::base::time::{Deadline, Timestamp};
+use crate::cores::keyed::entry::EntryRef;
+use crate::cores::keyed::{Shareable, Table};
+
+/// A smaller block is not worth shrinking.
+const SMALL_BLOCK: usize = 32;
+
+/// The capacity of a new block for `len` values. The spare part is what makes appends amortized.
+pub(super) fn capacity_for(len: usize) -> usize {
+    len + len / 2 + len.min(sized(4, 1))
+}
+
+type At<'a, 't, K, V> = (&'a Table<Logs<K, V>>, &'a mut LogLane<'t, K, V>);
+
+pub(super) struct State<'g, K: Shareable, V: Shareable + Clone> {
+    pub(super) entry: EntryRef<'g, Logs<K, V>>,
+    bounds: &'g Bounds,
+    block: Block<'g, V>,
+    /// Never empty.
+    unreported: Range<usize>,
+    is_open: bool,
+    pub(super) last_write: Timestamp,
+}
+
+impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
+    /// `None` if the entry has ended.
+    #[inline]
+    pub(super) fn load(entry: EntryRef<'g, Logs<K, V>>, bounds: &'g Bounds) -> Option<Self> {
+        // Acquire pairs with `swap`.
+        let block = NonNull::new(entry.body.block.load(Ordering::Acquire))?;
+        // SAFETY: the entry's reference is dropped with it, or through a bin after the swap.
+        let block = unsafe { Block::from_raw(block) };
+        let (unreported, is_open) = block.unreported();
+        Some(Self {
+            entry,
+            bounds,
+            block,
+            unreported,
+            is_open,
+            last_write: block.last_write(),
+        })
+    }
+
+    #[inline]
+    fn timestamp(&self, position: usize) -> Timestamp {
+        self.block.get(position).0
+    }
+
+    #[inline]
+    fn idle_deadline(&self) -> Deadline {
+        self.bounds.max_idle.after(self.last_write)
+    }
+
+    #[inline]
+    fn deadline_of(&self, position: usize) -> Deadline {
+        self.bounds
+            .max_age
+            .after(self.timestamp(position))
+            .min(self.idle_deadline())
+    }
+
+    /// When the whole key expires.
+    #[inline]
+    pub(super) fn deadline(&self) -> Deadline {
+        self.deadline_of(self.unreported.end - 1)
+    }
+
+    /// When its timer should fire.
+    pub(super) fn next_due(&self) -> Deadline {
+        match self.bounds.pace {
+            Pace::EachValue => self.deadline_of(self.unreported.start),
+            Pace::Totals => self.deadline(),
+        }
+    }
+
+    /// Whether the key has idled out, which a write that read the clock earlier could still undo.
+    #[inline]
+    pub(super) fn is_idle(&self, now: Timestamp) -> bool {
+        self.idle_deadline().has_passed(now)
+    }
+
+    /// The values that are within the count bound, expired or not.
+    #[inline]
+    pub(super) fn kept(&self) -> Records<'g, V> {
+        let Range { start, end } = self.unreported;
+        Records::new(
+            self.block,
+            start.max(end.saturating_sub(self.bounds.max_len))..end,
+        )
+    }
+
+    /// The values that are within the age and count bounds.
+    #[inline]
+    pub(super) fn live(&self, now: Timestamp) -> Records<'g, V> {
+        let (mut records, oldest_live) = (self.kept(), self.bounds.max_age.oldest_live(now));
+        if oldest_live > Timestamp::MIN {
+            records.positions.start += records.count_while(|timestamp, _| timestamp < oldest_live);
+        }
+        records
+    }
+
+    #[inline]
+    fn dismiss(
+        &self,
+        (table, lane): At<'_, '_, K, V>,
+        positions: Range<usize>,
+        cause: Cause,
+        now: Timestamp,
+    ) {
+        let verdict = Verdict {
+            cause,
+            idle_deadline: self.idle_deadline(),
+            now,
+        };
+        table.dismiss(
+            lane,
+            self.entry,
+            Records::new(self.block, positions),
+            verdict,
+        );
+    }
+
+    /// Reports the values before `live`, unless the block is frozen, and says whether it was not.
+    #[inline]
+    fn report_up_to(&self, at: At<'_, '_, K, V>, live: usize, now: Timestamp) -> bool {
+        if live == self.unreported.start {
+            return true;
+        }
+        let claimed = self.block.advance_head(live);
+        claimed
+            .map(|positions| self.dismiss(at, positions, Cause::Overflow, now))
+            .is_some()
+    }
+
+    /// Puts `new`, or null, in the place of the frozen block, whose head is `head`. The values before
+    /// `keep` leave: for `cause` those that were still live.
+    fn swap(
+        &self,
+        (table, lane): At<'_, '_, K, V>,
+        new: *mut Header,
+        (head, keep): (usize, usize),
+        cause: Cause,
+        now: Timestamp,
+    ) -> bool {
+        // Release pairs with `load`.
+        let swapped = self.entry.body.block.compare_exchange(
+            self.block.as_raw(),
+            new,
+            Ordering::Release,
+            Ordering::Relaxed,
+        );
+        let Some(old) = swapped.ok().and_then(NonNull::new) else {
+            return false;
+        };
+        // SAFETY: this call took the entry's reference.
+        unsafe { SharedBlock::<V>::from_raw(old) }.retire(lane.bin());
+        let overflowed = self.kept().positions.start.clamp(head, keep.max(head));
+        self.dismiss((table, lane), head..overflowed, Cause::Overflow, now);
+        self.dismiss((table, lane), overflowed..keep, cause, now);
+        true
+    }
+
+    /// Ends the entry.
+    pub(super) fn end(&self, at: At<'_, '_, K, V>, cause: Cause, now: Timestamp) -> bool {
+        let len = self.unreported.end;
+        self.block
+            .freeze(len)
+            .is_some_and(|head| self.swap(at, ptr::null_mut(), (head, len), cause, now))
+    }
+
+    /// Replaces the block by one with the values from `keep` on, and `added` after those that are no
+    /// newer. Returns the state as of that, or else the added value.
+    pub(super) fn rebuild(
+        &self,
+        (table, lane): At<'_, '_, K, V>,
+        keep: usize,
+        added: Option<(Timestamp, V)>,
+        now: Timestamp,
+    ) -> Result<Self, Option<V>> {
+        let len = self.unreported.end;
+        let first = keep.saturating_sub(usize::from(self.bounds.pace == Pace::Totals));
+        let last_write = if added.is_some() {
+            now.max(self.last_write)
+        } else {
+            self.last_write
+        };
+        let mut new = NewBlock::new(
+            capacity_for(len - first + usize::from(added.is_some())),
+            last_write,
+        );
+        let copy = |new: &mut NewBlock<V>, positions: Range<usize>| {
+            positions.for_each(|position| new.push(self.block.get(position).clone()))
+        };
+        let mut split = len;
+        if let Some((timestamp, _)) = added
+            && timestamp < self.timestamp(len - 1)
+        {
+            split = keep
+                + Records::new(self.block, keep..len).count_while(|other, _| other <= timestamp);
+        }
+        copy(&mut new, first..split);
+        let added_at = added.map(|added| new.push(added)).map(|()| split - first);
+        copy(&mut new, split..len);
+
+        // Values that were reported during the copy must stay ahead of the added one.
+        let head = self.block.freeze(len).filter(|&head| head <= split);
+        let published = head.and_then(|head| {
+            let unreported = head.max(keep) - first..new.len();
+            let header = new.finish(unreported.start);
+            Some((head, unreported, NonNull::new(header)?))
+        });
+        let Some((head, unreported, header)) = published else {
+            return Err(added_at.map(|position| new.into_value(position)));
+        };
+        // From here on it may be shared, so it must not be dropped if anything unwinds.
+        let new = std::mem::ManuallyDrop::new(new);
+        if !self.swap(
+            (table, lane),
+            header.as_ptr(),
+            (head, keep),
+            Cause::Removed,
+            now,
+        ) {
+            let new = std::mem::ManuallyDrop::into_inner(new);
+            return Err(added_at.map(|position| new.into_value(position)));
+        }
+        // SAFETY: it is now the entry's reference, as in `load`.
+        let block = unsafe { Block::from_raw(header) };
+        let next = Self {
+            block,
+            unreported,
+            is_open: true,
+            last_write,
+            ..*self
+        };
+        if self.bounds.pace == Pace::EachValue && next.next_due() < self.deadline_of(head) {
+            table.hasten(lane, self.entry, &self.entry.body.timer, now);
+        }
+        Ok(next)
+    }
+
+    /// Adds a value to `live`, reports those that have left, and returns what is live as of that.
+    #[inline]
+    pub(super) fn add(
+        &self,
+        (table, lane): At<'_, '_, K, V>,
+        live: &Records<'g, V>,
+        (timestamp, mut value): (Timestamp, V),
+        now: Timestamp,
+    ) -> Result<Records<'g, V>, V> {
+        let Range { start, end } = live.positions;
+        if self.is_open && timestamp >= self.timestamp(end - 1) {
+            match self.block.append(end, timestamp, value, now) {
+                Ok(()) => {
+                    let start = start.max((end + 1).saturating_sub(self.bounds.max_len));
+                    self.report_up_to((table, lane), start, now);
+                    return Ok(Records::new(self.block, start..end + 1));
+                }
+                Err(Unappended::Lost(value)) => return Err(value),
+                Err(Unappended::NoRoom(unplaced)) => value = unplaced,
+            }
+        }
+        let rebuilt = self.rebuild((table, lane), start, Some((timestamp, value)), now);
+        let next = rebuilt.map_err(|value| value.expect("the added value comes back"))?;
+        let live = next.kept();
+        next.report_up_to((table, lane), live.positions.start, now);
+        Ok(live)
+    }
+
+    /// Reports what has left a key that still has live values, and shrinks a block that is mostly gone.
+    pub(super) fn tidy(&self, (table, lane): At<'_, '_, K, V>, now: Timestamp) {
+        let live = self.live(now).positions;
+        let reported = self.report_up_to((table, lane), live.start, now);
+        if !reported || self.block.capacity() > SMALL_BLOCK.max(4 * live.len()) {
+            // If this loses, the winner's block is as good.
+            table
+                .context()
+                .contain(|| drop(self.rebuild((table, lane), live.start, None, now)));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Entries with a key and a deadline: the part of every keyed store that is the same.
+//!
+//! A [`Table`] joins the index to the lanes. What an entry holds is up to its [`Kind`]:
+//!
+//! | Kind | An entry holds | Stores |
+//! |---|---|---|
+//! | [`Marks`] | a fixed deadline | `Dedup` |
+//! | [`Cells`] | a pointer to an immutable version | `TtlMap`, `WindowSet` |
+//! | [`Logs`] | a pointer to an append-only block | `WindowMap`, `RateLimiter` |
+//!
+//! # Rules
+//!
+//! * An entry is alive until one CAS on its own state **ends** it, for good. That CAS settles every
+//!   race between removal, eviction and expiry, and its winner reports the departure.
+//! * An ended entry counts as absent. Its ender takes it out of the index, and so does any insert
+//!   that meets it, so that nobody waits for the ender.
+//! * A write **loads the state, then reads the clock, then does one CAS**, and starts again if that
+//!   fails. So it never acts on a time earlier than the state that it changes.
+//! * A deadline that can be extended is found expired only by a CAS, which a stalled extension loses.
+//! * An entry is reference counted. The index's reference is dropped through a bin, after the epoch,
+//!   so a pinned thread may use, and count itself into, any entry that it found.
+
+mod call;
+mod cells;
+mod entry;
+mod logs;
+mod marks;
+mod room;
+mod table;
+
+use crossbeam_epoch::Guard;
+
+pub(crate) use self::call::Key;
+pub(crate) use self::cells::{Cells, Change, Contents, Draft, Seen};
+use self::entry::{Entry, EntryRef};
+pub(crate) use self::logs::{Bounds, Decision, Logs, Pace, Records, Run};
+pub(crate) use self::marks::{Mark, Marks};
+pub(crate) use self::room::WhenFull;
+pub(crate) use self::table::Table;
+use super::lanes::{Lane, LaneId};
+use super::support::Bin;
+use crate::base::report::{Cause, Reporter};
+use crate::base::time::{Deadline, Timestamp};
+
+/// What a key or a value must be, for any thread to read and drop it.
+pub(crate) trait Shareable: Send + Sync + 'static {}
+
+impl<T: Send + Sync + 'static> Shareable for T {}
+
+/// What a table's entries hold, and how they end. None of these may unwind.
+pub(crate) trait Kind: Shareable + Sized {
+    type Key: Shareable;
+    /// What notices lend beside the key.
+    type Value: Shareable;
+    type Body: Shareable;
+    /// What a timer keeps beside its entry.
+    type Filing: Copy + Send;
+    /// What is needed to report a departure later.
+    type Remains: Send;
+
+    /// The bits of an entry's state that count references. The rest are the kind's.
+    const COUNT_BITS: u32 = u32::BITS;
+    /// Whether the entry with the earliest timer is the one to evict.
+    const EVICTS_BY_TIMER: bool = false;
+
+    /// When a timer fires.
+    fn due(body: &Self::Body, filing: Self::Filing) -> Deadline;
+
+    /// The lane that holds the entry's timer.
+    fn lane(entry: &Entry<Self>) -> LaneId;
+
+    /// Whether the entry is alive, and `filing` is that of its latest timer.
+    fn is_wanted(entry: &Entry<Self>, filing: Self::Filing) -> bool;
+
+    /// The filing for the entry's present deadline, unless the entry has ended.
+    fn refile(&self, entry: EntryRef<'_, Self>, filing: Self::Filing) -> Option<Self::Filing>;
+
+    /// Unless the entry has ended: its deadline as a whole, and its rank for eviction, lowest first.
+    fn standing(&self, entry: EntryRef<'_, Self>) -> Option<(Deadline, Timestamp)>;
+
+    /// Reports whatever has expired at `now`, and says whether this call ended the entry.
+    fn expire(
+        table: &Table<Self>,
+        lane: &mut Lane<'_, Table<Self>>,
+        entry: EntryRef<'_, Self>,
+        now: Timestamp,
+    ) -> bool;
+
+    /// Ends the entry for `cause`, or as expired if it is, and says whether this call did.
+    fn end(
+        table: &Table<Self>,
+        lane: &mut Lane<'_, Table<Self>>,
+        entry: EntryRef<'_, Self>,
+        cause: Cause,
+        now: Timestamp,
+    ) -> bool;
+
+    /// Reports a departure and retires what it held. Without `key`, nobody is watching, and it counts.
+    fn report(
+        &self,
+        remains: Self::Remains,
+        key: Option<&Self::Key>,
+        reporter: &Reporter<Self::Key, Self::Value>,
+        bin: &mut Bin,
+    );
+
+    /// Starts to load what the body points to.
+    fn prefetch(_body: &Self::Body, _guard: &Guard) {}
+}

@@ -1,0 +1,81 @@
+//! Which deadline a write gets, and how a read moves it.
+
+use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
+use crate::cores::keyed::{Contents, Draft, Seen, Shareable};
+
+/// The intervals in force. One that is not set is [`Span::FOREVER`].
+pub(crate) struct Rules {
+    pub(super) after_write: AtomicSpan,
+    pub(super) after_access: AtomicSpan,
+    pub(super) lifetime: AtomicSpan,
+}
+
+/// A value, with the rules that were in force when it was written.
+pub(crate) struct Stored<V> {
+    pub(super) value: V,
+    after_access: Span,
+    /// The deadline that no read extends: the earlier of its TTL's and its lifetime's.
+    ceiling: Deadline,
+    end_of_life: Deadline,
+}
+
+impl<K, V: Shareable> Contents<K> for Stored<V> {
+    type Value = V;
+
+    fn value(&self, _key: &K) -> &V {
+        &self.value
+    }
+
+    #[inline]
+    fn extended(&self, now: Timestamp) -> Option<Deadline> {
+        (self.after_access != Span::FOREVER).then(|| self.after_access.after(now).min(self.ceiling))
+    }
+}
+
+/// Where a write's TTL comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Ttl {
+    Default,
+    For(Span),
+    Until(Timestamp),
+    /// The one that the entry has, or for a new entry the default.
+    Keep,
+}
+
+impl Rules {
+    /// The version that a write at `now` makes of `value`, over the live version `old`.
+    #[inline]
+    pub(super) fn draft<K, V>(
+        &self,
+        value: V,
+        ttl: Ttl,
+        old: Option<&Seen<'_, K, Stored<V>>>,
+        now: Timestamp,
+    ) -> Draft<Stored<V>> {
+        let end_of_life = old.map_or_else(
+            || self.lifetime.get().after(now),
+            |old| old.contents.end_of_life,
+        );
+        let ttl_ends = match (ttl, old) {
+            (Ttl::For(span), _) => span.after(now),
+            (Ttl::Until(timestamp), _) => Deadline::at(timestamp),
+            (Ttl::Keep, Some(old)) => old.contents.ceiling,
+            (Ttl::Default | Ttl::Keep, _) => self.after_write.get().after(now),
+        };
+        let (after_access, ceiling) = (self.after_access.get(), ttl_ends.min(end_of_life));
+        let deadline = match (ttl, old) {
+            (Ttl::Keep, Some(old)) if after_access == Span::FOREVER => old.deadline,
+            _ => after_access.after(now).min(ceiling),
+        };
+        Draft {
+            contents: Stored {
+                value,
+                after_access,
+                ceiling,
+                end_of_life,
+            },
+            timestamp: now,
+            deadline,
+        }
+    }
+}

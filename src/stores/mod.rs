@@ -1,18 +1,20 @@
 //! The public stores: policy over the cores, with no `unsafe`.
 
 pub(crate) mod common;
-mod ttl_queue;
 mod dedup;
 mod rate_limiter;
 mod ttl_map;
+mod ttl_queue;
 mod watermark;
 mod window;
+mod window_map;
 
 pub use common::DefaultHashBuilder;
 pub use common::{Store, WeakHandle};
-pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
 pub use dedup::{Dedup, DedupBuilder};
 pub use rate_limiter::{Decision, RateLimiter, RateLimiterBuilder, Refusal};
 pub use ttl_map::{TtlMap, TtlMapBuilder, Update};
+pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
 pub use watermark::{Source, Watermark, WatermarkBuilder};
 pub use window::{Window, WindowBuilder, WindowView, Writer};
+pub use window_map::{WindowMap, WindowMapBuilder, WindowMapView};

@@ -216,7 +216,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> RateLimiter<K, S> {
         );
         match decision.reason {
             None => {}
-            Some(Refusal::Full) => drop(table.context().refuse(Rejection::Full)),
+            Some(Refusal::Full) => _ = table.context().refuse(Rejection::Full),
             Some(_) => table.context().count(Count::Refused, 1),
         }
         decision

@@ -37,12 +37,14 @@ macro_rules! entry_event {
 /// Whether an entry that leaves for `cause` gets an event.
 #[inline]
 pub(super) fn records(cause: Cause) -> bool {
+    // Asking runs the subscriber, which is the user's code, and callers must not unwind.
     #[cfg(feature = "tracing")]
-    match cause {
-        Cause::Expired => return tracing::event_enabled!(target: TARGET, Level::INFO),
-        Cause::Evicted => return tracing::event_enabled!(target: TARGET, Level::WARN),
-        _ => {}
-    }
+    return super::panics::contain(|| match cause {
+        Cause::Expired => tracing::event_enabled!(target: TARGET, Level::INFO),
+        Cause::Evicted => tracing::event_enabled!(target: TARGET, Level::WARN),
+        _ => false,
+    }) == Some(true);
+    #[cfg(not(feature = "tracing"))]
     false
 }
 

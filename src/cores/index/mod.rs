@@ -27,7 +27,7 @@ use std::ptr::NonNull;
 use crossbeam_epoch::Guard;
 
 use self::leaf::{Leaf, Probe};
-use self::word::{Branch, Child, Link, Slot};
+use self::word::{Child, Link, Slot};
 use super::support::{Bin, prefetch};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
 

@@ -246,13 +246,8 @@ where
         let lane = self.lane();
         lane.count(1);
         // SAFETY: its second reference is the timer's.
-        lane.schedule(
-            Timer {
-                entry: unsafe { Held::from_raw(entry) },
-                filing,
-            },
-            now,
-        );
+        let entry = unsafe { Held::from_raw(entry) };
+        lane.schedule(Timer { entry, filing }, now);
         Ok(())
     }
 }

@@ -41,7 +41,7 @@ pub(super) enum Room<'t> {
     Unasked,
     /// The table was full, and the write has yet to make room.
     Wanted,
-    Place(Place<'t>),
+    Place(#[expect(dead_code, reason = "held for its destructor")] Place<'t>),
     None,
 }
 

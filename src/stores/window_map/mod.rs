@@ -1,0 +1,235 @@
+//! [`WindowMap`]: a window for each key.
+
+mod builder;
+mod view;
+
+use std::borrow::Borrow;
+use std::hash::{BuildHasher, Hash};
+use std::sync::{Arc, Weak};
+
+pub use self::builder::WindowMapBuilder;
+use self::view::Sweeps;
+pub use self::view::WindowMapView;
+use super::common::{DefaultHashBuilder, Keyed, store_handle};
+use crate::base::error::{Rejected, Rejection};
+use crate::base::report::Delivery;
+use crate::base::time::{Span, Timestamp};
+use crate::cores::keyed::{Decision, Logs, Records, Run, Shareable};
+
+/// The policy is `max_skew`.
+type Inner<K, V, S> = Keyed<Logs<K, V>, S, Span>;
+
+/// A window of timestamped entries for each key, bounded by age, by count or by both. A key whose
+/// window has emptied is freed.
+///
+/// An insert in timestamp order takes amortized constant time. A late one, or a trim that removes
+/// something, copies its key's entries. Copies are made with `Clone`, so put a large value in an `Arc`.
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::WindowMap;
+///
+/// let payments = WindowMap::<String, u64>::builder().max_age(Duration::from_secs(3_600)).build()?;
+/// assert_eq!(payments.insert("card-1", 40), 1);
+///
+/// // The sum has this payment and every earlier one, whatever other threads are doing.
+/// let hour = payments.insert_and_read("card-1", 75);
+/// assert_eq!(hour.iter().map(|(_, amount)| amount).sum::<u64>(), 115);
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+pub struct WindowMap<
+    K: Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    S = DefaultHashBuilder,
+> {
+    inner: Arc<Inner<K, V, S>>,
+}
+
+store_handle!(
+    WindowMap<K, V, S>, Inner<K, V, S>,
+    where K: Send + Sync + 'static, V: Clone + Send + Sync + 'static, S: Send + Sync + 'static
+);
+
+impl<K: Shareable, V: Shareable + Clone, S: Shareable> Sweeps<V> for Inner<K, V, S> {
+    fn take_back(&self, run: Run<V>) {
+        self.table.give_back(run);
+    }
+}
+
+impl<K, V, S> WindowMap<K, V, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    S: BuildHasher + Send + Sync + 'static,
+{
+    /// Adds `value` stamped now, trims the key and counts its live entries, in one atomic step.
+    #[inline]
+    pub fn insert<Q>(&self, key: &Q, value: V) -> usize
+    where
+        K: Borrow<Q> + From<Q::Owned>,
+        Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        self.add(key, None, value, |live, _| live.len())
+            .expect("an entry stamped now is never refused")
+    }
+
+    /// Like [`insert`](Self::insert), at `timestamp`. Entries with equal timestamps stay in insertion
+    /// order, and one that is older than all of a full window is accepted and leaves at once.
+    ///
+    /// # Errors
+    ///
+    /// [`Rejection::TooOld`] if it has already expired, and [`Rejection::TooNew`] beyond `max_skew`.
+    #[inline]
+    pub fn insert_at<Q>(
+        &self,
+        key: &Q,
+        timestamp: Timestamp,
+        value: V,
+    ) -> Result<usize, Rejected<V>>
+    where
+        K: Borrow<Q> + From<Q::Owned>,
+        Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        self.add(key, Some(timestamp), value, |live, _| live.len())
+    }
+
+    /// Like [`insert`](Self::insert), and returns the key's entries as of this insert.
+    pub fn insert_and_read<Q>(&self, key: &Q, value: V) -> WindowMapView<V>
+    where
+        K: Borrow<Q> + From<Q::Owned>,
+        Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        self.add(key, None, value, |live, now| self.view(live, now))
+            .expect("an entry stamped now is never refused")
+    }
+
+    /// Like [`insert_at`](Self::insert_at), and returns the key's entries as of this insert.
+    ///
+    /// # Errors
+    ///
+    /// As for `insert_at`.
+    pub fn insert_at_and_read<Q>(
+        &self,
+        key: &Q,
+        timestamp: Timestamp,
+        value: V,
+    ) -> Result<WindowMapView<V>, Rejected<V>>
+    where
+        K: Borrow<Q> + From<Q::Owned>,
+        Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        self.add(key, Some(timestamp), value, |live, now| {
+            self.view(live, now)
+        })
+    }
+
+    #[inline]
+    fn add<Q, R>(
+        &self,
+        key: &Q,
+        timestamp: Option<Timestamp>,
+        value: V,
+        read: impl Fn(&Records<'_, V>, Timestamp) -> R,
+    ) -> Result<R, Rejected<V>>
+    where
+        K: Borrow<Q> + From<Q::Owned>,
+        Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        let Keyed {
+            table,
+            policy: max_skew,
+            ..
+        } = &*self.inner;
+        let mut value = Some(value);
+        let result = table.add(
+            self.inner.borrowed(key),
+            |_, now, unused| {
+                let value = unused
+                    .or(value.take())
+                    .expect("a failed attempt hands it back");
+                let reason = match timestamp {
+                    Some(at) if table.bounds().max_age.after(at).has_passed(now) => {
+                        Rejection::TooOld
+                    }
+                    Some(at) if table.context().clock.is_too_new(at, *max_skew, now) => {
+                        Rejection::TooNew
+                    }
+                    _ => return Decision::Add(timestamp.unwrap_or(now), value),
+                };
+                Decision::Decline(Err(Rejected::new(reason, value)))
+            },
+            |live, now| Ok(read(live.expect("the map evicts when it is full"), now)),
+        );
+        result.inspect_err(|rejected| _ = table.context().refuse(rejected.reason()))
+    }
+
+    fn view(&self, live: &Records<'_, V>, now: Timestamp) -> WindowMapView<V> {
+        let sweeps = self.inner.table.context().delivery == Delivery::OnSweep && live.len() > 0;
+        let map = sweeps.then(|| Arc::downgrade(&self.inner) as Weak<dyn Sweeps<V>>);
+        WindowMapView {
+            run: live.to_run(),
+            now,
+            map,
+        }
+    }
+
+    /// The key's live entries. The view is empty for an unknown key.
+    pub fn read<Q>(&self, key: &Q) -> WindowMapView<V>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.inner
+            .table
+            .read(self.inner.hash(key), key, |live, now| self.view(live, now))
+    }
+
+    /// Removes the key, and returns `true` if it had a live entry.
+    pub fn remove<Q>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.inner
+            .table
+            .remove_oldest(self.inner.hash(key), key, |live| live.len())
+            > 0
+    }
+
+    /// Removes the key's entries that are older than `timestamp`. It sets no floor, so an older one
+    /// can still be inserted afterwards.
+    pub fn trim_before<Q>(&self, key: &Q, timestamp: Timestamp)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.inner
+            .table
+            .remove_oldest(self.inner.hash(key), key, |live| {
+                live.count_while(|other, _| other < timestamp)
+            });
+    }
+
+    /// Removes all but the key's newest `n` entries. It sets no floor.
+    pub fn trim_to_len<Q>(&self, key: &Q, n: usize)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.inner
+            .table
+            .remove_oldest(self.inner.hash(key), key, |live| {
+                live.len().saturating_sub(n)
+            });
+    }
+
+    /// Removes every key, with a notice for each entry. One that is written meanwhile may stay.
+    pub fn clear(&self) {
+        self.inner.table.clear();
+    }
+
+    /// The keys held. It includes emptied ones until they are trimmed, so it is exact after a sweep.
+    pub fn key_count(&self) -> usize {
+        self.inner.table.len()
+    }
+}

@@ -1,0 +1,100 @@
+//! What one key of a [`WindowMap`](super::WindowMap) held at one moment.
+
+use std::iter::FusedIterator;
+use std::ops::Range;
+use std::sync::Weak;
+use std::{fmt, mem};
+
+use crate::base::time::Timestamp;
+use crate::cores::keyed::Run;
+use crate::stores::common::{Ranked, view_methods};
+
+/// A map that wants the destructors of what its views let go of for its own sweeps.
+pub(super) trait Sweeps<V>: Send + Sync {
+    fn take_back(&self, run: Run<V>);
+}
+
+/// One key's live entries as of one call, oldest first, with the methods of a
+/// [`WindowView`](crate::WindowView).
+///
+/// It copies nothing, never changes, and keeps alive only its own key's memory.
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::{ManualClock, WindowMap};
+///
+/// let clock = ManualClock::default();
+/// let visits = WindowMap::<u32, &str>::builder().max_len(10).clock(clock.clone()).build()?;
+/// visits.insert(&7, "/");
+/// clock.advance(Duration::from_secs(90));
+/// visits.insert(&7, "/cart");
+///
+/// let view = visits.read(&7);
+/// assert_eq!((view.len(), view.count_within(Duration::from_secs(60))), (2, 1));
+/// let newest = view.newest();
+/// assert_eq!(newest.map(|(_, page)| *page), Some("/cart"));
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+///
+/// What it lends cannot outlive it:
+///
+/// ```compile_fail,E0505
+/// # let visits = transom::WindowMap::<u32, &str>::builder().max_len(10).build()?;
+/// let view = visits.read(&7);
+/// let newest = view.newest();
+/// drop(view);
+/// assert_eq!(newest.map(|(_, page)| *page), Some("/cart"));
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+pub struct WindowMapView<V> {
+    pub(super) run: Run<V>,
+    pub(super) now: Timestamp,
+    pub(super) map: Option<Weak<dyn Sweeps<V>>>,
+}
+
+impl<V> WindowMapView<V> {
+    view_methods!(V);
+}
+
+impl<V> Ranked for WindowMapView<V> {
+    type Value = V;
+
+    fn judged_at(&self) -> Timestamp {
+        self.now
+    }
+
+    fn total(&self) -> usize {
+        self.run.records().len()
+    }
+
+    fn rank(&self, timestamp: Timestamp) -> usize {
+        self.run.records().count_while(|other, _| other < timestamp)
+    }
+
+    fn entries(
+        &self,
+        ranks: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (Timestamp, &V)> + ExactSizeIterator + FusedIterator + Clone
+    {
+        ranks.map(|rank| {
+            self.run
+                .records()
+                .get(rank)
+                .expect("the rank is within the view")
+        })
+    }
+}
+
+impl<V> Drop for WindowMapView<V> {
+    fn drop(&mut self) {
+        if let Some(map) = self.map.as_ref().and_then(Weak::upgrade) {
+            map.take_back(mem::take(&mut self.run));
+        }
+    }
+}
+
+impl<V: fmt::Debug> fmt::Debug for WindowMapView<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}

@@ -1,7 +1,15 @@
 //! The rows, a file for each store. Each file has a `rows()`, and a feature of its name.
 
+#[cfg(feature = "dedup")]
+mod dedup;
 #[cfg(feature = "queue")]
 mod queue;
+#[cfg(feature = "rate-limiter")]
+mod rate_limiter;
+#[cfg(feature = "ttl-map")]
+mod ttl_map;
+#[cfg(feature = "window-map")]
+mod window_map;
 
 use crate::Row;
 
@@ -10,6 +18,14 @@ pub fn all() -> Vec<Row> {
     let stores: &[fn() -> Vec<Row>] = &[
         // #[cfg(feature = "window")]
         // window::rows,
+        #[cfg(feature = "dedup")]
+        dedup::rows,
+        #[cfg(feature = "ttl-map")]
+        ttl_map::rows,
+        #[cfg(feature = "rate-limiter")]
+        rate_limiter::rows,
+        #[cfg(feature = "window-map")]
+        window_map::rows,
         #[cfg(feature = "queue")]
         queue::rows,
     ];

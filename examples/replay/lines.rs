@@ -1,0 +1,70 @@
+//! Finds the line on which a record starts.
+//!
+//! The csv crate's own count is taken before it skips blank lines and the second half of a CRLF, so
+//! it is often short.
+
+use std::collections::VecDeque;
+use std::io::{self, Chain, Read};
+
+/// Passes bytes through, and notes where lines start.
+pub struct Lines<R> {
+    /// Ends in a line break, so that only an open quote can carry a record to the very end.
+    input: Chain<R, &'static [u8]>,
+    /// How many lines at the top to blank out.
+    skip: u64,
+    offset: u64,
+    line: u64,
+    previous: u8,
+    /// The offset and number of each line that is not empty, from the current record on.
+    starts: VecDeque<(u64, u64)>,
+    exhausted: bool,
+}
+
+impl<R: Read> Lines<R> {
+    pub fn new(input: R, skip: u64) -> Self {
+        Self {
+            input: input.chain(&b"\n"[..]),
+            skip,
+            offset: 0,
+            line: 1,
+            previous: b'\n',
+            starts: VecDeque::new(),
+            exhausted: false,
+        }
+    }
+
+    /// The first line with text at or after `offset`, which must not decrease between calls.
+    pub fn line_from(&mut self, offset: u64) -> u64 {
+        while self
+            .starts
+            .pop_front_if(|(start, _)| *start < offset)
+            .is_some()
+        {}
+        self.starts.front().map_or(self.line, |&(_, line)| line)
+    }
+
+    /// Whether the reader has asked for more than there is.
+    pub fn is_exhausted(&self) -> bool {
+        self.exhausted
+    }
+}
+
+impl<R: Read> Read for Lines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.input.read(buffer)?;
+        self.exhausted = len == 0;
+        for slot in &mut buffer[..len] {
+            let byte = *slot;
+            match (self.previous, byte) {
+                (b'\r', b'\n') => {}
+                (_, b'\r' | b'\n') => self.line += 1,
+                _ if self.line <= self.skip => *slot = b'\n',
+                (b'\r' | b'\n', _) => self.starts.push_back((self.offset, self.line)),
+                _ => {}
+            }
+            self.previous = byte;
+            self.offset += 1;
+        }
+        Ok(len)
+    }
+}

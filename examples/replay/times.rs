@@ -1,0 +1,179 @@
+//! Reads a time, or says which flag would.
+
+use jiff::civil::Time;
+use jiff::fmt::strtime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+use transom::Timestamp;
+
+use crate::text;
+
+pub enum TimeFormat {
+    Iso,
+    Unix(Unit),
+    /// For `strptime`.
+    Pattern(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Unit {
+    pub name: &'static str,
+    nanos: u64,
+}
+
+impl Unit {
+    pub const ALL: [Self; 4] = [
+        Self {
+            name: "s",
+            nanos: 1_000_000_000,
+        },
+        Self {
+            name: "ms",
+            nanos: 1_000_000,
+        },
+        Self {
+            name: "us",
+            nanos: 1_000,
+        },
+        Self {
+            name: "ns",
+            nanos: 1,
+        },
+    ];
+
+    /// The unit that puts `number` between the years 1990 and 2100.
+    fn likely(number: u64) -> Option<Self> {
+        let years = Timestamp::from_secs(631_152_000)..Timestamp::from_secs(4_102_444_800);
+        let time = |unit: &Self| Timestamp::from_nanos(number.saturating_mul(unit.nanos));
+        Self::ALL
+            .into_iter()
+            .find(|unit| years.contains(&time(unit)))
+    }
+}
+
+/// Digits, with or without a fraction. It never passes through a float, which would round it.
+struct Number<'a> {
+    whole: u64,
+    fraction: &'a str,
+}
+
+impl<'a> Number<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+        (!whole.is_empty() && is_digits(whole) && is_digits(fraction)).then(|| Self {
+            whole: whole.parse().unwrap_or(u64::MAX),
+            fraction,
+        })
+    }
+
+    fn nanos(&self, unit: Unit) -> i128 {
+        let places = std::iter::successors(Some(unit.nanos / 10), |place| Some(place / 10));
+        let digits = self.fraction.bytes().map(|digit| u64::from(digit - b'0'));
+        let fraction: u64 = digits.zip(places).map(|(digit, place)| digit * place).sum();
+        i128::from(self.whole) * i128::from(unit.nanos) + i128::from(fraction)
+    }
+
+    fn advice(&self) -> String {
+        match Unit::likely(self.whole) {
+            Some(unit) => format!("try --unit {}", unit.name),
+            None => "--unit takes s, ms, us or ns since 1970".into(),
+        }
+    }
+}
+
+impl TimeFormat {
+    pub fn parse(&self, text: &str) -> Result<Timestamp, String> {
+        let text = text.trim();
+        if text.is_empty() {
+            return Err("it is empty, and every row needs a time".into());
+        }
+        match self {
+            Self::Iso => iso(text)
+                .map_err(|error| not_iso(text, &error))
+                .and_then(in_range),
+            Self::Unix(unit) => {
+                let number = Number::parse(text).ok_or_else(|| not_a_number(text))?;
+                in_range(number.nanos(*unit))
+                    .map_err(|cause| format!("{cause}: {}", number.advice()))
+            }
+            Self::Pattern(pattern) => patterned(pattern, text)
+                .map_err(|error| format!("it does not fit --format ({})", detail(&error)))
+                .and_then(in_range),
+        }
+    }
+
+    /// A warning if the unit looks too small. That is no error, since a log may count from its start.
+    pub fn doubt(&self, latest: Timestamp) -> Option<String> {
+        let Self::Unix(given) = self else { return None };
+        let likely = Unit::likely(latest.as_nanos() / given.nanos).filter(|unit| unit != given)?;
+        let (given, likely, end) = (given.name, likely.name, text::time(latest));
+        Some(format!(
+            "with --unit {given} the log ends at {end}: did you mean --unit {likely}?"
+        ))
+    }
+}
+
+fn in_range(nanos: i128) -> Result<Timestamp, String> {
+    match u64::try_from(nanos) {
+        Ok(nanos) if nanos < u64::MAX => Ok(Timestamp::from_nanos(nanos)),
+        _ if nanos < 0 => Err("it is before 1970".into()),
+        _ => Err("it is after the year 2554".into()),
+    }
+}
+
+fn iso(text: &str) -> Result<i128, jiff::Error> {
+    let pieces = Pieces::parse(text)?;
+    let civil = pieces
+        .date()
+        .to_datetime(pieces.time().unwrap_or(Time::midnight()));
+    let instant = match pieces.to_numeric_offset() {
+        Some(offset) => offset.to_timestamp(civil)?,
+        None => match pieces.to_time_zone()? {
+            Some(zone) => zone.to_timestamp(civil)?,
+            None => Offset::UTC.to_timestamp(civil)?,
+        },
+    };
+    Ok(instant.as_nanosecond())
+}
+
+fn patterned(pattern: &str, text: &str) -> Result<i128, jiff::Error> {
+    let mut parts = strtime::parse(pattern, text)?;
+    if parts.iana_time_zone().is_some() {
+        return Ok(parts.to_zoned_datetime()?.timestamp().as_nanosecond());
+    }
+    if parts.offset().is_none() {
+        parts.set_offset(Some(Offset::UTC));
+    }
+    Ok(parts.to_timestamp()?.as_nanosecond())
+}
+
+fn not_iso(text: &str, error: &jiff::Error) -> String {
+    match Number::parse(text) {
+        Some(number) => format!("it is a number, not an ISO 8601 time: {}", number.advice()),
+        None => format!(
+            "it is not like 2024-01-31T23:59:59Z ({})\n\
+             If the column has another layout, give it with --format, such as '%d/%m/%Y %H:%M:%S'",
+            detail(error)
+        ),
+    }
+}
+
+fn not_a_number(text: &str) -> String {
+    let cause = if text.strip_prefix('-').and_then(Number::parse).is_some() {
+        "it is before 1970"
+    } else if iso(text).is_ok() {
+        "it is an ISO 8601 time: leave out --unit"
+    } else if text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok() {
+        "it has an exponent, so it may have been rounded: export the column with all its digits"
+    } else {
+        "--unit needs plain digits, with no separator but a decimal point"
+    };
+    cause.into()
+}
+
+/// The innermost cause, which may quote the input.
+fn detail(error: &jiff::Error) -> String {
+    let chain = error.to_string();
+    text::printable(chain.rsplit(": ").next().unwrap_or_default())
+}

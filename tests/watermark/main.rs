@@ -5,4 +5,5 @@ mod common;
 
 mod api;
 mod model;
+mod stores;
 mod threads;

@@ -1,0 +1,248 @@
+//! The per-key log, through `RateLimiter` and `WindowMap`. Under loom a key's first block holds two.
+#![cfg(crossbeam_loom)]
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use transom::{Cause, ManualClock, RateLimiter, Timestamp, WindowMap, WindowMapBuilder};
+use transom_loom_tests::{FixedHasher, Payload, flush_epoch, model, spawn, unexplored};
+
+const AGE: Duration = Duration::from_secs(10);
+
+fn at(secs: u64) -> Timestamp {
+    Timestamp::from_secs(secs)
+}
+
+fn limiter(limit: u64, used: u64, clock: &ManualClock) -> RateLimiter<u64, FixedHasher> {
+    unexplored(|| {
+        let builder = RateLimiter::builder(limit, AGE).hasher(FixedHasher::Spread);
+        let limiter = builder.clock(clock.clone()).build().unwrap();
+        (0..used).for_each(|_| assert!(limiter.check(&1).is_allowed()));
+        limiter
+    })
+}
+
+#[test]
+fn one_of_two_callers_gets_the_last_permit() {
+    // The race is for a new key, for the last cell of a block, and for a rebuild.
+    for used in 0..3 {
+        model(move || {
+            let limiter = limiter(used + 1, used, &ManualClock::default());
+            let other = limiter.clone();
+            let rival = spawn(move || other.check(&1).is_allowed());
+            assert_ne!(limiter.check(&1).is_allowed(), rival.join());
+            unexplored(|| drop(limiter));
+        });
+    }
+}
+
+#[test]
+fn a_call_that_stalls_while_its_key_is_freed_is_not_recorded_in_the_past() {
+    model(|| {
+        let clock = ManualClock::default();
+        let limiter = limiter(1, 1, &clock);
+        clock.advance_to(at(5));
+        let other = limiter.clone();
+        let caller = spawn(move || other.check(&1).is_allowed());
+        clock.advance_to(at(10));
+        limiter.sweep();
+        let allowed = caller.join();
+        unexplored(|| {
+            assert_eq!(limiter.peek(&1).retry_after(), allowed.then_some(AGE));
+            drop(limiter);
+        });
+    });
+}
+
+/// A map with one key, its clock and its notices.
+#[derive(Clone)]
+struct Rig {
+    map: WindowMap<u64, Payload, FixedHasher>,
+    clock: ManualClock,
+    notices: Arc<Mutex<Vec<(u64, Cause)>>>,
+}
+
+type Builder = WindowMapBuilder<u64, Payload>;
+
+impl Rig {
+    /// The key holds `values`, each stamped with itself in seconds.
+    fn new(configure: impl FnOnce(Builder) -> Builder, values: &[u64]) -> Self {
+        unexplored(|| {
+            let (clock, notices) = (ManualClock::default(), Arc::new(Mutex::new(Vec::new())));
+            let log = Arc::clone(&notices);
+            let builder = configure(WindowMap::builder())
+                .clock(clock.clone())
+                .on_remove(move |notice| {
+                    let value = notice.value().get();
+                    log.lock().unwrap().push((value, notice.cause()));
+                });
+            let rig = Self {
+                map: builder.hasher(FixedHasher::Spread).build().unwrap(),
+                clock,
+                notices,
+            };
+            values.iter().for_each(|&value| _ = rig.insert(value));
+            rig
+        })
+    }
+
+    fn insert(&self, value: u64) -> usize {
+        self.map
+            .insert_at(&1, at(value), Payload::new(value))
+            .unwrap()
+    }
+
+    fn values(&self) -> Vec<u64> {
+        self.map
+            .read(&1)
+            .iter()
+            .map(|(_, value)| value.get())
+            .collect()
+    }
+
+    fn free_all_that_can_be(&self) {
+        unexplored(|| self.map.sweep());
+        flush_epoch();
+        unexplored(|| self.map.sweep());
+    }
+
+    /// The live values and the notices after a sweep at `now`, both in the order of their values.
+    fn finish(self, now: u64) -> (Vec<u64>, Vec<(u64, Cause)>) {
+        unexplored(|| {
+            self.clock.advance_to(at(now));
+            self.map.sweep();
+            let mut notices = self.notices.lock().unwrap().clone();
+            notices.sort_by_key(|notice| notice.0);
+            let values = self.values();
+            drop(self);
+            (values, notices)
+        })
+    }
+}
+
+#[test]
+fn a_write_survives_the_freeing_of_its_emptied_key() {
+    model(|| {
+        let rig = Rig::new(|map| map.max_age(AGE), &[0]);
+        rig.clock.advance_to(at(10));
+        let other = rig.clone();
+        let sweeper = spawn(move || other.map.sweep());
+        assert_eq!(rig.insert(10), 1);
+        sweeper.join();
+        assert_eq!(rig.finish(10), (vec![10], vec![(0, Cause::Expired)]));
+    });
+}
+
+#[test]
+fn a_read_sees_a_whole_window_during_an_append_or_a_rebuild() {
+    for (before, added) in [(&[1][..], 2), (&[1, 2], 3), (&[1, 3], 2)] {
+        model(move || {
+            let rig = Rig::new(|map| map.max_age(AGE), before);
+            let other = rig.clone();
+            let reader = spawn(move || other.values());
+            rig.insert(added);
+            rig.free_all_that_can_be();
+            let (seen, (after, notices)) = (reader.join(), rig.finish(0));
+            assert!(seen == before || seen == after, "{seen:?}");
+            assert!(after.len() == before.len() + 1 && after.is_sorted() && notices.is_empty());
+        });
+    }
+}
+
+#[test]
+fn racing_inserts_count_each_other_and_overflow_each_entry_once() {
+    for max_len in [1, 3] {
+        model(move || {
+            let rig = Rig::new(|map| map.max_len(max_len), &[1]);
+            let other = rig.clone();
+            let rival = spawn(move || other.insert(2));
+            assert_eq!(rig.insert(3) + rival.join(), max_len.min(2) + max_len);
+            let (gone, kept) = [1, 2, 3].split_at(3 - max_len);
+            assert_eq!(
+                rig.finish(0),
+                (
+                    kept.to_vec(),
+                    gone.iter().map(|&value| (value, Cause::Overflow)).collect()
+                )
+            );
+        });
+    }
+}
+
+#[test]
+fn a_read_sees_the_newest_entry_while_the_head_moves() {
+    model(|| {
+        let rig = Rig::new(|map| map.max_len(1), &[1]);
+        let other = rig.clone();
+        let reader = spawn(move || other.values());
+        rig.insert(2);
+        assert!(matches!(reader.join()[..], [1 | 2]));
+        assert_eq!(rig.finish(0), (vec![2], vec![(1, Cause::Overflow)]));
+    });
+}
+
+#[test]
+fn an_entry_that_expires_during_a_rebuild_is_reported_once() {
+    model(|| {
+        let rig = Rig::new(|map| map.max_age(AGE), &[2, 5]);
+        rig.clock.advance_to(at(9));
+        let other = rig.clone();
+        let late = spawn(move || other.map.insert_at(&1, at(1), Payload::new(1)).is_ok());
+        rig.clock.advance_to(at(12));
+        rig.map.sweep();
+        let first = if late.join() { 1 } else { 2 };
+        assert_eq!(
+            rig.finish(12),
+            (
+                vec![5],
+                (first..=2).map(|value| (value, Cause::Expired)).collect()
+            )
+        );
+    });
+}
+
+#[test]
+fn a_stalled_insert_does_not_revive_a_key_that_was_found_idle() {
+    model(|| {
+        let rig = Rig::new(|map| map.max_len(5).max_idle(AGE), &[1]);
+        rig.clock.advance_to(at(9));
+        let other = rig.clone();
+        let writer = spawn(move || other.insert(2));
+        rig.clock.advance_to(at(10));
+        let found_idle = !rig.values().contains(&1);
+        assert_eq!(writer.join() == 1, found_idle);
+        let expected = if found_idle {
+            (vec![2], vec![(1, Cause::Expired)])
+        } else {
+            (vec![1, 2], vec![])
+        };
+        assert_eq!(rig.finish(18), expected);
+    });
+}
+
+#[test]
+fn a_trim_and_an_insert_take_turns() {
+    model(|| {
+        let rig = Rig::new(|map| map.max_len(5), &[1, 2, 3]);
+        let other = rig.clone();
+        let trimmer = spawn(move || other.map.trim_to_len(&1, 1));
+        let count = rig.insert(4);
+        trimmer.join();
+        let (values, notices) = rig.finish(0);
+        assert_eq!(values, if count == 4 { vec![4] } else { vec![3, 4] });
+        assert_eq!(values.len() + notices.len(), 4);
+    });
+}
+
+#[test]
+fn a_view_outlives_its_key() {
+    model(|| {
+        let rig = Rig::new(|map| map.max_len(5), &[1]);
+        let view = unexplored(|| rig.map.read(&1));
+        let reader = spawn(move || view.newest().map(|(_, value)| value.get()));
+        assert!(rig.map.remove(&1));
+        rig.free_all_that_can_be();
+        assert_eq!(reader.join(), Some(1));
+        assert_eq!(rig.finish(0), (vec![], vec![(1, Cause::Removed)]));
+    });
+}

@@ -65,7 +65,7 @@ pub(super) fn rows() -> Vec<Row> {
         .one_thread(),
         Row::tenfold("ttl-map/tenfold", "100 k keys", KEYS, |clock| {
             let map = build(HOUR, clock);
-            move |n| _ = map.insert(scramble(n), n)
+            move |n| map.insert(scramble(n), n)
         }),
     ]);
     rows
@@ -110,7 +110,7 @@ fn ours(setup: Setup, spread: Spread, ttl: Duration, clock: impl Clock, work: Wo
         spread,
         work,
         move |key| reads.get(&key),
-        move |key, value| _ = writes.insert(key, value),
+        move |key, value| writes.insert(key, value),
     )
     .warm(2 * CALLS_PER_TTL)
     .holding(move || map.stats().resident)
@@ -152,9 +152,8 @@ fn sweep(held: u64) -> Load {
     const DUE: u64 = 1000;
     let clock = ManualClock::default();
     let map = build(HOUR, clock.clone());
-    let add = |map: &TtlMap<u64, u64>, n| {
-        _ = map.insert_until(scramble(n), n, Timestamp::from_millis(n + 1))
-    };
+    let add =
+        |map: &TtlMap<u64, u64>, n| map.insert_until(scramble(n), n, Timestamp::from_millis(n + 1));
     (0..held).for_each(|n| add(&map, n));
     Load::new(Setup::ONE_THREAD, |_| {
         let (map, clock) = (map.clone(), clock.clone());

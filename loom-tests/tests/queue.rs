@@ -303,3 +303,29 @@ fn pop_prefers_an_item_renewed_before_a_later_one_was_pushed() {
         assert_ne!(consumer.join(), Some(2));
     });
 }
+
+#[test]
+fn renew_against_a_pop_that_reads_a_time_set_elsewhere() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(1);
+        rig.at(9);
+        let ticker = rig.spawn(|rig| _ = rig.at(10));
+        let consumer = rig.spawn(|rig| rig.pop().is_some());
+        let renewed = rig.queue.renew(tickets[0]);
+        assert!(consumer.join() || !renewed);
+        ticker.join();
+    });
+}
+
+#[test]
+fn pop_does_not_skip_a_leaf_that_a_live_item_has_just_filled() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(2);
+        unexplored(|| tickets.iter().for_each(|&ticket| _ = rig.take(ticket)));
+        rig.at(10);
+        let producer = rig.spawn(|rig| rig.push(3));
+        let popped = rig.pop();
+        assert!(producer.join());
+        assert_eq!(popped.or_else(|| rig.pop()), Some(3));
+    });
+}

@@ -323,7 +323,9 @@ fn pop_does_not_skip_a_leaf_that_a_live_item_has_just_filled() {
         let (rig, tickets) = Rig::hard(2);
         unexplored(|| tickets.iter().for_each(|&ticket| _ = rig.take(ticket)));
         rig.at(10);
-        let producer = rig.spawn(|rig| rig.push(3));
+        // It needs no timer, whose fence would order everything.
+        let push = |rig: &Rig| rig.queue.push_with_ttl(Payload::new(3), Duration::MAX);
+        let producer = rig.spawn(move |rig| push(rig).is_ok());
         let popped = rig.pop();
         assert!(producer.join());
         assert_eq!(popped.or_else(|| rig.pop()), Some(3));

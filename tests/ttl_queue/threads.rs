@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use transom::{Cause, Delivery, ManualClock, Ticket, TtlQueue};
+use transom::{Cause, Delivery, ManualClock, MonotonicClock, Sweeper, Ticket, TtlQueue};
 
 use crate::common::{Ledger, Tracked, Tracker, at, secs};
 use crate::{Rig, drain};
@@ -179,5 +179,18 @@ fn a_stuck_listener_does_not_make_the_queue_full() {
             assert_eq!(queue.stats().overdue, secs(3));
         });
         assert_eq!(drain(queue).len(), 2_000);
+    }
+}
+
+#[test]
+fn a_sleeping_sweeper_wakes_for_the_prompt_and_for_the_end_of_the_grace_period() {
+    let (short, patience) = (Duration::from_millis(5), secs(60));
+    let rig = Rig::new(short, Some(short), |b| b.clock(MonotonicClock::new()));
+    let sweeper = Sweeper::builder().store(&rig.queue).continuous(secs(3_600));
+    let _sweeper = sweeper.build().unwrap();
+    for item in 0..5 {
+        let ticket = rig.push(item);
+        assert_eq!(rig.prompts.recv_timeout(patience), Ok((ticket, item)));
+        assert_eq!(rig.expired.recv_timeout(patience).unwrap().ticket(), ticket);
     }
 }

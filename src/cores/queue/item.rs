@@ -99,6 +99,7 @@ impl Seen<'_> {
 
     pub(super) fn is_unlisted(&self) -> bool {
         // Acquire pairs with `set_listed`.
+        // Beyond loom: the reader's next `pop` pins first, and that fence acquires too.
         self.revision
             .is_some_and(|revision| revision.unlisted.load(Ordering::Acquire))
     }

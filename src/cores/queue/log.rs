@@ -78,6 +78,7 @@ impl<E: Send> Log<E> {
     #[inline]
     fn tail(&self) -> u64 {
         // Acquire pairs with `advance_tail`, so that the bounds below the tail are all seen.
+        // Beyond loom: the fence in `has_lapsed` acquires too.
         self.tail.load(Ordering::Acquire)
     }
 

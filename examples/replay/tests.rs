@@ -193,6 +193,7 @@ fn an_unreadable_time_names_the_cause_and_the_likely_flag() {
         ),
         ("2024-01-31T00:00Z", " --unit s", "leave out --unit"),
         ("1.70675E+12", " --unit ms", "rounded"),
+        ("45322.99", "", "day number"),
         ("-5", " --unit s", "before 1970"),
         ("1969-12-31T23:59:59Z", "", "before 1970"),
         ("01/02/2024 10:00", "", "--format"),

@@ -77,6 +77,10 @@ impl<'a> Number<'a> {
     fn advice(&self) -> String {
         match Unit::likely(self.whole) {
             Some(unit) => format!("try --unit {}", unit.name),
+            // The years 1982 to 2091, in days since 1900.
+            None if (30_000..70_000).contains(&self.whole) => {
+                "if it is a spreadsheet's day number, export it as a date, and otherwise give --unit".into()
+            }
             None => "--unit takes s, ms, us or ns since 1970".into(),
         }
     }
@@ -152,8 +156,8 @@ fn not_iso(text: &str, error: &jiff::Error) -> String {
     match Number::parse(text) {
         Some(number) => format!("it is a number, not an ISO 8601 time: {}", number.advice()),
         None => format!(
-            "it is not like 2024-01-31T23:59:59Z ({})\n\
-             If the column has another layout, give it with --format, such as '%d/%m/%Y %H:%M:%S'",
+            "it is not like 2024-01-31T23:59:59Z ({}): \
+             for another layout give --format, such as '%d/%m/%Y %H:%M:%S'",
             detail(error)
         ),
     }

@@ -6,6 +6,8 @@ mod dedup;
 mod queue;
 #[cfg(feature = "rate-limiter")]
 mod rate_limiter;
+#[cfg(feature = "sweeper")]
+mod sweeper;
 #[cfg(feature = "ttl-map")]
 mod ttl_map;
 #[cfg(feature = "window-map")]
@@ -28,6 +30,8 @@ pub fn all() -> Vec<Row> {
         window_map::rows,
         #[cfg(feature = "queue")]
         queue::rows,
+        #[cfg(feature = "sweeper")]
+        sweeper::rows,
     ];
     stores.iter().flat_map(|rows| rows()).collect()
 }

@@ -12,14 +12,16 @@ mod sweeper;
 mod ttl_map;
 #[cfg(feature = "window-map")]
 mod window_map;
+#[cfg(feature = "window")]
+mod window;
 
 use crate::Row;
 
 /// Every row that was compiled in, in the table's order.
 pub fn all() -> Vec<Row> {
     let stores: &[fn() -> Vec<Row>] = &[
-        // #[cfg(feature = "window")]
-        // window::rows,
+        #[cfg(feature = "window")]
+        window::rows,
         #[cfg(feature = "dedup")]
         dedup::rows,
         #[cfg(feature = "ttl-map")]

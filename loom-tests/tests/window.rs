@@ -1,4 +1,4 @@
-//! `Window` and its shards. Here a chunk holds two entries, and every second write trims.
+//! `Window` and its shards. Here a chunk holds two entries, and any two lanes are merged.
 #![cfg(crossbeam_loom)]
 
 use std::sync::{Arc, Mutex};

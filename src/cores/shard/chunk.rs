@@ -13,7 +13,7 @@ use crate::base::sync::{Arc, AtomicPtr, AtomicUsize, Ordering, UnsafeCell, sized
 use crate::base::time::Timestamp;
 
 /// The most entries in a chunk.
-pub(crate) const MAX_CHUNK: usize = sized(512, 2);
+pub(crate) const MAX_CHUNK: usize = sized(1_024, 2);
 
 type Slot<V> = UnsafeCell<MaybeUninit<(Timestamp, V)>>;
 

@@ -6,10 +6,10 @@ use std::sync::Arc as StdArc;
 
 use super::chunk::{Chunk, MAX_CHUNK};
 use super::key::Key;
-use super::lane::Lane;
+use super::lane::{Grain, Lane};
 use super::manifest::{Leaving, Manifest};
 use super::merge::Step;
-use super::order::Walk;
+use super::walk::Walk;
 use super::{Pen, Shards, Value};
 use crate::base::report::Context;
 use crate::base::sync::Arc;
@@ -58,12 +58,19 @@ impl<V> Batch<V> {
         }
     }
 
+    pub(crate) fn is_slow(&self) -> bool {
+        self.listed
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.parts.iter().map(|(_, part)| part.lane.len()).sum()
     }
 
     /// How many entries are below `cut`.
     pub(crate) fn rank(&self, cut: Key) -> usize {
+        if cut == Key::MIN {
+            return 0;
+        }
         self.parts
             .iter()
             .map(|(shard, part)| part.lane.rank(cut.on(*shard)))
@@ -171,7 +178,7 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
     pub(crate) fn take(
         &mut self,
         shard: usize,
-        cut: Key,
+        (cut, grain): (Key, Grain),
         limit: usize,
         batch: &mut Batch<V>,
     ) -> usize {
@@ -179,7 +186,7 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
             let mut new = seen.clone();
             let leaving = |lane: Lane<V>| Arc::new(Leaving::new(lane));
             let parts: Vec<_> = new
-                .take_below(cut.on(shard), limit)
+                .take_below(cut.on(shard), grain, limit)
                 .into_iter()
                 .map(leaving)
                 .collect();
@@ -205,8 +212,8 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
             .map(|(shard, part)| (*shard, &part.lane))
             .collect();
         for found in Walk::<V, false>::new(&strands, 0) {
-            report(found.key, found.value);
-            batch.parts[found.strand].1.note_one_reported();
+            report(found.key(), found.value);
+            batch.parts[found.strand as usize].1.note_one_reported();
         }
         for parts in batch.parts.chunk_by(|a, b| a.0 == b.0) {
             self.update(parts[0].0, |seen| {

@@ -10,6 +10,14 @@ use crate::base::sync::{Arc, sized};
 
 const FANOUT: usize = sized(16, 2);
 
+/// How finely entries are counted against a cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Grain {
+    Entry,
+    /// Only runs that are wholly below it count. That reads no entry, and old ones are seldom cached.
+    Run,
+}
+
 pub(super) struct Lane<V> {
     /// `None` if the lane is empty.
     root: Option<Node<V>>,
@@ -174,6 +182,27 @@ impl<V> Lane<V> {
             }
             _ => self.len(),
         }
+    }
+
+    pub(super) fn rank_by(&self, grain: Grain, cut: Place) -> usize {
+        match &self.root {
+            Some(root) if grain == Grain::Run && root.last >= cut => {
+                root.find(|node| node.last < cut)
+                    .1
+                    .clamp(self.start, self.end)
+                    - self.start
+            }
+            _ => self.rank(cut),
+        }
+    }
+
+    /// The index after the run that holds entry `index`, and that run's last place.
+    pub(super) fn run_end(&self, index: usize) -> Option<(usize, Place)> {
+        let mut node = self.root.as_ref().filter(|_| index < self.len())?;
+        while let Content::Branch(children) = &node.content {
+            node = &children[children.partition_point(|child| child.end <= self.start + index)];
+        }
+        Some((node.end - self.start, node.last))
     }
 
     /// Of `lanes`, the one that `run` continues most closely.

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::chunk::Chunk;
 use super::key::Place;
-use super::lane::Lane;
+use super::lane::{Grain, Lane};
 use super::order;
 use super::run::{Piece, Run};
 use crate::base::sync::{Arc, AtomicUsize, Ordering, sized};
@@ -149,8 +149,8 @@ impl<V> Manifest<V> {
     }
 
     /// Takes out the oldest sealed entries below `cut`, up to `limit` of them.
-    pub(super) fn take_below(&mut self, cut: Place, limit: usize) -> Vec<Lane<V>> {
-        let mut counts: Vec<_> = self.lanes().map(|lane| lane.rank(cut)).collect();
+    pub(super) fn take_below(&mut self, cut: Place, grain: Grain, limit: usize) -> Vec<Lane<V>> {
+        let mut counts: Vec<_> = self.lanes().map(|lane| lane.rank_by(grain, cut)).collect();
         if counts.iter().sum::<usize>() > limit {
             let strands: Vec<_> = self.lanes().map(|lane| (0, lane)).collect();
             counts = order::split(&strands, limit);

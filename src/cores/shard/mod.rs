@@ -34,12 +34,14 @@ mod order;
 mod run;
 mod snapshot;
 mod tail;
+mod walk;
 
 use std::sync::Arc as StdArc;
 
 pub(crate) use chunk::MAX_CHUNK;
 pub(crate) use keeper::{Batch, Keeper, Reach};
 pub(crate) use key::Key;
+pub(crate) use lane::Grain;
 pub(crate) use snapshot::{Share, Snapshot};
 pub(crate) use tail::{Pen, Tail};
 

@@ -16,7 +16,7 @@ const SLOT_BITS: u32 = MAX_CHUNK.ilog2();
 
 /// The first index in `0..len` for which `is_below` is false. It must be true for a prefix.
 #[inline]
-fn partition_point(len: usize, is_below: impl Fn(usize) -> bool) -> usize {
+pub(super) fn partition_point(len: usize, is_below: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high) = (0, len);
     while low < high {
         let middle = (low + high) / 2;
@@ -141,7 +141,7 @@ impl<V> Piece<V> {
             slots.sort_by_key(|&slot| nanos[usize::from(slot) - self.start]);
             return slots.into();
         }
-        // Within a year of each other, a timestamp and a slot fit one word, which sorts much faster.
+        // Within 200 days of each other, a timestamp and a slot fit one word, which sorts much faster.
         for (word, slot) in nanos.iter_mut().zip(self.slots()) {
             *word = (*word - least) << SLOT_BITS | slot as u64;
         }
@@ -210,6 +210,19 @@ impl<V> Run<V> {
             .map_or(index, |order| order[index].into());
         // SAFETY: a run names only published slots.
         unsafe { self.chunk.entry(slot) }
+    }
+
+    #[inline]
+    pub(super) fn entries(
+        &self,
+        range: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (Place, &V)> {
+        assert!(range.end <= self.len());
+        let (chunk, order, start) = (&*self.chunk, self.order.as_deref(), usize::from(self.start));
+        (start + range.start..start + range.end).map(move |index| {
+            // SAFETY: a run names only published slots.
+            unsafe { chunk.entry(order.map_or(index, |order| order[index].into())) }
+        })
     }
 
     #[inline]

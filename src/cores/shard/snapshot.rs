@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use crossbeam_epoch::Guard;
 
 use super::key::Key;
-use super::lane::Lane;
+use super::lane::{Grain, Lane};
 use super::manifest::Manifest;
-use super::order::{Entries, Strand, Walk};
+use super::order::{self, Strand};
 use super::run::Piece;
+use super::walk::{Entries, Walk};
 use super::{Shards, Value};
 use crate::base::sync::Arc;
 
@@ -47,7 +48,7 @@ impl<V: Value, P: Default + 'static> Shards<V, P> {
         }
         let mut pieces = Vec::with_capacity(manifests.len() + 1);
         for (shard, manifest) in manifests.iter().enumerate() {
-            let mut next = Some(manifest.unsealed());
+            let mut next = (depth > 0).then(|| manifest.unsealed());
             for _ in 0..depth {
                 let Some(piece) = next else { break };
                 // SAFETY: the manifest was loaded under `guard`.
@@ -128,6 +129,22 @@ impl<V: Value> Snapshot<V> {
         sealed.chain(unsealed).sum()
     }
 
+    /// By shard, how many entries are in sealed runs that are wholly below `cut`.
+    pub(crate) fn runs_below(&self, cut: Key) -> Vec<usize> {
+        let below = |(shard, manifest): (usize, &Arc<Manifest<V>>)| {
+            manifest
+                .lanes()
+                .map(|lane| lane.rank_by(Grain::Run, cut.on(shard)))
+                .sum()
+        };
+        self.manifests.iter().enumerate().map(below).collect()
+    }
+
+    /// A cut with at most `most` sealed entries below it. It reads no entry.
+    pub(crate) fn cut_within(&self, most: usize) -> Key {
+        order::cut_within(&self.lanes().collect::<Vec<_>>(), most)
+    }
+
     /// By shard.
     pub(crate) fn shares(&self, cut: Key) -> Vec<Share> {
         let sealed = |(shard, manifest): (usize, &Arc<Manifest<V>>)| Share {
@@ -172,7 +189,7 @@ impl<V: Value> Snapshot<V> {
     }
 
     pub(crate) fn key_at(&self, rank: usize) -> Option<Key> {
-        self.walk::<false>(rank).next().map(|found| found.key)
+        self.walk::<false>(rank).next().map(|found| found.key())
     }
 
     pub(crate) fn entries(&self, ranks: Range<usize>) -> Entries<'_, V> {
@@ -199,7 +216,7 @@ impl<V: Value> Snapshot<V> {
             .iter()
             .map(|&(shard, lane)| lane.rank(cut.on(shard)))
             .sum();
-        Walk::<V, false>::new(&strands, rank).map(|found| (found.key, found.value))
+        Walk::<V, false>::new(&strands, rank).map(|found| (found.key(), found.value))
     }
 
     #[cold]

@@ -29,6 +29,13 @@ impl Limits {
 }
 
 /// The shards and the limits, at one time.
+pub(super) struct Sight<V> {
+    pub(super) snapshot: Snapshot<V>,
+    pub(super) limits: Limits,
+    pub(super) now: Timestamp,
+}
+
+/// A [`Sight`] whose dead entries have been counted.
 pub(super) struct Moment<V> {
     pub(super) snapshot: Snapshot<V>,
     pub(super) limits: Limits,
@@ -38,7 +45,13 @@ pub(super) struct Moment<V> {
 }
 
 impl<V: Value> Moment<V> {
-    pub(super) fn new(snapshot: Snapshot<V>, limits: Limits, now: Timestamp) -> Self {
+    pub(super) fn new(
+        Sight {
+            snapshot,
+            limits,
+            now,
+        }: Sight<V>,
+    ) -> Self {
         let overflow = snapshot.len().saturating_sub(limits.max_len);
         let dead = snapshot.rank(limits.floor_at(now)).max(overflow);
         Self {

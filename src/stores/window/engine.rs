@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use crossbeam_epoch::Guard;
 
-use super::bounds::{Bounds, Change, Judge, Limits, Moment};
+use super::bounds::{Bounds, Change, Judge, Limits, Moment, Sight};
 use super::gate::Gate;
 use super::pace::{Chore, Pace, Rota};
 use crate::base::error::{Rejected, Rejection};
@@ -109,28 +109,33 @@ impl<V: Value> WindowEngine<V> {
     /// The store at one time. With a `depth` it leaves out unsealed chunks beyond that many a shard,
     /// so it may take dead entries for live, but never the reverse.
     pub(super) fn observe(&self, depth: usize) -> Moment<V> {
-        self.observe_with_bounds(depth, &crossbeam_epoch::pin()).0
+        let sight = self.observe_with_bounds(depth, &crossbeam_epoch::pin()).0;
+        Moment::new(sight)
     }
 
     pub(super) fn observe_with_bounds<'g>(
         &'g self,
         depth: usize,
         guard: &'g Guard,
-    ) -> (Moment<V>, &'g Bounds) {
+    ) -> (Sight<V>, &'g Bounds) {
         loop {
             let bounds = self.settled_bounds(guard);
-            let moment = self.moment(bounds, depth, guard);
+            let sight = self.sight(bounds, depth, guard);
             // Pairs with the fence in `settled_bounds`.
             fence(Ordering::SeqCst);
             if ptr::eq(bounds, self.bounds.load(guard)) {
-                return (moment, bounds);
+                return (sight, bounds);
             }
         }
     }
 
-    fn moment(&self, bounds: &Bounds, depth: usize, guard: &Guard) -> Moment<V> {
+    fn sight(&self, bounds: &Bounds, depth: usize, guard: &Guard) -> Sight<V> {
         let snapshot = self.shards.snapshot(depth, guard);
-        Moment::new(snapshot, bounds.limits, self.reporter.context.now())
+        Sight {
+            snapshot,
+            limits: bounds.limits,
+            now: self.reporter.context.now(),
+        }
     }
 
     /// The bounds, after completing any change that has been announced.
@@ -142,7 +147,7 @@ impl<V: Value> WindowEngine<V> {
             };
             // Pairs with the fence in `observe_with_bounds`.
             fence(Ordering::SeqCst);
-            let new = bounds.after(change, &self.moment(bounds, usize::MAX, guard));
+            let new = bounds.after(change, &Moment::new(self.sight(bounds, usize::MAX, guard)));
             // If this fails, another thread has completed the change.
             drop(self.bounds.replace(bounds, new));
         }
@@ -181,15 +186,15 @@ impl<V: Value> WindowEngine<V> {
     }
 
     /// The store at one time, and the causes of what is dead in it.
-    pub(super) fn observe_and_judge(&self, depth: usize) -> (Moment<V>, Judge) {
+    pub(super) fn observe_and_judge(&self, depth: usize) -> (Sight<V>, Judge) {
         let guard = crossbeam_epoch::pin();
-        let (moment, bounds) = self.observe_with_bounds(depth, &guard);
+        let (sight, bounds) = self.observe_with_bounds(depth, &guard);
         let judge = Judge {
             rises: bounds.rises.clone(),
             max_age: bounds.limits.max_age,
-            now: moment.now,
+            now: sight.now,
         };
-        (moment, judge)
+        (sight, judge)
     }
 }
 
@@ -221,17 +226,17 @@ impl<V: Value> Engine for WindowEngine<V> {
     }
 
     fn stats(&self) -> Stats {
-        let (moment, judge) = self.observe_and_judge(usize::MAX);
-        let oldest = moment
+        let (sight, judge) = self.observe_and_judge(usize::MAX);
+        let oldest = sight
             .snapshot
             .oldest_unreported()
             .map(|key| judge.passing(key));
         let expired = oldest.filter(|passing| passing.cause == Cause::Expired);
         let overdue = expired.map_or(Duration::ZERO, |passing| {
-            passing.deadline.lateness(moment.now)
+            passing.deadline.lateness(sight.now)
         });
         self.reporter
             .context
-            .stats(moment.snapshot.accepted(), overdue)
+            .stats(sight.snapshot.accepted(), overdue)
     }
 }

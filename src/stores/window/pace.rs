@@ -13,8 +13,9 @@ const MIN_PERIOD: usize = sized(32, 2);
 /// A chunk of large values is cut down to about this size.
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// One trim in this many visits every shard. The others leave a busy shard to its own writer.
-const THOROUGH_EVERY: usize = 8;
+/// One trim in this many is exact, and visits every shard. The others leave a busy shard to its own
+/// writer, and in a large window take only whole runs.
+const THOROUGH_EVERY: usize = 16;
 
 /// The store's pace, which follows its size.
 pub(super) struct Pace {
@@ -54,6 +55,11 @@ impl Pace {
     /// The most entries that one sampled trim reports. It outruns the writes, so a backlog shrinks.
     pub(super) fn budget(&self) -> usize {
         self.period().max(MIN_PERIOD).saturating_mul(4)
+    }
+
+    /// Whether the window is so large that a run more or less in each lane does not matter.
+    pub(super) fn is_large(&self) -> bool {
+        self.period.load(Ordering::Relaxed) >= MAX_CHUNK
     }
 
     /// The capacity of a new chunk.

@@ -39,7 +39,8 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
     ) -> Result<(), E> {
         let (now, bounds, snapshot) = {
             let guard = crossbeam_epoch::pin();
-            let (moment, bounds) = self.inner.observe_with_bounds(usize::MAX, &guard);
+            let (sight, bounds) = self.inner.observe_with_bounds(usize::MAX, &guard);
+            let moment = Moment::new(sight);
             (
                 moment.now,
                 bounds.fixed_at(&moment),
@@ -120,18 +121,114 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
         }
         bounds.limits.max_age = max_age;
         // If `max_len` does not explain the floor, it has been raised since the save.
-        if Moment::new(
-            engine.observe(usize::MAX).snapshot,
-            bounds.limits,
-            Timestamp::MIN,
-        )
-        .live()
-            < bounds.limits.max_len
-        {
+        let snapshot = engine.observe(usize::MAX).snapshot;
+        if snapshot.len() - snapshot.rank(bounds.limits.floor) < bounds.limits.max_len {
             bounds.refuse_before = bounds.refuse_before.max(bounds.limits.floor.timestamp());
         }
         engine.bounds.update(|_| bounds.clone());
         engine.update_gate(&crossbeam_epoch::pin());
         Ok(())
+    }
+}
+
+#[cfg(all(test, not(crossbeam_loom)))]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::mpsc::{self, Receiver};
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Delivery, ManualClock, Rejection};
+
+    fn at(second: u64) -> Timestamp {
+        Timestamp::from_secs(second)
+    }
+
+    fn window(clock: &ManualClock, max_len: usize) -> (Window<u64>, Receiver<(u64, Cause)>) {
+        let (sender, notices) = mpsc::channel();
+        let builder = Window::builder().max_age(Duration::from_secs(1_000)).max_len(max_len);
+        let builder = builder.clock(clock.clone()).delivery(Delivery::OnSweep);
+        let builder = builder.on_remove(move |notice| sender.send((*notice.value(), notice.cause())).unwrap());
+        (builder.build().unwrap(), notices)
+    }
+
+    fn exported(window: &Window<u64>, mut meanwhile: impl FnMut()) -> Vec<Record<u64>> {
+        let mut records = Vec::new();
+        let Ok(()) = window.export(|record| {
+            records.push(match record {
+                Record::Start { now, refuse_before } => Record::Start { now, refuse_before },
+                Record::Entry(timestamp, value) => Record::Entry(timestamp, *value),
+                Record::Floor { timestamp, cause, max_age } => Record::Floor { timestamp, cause, max_age },
+            });
+            meanwhile();
+            Ok::<(), Infallible>(())
+        });
+        records
+    }
+
+    fn values(window: &Window<u64>) -> Vec<u64> {
+        window.read().iter().map(|(_, value)| *value).collect()
+    }
+
+    #[test]
+    fn a_copy_has_the_same_entries_ties_floor_and_pending_notices() {
+        let clock = ManualClock::default();
+        let (original, expected) = window(&clock, 8_000);
+        let mut writer = original.writer();
+        for n in 0..10_000 {
+            match n % 3 {
+                0 => writer.insert_at(at(n * 7 % 100), n).unwrap(),
+                _ => original.insert_at(at(n * 7 % 100), n).unwrap(),
+            }
+        }
+        clock.advance_to(at(1_004));
+        original.trim_to_len(7_050);
+        let records = exported(&original, || {});
+        original.sweep();
+        let expected: Vec<_> = expected.try_iter().collect();
+        assert_eq!(expected.len(), 2_950);
+
+        for max_len in [8_000, 20_000] {
+            let (copy, notices) = window(&clock, max_len);
+            let Ok(()) = copy.import(records.iter().copied().map(Ok::<_, Infallible>));
+            assert_eq!(values(&copy), values(&original));
+            assert_eq!(copy.insert_at(at(28), 0).unwrap_err().reason(), Rejection::TooOld);
+            assert_eq!(notices.try_iter().count(), 0);
+            copy.sweep();
+            assert_eq!(notices.try_iter().collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn an_export_ends_and_misses_nothing_while_writes_go_on() {
+        let (window, _notices) = window(&ManualClock::default(), 100_000);
+        (0..9_000).for_each(|n| window.insert_at(at(n % 500), n).unwrap());
+        let before = values(&window);
+        let mut later = 9_000..;
+        let records = exported(&window, || {
+            let n = later.next().unwrap();
+            window.insert_at(at(n % 600), n).unwrap();
+        });
+        let old = records.iter().filter_map(|record| match record {
+            Record::Entry(_, value) if *value < 9_000 => Some(*value),
+            _ => None,
+        });
+        assert_eq!(old.collect::<Vec<_>>(), before);
+    }
+
+    #[test]
+    fn an_export_includes_what_a_trim_has_taken_and_not_yet_reported() {
+        let (sender, exports) = mpsc::channel();
+        let own = std::sync::Arc::new(std::sync::OnceLock::<crate::WeakHandle<Window<u64>>>::new());
+        let seen = own.clone();
+        let builder = Window::builder().max_len(1).on_remove(move |_| {
+            let records = exported(&seen.get().unwrap().upgrade().unwrap(), || {});
+            sender.send(records.iter().filter(|record| matches!(record, Record::Entry(..))).count()).unwrap();
+        });
+        let window = builder.build().unwrap();
+        own.set(window.downgrade()).unwrap();
+        (0..4).for_each(|n| window.insert(n));
+        window.sweep();
+        assert_eq!(exports.try_iter().collect::<Vec<_>>(), [4, 3, 2]);
     }
 }

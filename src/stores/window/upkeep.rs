@@ -5,17 +5,20 @@ use std::cell::Cell;
 #[cfg(crossbeam_loom)]
 use loom::thread_local;
 
-use super::bounds::Judge;
+use super::bounds::{Judge, Moment};
 use super::engine::WindowEngine;
 use super::pace::{Chore, Rota};
 use crate::base::report::{Cause, Count, Delivery};
 use crate::base::time::Deadline;
-use crate::cores::shard::{self, Batch, Key, Reach, Share, Value};
+use crate::cores::shard::{self, Batch, Grain, Key, MAX_CHUNK, Reach, Share, Value};
 
 type Keeper<'a, V> = shard::Keeper<'a, V, Rota>;
 
 /// How many unsealed chunks of each shard a sampled trim looks at. Only reserved writes leave more.
 const SAMPLED_DEPTH: usize = 4;
+
+/// More lanes than a shard usually has. A skim falls short by up to a run in each.
+const SKIMMED_LANES: usize = 32;
 
 /// How many windows one thread can be trimming at once, each from a listener of the last.
 const MAX_NESTING: usize = 8;
@@ -94,7 +97,9 @@ impl<V: Value> WindowEngine<V> {
         }
         let limit = self.pace.budget();
         if let Chore::Trim { round, thorough } = chore {
-            if self.is_inline() {
+            if self.is_inline() && self.pace.is_large() && !thorough {
+                self.skim(&mut keeper, shard, limit);
+            } else if self.is_inline() {
                 let neglected = if thorough { 0 } else { limit / 2 };
                 self.trim(
                     &mut keeper,
@@ -165,7 +170,8 @@ impl<V: Value> WindowEngine<V> {
 
     /// Takes dead entries out and reports them. Says whether it stopped at the limit.
     fn trim(&self, keeper: &mut Keeper<'_, V>, scope: Scope) -> bool {
-        let (moment, judge) = self.observe_and_judge(scope.depth);
+        let (sight, judge) = self.observe_and_judge(scope.depth);
+        let moment = Moment::new(sight);
         self.pace.adapt(moment.live(), self.shards.len());
         if moment.dead == 0 && moment.snapshot.unsealed_chunks() < scope.depth {
             return false;
@@ -174,11 +180,7 @@ impl<V: Value> WindowEngine<V> {
         let shares = moment.snapshot.shares(cut);
         drop(moment);
 
-        let causes = [Cause::Expired, Cause::Overflow, Cause::Removed];
-        let is_watched = causes
-            .into_iter()
-            .any(|cause| self.reporter.is_watched(cause));
-        let mut batch = Batch::new(is_watched);
+        let mut batch = self.new_batch();
         let (mut left, mut cut_short) = (scope.limit, false);
         for shard in (0..shares.len()).map(|step| (scope.own + step) % shares.len()) {
             let share = shares[shard];
@@ -189,18 +191,57 @@ impl<V: Value> WindowEngine<V> {
                 cut_short |= Self::seal_share(keeper, shard, share, left);
             }
             if left > 0 && is_due {
-                left -= keeper.take(shard, cut, left, &mut batch);
+                left -= keeper.take(shard, (cut, Grain::Entry), left, &mut batch);
             }
         }
         let remains = (left == 0 || cut_short) && batch.len() < dead;
-        if is_watched {
+        self.report(keeper, batch, &judge);
+        remains
+    }
+
+    /// A cheap trim, which takes only sealed runs that are wholly dead, and reads no entry to find them.
+    fn skim(&self, keeper: &mut Keeper<'_, V>, own: usize, limit: usize) {
+        let (sight, judge) = self.observe_and_judge(0);
+        let overflow = sight.snapshot.len().saturating_sub(sight.limits.max_len);
+        // The search takes a step for each run, so it must not cover the whole of a great backlog.
+        let wanted = overflow.min((limit + SKIMMED_LANES * MAX_CHUNK) * self.shards.len());
+        let cut = sight
+            .limits
+            .floor_at(sight.now)
+            .max(sight.snapshot.cut_within(wanted));
+        let dead = sight.snapshot.runs_below(cut);
+        self.pace.adapt(
+            sight.snapshot.len() - dead.iter().sum::<usize>(),
+            dead.len(),
+        );
+        drop(sight);
+
+        let (mut batch, mut left) = (self.new_batch(), limit);
+        for shard in (0..dead.len()).map(|step| (own + step) % dead.len()) {
+            if left > 0 && dead[shard] > if shard == own { 0 } else { limit / 2 } {
+                left -= keeper.take(shard, (cut, Grain::Run), left, &mut batch);
+            }
+        }
+        self.report(keeper, batch, &judge);
+    }
+
+    fn new_batch(&self) -> Batch<V> {
+        let causes = [Cause::Expired, Cause::Overflow, Cause::Removed];
+        Batch::new(
+            causes
+                .into_iter()
+                .any(|cause| self.reporter.is_watched(cause)),
+        )
+    }
+
+    fn report(&self, keeper: &mut Keeper<'_, V>, batch: Batch<V>, judge: &Judge) {
+        if batch.is_slow() {
             keeper.report(batch, |key, value| {
                 self.reporter.report(&(), value, judge.passing(key))
             });
         } else {
-            self.count_gone(&batch, &judge);
+            self.count_gone(&batch, judge);
         }
-        remains
     }
 
     /// Seals the entries that a shard had when `share` was taken. Says whether it stopped at `limit`.

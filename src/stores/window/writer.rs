@@ -70,7 +70,7 @@ impl<V: Clone + Send + Sync + 'static> Writer<V> {
             .map(|value| self.add(timestamp, value))
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, timestamp: Timestamp, value: V) {
         if let Some(chore) = self.engine.write(&mut self.pen, timestamp, value) {
             self.engine.do_chore(self.shard, chore);

@@ -4,10 +4,16 @@
 mod metrics;
 mod per_core;
 mod pinning;
+#[cfg(feature = "serde")]
+mod snapshot;
 mod sweeper;
+#[cfg(feature = "tower")]
+mod tower;
 
 #[cfg(feature = "metrics")]
 pub use self::metrics::Metrics;
 pub use per_core::{Core, per_core};
 pub use pinning::Pinning;
 pub use sweeper::{Sweeper, SweeperBuilder, SweeperHealth, SweeperMonitor, SweeperStatus};
+#[cfg(feature = "tower")]
+pub use tower::{RateLimitFuture, RateLimitLayer, RateLimitService};

@@ -3,6 +3,8 @@
 pub(crate) mod common;
 mod dedup;
 mod rate_limiter;
+#[cfg(feature = "serde")]
+pub(crate) mod saving;
 mod ttl_map;
 mod ttl_queue;
 mod watermark;
@@ -13,6 +15,8 @@ pub use common::DefaultHashBuilder;
 pub use common::{Store, WeakHandle};
 pub use dedup::{Dedup, DedupBuilder};
 pub use rate_limiter::{Decision, RateLimiter, RateLimiterBuilder, Refusal};
+#[cfg(feature = "serde")]
+pub use saving::SnapshotError;
 pub use ttl_map::{TtlMap, TtlMapBuilder, Update};
 pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
 pub use watermark::{Source, Watermark, WatermarkBuilder};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use super::{HighWater, Span, Timestamp};
+use crate::base::sync::Ordering;
 
 /// A source of time for a store. A closure that returns a [`Timestamp`] is one.
 ///
@@ -69,7 +70,9 @@ impl<C: Clock + ?Sized> Clock for Arc<C> {
 /// A store's time: its clock, made monotonic, and never before the snapshot that it came from.
 pub(crate) struct StoreClock {
     clock: Box<dyn Clock>,
-    not_before: Timestamp,
+    /// Written only before the store is shared, so loom has no need to explore it.
+    #[allow(clippy::disallowed_types)]
+    not_before: std::sync::atomic::AtomicU64,
     /// Kept only for a clock that may step back.
     latest: Option<Box<CachePadded<HighWater>>>,
 }
@@ -79,7 +82,7 @@ impl StoreClock {
         let latest = (!clock.is_monotonic()).then(|| Box::new(HighWater::new(not_before).into()));
         Self {
             clock,
-            not_before,
+            not_before: not_before.as_nanos().into(),
             latest,
         }
     }
@@ -88,9 +91,19 @@ impl StoreClock {
     pub(crate) fn now(&self) -> Timestamp {
         let reading = self.clock.now();
         match &self.latest {
-            None => reading.max(self.not_before),
+            None => reading.max(Timestamp::from_nanos(
+                self.not_before.load(Ordering::Relaxed),
+            )),
             Some(latest) => latest.raise(reading),
         }
+    }
+
+    /// Keeps a store that is being restored from reading any time before `time`.
+    #[cfg(feature = "serde")]
+    pub(crate) fn start_no_earlier(&self, time: Timestamp) {
+        self.not_before
+            .fetch_max(time.as_nanos(), Ordering::Relaxed);
+        self.latest.iter().for_each(|latest| _ = latest.raise(time));
     }
 
     /// Whether `timestamp` is further ahead than `max_skew` allows, for a call judged at `now`.

@@ -7,16 +7,16 @@ use crate::base::sync::{AtomicU64, Ordering};
 
 /// An interval in nanoseconds: a `Duration` cut to the range of [`Timestamp`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(transparent)
-)]
 pub(crate) struct Span(u64);
 
 impl Span {
     /// Stands for a bound that is not set: nothing expires by it.
     pub(crate) const FOREVER: Self = Self(u64::MAX);
+
+    #[cfg(feature = "serde")]
+    pub(crate) const fn from_nanos(nanos: u64) -> Self {
+        Self(nanos)
+    }
 
     pub(crate) const fn as_nanos(self) -> u64 {
         self.0
@@ -90,11 +90,6 @@ impl AtomicSpan {
 
 /// The first instant at which an entry is no longer live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(transparent)
-)]
 pub(crate) struct Deadline(u64);
 
 impl Deadline {

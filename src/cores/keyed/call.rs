@@ -188,6 +188,31 @@ where
         None
     }
 
+    /// Adds an entry to a table that only this thread has, whatever its capacity, and spares the call
+    /// its trimming. `None` if the key must be looked up again.
+    #[cfg(feature = "serde")]
+    pub(super) fn load(
+        &mut self,
+        vacancy: &Vacancy<'_, Entry<K>>,
+        make: impl FnOnce(crate::cores::lanes::LaneId) -> ((u32, K::Body), K::Filing),
+        now: Timestamp,
+        guard: &Guard,
+    ) -> Option<()> {
+        vacancy.has_room(self.lane().bin()).then_some(())?;
+        self.table
+            .limit
+            .iter()
+            .for_each(|limit| limit.capacity.overdraw());
+        self.now = now;
+        let (body, filing) = make(self.lane().id());
+        assert!(
+            self.add(vacancy, body, filing, guard).is_ok(),
+            "no other write can come first"
+        );
+        self.lane = None;
+        Some(())
+    }
+
     /// Finds a slot in the index and a place within the capacity.
     #[inline]
     pub(super) fn admit(&mut self, vacancy: &Vacancy<'_, Entry<K>>) -> Admission {

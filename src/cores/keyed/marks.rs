@@ -221,3 +221,13 @@ impl<K: Shareable> Table<Marks<K>> {
         (entries.filter_map(copy).collect(), next)
     }
 }
+
+#[cfg(feature = "serde")]
+impl<K: Shareable + Eq> super::Loader<'_, Marks<K>> {
+    /// Adds a key with its deadline, unless it has been added already.
+    pub(crate) fn mark(&mut self, key: Key<'_, K, K>, deadline: Deadline) -> bool {
+        self.add(key, |lane| {
+            ((u32::from(lane.0) << LANE_SHIFT, deadline), ())
+        })
+    }
+}

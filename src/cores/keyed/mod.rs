@@ -26,6 +26,8 @@ mod entry;
 mod logs;
 mod marks;
 mod room;
+#[cfg(feature = "serde")]
+mod saving;
 mod table;
 
 use crossbeam_epoch::Guard;
@@ -37,6 +39,8 @@ pub(crate) use self::logs::{Bounds, Decision, Logs, Pace, Records, Run};
 pub(crate) use self::marks::{Mark, Marks};
 pub(crate) use self::room::WhenFull;
 pub(crate) use self::table::Table;
+#[cfg(feature = "serde")]
+pub(crate) use self::{logs::SavedLog, saving::Loader};
 use super::lanes::{Lane, LaneId};
 use super::support::Bin;
 use crate::base::report::{Cause, Reporter};

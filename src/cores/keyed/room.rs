@@ -114,7 +114,7 @@ impl<K: Kind> Table<K> {
     }
 
     /// Evicts the entry with the earliest timer, and returns the lane that holds its notice.
-    fn evict_earliest(&self, now: Timestamp) -> Option<Lane<'_, Self>> {
+    pub(super) fn evict_earliest(&self, now: Timestamp) -> Option<Lane<'_, Self>> {
         let mut lane = self.lanes.try_claim_earliest()?;
         let guard = crossbeam_epoch::pin();
         let mut evicted = false;
@@ -144,7 +144,11 @@ impl<K: Kind> Table<K> {
 
     /// Ends an expired entry or, if the table evicts, the lowest in rank, from a sample of the index.
     /// Returns the lane that holds its notice, or `None` if no entry would do.
-    fn end_one_of_a_sample(&self, limit: &Limit, now: Timestamp) -> Option<Lane<'_, Self>> {
+    pub(super) fn end_one_of_a_sample(
+        &self,
+        limit: &Limit,
+        now: Timestamp,
+    ) -> Option<Lane<'_, Self>> {
         let guard = crossbeam_epoch::pin();
         let sample = self.sample(limit.samples.fetch_add(1, Ordering::Relaxed), &guard);
         let standings = sample.into_iter().filter_map(|entry| {

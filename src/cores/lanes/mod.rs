@@ -237,6 +237,25 @@ impl<O: Owner> Lanes<O> {
         }
     }
 
+    /// Like [`deliver`](Self::deliver), for a snapshot, which cannot see into the outboxes. It waits
+    /// for a lane that is taken, up to `patience` in all, unless this thread may be its holder.
+    #[cfg(feature = "serde")]
+    pub(crate) fn deliver_patiently(&self, owner: &O, patience: Duration) {
+        let start = std::time::Instant::now();
+        let may_wait = || owner.context().listener_depth() == 0 && start.elapsed() < patience;
+        for (index, status) in self.pool.iter().enumerate() {
+            while status.next_parcel.load(Ordering::Relaxed) != Deadline::NEVER.as_nanos() {
+                if let Some(mut lane) = self.try_claim(index) {
+                    lane.deliver(owner, usize::MAX);
+                    break;
+                } else if !may_wait() {
+                    break;
+                }
+                std::thread::yield_now();
+            }
+        }
+    }
+
     /// How long the oldest departure has waited to be found or reported.
     pub(crate) fn overdue(&self, owner: &O) -> Duration {
         let now = owner.context().now();

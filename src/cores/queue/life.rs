@@ -4,23 +4,21 @@ use crate::base::time::{Deadline, Span, Timestamp};
 
 /// What is fixed at the push.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Origin {
     pub(crate) pushed_at: Timestamp,
     pub(crate) ttl: Span,
     /// The end of its maximum lifetime.
-    pub(super) end: Deadline,
+    pub(crate) end: Deadline,
 }
 
 /// What a renewal or a prompt changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Term {
     /// The push, or the last renewal.
-    pub(super) started_at: Timestamp,
+    pub(crate) started_at: Timestamp,
     pub(crate) renewals: u64,
     /// Set by the prompt.
-    pub(super) grace_ends: Option<Deadline>,
+    pub(crate) grace_ends: Option<Deadline>,
 }
 
 /// One reading of all that decides an item's fate.

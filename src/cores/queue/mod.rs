@@ -25,6 +25,8 @@ use std::time::Duration;
 
 use self::item::{Item, Spare};
 pub(crate) use self::life::Life;
+#[cfg(feature = "serde")]
+pub(crate) use self::life::{Origin, Term};
 use self::log::Log;
 use self::room::Room;
 #[cfg(feature = "serde")]

@@ -197,6 +197,7 @@ impl<V: Value> Snapshot<V> {
     }
 
     /// Adds the entries that trims have taken and not yet reported.
+    #[cfg(feature = "serde")]
     pub(crate) fn with_unreported(mut self) -> Self {
         let mut lanes = self.sort_pieces();
         for ((shard, lane), reported) in self.leaving() {
@@ -210,6 +211,7 @@ impl<V: Value> Snapshot<V> {
     }
 
     /// The entries from `cut` on, with their keys.
+    #[cfg(feature = "serde")]
     pub(crate) fn keyed_from(&self, cut: Key) -> impl Iterator<Item = (Key, &V)> {
         let strands = self.strands();
         let rank = strands

@@ -114,6 +114,7 @@ impl<V: 'static, P, C: DerefMut<Target = Tail<V, P>>> Pen<C> {
     }
 
     /// Later than the turn of every entry in the shard, and no later than that of the next.
+    #[cfg(feature = "serde")]
     pub(crate) fn next_turn(&self) -> u64 {
         self.0.next_turn
     }

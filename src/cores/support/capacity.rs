@@ -30,6 +30,17 @@ impl Capacity {
             .is_ok()
     }
 
+    #[cfg(feature = "serde")]
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Takes a place even if there is none, for a store that is being restored.
+    #[cfg(feature = "serde")]
+    pub(crate) fn overdraw(&self) {
+        self.used.fetch_add(1, Ordering::Relaxed);
+    }
+
     #[inline]
     pub(crate) fn give_back(&self) {
         self.used.fetch_sub(1, Ordering::Release);

@@ -43,7 +43,7 @@ struct Settings {
 #[must_use]
 pub struct TtlMapBuilder<K, V, S = DefaultHashBuilder> {
     settings: Settings,
-    options: Options<K, V>,
+    pub(super) options: Options<K, V>,
     hasher: S,
 }
 

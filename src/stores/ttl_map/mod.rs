@@ -2,6 +2,8 @@
 
 mod builder;
 mod policy;
+#[cfg(feature = "serde")]
+mod saved;
 mod update;
 
 use std::borrow::Borrow;

@@ -13,10 +13,10 @@ pub(crate) struct Rules {
 /// A value, with the rules that were in force when it was written.
 pub(crate) struct Stored<V> {
     pub(super) value: V,
-    after_access: Span,
+    pub(super) after_access: Span,
     /// The deadline that no read extends: the earlier of its TTL's and its lifetime's.
-    ceiling: Deadline,
-    end_of_life: Deadline,
+    pub(super) ceiling: Deadline,
+    pub(super) end_of_life: Deadline,
 }
 
 impl<K, V: Shareable> Contents<K> for Stored<V> {

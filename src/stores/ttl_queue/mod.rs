@@ -2,6 +2,8 @@
 
 mod builder;
 mod expired;
+#[cfg(feature = "serde")]
+mod saved;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -5,6 +5,9 @@ mod builder;
 mod engine;
 mod gate;
 mod pace;
+#[cfg(feature = "serde")]
+mod saved;
+#[cfg(feature = "serde")]
 mod transfer;
 mod upkeep;
 mod view;

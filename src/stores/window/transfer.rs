@@ -29,7 +29,6 @@ pub(crate) enum Record<V> {
     },
 }
 
-#[cfg_attr(not(test), allow(dead_code))]
 impl<V: Clone + Send + Sync + 'static> Window<V> {
     /// Streams every entry that is in the window now and has not been reported when its turn comes.
     /// Writers carry on, and `emit` runs unpinned.

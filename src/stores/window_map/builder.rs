@@ -37,7 +37,7 @@ struct Settings {
 #[must_use]
 pub struct WindowMapBuilder<K, V, S = DefaultHashBuilder> {
     settings: Settings,
-    options: Options<K, V>,
+    pub(super) options: Options<K, V>,
     hasher: S,
 }
 

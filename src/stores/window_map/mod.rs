@@ -1,6 +1,8 @@
 //! [`WindowMap`]: a window for each key.
 
 mod builder;
+#[cfg(feature = "serde")]
+mod saved;
 mod view;
 
 use std::borrow::Borrow;

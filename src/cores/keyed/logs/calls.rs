@@ -198,28 +198,4 @@ impl<K: Shareable, V: Shareable + Clone> Table<Logs<K, V>> {
     pub(crate) fn give_back(&self, run: Run<V>) {
         run.release(self.lanes.claim().bin());
     }
-
-    /// One leaf's keys, each with the time of its last write and its unreported values, and where the
-    /// next leaf starts.
-    #[cfg(feature = "serde")]
-    pub(crate) fn unreported(&self, from: KeyHash) -> (Vec<(K, Timestamp, Run<V>)>, Option<KeyHash>)
-    where
-        K: Clone,
-    {
-        let guard = crossbeam_epoch::pin();
-        let (entries, next) = self.scan(from, &guard);
-        let states = entries.filter_map(|entry| State::load(entry, self.bounds()));
-        (
-            states
-                .map(|state| {
-                    (
-                        state.entry.key.clone(),
-                        state.last_write,
-                        state.kept().to_run(),
-                    )
-                })
-                .collect(),
-            next,
-        )
-    }
 }

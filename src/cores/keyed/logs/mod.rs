@@ -12,6 +12,8 @@
 mod block;
 mod calls;
 mod run;
+#[cfg(feature = "serde")]
+mod saving;
 mod state;
 
 use std::marker::PhantomData;
@@ -22,6 +24,8 @@ use crossbeam_epoch::Guard;
 use self::block::{Header, SharedBlock};
 pub(crate) use self::calls::Decision;
 pub(crate) use self::run::{Records, Run};
+#[cfg(feature = "serde")]
+pub(crate) use self::saving::SavedLog;
 use self::state::State;
 use super::entry::{Appointment, Entry, EntryRef, LatestTimer};
 use super::{Kind, Shareable, Table};

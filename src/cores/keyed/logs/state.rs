@@ -143,6 +143,20 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             .is_some()
     }
 
+    /// Reports the values before `end` for `cause`, in a table that is being restored.
+    #[cfg(feature = "serde")]
+    pub(super) fn dismiss_up_to(
+        &self,
+        at: At<'_, '_, K, V>,
+        end: usize,
+        cause: Cause,
+        now: Timestamp,
+    ) {
+        if let Some(positions) = self.block.advance_head(end) {
+            self.dismiss(at, positions, cause, now);
+        }
+    }
+
     /// Puts `new`, or null, in the place of the frozen block, whose head is `head`. The values before
     /// `keep` leave: for `cause` those that were still live.
     fn swap(

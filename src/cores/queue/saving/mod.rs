@@ -10,12 +10,11 @@ use crate::base::time::Timestamp;
 
 /// All that there is to know about one item.
 #[derive(Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Saved<T> {
-    ticket: Ticket,
-    origin: Origin,
-    term: Term,
-    value: T,
+    pub(crate) ticket: Ticket,
+    pub(crate) origin: Origin,
+    pub(crate) term: Term,
+    pub(crate) value: T,
 }
 
 /// Why a saved item cannot be loaded.

@@ -1,5 +1,8 @@
 //! [`Dedup`]: no duplicates within a horizon.
 
+#[cfg(feature = "serde")]
+mod saved;
+
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;

@@ -1,5 +1,8 @@
 //! [`RateLimiter`]: an exact sliding log for each key.
 
+#[cfg(feature = "serde")]
+mod saved;
+
 use std::borrow::Borrow;
 use std::cell::Cell;
 use std::hash::{BuildHasher, Hash};

@@ -1,0 +1,126 @@
+//! Reading a running table of logs for a snapshot, and loading one key's log into a new table.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+
+use super::block::NewBlock;
+use super::state::{State, capacity_for};
+use super::{Log, Logs, Pace, Run};
+use crate::base::report::{Cause, Count};
+use crate::base::sync::AtomicPtr;
+use crate::base::time::Timestamp;
+use crate::cores::index::KeyHash;
+use crate::cores::keyed::entry::{EntryRef, LatestTimer};
+use crate::cores::keyed::{Key, Loader, Shareable, Table};
+
+/// One key's unreported values.
+pub(crate) struct SavedLog<K, Values> {
+    pub(crate) key: K,
+    pub(crate) last_write: Timestamp,
+    /// How many of the oldest had expired. They stay so, whatever the bounds that they are loaded under.
+    pub(crate) expired: usize,
+    pub(crate) values: Values,
+}
+
+impl<K: Shareable + Clone, V: Shareable + Clone> Table<Logs<K, V>> {
+    /// Appends the logs of one leaf to `logs`, and returns where the next leaf starts.
+    pub(crate) fn unreported(
+        &self,
+        from: KeyHash,
+        logs: &mut Vec<SavedLog<K, Run<V>>>,
+    ) -> Option<KeyHash> {
+        // Read first, so that a key which is written meanwhile is not taken for idle.
+        let now = self.context().now();
+        let guard = crossbeam_epoch::pin();
+        let (entries, next) = self.scan(from, &guard);
+        let states = entries.filter_map(|entry| State::load(entry, self.bounds()));
+        logs.extend(states.map(|state| {
+            let live = if state.is_idle(now) {
+                0
+            } else {
+                state.live(now).len()
+            };
+            SavedLog {
+                key: state.entry.key.clone(),
+                last_write: state.last_write,
+                expired: state.kept().len() - live,
+                values: state.kept().to_run(),
+            }
+        }));
+        next
+    }
+}
+
+impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
+    /// Adds a log, whose values are in timestamp order and no fewer than one or than `expired`, unless
+    /// its key has been added already.
+    pub(crate) fn log(
+        &mut self,
+        hash: KeyHash,
+        log: SavedLog<K, impl ExactSizeIterator<Item = (Timestamp, V)>>,
+    ) -> bool {
+        let SavedLog {
+            key,
+            last_write,
+            expired,
+            values,
+        } = log;
+        let (table, now, bounds, len) = (self.table, self.now, self.table.bounds(), values.len());
+        let deadline_of = |timestamp| {
+            bounds
+                .max_age
+                .after(timestamp)
+                .min(bounds.max_idle.after(last_write))
+        };
+        let mut new = NewBlock::new(capacity_for(len), last_write);
+        let (mut due, mut revived) = (None, false);
+        for (position, (timestamp, value)) in values.enumerate() {
+            if position == 0 || bounds.pace == Pace::Totals {
+                due = Some(deadline_of(timestamp));
+            }
+            revived |= position < expired && !deadline_of(timestamp).has_passed(now);
+            new.push((timestamp, value));
+        }
+        let due = due.expect("a log has a value");
+        // Only under other bounds does anything leave that no timer would find.
+        let out_of_bounds = (revived || len > bounds.max_len).then(|| key.clone());
+        let added = self.add(Key::owned(hash, key), |lane| {
+            let (timer, filing) = LatestTimer::new(lane, due);
+            // The log owns the reference from here.
+            let block = AtomicPtr::new(ManuallyDrop::new(new).finish(0));
+            (
+                (
+                    0,
+                    Log {
+                        block,
+                        timer,
+                        _owns: PhantomData,
+                    },
+                ),
+                filing,
+            )
+        });
+        if added {
+            // `add` counted the first.
+            table.context().count(Count::Accepted, len as u64 - 1);
+            let guard = crossbeam_epoch::pin();
+            if let Some(entry) = out_of_bounds.and_then(|key| table.find(hash, &key, &guard)) {
+                self.bring_within_bounds(entry, expired, len);
+            }
+        }
+        added
+    }
+
+    fn bring_within_bounds(&self, entry: EntryRef<'_, Logs<K, V>>, expired: usize, len: usize) {
+        let (table, mut lane) = (self.table, self.table.lanes.claim());
+        let state = State::load(entry, table.bounds()).expect("it was added just now");
+        if expired == len {
+            state.end((table, &mut lane), Cause::Expired, self.now);
+            return table.close_early(&mut lane, entry);
+        }
+        let overflow = len.saturating_sub(table.bounds().max_len);
+        for (end, cause) in [(expired, Cause::Expired), (overflow, Cause::Overflow)] {
+            state.dismiss_up_to((table, &mut lane), end, cause, self.now);
+        }
+    }
+}

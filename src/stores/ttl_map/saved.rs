@@ -1,0 +1,80 @@
+//! A [`TtlMap`]'s snapshot.
+
+use std::hash::{BuildHasher, Hash};
+
+use super::policy::Stored;
+use super::{TtlMap, TtlMapBuilder};
+use crate::base::time::{Deadline, Span, Timestamp};
+use crate::cores::keyed::{Draft, Loader, Seen, Shareable};
+use crate::stores::saving::keyed::{once, save_leaves};
+use crate::stores::saving::records::{StoreKind, TtlMapRecord};
+use crate::stores::saving::{Portable, Restore, Result, Save, Sink, Source};
+
+impl<K, V, S> Save for TtlMap<K, V, S>
+where
+    K: Shareable + Portable + Clone,
+    V: Shareable + Portable + Clone,
+    S: Shareable,
+{
+    const KIND: StoreKind = StoreKind::TtlMap;
+    type Record = TtlMapRecord<K, V>;
+
+    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+        let table = &self.inner.table;
+        let record = |seen: Seen<'_, K, Stored<V>>| TtlMapRecord {
+            key: seen.key.clone(),
+            value: seen.contents.value.clone(),
+            last_write: seen.timestamp.as_nanos(),
+            deadline: seen.deadline.as_nanos(),
+            after_access: seen.contents.after_access.as_nanos(),
+            ceiling: seen.contents.ceiling.as_nanos(),
+            end_of_life: seen.contents.end_of_life.as_nanos(),
+        };
+        sink.start(self.now())?;
+        save_leaves(
+            table,
+            |from, records| table.visit_unreported(from, |seen| records.push(record(seen))),
+            |record| sink.put(&record),
+        )
+    }
+}
+
+impl<K, V, S> Restore for TtlMapBuilder<K, V, S>
+where
+    K: Shareable + Portable + Clone + Hash + Eq,
+    V: Shareable + Portable + Clone,
+    S: Shareable + BuildHasher,
+{
+    type Store = TtlMap<K, V, S>;
+
+    fn restore_records(
+        mut self,
+        started_at: Timestamp,
+        records: &mut impl Source<TtlMapRecord<K, V>>,
+    ) -> Result<Self::Store> {
+        self.options.not_before = started_at;
+        let map = self.build()?;
+        let mut loader = Loader::new(&map.inner.table);
+        for record in &mut *records {
+            let record = record?;
+            let draft = Draft {
+                contents: Stored {
+                    value: record.value,
+                    after_access: Span::from_nanos(record.after_access),
+                    ceiling: Deadline::from_nanos(record.ceiling),
+                    end_of_life: Deadline::from_nanos(record.end_of_life),
+                },
+                timestamp: Timestamp::from_nanos(record.last_write),
+                deadline: Deadline::from_nanos(record.deadline),
+            };
+            once(loader.cell(map.inner.owned(record.key), draft))?;
+        }
+        map.inner
+            .table
+            .context()
+            .clock
+            .start_no_earlier(records.ended_at());
+        loader.finish();
+        Ok(map)
+    }
+}

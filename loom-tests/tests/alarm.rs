@@ -1,0 +1,75 @@
+//! A sweeper that is going to sleep, against a write that brings the next deadline forward.
+//!
+//! The sweeper's own thread is a real one, which loom cannot run. So this file compiles the shipped
+//! layers below it as its own modules, to reach a store's alarm, and takes the sweeper's two steps.
+//! It has no test harness, which would also run those layers' unit tests.
+#![allow(unexpected_cfgs)]
+
+#[path = "../../src"]
+#[allow(unused)]
+mod shipped {
+    pub mod base;
+    pub mod cores;
+    pub mod stores;
+}
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use shipped::base::public::*;
+use shipped::stores::*;
+use shipped::{base, cores, stores};
+use transom_loom_tests::{FixedHasher, model, spawn, unexplored};
+
+use base::time::Deadline;
+use cores::support::Wake;
+use stores::common::Engine;
+
+const SOON: Duration = Duration::from_secs(1);
+const LATER: Duration = Duration::from_secs(1_000);
+
+/// `write` adds an entry that is due at `SOON`. The sweeper must see it, or be woken.
+fn assert_not_missed<S: Store>(store: S, write: impl FnOnce(&S) + Send + 'static) {
+    let woken = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&woken);
+    let wake: Arc<Wake> = Arc::new(move || flag.store(true, Ordering::Relaxed));
+    let engine = Arc::clone(store.engine());
+    unexplored(|| engine.alarm().subscribe(&wake));
+
+    let writer = spawn(move || write(&store));
+    engine.alarm().set(engine.next_deadline());
+    let seen = engine.next_deadline() <= Deadline::at(Timestamp::MIN + SOON);
+    writer.join();
+    assert!(seen || woken.load(Ordering::Relaxed));
+}
+
+fn a_maps_earlier_deadline_is_not_missed() {
+    for with_an_entry in [false, true] {
+        model(move || {
+            let builder = TtlMap::<u64, u64>::builder().expire_after_write(LATER);
+            let builder = builder
+                .clock(ManualClock::default())
+                .hasher(FixedHasher::Identity);
+            let map = unexplored(|| builder.build().unwrap());
+            if with_an_entry {
+                unexplored(|| map.insert(0, 0));
+            }
+            assert_not_missed(map, |map| map.insert_with_ttl(1, 1, SOON));
+        });
+    }
+}
+
+fn a_queues_earlier_deadline_is_not_missed() {
+    model(|| {
+        let builder = TtlQueue::<u64>::builder(LATER).clock(ManualClock::default());
+        let queue = unexplored(|| builder.build().unwrap());
+        unexplored(|| queue.push(0).unwrap());
+        assert_not_missed(queue, |queue| assert!(queue.push_with_ttl(1, SOON).is_ok()));
+    });
+}
+
+fn main() {
+    a_maps_earlier_deadline_is_not_missed();
+    a_queues_earlier_deadline_is_not_missed();
+}

@@ -1,6 +1,6 @@
 //! Event time: racing sources, and a source that joins or leaves during a scan.
 
-use transom::{ManualClock, Timestamp, Watermark};
+use transom::{ManualClock, Source, Timestamp, Watermark};
 use transom_loom_tests::{model, spawn, unexplored};
 
 const fn at(secs: u64) -> Timestamp {
@@ -12,8 +12,13 @@ fn two_sources_moving_at_once_leave_time_up_to_date() {
     model(|| {
         let watermark = Watermark::builder().build().unwrap();
         let (first, second) = unexplored(|| (watermark.source(), watermark.source()));
-        let other = spawn(move || first.advance_to(at(10)));
-        second.advance_to(at(20));
+        // A caller that is already pinned gets no fence from the epoch.
+        let advance = |source: Source, to| {
+            let _pinned = crossbeam_epoch::pin();
+            source.advance_to(to);
+        };
+        let other = spawn(move || advance(first, at(10)));
+        advance(second, at(20));
         other.join();
         assert_eq!(watermark.now(), at(10));
     });

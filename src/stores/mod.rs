@@ -10,6 +10,7 @@ mod ttl_queue;
 mod watermark;
 mod window;
 mod window_map;
+mod window_set;
 
 pub use common::DefaultHashBuilder;
 pub use common::{Store, WeakHandle};
@@ -22,3 +23,4 @@ pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
 pub use watermark::{Source, Watermark, WatermarkBuilder};
 pub use window::{Window, WindowBuilder, WindowView, Writer};
 pub use window_map::{WindowMap, WindowMapBuilder, WindowMapView};
+pub use window_set::{WindowSet, WindowSetBuilder, WindowSetView};

@@ -51,6 +51,17 @@ impl KeyHash {
         Self(((hash ^ hash >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32)
     }
 
+    /// For keeping it in an atomic.
+    #[inline]
+    pub(crate) fn to_bits(self) -> u32 {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
     /// The child to follow, in a branch that is reached by `bits` bits.
     #[inline]
     fn digit(self, bits: u32) -> usize {

@@ -25,15 +25,29 @@ use crate::cores::index::KeyHash;
 use crate::cores::lanes::{Lane, LaneId};
 use crate::cores::support::{Bin, Retired, prefetch};
 
-/// What a store keeps in each version. Neither method may unwind.
+/// What a store keeps in each version. None of these may unwind.
 pub(crate) trait Contents<K>: Shareable {
     /// What notices lend.
     type Value: Shareable;
+    /// What the store keeps in step with the versions, beside the table.
+    type Beside: Shareable;
 
     fn value<'a>(&'a self, key: &'a K) -> &'a Self::Value;
 
     /// The deadline after a read at `now`. It is `None`, at every time, if reads do not extend it.
     fn extended(&self, now: Timestamp) -> Option<Deadline>;
+
+    /// Runs `swap`, which tries to take this version out of its entry. `leaves` is false for an
+    /// amendment.
+    #[inline]
+    fn displace<R>(
+        &self,
+        _beside: &Self::Beside,
+        _leaves: bool,
+        swap: impl FnOnce() -> Option<R>,
+    ) -> Option<R> {
+        swap()
+    }
 }
 
 /// A version that has not been published.
@@ -143,17 +157,17 @@ impl<C: Send> Drop for Displaced<C> {
     }
 }
 
-pub(crate) struct Cells<K, C>(PhantomData<fn() -> (K, C)>);
+pub(crate) struct Cells<K, C: Contents<K>>(pub(super) C::Beside, PhantomData<fn() -> K>);
 
-impl<K, C> Cells<K, C> {
-    pub(crate) fn new() -> Self {
-        Self(PhantomData)
+impl<K, C: Contents<K>> Cells<K, C> {
+    pub(crate) fn new(beside: C::Beside) -> Self {
+        Self(beside, PhantomData)
     }
 }
 
 /// An entry's version and its deadline, loaded before the clock is read.
-struct State<'g, K: Shareable, C: Contents<K>> {
-    entry: EntryRef<'g, Cells<K, C>>,
+pub(super) struct State<'g, K: Shareable, C: Contents<K>> {
+    pub(super) entry: EntryRef<'g, Cells<K, C>>,
     version: &'g Version<C>,
     deadline: Deadline,
 }
@@ -163,7 +177,7 @@ type CellLane<'t, K, C> = Lane<'t, Table<Cells<K, C>>>;
 impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
     /// `None` if the entry has ended.
     #[inline]
-    fn load(entry: EntryRef<'g, Cells<K, C>>) -> Option<Self> {
+    pub(super) fn load(entry: EntryRef<'g, Cells<K, C>>) -> Option<Self> {
         // SAFETY: a version is freed with its entry, or through a bin after it was swapped out.
         // Acquire pairs with `swap`.
         let version = unsafe { entry.body.version.load(Ordering::Acquire).as_ref() }?;
@@ -177,7 +191,7 @@ impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
     }
 
     #[inline]
-    fn seen(&self) -> Seen<'g, K, C> {
+    pub(super) fn seen(&self) -> Seen<'g, K, C> {
         let Version {
             contents,
             timestamp,
@@ -242,13 +256,12 @@ impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
             }
         }
         let old = ptr::from_ref(self.version).cast_mut();
-        // Release pairs with `load`.
-        let old = self
-            .entry
-            .body
-            .version
-            .compare_exchange(old, new, Ordering::Release, Ordering::Relaxed)
-            .ok()?;
+        let (link, contents) = (&self.entry.body.version, &self.version.contents);
+        let old = contents.displace(&table.kind.0, cause.is_some(), || {
+            // Release pairs with `load`.
+            link.compare_exchange(old, new, Ordering::Release, Ordering::Relaxed)
+                .ok()
+        })?;
         let old = Displaced(NonNull::new(old)?);
         let mut last = self.deadline;
         if slides {
@@ -267,7 +280,7 @@ impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
     }
 
     #[inline]
-    fn end(
+    pub(super) fn end(
         &self,
         at: (&Table<Cells<K, C>>, &mut CellLane<'_, K, C>),
         cause: Cause,

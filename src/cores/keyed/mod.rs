@@ -25,6 +25,7 @@ mod cells;
 mod entry;
 mod logs;
 mod marks;
+mod picks;
 mod room;
 #[cfg(feature = "serde")]
 mod saving;
@@ -37,6 +38,7 @@ pub(crate) use self::cells::{Cells, Change, Contents, Draft, Seen};
 use self::entry::{Entry, EntryRef};
 pub(crate) use self::logs::{Bounds, Decision, Logs, Pace, Records, Run};
 pub(crate) use self::marks::{Mark, Marks};
+pub(crate) use self::picks::{Loans, Pick, Picker};
 pub(crate) use self::room::WhenFull;
 pub(crate) use self::table::Table;
 #[cfg(feature = "serde")]

@@ -20,11 +20,16 @@ pub(crate) struct Keyed<K: Kind, S, P> {
 
 impl<K: Kind, S: BuildHasher, P> Keyed<K, S, P> {
     pub(crate) fn new(table: Table<K>, hasher: S, policy: P) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new(Self::unshared(table, hasher, policy))
+    }
+
+    /// For a store whose engine wraps this one.
+    pub(crate) fn unshared(table: Table<K>, hasher: S, policy: P) -> Self {
+        Self {
             table,
             policy,
             hasher,
-        })
+        }
     }
 
     #[inline]

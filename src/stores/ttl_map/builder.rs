@@ -127,7 +127,7 @@ where
         };
         let limit =
             ConfigError::optional("max_len", max_len)?.map(|entries| (entries, WhenFull::Evict));
-        let table = Table::new(Cells::new(), self.options.into_reporter(), limit);
+        let table = Table::new(Cells::new(()), self.options.into_reporter(), limit);
         Ok(TtlMap {
             inner: Keyed::new(table, self.hasher, rules),
         })

@@ -21,6 +21,7 @@ pub(crate) struct Stored<V> {
 
 impl<K, V: Shareable> Contents<K> for Stored<V> {
     type Value = V;
+    type Beside = ();
 
     fn value(&self, _key: &K) -> &V {
         &self.value

@@ -1,0 +1,61 @@
+//! `WindowSet`, through its public API.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod api;
+mod memory;
+mod misbehaving;
+mod model;
+mod scenarios;
+#[cfg(unix)]
+mod stopped;
+mod threads;
+
+use std::sync::{Arc, Mutex};
+
+use transom::{Cause, ManualClock, WindowSet, WindowSetBuilder};
+
+/// A set on a manual clock, and the notices that it has sent.
+struct Rig {
+    set: WindowSet<u64>,
+    clock: ManualClock,
+    /// Member, cause and timestamp in seconds.
+    notices: Arc<Mutex<Vec<(u64, Cause, u64)>>>,
+}
+
+impl Rig {
+    fn new(configure: impl FnOnce(WindowSetBuilder<u64>) -> WindowSetBuilder<u64>) -> Self {
+        let (clock, notices) = (ManualClock::default(), Arc::<Mutex<Vec<_>>>::default());
+        let heard = Arc::clone(&notices);
+        let builder = WindowSet::builder()
+            .clock(clock.clone())
+            .on_remove(move |notice| {
+                let notice = (
+                    *notice.value(),
+                    notice.cause(),
+                    notice.timestamp().as_secs(),
+                );
+                heard.lock().unwrap().push(notice);
+            });
+        Self {
+            set: configure(builder).build().unwrap(),
+            clock,
+            notices,
+        }
+    }
+
+    fn go_to(&self, second: u64) {
+        self.clock.advance_to(common::at(second));
+    }
+
+    /// The notices since the last call.
+    fn heard(&self) -> Vec<(u64, Cause, u64)> {
+        self.notices.lock().unwrap().drain(..).collect()
+    }
+
+    /// Oldest first.
+    fn members(&self) -> Vec<u64> {
+        self.set.read().iter().map(|(_, member)| *member).collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! Panics in the user's code.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use transom::{ManualClock, WindowSet};
+
+use crate::common::{Hook, Tracked, Tracker, at, secs};
+
+const MAX_LEN: usize = 6;
+
+/// Makes every kind of call, and lets each one panic.
+fn exercise(set: &WindowSet<Tracked>, clock: &ManualClock, tracker: Tracker) {
+    for step in 0..66 {
+        let member = tracker.make(step * 5 % 9);
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| match step % 11 {
+            0..4 => _ = set.insert(member),
+            4 => _ = set.overwrite_at(clock.now() - secs(3), member),
+            5 => _ = set.insert_with_ttl(member, secs(2)),
+            6 => _ = set.remove(&member),
+            7 => _ = set.contains(&member),
+            8 => _ = set.read().iter().count(),
+            9 => set.trim_before(clock.now() - secs(14)),
+            _ => set.sweep(),
+        }));
+        clock.advance(secs(1));
+    }
+}
+
+/// The index, the order and the bound still agree, and nothing leaks.
+fn assert_whole(set: WindowSet<Tracked>, tracker: Tracker) {
+    set.sweep();
+    let live = (0..9)
+        .filter(|&name| set.contains(&tracker.make(name)))
+        .count();
+    assert_eq!(
+        (set.read().len(), set.len(), set.stats().resident),
+        (live, live, live as u64)
+    );
+    (100..120).for_each(|name| _ = set.insert(tracker.make(name)));
+    assert_eq!(set.read().len(), MAX_LEN);
+    drop(set);
+    tracker.assert_all_dropped();
+}
+
+#[test]
+fn a_panic_in_a_members_code_leaves_the_set_whole() {
+    for hook in Hook::ALL {
+        let tracker = Tracker::new();
+        for calls in 0..50 {
+            let clock = ManualClock::new(at(100));
+            let builder = WindowSet::builder().max_age(secs(20)).max_len(MAX_LEN);
+            let set = builder.clock(clock.clone()).build().unwrap();
+            tracker.panic_after(hook, calls);
+            exercise(&set, &clock, tracker);
+            tracker.calm();
+            assert_whole(set, tracker);
+        }
+        // A set never clones a member.
+        assert_eq!(tracker.panics() == 0, hook == Hook::Clone, "{hook:?}");
+    }
+}
+
+#[test]
+fn a_panic_in_the_clock_leaves_the_set_whole() {
+    for readings in 0..60 {
+        let (tracker, clock) = (Tracker::new(), ManualClock::new(at(100)));
+        let (time, fuse) = (clock.clone(), Arc::new(AtomicI64::new(readings)));
+        let burning = Arc::clone(&fuse);
+        let faulty = move || {
+            if burning.fetch_sub(1, Relaxed) == 0 {
+                panic::resume_unwind(Box::new(()));
+            }
+            time.now()
+        };
+        let builder = WindowSet::builder().max_age(secs(20)).max_len(MAX_LEN);
+        let set = builder.clock(faulty).build().unwrap();
+        exercise(&set, &clock, tracker);
+        assert!(fuse.load(Relaxed) < 0);
+        assert_whole(set, tracker);
+    }
+}
+
+#[test]
+fn a_listener_that_panics_is_counted_and_loses_no_notice() {
+    let builder = WindowSet::<u64>::builder().max_len(3);
+    let set = builder
+        .on_remove(|_| panic::resume_unwind(Box::new(())))
+        .build()
+        .unwrap();
+    (0..10).for_each(|member| assert!(set.insert(member)));
+    set.trim_to_len(1);
+    let stats = set.stats();
+    assert_eq!((stats.panics, stats.overflowed, stats.removed), (9, 7, 2));
+}

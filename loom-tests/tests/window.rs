@@ -290,6 +290,20 @@ fn a_raised_age_brings_back_nothing_that_a_read_missed() {
 }
 
 #[test]
+fn a_read_does_not_judge_new_entries_by_old_bounds() {
+    model(|| {
+        let Fixture { window, .. } = fixture(&[1], |b| b.max_len(1));
+        let other = window.clone();
+        let thread = spawn(move || {
+            other.set_max_len(2).unwrap();
+            unexplored(|| insert(&other, 2));
+        });
+        assert_one_of(&read(&window), &[&[1], &[1, 2]]);
+        thread.join();
+    });
+}
+
+#[test]
 fn inserts_follow_the_last_of_two_changes_of_age() {
     model_bounded(1, || {
         let Fixture { window, clock, .. } = fixture(&[], |b| b.max_age(Duration::from_secs(5)));

@@ -212,7 +212,7 @@ fn no_write_does_much_even_after_everything_has_expired() {
             let [reported, cloned, dropped] =
                 std::array::from_fn(|kind| work()[kind] - before[kind]);
             assert!(
-                reported <= 4_096 && cloned <= 30_000 && dropped <= 60_000,
+                reported <= 8_192 && cloned <= 30_000 && dropped <= 60_000,
                 "{reported} {cloned} {dropped}"
             );
         }

@@ -7,7 +7,7 @@ use std::sync::Arc as StdArc;
 use super::chunk::{Chunk, MAX_CHUNK};
 use super::key::Key;
 use super::lane::{Grain, Lane};
-use super::manifest::{Leaving, Manifest};
+use super::manifest::{Current, Leaving, Manifest};
 use super::merge::Step;
 use super::walk::Walk;
 use super::{Pen, Shards, Value};
@@ -107,7 +107,7 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
             let (mut new, outcome) = change(seen)?;
             new.tidy();
             let cursor = NonNull::from(&**new.cursor());
-            if let Ok(old) = published.replace(seen, Arc::new(new)) {
+            if let Ok(old) = published.replace(seen, Current::new(new)) {
                 let first = NonNull::from(&**old.cursor());
                 // SAFETY: this swap moved the cursor from `first` to `cursor`, under `guard`.
                 let links = unsafe { links_between(first, cursor) };
@@ -120,7 +120,7 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
     }
 
     fn retire(&mut self, item: Retired) {
-        // The size does not matter, since every spell ends by sealing its bin.
+        // The size does not matter, since every trim ends by sealing its bin.
         self.bin.retire(item, 0);
         self.retired += 1;
     }
@@ -245,9 +245,19 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
         }
     }
 
-    /// Gives up a little more of this bin's garbage than the spell has made.
+    pub(crate) fn has_copied(&self) -> bool {
+        self.copied > 0
+    }
+
+    /// Starts the wait for this bin's new garbage, which writes to the shared epoch, and gives up
+    /// some that is ripe.
     pub(crate) fn release_some(&mut self) {
         self.bin.seal();
+        self.release_ripe();
+    }
+
+    /// Gives up a little more of this bin's garbage than the spell has made.
+    pub(crate) fn release_ripe(&mut self) {
         self.bin
             .free(2 * mem::take(&mut self.retired) + 8, self.context);
     }
@@ -255,6 +265,7 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
     /// Gives up what is ripe in one other bin, which may have had no user for a long time.
     pub(crate) fn release_another(&mut self, round: usize) {
         if let Some(mut bin) = self.shards.bins.try_claim(round % self.shards.bins.len()) {
+            bin.seal();
             bin.free(64, self.context);
         }
     }

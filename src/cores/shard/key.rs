@@ -102,6 +102,7 @@ loom::thread_local!(static NEXT: [Cell<u64>; COUNTERS] = [Cell::new(0)]);
 #[derive(Clone, Copy)]
 pub(super) struct Turns(usize);
 
+#[allow(clippy::modulo_one)] // under loom
 impl Turns {
     pub(super) fn new() -> Self {
         // It only spreads stores over the counters, so loom has no need to explore it.
@@ -110,16 +111,16 @@ impl Turns {
         Self(STORES.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Takes this thread's next turn, which is at least `earliest`.
+    /// The earliest turn that this thread may take.
     #[inline]
-    #[allow(clippy::modulo_one)] // under loom
-    pub(super) fn take(self, earliest: u64) -> u64 {
-        let take = |counters: &[Cell<u64>; COUNTERS]| {
-            let next = &counters[self.0 % COUNTERS];
-            let turn = next.get().max(earliest);
-            next.set(turn + 1);
-            turn
-        };
-        NEXT.try_with(take).unwrap_or(earliest)
+    pub(super) fn earliest(self) -> u64 {
+        NEXT.try_with(|next| next[self.0 % COUNTERS].get())
+            .unwrap_or(0)
+    }
+
+    #[inline]
+    pub(super) fn take(self, turn: u64) {
+        // A thread's counters have no destructor, so they fail only under loom.
+        let _ = NEXT.try_with(|next| next[self.0 % COUNTERS].set(turn + 1));
     }
 }

@@ -1,13 +1,14 @@
 //! The immutable record of what one shard holds.
 
 use std::mem;
+use std::ops::Deref;
 
 use super::chunk::Chunk;
 use super::key::Place;
 use super::lane::{Grain, Lane};
 use super::order;
 use super::run::{Piece, Run};
-use crate::base::sync::{Arc, AtomicUsize, Ordering, sized};
+use crate::base::sync::{Arc, AtomicUsize, Ordering, UnsafeCell, sized};
 
 /// Up to this many lanes are left as they are, so mild disorder costs no merging and no clones.
 const UNMERGED_LANES: usize = sized(6, 1);
@@ -189,5 +190,39 @@ impl<V> Manifest<V> {
                 }
             }
         }
+    }
+}
+
+/// A shard's count of its manifest. Loom sees its use as a read and its drop as a write, so a model
+/// notices if it is freed under a reader.
+pub(super) struct Current<V> {
+    manifest: Arc<Manifest<V>>,
+    witness: UnsafeCell<()>,
+}
+
+// SAFETY: the cell holds nothing.
+unsafe impl<V: Send + Sync> Sync for Current<V> {}
+
+impl<V> Current<V> {
+    pub(super) fn new(manifest: Manifest<V>) -> Self {
+        Self {
+            manifest: Arc::new(manifest),
+            witness: UnsafeCell::new(()),
+        }
+    }
+}
+
+impl<V> Deref for Current<V> {
+    type Target = Arc<Manifest<V>>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        self.witness.with(|_| &self.manifest)
+    }
+}
+
+impl<V> Drop for Current<V> {
+    fn drop(&mut self) {
+        self.witness.with_mut(|_| ());
     }
 }

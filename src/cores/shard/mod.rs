@@ -50,7 +50,7 @@ use crate::base::sync::Arc;
 use chunk::Chunk;
 use graveyard::Graveyard;
 use key::Turns;
-use manifest::Manifest;
+use manifest::{Current, Manifest};
 
 /// What a shard can hold. Values are cloned when runs that overlap are merged.
 pub(crate) trait Value: Clone + Send + Sync + 'static {}
@@ -65,7 +65,7 @@ pub(crate) type OwnedPen<V, P> = Pen<OwnedClaim<Shard<V>, Tail<V, P>>>;
 
 /// The part of a shard that every thread may use.
 pub(crate) struct Shard<V: Value> {
-    manifest: Published<Arc<Manifest<V>>>,
+    manifest: Published<Current<V>>,
     graveyard: StdArc<Graveyard<V>>,
 }
 
@@ -103,7 +103,7 @@ impl<V: Value, P: Default + 'static> Shards<V, P> {
         let first = Arc::new(Chunk::placeholder());
         // SAFETY: the pool keeps the two together, and the manifest's cursor is at `first`.
         let tail = unsafe { Tail::new(&first, StdArc::downgrade(&graveyard), self.turns) };
-        let manifest = Published::new(Arc::new(Manifest::new(first)));
+        let manifest = Published::new(Current::new(Manifest::new(first)));
         (
             Shard {
                 manifest,

@@ -19,7 +19,10 @@ pub(crate) struct Tail<V, P> {
     end: usize,
     /// The timestamp of the last entry in `chunk`.
     latest: Timestamp,
-    next_turn: u64,
+    /// The next turn, less the length of `chunk`.
+    turn_base: u64,
+    /// The entries in earlier chunks.
+    written_before: u64,
     /// Whether a turn was skipped inside `chunk`. The next one then lists its turns.
     skipped: bool,
     turns: Turns,
@@ -49,7 +52,8 @@ impl<V, P: Default> Tail<V, P> {
             fill: Fill::default(),
             end: 0,
             latest: Timestamp::MIN,
-            next_turn: 0,
+            turn_base: 0,
+            written_before: 0,
             skipped: false,
             turns,
             spares: Vec::new(),
@@ -66,8 +70,14 @@ impl<V, P> Tail<V, P> {
         unsafe { self.chunk.as_ref() }
     }
 
+    #[inline]
+    fn next_turn(&self) -> u64 {
+        self.turn_base + self.fill.len() as u64
+    }
+
     #[cold]
-    fn skip_turns(&mut self) {
+    fn skip_to(&mut self, turn: u64) {
+        self.turn_base += turn - self.next_turn();
         self.skipped |= self.fill.len() < self.end;
         if !self.chunk().lists_turns() {
             self.end = self.fill.len();
@@ -75,12 +85,12 @@ impl<V, P> Tail<V, P> {
     }
 
     #[cold]
-    fn open_next(&mut self, turn: u64, capacity: usize) {
+    fn open_next(&mut self, capacity: usize) {
         let next = self.spares.pop().unwrap_or_else(|| {
             let numbering = if self.skipped {
                 Numbering::listed(capacity)
             } else {
-                Numbering::From(turn)
+                Numbering::From(self.next_turn())
             };
             Arc::new(Chunk::new(capacity, numbering, &self.graveyard))
         });
@@ -89,6 +99,8 @@ impl<V, P> Tail<V, P> {
 
     fn move_to(&mut self, next: Arc<Chunk<V>>) {
         let ended = self.chunk;
+        self.turn_base = self.next_turn();
+        self.written_before += self.fill.len() as u64;
         self.chunk = NonNull::from(&*next);
         self.end = next.capacity();
         (self.fill, self.latest, self.skipped) = (Fill::default(), Timestamp::MIN, false);
@@ -116,13 +128,19 @@ impl<V: 'static, P, C: DerefMut<Target = Tail<V, P>>> Pen<C> {
     /// Later than the turn of every entry in the shard, and no later than that of the next.
     #[cfg(feature = "serde")]
     pub(crate) fn next_turn(&self) -> u64 {
-        self.0.next_turn
+        self.0.next_turn()
+    }
+
+    /// How many entries the shard has ever taken.
+    #[inline]
+    pub(crate) fn written(&self) -> u64 {
+        self.0.written_before + self.0.fill.len() as u64
     }
 
     /// Publishes an entry, with a turn no earlier than `earliest_turn`, in a bounded number of steps.
     ///
     /// Returns whether it began a new chunk. That is a spare, or else is allocated with `capacity()`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
         timestamp: Timestamp,
@@ -131,16 +149,20 @@ impl<V: 'static, P, C: DerefMut<Target = Tail<V, P>>> Pen<C> {
         capacity: impl FnOnce() -> usize,
     ) -> bool {
         let tail = &mut *self.0;
-        let turn = tail.turns.take(tail.next_turn.max(earliest_turn));
-        if turn != tail.next_turn {
-            tail.skip_turns();
+        let earliest_turn = earliest_turn.max(tail.turns.earliest());
+        if earliest_turn > tail.next_turn() {
+            tail.skip_to(earliest_turn);
         }
         let began = tail.fill.len() == tail.end;
         if began {
-            tail.open_next(turn, capacity());
+            tail.open_next(capacity());
         }
-        let fill = tail.fill.plus_one(timestamp < tail.latest);
-        (tail.fill, tail.latest, tail.next_turn) = (fill, timestamp, turn + 1);
+        let (turn, fill) = (
+            tail.next_turn(),
+            tail.fill.plus_one(timestamp < tail.latest),
+        );
+        (tail.fill, tail.latest) = (fill, timestamp);
+        tail.turns.take(turn);
         // SAFETY: this is the shard's only tail, and its `fill` was the one last published.
         unsafe { tail.chunk().push(fill, timestamp, turn, value) };
         began

@@ -18,6 +18,9 @@ use crate::base::time::Timestamp;
 /// The most entries gathered from one lane at a time. A walk starts with one, in case it is short.
 const MAX_BLOCK: usize = 256;
 
+/// How far apart the entries are that are compared with the bound.
+const STRIDE: usize = 8;
+
 /// An entry, as a walk finds it.
 pub(super) struct Found<'a, V> {
     place: Place,
@@ -160,9 +163,16 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
             if key(cursor, order, 0) > bound {
                 continue;
             }
-            let len = partition_point(Self::reach(cursor, block), |n| {
+            // Entries are seldom cached, and a scan lets the processor fetch ahead as a bisection would not.
+            let (reach, is_in) = (Self::reach(cursor, block), |n| {
                 key(cursor, order, n) <= bound
             });
+            let known = (0..reach)
+                .step_by(STRIDE)
+                .take_while(|&n| is_in(n))
+                .last()
+                .unwrap_or(0);
+            let len = known + partition_point(STRIDE.min(reach - known), |n| is_in(known + n));
             let (strand, shard) = (cursor.strand, cursor.shard);
             let found = |(place, value)| Found {
                 place,

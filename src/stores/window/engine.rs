@@ -86,7 +86,7 @@ impl<V: Value> WindowEngine<V> {
     }
 
     /// Publishes an entry, and returns the upkeep that the write owes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(
         &self,
         pen: &mut Pen<impl DerefMut<Target = Tail<V, Rota>>>,
@@ -96,14 +96,17 @@ impl<V: Value> WindowEngine<V> {
         let began = pen.push(timestamp, value, self.gate.earliest_turn(), || {
             self.pace.chunk()
         });
+        let (write, max_age) = (pen.written(), self.gate.max_age());
         let rota = pen.policy();
-        let chore = rota.note(began, &self.pace);
-        let max_age = self.gate.max_age();
         // Ringing pins and makes a system call, which a reserved write must not.
-        if max_age != Span::FOREVER && !rota.is_reserved() {
+        if max_age != Span::FOREVER && !rota.is_reserved(write) {
             self.alarm.ring_if_before(max_age.after(timestamp));
         }
-        chore
+        if began || rota.may_owe(write) {
+            rota.chore(write, began, &self.pace)
+        } else {
+            None
+        }
     }
 
     /// The store at one time. With a `depth` it leaves out unsealed chunks beyond that many a shard,
@@ -148,8 +151,11 @@ impl<V: Value> WindowEngine<V> {
             // Pairs with the fence in `observe_with_bounds`.
             fence(Ordering::SeqCst);
             let new = bounds.after(change, &Moment::new(self.sight(bounds, usize::MAX, guard)));
-            // If this fails, another thread has completed the change.
-            drop(self.bounds.replace(bounds, new));
+            // If this fails, another thread has completed the change. The one that announced it may
+            // have stopped or panicked since, so the gate is not left to that one alone.
+            if self.bounds.replace(bounds, new).is_ok() {
+                self.update_gate(guard);
+            }
         }
     }
 
@@ -166,6 +172,7 @@ impl<V: Value> WindowEngine<V> {
                 break bounds.limits;
             }
         };
+        self.settled_bounds(&guard);
         self.update_gate(&guard);
         self.alarm.ring_if_before(Deadline::PAST);
         before
@@ -173,7 +180,7 @@ impl<V: Value> WindowEngine<V> {
 
     pub(super) fn update_gate(&self, guard: &Guard) {
         loop {
-            let bounds = self.settled_bounds(guard);
+            let bounds = self.bounds.load(guard);
             // The two fences pair with those of a racing change: if this copy lands after that
             // one's, the check below sees its record. The second also pairs with `Alarm::set`.
             fence(Ordering::SeqCst);

@@ -37,7 +37,7 @@ impl Pace {
     /// Adapts to `live` entries, so that what awaits trimming stays a small part of them. A trim
     /// reads every shard, so with more shards it comes less often.
     pub(super) fn adapt(&self, live: usize, shards: usize) {
-        let longest = MAX_CHUNK * shards.div_ceil(2).max(1);
+        let longest = 2 * MAX_CHUNK * shards.max(2);
         let period = 1
             << (live / (8 * shards.max(1)))
                 .clamp(MIN_PERIOD, longest)
@@ -54,7 +54,7 @@ impl Pace {
 
     /// The most entries that one sampled trim reports. It outruns the writes, so a backlog shrinks.
     pub(super) fn budget(&self) -> usize {
-        self.period().max(MIN_PERIOD).saturating_mul(4)
+        self.period().max(2 * MIN_PERIOD).saturating_mul(2)
     }
 
     /// Whether the window is so large that a run more or less in each lane does not matter.
@@ -85,10 +85,9 @@ pub(super) enum Chore {
     },
 }
 
-/// One shard's count of its writes, kept by whoever holds the shard.
+/// When one shard trims, kept by whoever holds the shard. Its writes are numbered from one.
 #[derive(Default)]
 pub(super) struct Rota {
-    written: u64,
     /// From this write on, each asks whether it owes a trim. Otherwise only one that begins a chunk does.
     ask_from: u64,
     trimmed_at: u64,
@@ -100,25 +99,21 @@ pub(super) struct Rota {
 }
 
 impl Rota {
-    /// Counts a write, which `began` a chunk or did not.
+    /// Whether a write that began no chunk may still owe a chore.
     #[inline]
-    pub(super) fn note(&mut self, began: bool, pace: &Pace) -> Option<Chore> {
-        self.written += 1;
-        if began || self.written >= self.ask_from {
-            self.chore(began, pace)
-        } else {
-            None
-        }
+    pub(super) fn may_owe(&self, write: u64) -> bool {
+        write >= self.ask_from
     }
 
+    /// What a write owes, which `began` a chunk or did not.
     #[cold]
-    fn chore(&mut self, began: bool, pace: &Pace) -> Option<Chore> {
-        if self.is_reserved() {
+    pub(super) fn chore(&mut self, write: u64, began: bool, pace: &Pace) -> Option<Chore> {
+        if self.is_reserved(write) {
             return None;
         }
-        let is_due = self.written - self.trimmed_at >= pace.period() as u64;
+        let is_due = write - self.trimmed_at >= pace.period() as u64;
         if is_due {
-            self.trimmed_at = self.written;
+            self.trimmed_at = write;
             self.round += 1;
         }
         self.ask_from = pace
@@ -137,16 +132,13 @@ impl Rota {
         }
     }
 
-    /// Whether the last write was reserved.
     #[inline]
-    pub(super) fn is_reserved(&self) -> bool {
-        self.written <= self.reserved_through
+    pub(super) fn is_reserved(&self, write: u64) -> bool {
+        write <= self.reserved_through
     }
 
-    pub(super) fn reserve(&mut self, n: usize) {
-        self.reserved_through = self
-            .reserved_through
-            .max(self.written.saturating_add(n as u64));
+    pub(super) fn reserve_through(&mut self, write: u64) {
+        self.reserved_through = self.reserved_through.max(write);
         self.ask_from = self.reserved_through.saturating_add(1);
     }
 
@@ -154,9 +146,8 @@ impl Rota {
         (self.reserved_through, self.ask_from) = (0, 0);
     }
 
-    /// Whether there have been reserved writes since this was last asked.
-    pub(super) fn take_reserved_writes(&mut self) -> bool {
-        std::mem::replace(&mut self.asked_at, self.written)
-            < self.written.min(self.reserved_through)
+    /// Whether any write since this was last asked, up to `written`, was reserved.
+    pub(super) fn take_reserved_writes(&mut self, written: u64) -> bool {
+        std::mem::replace(&mut self.asked_at, written) < written.min(self.reserved_through)
     }
 }

@@ -145,9 +145,12 @@ mod tests {
 
     fn window(clock: &ManualClock, max_len: usize) -> (Window<u64>, Receiver<(u64, Cause)>) {
         let (sender, notices) = mpsc::channel();
-        let builder = Window::builder().max_age(Duration::from_secs(1_000)).max_len(max_len);
+        let builder = Window::builder()
+            .max_age(Duration::from_secs(1_000))
+            .max_len(max_len);
         let builder = builder.clock(clock.clone()).delivery(Delivery::OnSweep);
-        let builder = builder.on_remove(move |notice| sender.send((*notice.value(), notice.cause())).unwrap());
+        let builder = builder
+            .on_remove(move |notice| sender.send((*notice.value(), notice.cause())).unwrap());
         (builder.build().unwrap(), notices)
     }
 
@@ -157,7 +160,15 @@ mod tests {
             records.push(match record {
                 Record::Start { now, refuse_before } => Record::Start { now, refuse_before },
                 Record::Entry(timestamp, value) => Record::Entry(timestamp, *value),
-                Record::Floor { timestamp, cause, max_age } => Record::Floor { timestamp, cause, max_age },
+                Record::Floor {
+                    timestamp,
+                    cause,
+                    max_age,
+                } => Record::Floor {
+                    timestamp,
+                    cause,
+                    max_age,
+                },
             });
             meanwhile();
             Ok::<(), Infallible>(())
@@ -191,7 +202,10 @@ mod tests {
             let (copy, notices) = window(&clock, max_len);
             let Ok(()) = copy.import(records.iter().copied().map(Ok::<_, Infallible>));
             assert_eq!(values(&copy), values(&original));
-            assert_eq!(copy.insert_at(at(28), 0).unwrap_err().reason(), Rejection::TooOld);
+            assert_eq!(
+                copy.insert_at(at(28), 0).unwrap_err().reason(),
+                Rejection::TooOld
+            );
             assert_eq!(notices.try_iter().count(), 0);
             copy.sweep();
             assert_eq!(notices.try_iter().collect::<Vec<_>>(), expected);
@@ -222,7 +236,14 @@ mod tests {
         let seen = own.clone();
         let builder = Window::builder().max_len(1).on_remove(move |_| {
             let records = exported(&seen.get().unwrap().upgrade().unwrap(), || {});
-            sender.send(records.iter().filter(|record| matches!(record, Record::Entry(..))).count()).unwrap();
+            sender
+                .send(
+                    records
+                        .iter()
+                        .filter(|record| matches!(record, Record::Entry(..)))
+                        .count(),
+                )
+                .unwrap();
         });
         let window = builder.build().unwrap();
         own.set(window.downgrade()).unwrap();

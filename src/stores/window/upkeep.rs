@@ -100,7 +100,7 @@ impl<V: Value> WindowEngine<V> {
             if self.is_inline() && self.pace.is_large() && !thorough {
                 self.skim(&mut keeper, shard, limit);
             } else if self.is_inline() {
-                let neglected = if thorough { 0 } else { limit / 2 };
+                let neglected = if thorough { 0 } else { limit };
                 self.trim(
                     &mut keeper,
                     Scope {
@@ -117,7 +117,11 @@ impl<V: Value> WindowEngine<V> {
                 keeper.release_another(round);
             }
         }
-        keeper.release_some();
+        if matches!(chore, Chore::Trim { .. }) || keeper.has_copied() {
+            keeper.release_some();
+        } else {
+            keeper.release_ripe();
+        }
         if self.is_inline() {
             keeper.destroy(shard, limit);
         }
@@ -218,7 +222,7 @@ impl<V: Value> WindowEngine<V> {
 
         let (mut batch, mut left) = (self.new_batch(), limit);
         for shard in (0..dead.len()).map(|step| (own + step) % dead.len()) {
-            if left > 0 && dead[shard] > if shard == own { 0 } else { limit / 2 } {
+            if left > 0 && dead[shard] > if shard == own { 0 } else { limit } {
                 left -= keeper.take(shard, (cut, Grain::Run), left, &mut batch);
             }
         }

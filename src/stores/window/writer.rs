@@ -87,11 +87,13 @@ impl<V: Clone + Send + Sync + 'static> Writer<V> {
         self.engine.catch_up(self.shard);
         self.wake_sweeper_for_reserved_writes();
         self.pen.reserve(n, self.engine.pace.chunk_for(n));
-        self.pen.policy().reserve(n);
+        let last = self.pen.written().saturating_add(n as u64);
+        self.pen.policy().reserve_through(last);
     }
 
     fn wake_sweeper_for_reserved_writes(&mut self) {
-        if self.pen.policy().take_reserved_writes() {
+        let written = self.pen.written();
+        if self.pen.policy().take_reserved_writes(written) {
             self.engine.alarm.ring_if_before(Deadline::PAST);
         }
     }

@@ -1,8 +1,5 @@
 //! Writes alone bound the store, and each does little.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use fastrand::Rng;
@@ -183,39 +180,39 @@ fn memory_falls_back_after_a_burst() {
 #[test]
 fn no_write_does_much_even_after_everything_has_expired() {
     alone(|| {
-        let (tracker, clock, notices) = (
-            Tracker::new(),
-            ManualClock::default(),
-            Arc::new(AtomicU64::new(0)),
-        );
-        let count = Arc::clone(&notices);
+        let (tracker, clock) = (Tracker::new(), ManualClock::default());
         let builder = Window::<Tracked>::builder()
             .max_age(secs(10))
             .clock(clock.clone());
-        let window = builder
-            .on_remove(move |_| _ = count.fetch_add(1, Relaxed))
-            .build()
-            .unwrap();
-        let work = || {
-            [
-                notices.load(Relaxed),
-                tracker.made(),
-                tracker.made() - tracker.live(),
-            ]
-        };
-        let mut rng = Rng::with_seed(1);
-        for n in 0..300_000 {
-            clock.advance_to(at(if n < 200_000 { 0 } else { 100 }));
-            let stamp = Timestamp::from_nanos(clock.now().as_nanos() + rng.u64(..1_000_000));
-            let before = work();
-            window.insert_at(stamp, tracker.make(n)).unwrap();
-            let [reported, cloned, dropped] =
-                std::array::from_fn(|kind| work()[kind] - before[kind]);
-            assert!(
-                reported <= 8_192 && cloned <= 30_000 && dropped <= 60_000,
-                "{reported} {cloned} {dropped}"
-            );
+        let window = builder.build().unwrap();
+        (0..100_000).for_each(|n| window.insert(tracker.make(n)));
+        clock.advance(secs(10));
+        let (mut reported, mut dropped) = (0, 0);
+        for n in 0..2_000 {
+            (0..32).for_each(|_| window.insert(tracker.make(n)));
+            let totals = (window.stats().expired, tracker.made() - tracker.live());
+            let work = (totals.0 - reported, totals.1 - dropped);
+            assert!(work.0 <= 8_192 && work.1 <= 10_000, "{work:?}");
+            (reported, dropped) = totals;
         }
-        assert_eq!(notices.load(Relaxed), 200_000);
+        assert_eq!(reported, 100_000);
+        assert!(dropped > 80_000, "{dropped}");
     });
+}
+
+#[test]
+fn no_write_merges_much() {
+    let (tracker, window, mut rng) = (Tracker::new(), keeping(1_000_000), Rng::with_seed(1));
+    for n in 0..80_000 {
+        let before = tracker.made();
+        window
+            .insert_at(Timestamp::from_nanos(rng.u64(..)), tracker.make(n))
+            .unwrap();
+        assert!(
+            tracker.made() - before <= 20_000,
+            "{}",
+            tracker.made() - before
+        );
+    }
+    assert!(tracker.made() > 200_000);
 }

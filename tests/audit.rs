@@ -11,7 +11,7 @@ use std::sync::Once;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
-use transom::{Dedup, ManualClock, RateLimiter, TtlMap, TtlQueue, Window, WindowMap};
+use transom::{Dedup, ManualClock, RateLimiter, TtlMap, TtlQueue, Window, WindowMap, WindowSet};
 
 use common::secs;
 
@@ -83,6 +83,11 @@ fn every_store_logs_an_expiry_without_its_key_or_value() {
             .clock(clock.clone())
             .build()
             .unwrap();
+        let set = WindowSet::<u32>::builder()
+            .max_age(ten)
+            .clock(clock.clone())
+            .build()
+            .unwrap();
         let map = TtlMap::<u32, u32>::builder()
             .expire_after_write(ten)
             .clock(clock.clone())
@@ -99,17 +104,26 @@ fn every_store_logs_an_expiry_without_its_key_or_value() {
         clock.advance(secs(100));
         window.insert(1);
         windows.insert(&1, 1);
+        set.insert(1);
         map.insert(1, 1);
         dedup.insert(&1).unwrap();
         queue.push(1).unwrap();
         clock.advance(secs(13));
         window.sweep();
         windows.sweep();
+        set.sweep();
         map.sweep();
         dedup.sweep();
         queue.sweep();
     });
-    let stores = ["Window", "WindowMap", "TtlMap", "Dedup", "TtlQueue"];
+    let stores = [
+        "Window",
+        "WindowMap",
+        "WindowSet",
+        "TtlMap",
+        "Dedup",
+        "TtlQueue",
+    ];
     assert_eq!(
         log,
         stores.map(|store| entry("INFO", store, "expired", [13, 10, 3]))

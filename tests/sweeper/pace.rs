@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use transom::{
     Dedup, Delivery, ManualClock, RateLimiter, Store, Sweeper, TtlMap, TtlQueue, Watermark, Window,
-    WindowMap,
+    WindowMap, WindowSet,
 };
 
 use crate::common::{at, secs};
@@ -53,6 +53,8 @@ fn a_write_that_brings_the_deadline_forward_wakes_it() {
         .build()
         .unwrap();
     assert_a_write_wakes_it(windows, |windows, n| assert_eq!(windows.insert(&n, n), 1));
+    let set = WindowSet::<u32>::builder().max_age(soon).build().unwrap();
+    assert_a_write_wakes_it(set, |set, n| assert!(set.insert(n)));
     let limiter = RateLimiter::<u32>::builder(1, soon).build().unwrap();
     assert_a_write_wakes_it(limiter, |limiter, n| {
         assert!(limiter.check(&n).is_allowed())

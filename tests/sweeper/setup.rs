@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use transom::{
     Dedup, ManualClock, Pinning, RateLimiter, Store, Sweeper, SweeperMonitor, TtlMap, TtlQueue,
-    Window, WindowMap,
+    Window, WindowMap, WindowSet,
 };
 
 use crate::common::secs;
@@ -59,6 +59,11 @@ fn one_thread_serves_every_kind_of_store() {
         .clock(clock.clone())
         .build()
         .unwrap();
+    let set = WindowSet::<u32>::builder()
+        .max_age(ten)
+        .clock(clock.clone())
+        .build()
+        .unwrap();
     let limiter = RateLimiter::<u32>::builder(1, ten)
         .clock(clock.clone())
         .build()
@@ -77,13 +82,18 @@ fn one_thread_serves_every_kind_of_store() {
         .build()
         .unwrap();
 
-    let builder = Sweeper::builder().slice(16).store(&window).store(&windows);
+    let builder = Sweeper::builder()
+        .slice(16)
+        .store(&window)
+        .store(&windows)
+        .store(&set);
     let sweeper = builder.store(&limiter).store(&map).build().unwrap();
     sweeper.add(&dedup);
     sweeper.add(&queue);
     for n in 0..500 {
         window.insert(n);
         windows.insert(&n, n);
+        set.insert(n);
         limiter.check(&n);
         map.insert(n, n);
         dedup.insert(&n).unwrap();
@@ -97,6 +107,7 @@ fn one_thread_serves_every_kind_of_store() {
     }
     empties(&window);
     empties(&windows);
+    empties(&set);
     empties(&limiter);
     empties(&map);
     empties(&dedup);

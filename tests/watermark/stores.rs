@@ -2,7 +2,7 @@
 
 use transom::{
     Dedup, RateLimiter, Rejection, Source, TtlMap, TtlQueue, Watermark, WatermarkBuilder, Window,
-    WindowMap,
+    WindowMap, WindowSet,
 };
 
 use crate::common::{at, secs};
@@ -27,6 +27,11 @@ fn it_drives_every_store() {
         .clock(clock.clone())
         .build()
         .unwrap();
+    let set = WindowSet::<u32>::builder()
+        .max_age(ten)
+        .clock(clock.clone())
+        .build()
+        .unwrap();
     let limiter = RateLimiter::<u32>::builder(1, ten)
         .clock(clock.clone())
         .build()
@@ -45,6 +50,7 @@ fn it_drives_every_store() {
     source.observe(at(105)).unwrap();
     window.insert(1);
     windows.insert(&1, 1);
+    set.insert(1);
     limiter.check(&1);
     map.insert(1, 1);
     dedup.insert(&1).unwrap();
@@ -55,12 +61,13 @@ fn it_drives_every_store() {
         let answers = [
             !window.read().is_empty(),
             !windows.read(&1).is_empty(),
+            set.timestamp(&1).is_some(),
             !limiter.check(&1).is_allowed(),
             map.get(&1).is_some(),
             dedup.contains(&1),
             queue.deadline(ticket).is_some(),
         ];
-        assert_eq!(answers, [live; 6], "at {time}");
+        assert_eq!(answers, [live; 7], "at {time}");
     }
 }
 

@@ -1,0 +1,140 @@
+//! An axum service on loopback whose rate limit, sessions and latencies outlast a restart.
+//!
+//! ```text
+//! cargo run -p transom-service -- state
+//! curl -i -X POST localhost:3000/sessions/ada    # starts a session; the 11th call in a minute gets 429
+//! curl localhost:3000/sessions/ada               # keeps it alive
+//! curl localhost:3000/latency
+//! curl localhost:3000/metrics
+//! ```
+//!
+//! Ctrl-C or SIGTERM saves the stores in the directory `state`, and the next start restores them.
+
+mod routes;
+mod stores;
+
+use std::error::Error;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{fs, io};
+
+use clap::{ArgMatches, Command, arg, value_parser};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use transom::{Metrics, Sweeper};
+
+use stores::{Settings, Stores};
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let command = Command::new("transom-service")
+        .about("A rate-limited service that survives restarts")
+        .args([
+            arg!(<DIRECTORY> "Where the snapshots are kept").value_parser(value_parser!(PathBuf)),
+            arg!(--port <PORT> "The port on 127.0.0.1, or 0 for any")
+                .value_parser(value_parser!(u16))
+                .default_value("3000"),
+            arg!(--limit <N> "Requests for each address in a span")
+                .value_parser(value_parser!(u64))
+                .default_value("10"),
+            arg!(--per <SECONDS> "The length of that span")
+                .value_parser(value_parser!(u64))
+                .default_value("60"),
+            arg!(--idle <SECONDS> "How long an unused session lasts")
+                .value_parser(value_parser!(u64))
+                .default_value("30"),
+        ]);
+    match run(&command.get_matches()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(args: &ArgMatches) -> Result<(), Box<dyn Error>> {
+    let directory: &PathBuf = args.get_one("DIRECTORY").expect("it is required");
+    let port: u16 = *args.get_one("port").expect("it has a default");
+    let number = |name| *args.get_one::<u64>(name).expect("it has a default");
+    let settings = Settings {
+        limit: number("limit"),
+        per: Duration::from_secs(number("per")),
+        idle: Duration::from_secs(number("idle")),
+    };
+
+    // A listener must not block, so it only sends. This task may take as long as it likes.
+    let (sender, mut expired) = mpsc::unbounded_channel();
+    let notices = tokio::spawn(async move {
+        while let Some(user) = expired.recv().await {
+            println!("session expired: {user:?}");
+        }
+    });
+
+    fs::create_dir_all(directory)
+        .map_err(|error| format!("cannot create {directory:?}: {error}"))?;
+    let stores = Stores::open(directory, settings, &sender)?;
+    drop(sender);
+    let sweeper = Sweeper::builder()
+        .store(&stores.limiter)
+        .store(&stores.sessions)
+        .store(&stores.latencies)
+        .build()?;
+
+    let exporter = PrometheusBuilder::new().install_recorder()?;
+    let metrics = Metrics::new();
+    metrics.add(&stores.limiter)?;
+    metrics.add(&stores.sessions)?;
+    metrics.add(&stores.latencies)?;
+    metrics.add_sweeper(&sweeper.monitor())?;
+    let router = routes::router(stores.clone(), move || {
+        metrics.publish();
+        exporter.render()
+    });
+
+    let stop = stop_signal()?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener = listener.map_err(|error| format!("cannot listen on port {port}: {error}"))?;
+    println!("listening on http://{}", listener.local_addr()?);
+    axum::serve(
+        listener,
+        router.into_make_service_with_connect_info::<SocketAddr>(),
+    )
+    .with_graceful_shutdown(stop)
+    .await?;
+
+    // With requests and sweeps at an end, each session is either reported or saved, and not both.
+    drop(sweeper);
+    let saved = tokio::task::block_in_place(|| stores.save(directory));
+    // This drops the listener, and so closes the channel.
+    drop(stores);
+    notices.await?;
+    saved?;
+    println!("saved to {directory:?}");
+    Ok(())
+}
+
+/// The handlers are in place when this returns, so no signal after it is missed.
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { _ = interrupt.recv().await })
+}

@@ -1,0 +1,142 @@
+//! Starts the service, drives it over HTTP, and restarts it.
+#![cfg(unix)]
+
+use std::fs;
+use std::io::{BufRead, BufReader, Lines};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use ureq::http::{Request, Response};
+
+struct Service {
+    child: Child,
+    output: Lines<BufReader<ChildStdout>>,
+    url: String,
+}
+
+fn command(directory: &Path, idle: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_transom-service"));
+    command.arg(directory).args([
+        "--port", "0", "--limit", "3", "--per", "3600", "--idle", idle,
+    ]);
+    command
+}
+
+impl Service {
+    fn start(directory: &Path, idle: &str) -> Self {
+        let mut child = command(directory, idle)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut service = Self {
+            child,
+            output,
+            url: String::new(),
+        };
+        service.url = service.line().strip_prefix("listening on ").unwrap().into();
+        assert!(service.url.starts_with("http://127.0.0.1:"));
+        service
+    }
+
+    fn line(&mut self) -> String {
+        self.output.next().expect("the service is running").unwrap()
+    }
+
+    fn ask(&self, method: &str, path: &str) -> Response<String> {
+        let client = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .build()
+            .new_agent();
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url));
+        client
+            .run(request.body(()).unwrap())
+            .unwrap()
+            .map(|mut body| body.read_to_string().unwrap())
+    }
+
+    fn stop(mut self, signal: libc::c_int) {
+        // SAFETY: the call takes no pointer, and the id is that of a child that has not been reaped.
+        assert_eq!(
+            unsafe { libc::kill(self.child.id() as libc::pid_t, signal) },
+            0
+        );
+        assert!(self.line().starts_with("saved to "));
+        assert!(self.child.wait().unwrap().success());
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+#[test]
+fn the_limit_is_still_in_force_after_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let service = Service::start(directory.path(), "3600");
+    assert_eq!(service.ask("GET", "/sessions/ada").status(), 404);
+    assert_eq!(service.ask("POST", "/sessions/ada").status(), 201);
+    service.stop(libc::SIGTERM);
+
+    let service = Service::start(directory.path(), "3600");
+    assert_eq!(
+        service.ask("GET", "/sessions/ada").body(),
+        "started from 127.0.0.1\n"
+    );
+    assert_eq!(service.ask("GET", "/sessions/ada").status(), 429);
+    service.stop(libc::SIGINT);
+
+    let service = Service::start(directory.path(), "3600");
+    let refusal = service.ask("POST", "/sessions/bob");
+    let wait: u64 = refusal.headers()["retry-after"]
+        .to_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(refusal.status() == 429 && (1..=3_600).contains(&wait));
+    assert!(
+        service
+            .ask("GET", "/latency")
+            .body()
+            .starts_with("3 requests ")
+    );
+    let metrics = service.ask("GET", "/metrics").into_body();
+    for line in [
+        r#"transom_entries_refused_total{store="limiter"} 1"#,
+        r#"transom_entries_resident{store="sessions"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "{metrics}");
+    }
+}
+
+#[test]
+fn an_expiry_reaches_the_async_task_as_text() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut service = Service::start(directory.path(), "1");
+    assert_eq!(service.ask("POST", "/sessions/ada%0Abob").status(), 201);
+    assert_eq!(service.line(), r#"session expired: "ada\nbob""#);
+    assert_eq!(service.ask("GET", "/sessions/ada%0Abob").status(), 404);
+}
+
+#[test]
+fn a_damaged_snapshot_stops_the_start_and_is_left_alone() {
+    let directory = tempfile::tempdir().unwrap();
+    Service::start(directory.path(), "1").stop(libc::SIGTERM);
+    let path = directory.path().join("limiter");
+    let half = fs::read(&path).unwrap()[..30].to_vec();
+    fs::write(&path, &half).unwrap();
+
+    let output = command(directory.path(), "1").output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        !output.status.success() && message.ends_with("limiter\": the snapshot is truncated\n"),
+        "{message}"
+    );
+    assert_eq!(fs::read(&path).unwrap(), half);
+}

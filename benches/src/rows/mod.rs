@@ -12,6 +12,8 @@ mod sweeper;
 mod ttl_map;
 #[cfg(feature = "window-map")]
 mod window_map;
+#[cfg(feature = "window-set")]
+mod window_set;
 #[cfg(feature = "window")]
 mod window;
 
@@ -30,6 +32,8 @@ pub fn all() -> Vec<Row> {
         rate_limiter::rows,
         #[cfg(feature = "window-map")]
         window_map::rows,
+        #[cfg(feature = "window-set")]
+        window_set::rows,
         #[cfg(feature = "queue")]
         queue::rows,
         #[cfg(feature = "sweeper")]

@@ -7,6 +7,8 @@ mod api;
 mod memory;
 mod misbehaving;
 mod model;
+#[cfg(feature = "serde")]
+mod saved;
 mod scenarios;
 #[cfg(unix)]
 mod stopped;
@@ -26,6 +28,10 @@ struct Rig {
 
 impl Rig {
     fn new(configure: impl FnOnce(WindowSetBuilder<u64>) -> WindowSetBuilder<u64>) -> Self {
+        Self::made_by(|builder| configure(builder).build().unwrap())
+    }
+
+    fn made_by(make: impl FnOnce(WindowSetBuilder<u64>) -> WindowSet<u64>) -> Self {
         let (clock, notices) = (ManualClock::default(), Arc::<Mutex<Vec<_>>>::default());
         let heard = Arc::clone(&notices);
         let builder = WindowSet::builder()
@@ -39,7 +45,7 @@ impl Rig {
                 heard.lock().unwrap().push(notice);
             });
         Self {
-            set: configure(builder).build().unwrap(),
+            set: make(builder),
             clock,
             notices,
         }

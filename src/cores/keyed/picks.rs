@@ -46,6 +46,18 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
 
     /// Runs `work` pinned. If that ends entries, this then does a write's share of the trimming.
     pub(crate) fn pick<R>(&self, work: impl FnOnce(&mut Picker<'_, K, C>) -> R) -> R {
+        let (result, wrote) = self.pick_unsettled(work);
+        if let Some((lane, now)) = wrote {
+            self.lanes.after_write(self, lane, now);
+        }
+        result
+    }
+
+    /// Like [`pick`](Self::pick), but it runs no listener, and returns the lane that has the notices.
+    pub(crate) fn pick_unsettled<R>(
+        &self,
+        work: impl FnOnce(&mut Picker<'_, K, C>) -> R,
+    ) -> (R, Option<(Lane<'_, Self>, Timestamp)>) {
         let mut wrote: Option<(Lane<'_, Self>, Timestamp)> = None;
         let mut end = |state: &State<'_, K, C>, cause, now| {
             let (lane, _) = wrote.get_or_insert_with(|| (self.lanes.claim(), now));
@@ -60,10 +72,7 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
             guard: &crossbeam_epoch::pin(),
             end: &mut end,
         });
-        if let Some((lane, now)) = wrote {
-            self.lanes.after_write(self, lane, now);
-        }
-        result
+        (result, wrote)
     }
 
     /// Lets go of what a view held. Destructors run where the table's delivery says.

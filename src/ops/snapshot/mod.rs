@@ -17,7 +17,8 @@ use crate::stores::common::Engine;
 use crate::stores::saving::{Restore, Save, SnapshotError};
 use crate::stores::{
     Dedup, DedupBuilder, RateLimiter, RateLimiterBuilder, TtlMap, TtlMapBuilder, TtlQueue,
-    TtlQueueBuilder, Window, WindowBuilder, WindowMap, WindowMapBuilder,
+    TtlQueueBuilder, Window, WindowBuilder, WindowMap, WindowMapBuilder, WindowSet,
+    WindowSetBuilder,
 };
 
 fn save<S: Save>(store: &S, writer: impl Write) -> Result<(), SnapshotError> {
@@ -116,6 +117,11 @@ snapshot_methods!(
     RateLimiter, RateLimiterBuilder, <K>, key: K, hasher: S,
     "The builder's limit and span apply to the calls that still counted at the save. A lower \
      `max_keys` with no room for the live keys is an error."
+);
+snapshot_methods!(
+    WindowSet, WindowSetBuilder, <M>, key: M, hasher: S,
+    "Members keep their order and deadlines, whatever the builder's `max_age`. A lower `max_len` \
+     pushes the oldest out."
 );
 snapshot_methods!(
     TtlMap, TtlMapBuilder, <K, V>, key: K, hasher: S,

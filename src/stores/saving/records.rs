@@ -75,6 +75,16 @@ pub(crate) enum LogRecord<K, V> {
     },
 }
 
+/// Members come in no order.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WindowSetRecord<M> {
+    pub(crate) member: M,
+    pub(crate) timestamp: u64,
+    /// Among equal timestamps, the lower comes first.
+    pub(crate) tie: u64,
+    pub(crate) deadline: u64,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct TtlMapRecord<K, V> {
     pub(crate) key: K,

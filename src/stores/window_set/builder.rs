@@ -40,7 +40,7 @@ struct Settings {
 #[must_use]
 pub struct WindowSetBuilder<M, S = DefaultHashBuilder> {
     settings: Settings,
-    options: Options<M, M>,
+    pub(super) options: Options<M, M>,
     hasher: S,
 }
 

@@ -8,6 +8,8 @@ mod engine;
 mod headcount;
 mod hint;
 mod order;
+#[cfg(feature = "serde")]
+mod saved;
 mod strand;
 mod trim;
 mod view;

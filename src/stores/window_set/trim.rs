@@ -18,7 +18,7 @@ use crate::cores::keyed::{Pick, Picker, Shareable};
 use crate::cores::support::Direction;
 
 /// A member that has expired at `now`, or else the oldest.
-fn next_to_go<'g, M: Shareable>(
+pub(super) fn next_to_go<'g, M: Shareable>(
     order: &Order,
     picker: &Picker<'g, M, Membership>,
     now: Timestamp,

@@ -1,0 +1,239 @@
+//! `WindowSet` under loom. Here a block holds two hints, and a stand-in takes the skiplist's place.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use transom::Cause::{Expired, Overflow, Removed};
+use transom::{Cause, ManualClock, Timestamp, WindowSet};
+use transom_loom_tests::{FixedHasher, JoinHandle, Payload, flush_epoch, model, spawn, unexplored};
+
+/// The clock starts at 5, and a member expires 10 after its timestamp.
+const MAX_AGE: Duration = Duration::from_secs(10);
+
+const fn at(second: u64) -> Timestamp {
+    Timestamp::from_secs(second)
+}
+
+#[derive(Clone)]
+struct Rig {
+    set: WindowSet<Payload, FixedHasher>,
+    clock: ManualClock,
+    /// Loom runs one thread at a time and never switches inside this lock, so it orders nothing.
+    heard: Arc<Mutex<Vec<(u64, Cause)>>>,
+}
+
+impl Rig {
+    /// A set of the members from 1 to `len`, each stamped with its own number.
+    fn new(len: u64, max_len: usize) -> Self {
+        unexplored(|| {
+            let (clock, heard) = (ManualClock::new(at(5)), Arc::<Mutex<Vec<_>>>::default());
+            let notices = Arc::clone(&heard);
+            let set = WindowSet::<Payload>::builder()
+                .max_age(MAX_AGE)
+                .max_len(max_len)
+                .hasher(FixedHasher::Spread)
+                .clock(clock.clone())
+                .on_remove(move |notice| {
+                    let member = notice.value().get();
+                    notices.lock().unwrap().push((member, notice.cause()));
+                })
+                .build()
+                .unwrap();
+            let rig = Self { set, clock, heard };
+            (1..=len).for_each(|member| assert!(rig.put(member, member)));
+            rig
+        })
+    }
+
+    fn put(&self, member: u64, second: u64) -> bool {
+        self.set
+            .overwrite_at(at(second), Payload::new(member))
+            .unwrap()
+    }
+
+    fn members(&self) -> Vec<u64> {
+        self.set
+            .read()
+            .iter()
+            .map(|(_, member)| member.get())
+            .collect()
+    }
+
+    fn spawn<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> R + Send + 'static,
+    ) -> JoinHandle<R> {
+        let rig = self.clone();
+        spawn(move || work(&rig))
+    }
+
+    /// The members and the notices, at rest. The members are read first, so no sweep mends the bound.
+    fn finish(self) -> (Vec<u64>, Vec<(u64, Cause)>) {
+        unexplored(|| {
+            let (held, members) = (self.set.len(), self.members());
+            self.set.sweep();
+            assert_eq!(
+                (held, self.set.stats().resident),
+                (members.len(), members.len() as u64)
+            );
+            let mut heard = self.heard.lock().unwrap().clone();
+            heard.sort_by_key(|&(member, _)| member);
+            drop(self);
+            (members, heard)
+        })
+    }
+}
+
+/// Member 1 is moved while `find_expired` runs at its old deadline, and says whether it found it so.
+fn move_against_expiry(find_expired: fn(&Rig) -> bool) {
+    model(move || {
+        let rig = Rig::new(1, 1);
+        let mover = rig.spawn(|rig| rig.put(1, 5));
+        rig.clock.advance_to(at(11));
+        let found_expired = find_expired(&rig);
+        let rejoined = mover.join();
+        assert!(rejoined || !found_expired, "an expired member came back");
+        let notices = Vec::from_iter(rejoined.then_some((1, Expired)));
+        assert_eq!(rig.finish(), (vec![1], notices));
+    });
+}
+
+#[test]
+fn a_move_against_a_sweep() {
+    move_against_expiry(|rig| {
+        rig.set.sweep_at_most(1);
+        !rig.heard.lock().unwrap().is_empty()
+    });
+}
+
+#[test]
+fn a_move_against_a_look_up_that_finds_it_expired() {
+    move_against_expiry(|rig| !rig.set.contains(&Payload::new(1)));
+}
+
+#[test]
+fn a_look_up_never_misses_a_moving_member() {
+    model(|| {
+        let rig = Rig::new(1, 1);
+        let mover = rig.spawn(|rig| rig.put(1, 4));
+        let seen = rig.set.timestamp(&Payload::new(1));
+        assert!(seen == Some(at(1)) || seen == Some(at(4)));
+        assert!(!mover.join());
+        assert_eq!(rig.finish(), (vec![1], vec![]));
+    });
+}
+
+#[test]
+fn a_walk_shows_a_moving_member_at_most_once() {
+    model(|| {
+        let rig = Rig::new(2, 2);
+        let mover = rig.spawn(|rig| rig.put(1, 4));
+        let shown = rig.members();
+        assert!(matches!(shown[..], [1, 2] | [2, 1] | [2]), "{shown:?}");
+        mover.join();
+        assert_eq!(rig.finish(), (vec![2, 1], vec![]));
+    });
+}
+
+#[test]
+fn a_lent_member_outlives_its_removal() {
+    model(|| {
+        let rig = Rig::new(1, 1);
+        let view = unexplored(|| rig.set.read());
+        let remover = rig.spawn(|rig| {
+            assert!(rig.set.remove(&Payload::new(1)));
+            unexplored(|| rig.set.sweep());
+        });
+        let oldest = view.oldest();
+        remover.join();
+        flush_epoch();
+        unexplored(|| rig.set.sweep());
+        assert!(oldest.is_none_or(|(_, member)| member.get() == 1));
+        unexplored(|| drop(view));
+        assert_eq!(rig.finish(), (vec![], vec![(1, Removed)]));
+    });
+}
+
+#[test]
+fn two_threads_borrow_from_one_view() {
+    model(|| {
+        let rig = Rig::new(2, 2);
+        let view = Arc::new(unexplored(|| rig.set.read()));
+        let shared = Arc::clone(&view);
+        let other = spawn(move || shared.newest().map(|(_, member)| member.get()));
+        let (_, oldest) = view.oldest().unwrap();
+        assert_eq!(other.join(), Some(2));
+        unexplored(|| {
+            let held = Payload::live();
+            rig.set.clear();
+            rig.set.sweep();
+            assert_eq!((oldest.get(), Payload::live()), (1, held));
+        });
+        unexplored(|| drop((view, rig)));
+    });
+}
+
+#[test]
+fn the_oldest_becomes_the_newest_against_the_count_bound() {
+    model(|| {
+        let rig = Rig::new(2, 2);
+        let mover = rig.spawn(|rig| rig.put(1, 5));
+        assert!(rig.put(3, 3));
+        let mut notices = Vec::from_iter(mover.join().then_some((1, Overflow)));
+        notices.push((2, Overflow));
+        assert_eq!(rig.finish(), (vec![3, 1], notices));
+    });
+}
+
+#[test]
+fn the_oldest_goes_although_it_moves_during_the_search() {
+    model(|| {
+        let rig = Rig::new(2, 2);
+        // With a deadline of its own it starts in a list that is searched after the one it moves to.
+        unexplored(|| {
+            rig.set
+                .insert_at_until(at(1), Payload::new(1), at(99))
+                .unwrap()
+        });
+        let mover = rig.spawn(|rig| rig.put(1, 0));
+        assert!(rig.put(3, 3));
+        let notices = vec![(1, Overflow); 1 + usize::from(mover.join())];
+        assert_eq!(rig.finish(), (vec![2, 3], notices));
+    });
+}
+
+#[test]
+fn two_inserts_push_out_one_member_each() {
+    model(|| {
+        let rig = Rig::new(2, 2);
+        let other = rig.spawn(|rig| rig.put(3, 3));
+        assert!(rig.put(4, 4) & other.join());
+        assert_eq!(
+            rig.finish(),
+            (vec![3, 4], vec![(1, Overflow), (2, Overflow)])
+        );
+    });
+}
+
+#[test]
+fn removing_the_oldest_spares_the_next() {
+    model(|| {
+        let rig = Rig::new(2, 2);
+        let remover = rig.spawn(|rig| rig.set.remove(&Payload::new(1)));
+        assert!(rig.put(3, 3));
+        let cause = if remover.join() { Removed } else { Overflow };
+        assert_eq!(rig.finish(), (vec![2, 3], vec![(1, cause)]));
+    });
+}
+
+#[test]
+fn an_expired_member_takes_no_place_while_a_sweep_has_it() {
+    model(|| {
+        let rig = Rig::new(2, 2);
+        rig.clock.advance_to(at(11));
+        let sweeper = rig.spawn(|rig| rig.set.sweep_at_most(1));
+        assert!(rig.put(3, 3));
+        sweeper.join();
+        assert_eq!(rig.finish(), (vec![2, 3], vec![(1, Expired)]));
+    });
+}

@@ -212,7 +212,7 @@ impl<O: Owner> Lanes<O> {
 
     /// Does about `limit` entries' worth of what is due, and says whether any remains.
     ///
-    /// Each lane is swept once, and a listener's writes go to another, so it always returns.
+    /// Each lane is swept at most twice, and a listener's writes go to another, so it always returns.
     pub(crate) fn sweep(&self, owner: &O, limit: usize) -> bool {
         let now = owner.context().now();
         let len = self.pool.len();
@@ -227,7 +227,19 @@ impl<O: Owner> Lanes<O> {
                 remains |= lane.sweep(owner, now, &mut left);
             }
         }
-        remains
+        // A listener's call may have found an expiry, and left it in a lane that had had its turn.
+        for mut lane in self.with_parcels() {
+            remains |= lane.sweep(owner, now, &mut left);
+        }
+        remains || self.with_parcels().next().is_some()
+    }
+
+    /// Claims in turn each free lane in which departures wait.
+    fn with_parcels(&self) -> impl Iterator<Item = Lane<'_, O>> {
+        let lanes = self.pool.iter().enumerate();
+        lanes
+            .filter(|(_, status)| status.has_parcels())
+            .filter_map(|(index, _)| self.try_claim(index))
     }
 
     /// Reports the departures that wait in outboxes, and expires nothing.

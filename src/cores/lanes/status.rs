@@ -44,6 +44,10 @@ impl Status {
         ))
     }
 
+    pub(super) fn has_parcels(&self) -> bool {
+        self.next_parcel.load(Ordering::Relaxed) != Deadline::NEVER.as_nanos()
+    }
+
     pub(super) fn has_work(&self, now: Timestamp) -> bool {
         self.next_due().has_passed(now)
             || self.cancelled.load(Ordering::Relaxed) > 0

@@ -90,6 +90,10 @@ impl<O: Owner> Lane<'_, O> {
     /// Queues a departure that was due to be reported at `since`.
     #[inline]
     pub(crate) fn post(&mut self, since: Deadline, parcel: O::Parcel) {
+        // The first parcel's time is the one published, so it stands for the whole outbox.
+        if let Some((first, _)) = self.state.outbox.front_mut() {
+            *first = since.min(*first);
+        }
         self.state.outbox.push((since, parcel));
     }
 

@@ -62,6 +62,11 @@ impl<T> Line<T> {
         self.chunks.front()?.front()
     }
 
+    #[inline]
+    pub(crate) fn front_mut(&mut self) -> Option<&mut T> {
+        self.chunks.front_mut()?.front_mut()
+    }
+
     /// The item with `n` ahead of it. It takes time in proportion to `n`.
     #[inline]
     pub(crate) fn nth(&self, mut n: usize) -> Option<&T> {

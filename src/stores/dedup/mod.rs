@@ -212,13 +212,16 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> Dedup<K, S> {
     pub fn set_horizon(&self, horizon: Duration) -> Result<(), ConfigError> {
         let Keyed { table, policy, .. } = &*self.inner;
         let new = ConfigError::interval("horizon", horizon)?;
-        let old = table.horizon().change(new, |old| {
+        let close_era = |old| {
             if new > old {
                 let now = table.context().now();
                 let end = now.max(policy.ahead.get()) + Duration::from_nanos(1);
                 policy.close_era(Era { end, horizon: old }, now);
             }
-        });
+        };
+        let old = table.horizon().change(new, close_era);
+        // Again, for the ids that came under the old horizon while it was being changed.
+        close_era(old);
         table.context().interval_changed("horizon", old, new);
         Ok(())
     }

@@ -247,7 +247,8 @@ impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
             now,
         );
         if slides && passing.cause == Cause::Expired {
-            if self.deadline == Deadline::PAST {
+            let was_written_past = || self.version.contents.extended(now) == Some(Deadline::PAST);
+            if self.deadline == Deadline::PAST && !was_written_past() {
                 // Another call sealed it, perhaps after this one read the clock.
                 passing.removed_at = panics::contain(|| table.context().now()).unwrap_or(now);
                 passing.deadline = Deadline::at(passing.removed_at);

@@ -1,0 +1,120 @@
+//! Each call and setting.
+
+use std::sync::{Arc, Mutex};
+
+use transom::{Clock, Dedup, ManualClock, Rejection, Timestamp};
+
+use crate::common::{SameHash, at, secs};
+
+#[test]
+fn a_zero_setting_is_an_error_that_names_it() {
+    let builder = Dedup::<u64>::builder;
+    assert_eq!(builder(secs(0)).build().unwrap_err().setting(), "horizon");
+    let error = builder(secs(1)).max_len(0).build().unwrap_err();
+    assert_eq!(error.setting(), "max_len");
+    let dedup = builder(secs(1)).max_skew(secs(0)).build().unwrap();
+    assert_eq!(dedup.set_horizon(secs(0)).unwrap_err().setting(), "horizon");
+    assert_eq!(dedup.horizon(), secs(1));
+}
+
+#[test]
+fn ids_are_passed_in_borrowed_form() {
+    let shared = Dedup::<Arc<str>>::builder(secs(600))
+        .hasher(SameHash)
+        .build()
+        .unwrap();
+    assert_eq!(
+        ["a", "b", "a"].map(|id| shared.insert(id)),
+        [Ok(true), Ok(true), Ok(false)]
+    );
+    assert!(shared.remove("a") && !shared.contains("a") && shared.contains("b"));
+    let bytes = Dedup::<Vec<u8>>::builder(secs(600)).build().unwrap();
+    assert_eq!(bytes.insert(&b"id"[..]), Ok(true));
+    assert!(!bytes.is_empty());
+}
+
+#[test]
+fn the_order_is_too_old_too_new_duplicate_full() {
+    let dedup = Dedup::<u64>::builder(secs(10))
+        .max_len(1)
+        .max_skew(secs(5))
+        .clock(ManualClock::new(at(100)))
+        .build()
+        .unwrap();
+    assert_eq!(dedup.insert_at(&1, at(105)), Ok(true));
+    for id in [1, 2] {
+        assert_eq!(dedup.insert_at(&id, at(90)), Err(Rejection::TooOld));
+        assert_eq!(dedup.insert_at(&id, at(106)), Err(Rejection::TooNew));
+    }
+    assert_eq!(dedup.insert_at(&1, at(91)), Ok(false));
+    assert_eq!(dedup.insert_at(&2, at(91)), Err(Rejection::Full));
+    assert_eq!((dedup.stats().accepted, dedup.stats().refused), (1, 5));
+    assert!(dedup.remove(&1));
+    assert_eq!(dedup.insert(&2), Ok(true));
+}
+
+#[test]
+fn a_shorter_horizon_forgets_nothing_early() {
+    let clock = ManualClock::default();
+    let dedup = Dedup::<u64>::builder(secs(100))
+        .clock(clock.clone())
+        .build()
+        .unwrap();
+    dedup.insert(&1).unwrap();
+    dedup.set_horizon(secs(10)).unwrap();
+    dedup.insert(&2).unwrap();
+    clock.advance(secs(99));
+    assert_eq!((dedup.insert(&1), dedup.insert(&2)), (Ok(false), Ok(true)));
+}
+
+#[test]
+fn a_longer_horizon_never_passes_a_forgotten_id_as_new() {
+    let clock = ManualClock::default();
+    let dedup = Dedup::<u64>::builder(secs(10))
+        .clock(clock.clone())
+        .build()
+        .unwrap();
+    let events = [(1, at(0)), (2, at(8)), (3, at(15))];
+    for (id, timestamp) in events {
+        assert_eq!(dedup.insert_at(&id, timestamp), Ok(true));
+    }
+    clock.advance_to(at(12));
+    dedup.set_horizon(secs(100)).unwrap();
+    clock.advance_to(at(50));
+    for (id, timestamp) in events {
+        assert_eq!(dedup.insert_at(&id, timestamp), Err(Rejection::TooOld));
+    }
+    assert_eq!(dedup.insert_at(&4, at(16)), Ok(true));
+}
+
+#[test]
+fn an_id_that_came_during_the_change_of_horizon_is_not_passed_as_new_either() {
+    /// After one reading, it lets time pass and another call run.
+    #[derive(Default)]
+    struct Interrupted(ManualClock, Mutex<Option<Dedup<u64>>>);
+
+    impl Clock for Interrupted {
+        fn now(&self) -> Timestamp {
+            let (now, other) = (self.0.now(), self.1.lock().unwrap().take());
+            if let Some(dedup) = other {
+                self.0.advance_to(at(1));
+                assert_eq!(dedup.insert_at(&1, at(1)), Ok(true));
+            }
+            now
+        }
+
+        fn is_monotonic(&self) -> bool {
+            true
+        }
+    }
+
+    let clock = Arc::new(Interrupted::default());
+    let dedup = Dedup::builder(secs(10))
+        .clock(Arc::clone(&clock))
+        .build()
+        .unwrap();
+    *clock.1.lock().unwrap() = Some(dedup.clone());
+    dedup.set_horizon(secs(100)).unwrap();
+    clock.0.advance_to(at(50));
+    assert_ne!(dedup.insert_at(&1, at(1)), Ok(true));
+}

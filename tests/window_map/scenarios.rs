@@ -1,0 +1,105 @@
+//! Faults that users of other libraries met.
+
+use std::sync::Barrier;
+
+use transom::{Rejection, Watermark, WindowMap};
+
+use crate::api::{map, values};
+use crate::common::{at, secs};
+use crate::keyed::on_threads;
+
+#[test]
+fn equal_entries_are_all_kept() {
+    let (map, _) = map(|b| b.max_age(secs(10)));
+    assert_eq!(
+        [(); 3].map(|()| map.insert_at(&0, at(1), 7)),
+        [Ok(1), Ok(2), Ok(3)]
+    );
+}
+
+#[test]
+fn a_late_entry_expires_on_time_under_a_later_ones_timer() {
+    let (map, clock) = map(|b| b.max_age(secs(60)));
+    map.insert_at(&0, at(3_600), 1).unwrap();
+    map.insert(&0, 2);
+    clock.advance_to(at(60));
+    map.sweep();
+    assert_eq!((map.stats().expired, values(&map.read(&0))), (1, vec![1]));
+}
+
+#[test]
+fn idleness_restarts_on_a_write_only() {
+    let (map, clock) = map(|b| b.max_len(9).max_idle(secs(100)));
+    for (second, write, len) in [
+        (0, true, 1),
+        (50, true, 2),
+        (120, false, 2),
+        (170, true, 1),
+        (220, false, 1),
+        (270, false, 0),
+    ] {
+        clock.advance_to(at(second));
+        if write {
+            map.insert(&0, second);
+        }
+        assert_eq!(map.read(&0).len(), len, "at {second}");
+    }
+}
+
+#[test]
+fn one_wild_timestamp_pushes_no_other_event_out() {
+    let watermark = Watermark::builder()
+        .start_at(at(0))
+        .max_jump(secs(3_600))
+        .build()
+        .unwrap();
+    let source = watermark.source();
+    let builder = WindowMap::<u64, u64>::builder()
+        .max_len(3)
+        .max_skew(secs(3_600));
+    let map = builder.clock(watermark).build().unwrap();
+    for second in [0, 120, 86_520, 180, 180, 720] {
+        let verdict = if second > 720 {
+            Err(Rejection::TooNew)
+        } else {
+            Ok(())
+        };
+        assert_eq!(source.observe(at(second)), verdict);
+        assert_eq!(
+            map.insert_at(&0, at(second), second)
+                .map(drop)
+                .map_err(Rejection::from),
+            verdict
+        );
+    }
+    assert_eq!(values(&map.read(&0)), [180, 180, 720]);
+}
+
+#[test]
+fn two_threads_each_hold_a_view_of_one_key_and_write_the_other() {
+    let ((map, _), both_reading) = (map(|b| b.max_len(1)), Barrier::new(2));
+    let held = on_threads(2, |key| {
+        let view = map.insert_and_read(&key, key);
+        both_reading.wait();
+        map.insert(&(1 - key), 9);
+        both_reading.wait();
+        values(&view)
+    });
+    assert_eq!(held, [[0], [1]]);
+}
+
+#[test]
+fn a_key_that_is_written_without_pause_is_never_missed() {
+    let (map, _) = map(|b| b.max_len(3));
+    (0..3).for_each(|n| _ = map.insert(&0, n));
+    on_threads(2, |thread| {
+        for n in 3..20_000 {
+            if thread == 0 {
+                map.insert(&0, n);
+            } else {
+                let seen = values(&map.read(&0));
+                assert_eq!(seen, [seen[0], seen[0] + 1, seen[0] + 2]);
+            }
+        }
+    });
+}

@@ -1,0 +1,122 @@
+//! Many threads at once.
+
+use transom::{Clock, Delivery, ManualClock, WindowMap, WindowMapView};
+
+use crate::common::{Ledger, Tracked, Tracker, secs};
+use crate::keyed::{DELIVERIES, Hashing, Stalling, on_threads};
+
+const MAX_KEYS: usize = 6;
+const MAX_LEN: usize = 8;
+const KEYS: u64 = 16;
+
+fn ids(view: &WindowMapView<Tracked>) -> Vec<u64> {
+    assert!(view.len() <= MAX_LEN && view.iter().is_sorted_by_key(|entry| entry.0));
+    assert!(
+        view.iter()
+            .all(|(timestamp, _)| view.now() < timestamp + secs(4))
+    );
+    let mut ids: Vec<_> = view.iter().map(|(_, value)| value.get()).collect();
+    ids.sort_unstable();
+    assert!(ids.is_sorted_by(|a, b| a < b));
+    ids
+}
+
+/// Has `run` make random calls on a small map, and accounts for each value.
+fn account(
+    (delivery, hashing): (Delivery, Hashing),
+    (clock, store_clock): (&ManualClock, impl Clock),
+    run: impl FnOnce(&(dyn Fn() + Sync)),
+) {
+    let (ledger, tracker) = (Ledger::new(), Tracker::new());
+    let book = ledger.clone();
+    let map = WindowMap::<u64, Tracked>::builder()
+        .max_age(secs(4))
+        .max_idle(secs(3))
+        .max_len(MAX_LEN)
+        .max_keys(MAX_KEYS)
+        .delivery(delivery)
+        .hasher(hashing)
+        .clock(store_clock)
+        .on_remove(move |notice| book.leave(notice.value().get(), notice.cause()))
+        .build()
+        .unwrap();
+    run(&|| {
+        let (key, id) = (fastrand::u64(..KEYS) >> fastrand::u8(..6), ledger.next_id());
+        let late = clock.now() - secs(fastrand::u64(..5));
+        match fastrand::u8(..100) {
+            0..3 => map.sweep(),
+            3 => _ = (map.stats(), map.sweep_at_most(3)),
+            4 if key == 3 => map.clear(),
+            4..8 => clock.advance(secs(1)),
+            8..20 => _ = ids(&map.read(&key)),
+            20 => _ = map.remove(&key),
+            21 | 22 => map.trim_before(&key, late),
+            23 | 24 => map.trim_to_len(&key, 3),
+            25..45 => match map.insert_at_and_read(&key, late, tracker.make(id)) {
+                Ok(view) => _ = (ids(&view), ledger.accept(id)),
+                Err(refused) => assert_eq!(refused.into_inner().get(), id),
+            },
+            _ => {
+                ledger.accept(id);
+                assert!((1..=MAX_LEN).contains(&map.insert(&key, tracker.make(id))));
+            }
+        }
+    });
+    map.sweep();
+    ledger.assert_agrees(&map.stats());
+    let mut held: Vec<_> = (0..KEYS).flat_map(|key| ids(&map.read(&key))).collect();
+    held.sort_unstable();
+    assert_eq!(held, ledger.resident());
+    assert!(map.key_count() <= MAX_KEYS);
+
+    clock.advance(secs(3));
+    map.sweep();
+    ledger.assert_all_left();
+    (0..KEYS).for_each(|key| _ = map.insert(&key, tracker.make(0)));
+    assert_eq!(map.key_count(), MAX_KEYS);
+    drop(map);
+    tracker.assert_all_dropped();
+}
+
+#[test]
+fn every_value_leaves_once() {
+    for settings in DELIVERIES.into_iter().zip(Hashing::ALL) {
+        let clock = ManualClock::default();
+        account(settings, (&clock, Stalling(clock.clone())), |call| {
+            on_threads(4, |_| (0..12_000).for_each(|_| call()));
+        });
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_stopped_thread_stops_no_call() {
+    let clock = ManualClock::default();
+    account(
+        (Delivery::Inline, Hashing::Spread),
+        (&clock, clock.clone()),
+        |call| {
+            crate::common::stopped::check(|_| call(), |_| (0..200).for_each(|_| call()));
+        },
+    );
+}
+
+#[test]
+fn each_insert_sees_itself_and_every_earlier_one() {
+    let builder = WindowMap::<u64, u64>::builder().max_age(secs(1));
+    let map = builder
+        .clock(Stalling(ManualClock::default()))
+        .build()
+        .unwrap();
+    let counts = on_threads(4, |thread| {
+        let insert = |n: u64| {
+            let view = map.insert_and_read(&0, n * 4 + thread);
+            assert_eq!(view.newest().map(|(_, &value)| value), Some(n * 4 + thread));
+            view.len()
+        };
+        (0..5_000).map(insert).collect::<Vec<_>>()
+    });
+    let mut counts = counts.concat();
+    counts.sort_unstable();
+    assert!(counts.into_iter().eq(1..=20_000));
+}

@@ -1,0 +1,109 @@
+//! `TtlMap`, with one key whose deadline both reads and writes move.
+
+use transom::{Timestamp, TtlMap};
+
+use crate::checker::Spec;
+use crate::common::secs;
+use crate::recorder;
+
+const AFTER_WRITE: u64 = 4;
+const AFTER_ACCESS: u64 = 2;
+
+#[derive(Debug)]
+enum Call {
+    Insert { value: u64, ttl: u64 },
+    Update { value: u64, saw: Option<u64> },
+    GetOrInsert { value: u64, got: u64 },
+    Get(Option<u64>),
+    Deadline(Option<u64>),
+    Remove(Option<u64>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Entry {
+    value: u64,
+    idle_at: u64,
+    ttl_ends: u64,
+}
+
+impl Entry {
+    fn deadline(self) -> u64 {
+        self.idle_at.min(self.ttl_ends)
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Slot(Option<Entry>);
+
+impl Spec for Slot {
+    type Call = Call;
+
+    fn accepts(&mut self, call: &Call, now: u64, _: u64) -> bool {
+        self.0.take_if(|entry| entry.deadline() <= now);
+        let (old, idle_at) = (self.0.map(|entry| entry.value), now + AFTER_ACCESS);
+        let new = |value, ttl| {
+            Some(Entry {
+                value,
+                idle_at,
+                ttl_ends: now + ttl,
+            })
+        };
+        let touched = self.0.map(|entry| Entry {
+            idle_at: idle_at.max(entry.idle_at),
+            ..entry
+        });
+        let accepted;
+        (self.0, accepted) = match *call {
+            Call::Insert { value, ttl } => (new(value, ttl), true),
+            Call::Update { value, saw } => (new(value, AFTER_WRITE), saw == old),
+            Call::GetOrInsert { value, got } => (
+                touched.or(new(value, AFTER_WRITE)),
+                got == old.unwrap_or(value),
+            ),
+            Call::Get(got) => (touched, got == old),
+            Call::Deadline(got) => (self.0, got == self.0.map(Entry::deadline)),
+            Call::Remove(got) => (None, got == old),
+        };
+        accepted
+    }
+}
+
+#[test]
+fn it_is_linearizable() {
+    recorder::check::<Slot, _>(|clock| {
+        let builder = TtlMap::<(), u64>::builder().expire_after_write(secs(AFTER_WRITE));
+        let map = builder
+            .expire_after_access(secs(AFTER_ACCESS))
+            .clock(clock)
+            .build()
+            .unwrap();
+        move |rng, value| {
+            Some(match rng.u8(..14) {
+                0 | 1 => {
+                    let ttl = rng.u64(..6);
+                    map.insert_with_ttl((), value, secs(ttl));
+                    Call::Insert { value, ttl }
+                }
+                2 | 3 => {
+                    let mut saw = None;
+                    map.update(&(), |old| {
+                        saw = old.copied();
+                        value
+                    });
+                    Call::Update { value, saw }
+                }
+                4 | 5 => Call::GetOrInsert {
+                    value,
+                    got: map.get_or_insert_with(&(), || value),
+                },
+                6..10 => Call::Get(map.get(&())),
+                10 | 11 => Call::Deadline(map.deadline(&()).map(Timestamp::as_secs)),
+                12 => Call::Remove(map.remove(&())),
+                _ => {
+                    map.sweep();
+                    return None;
+                }
+            })
+        }
+    });
+}

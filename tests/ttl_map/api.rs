@@ -145,3 +145,18 @@ fn a_closure_that_panics_changes_nothing() {
         [Some(10), None, Some(30)]
     );
 }
+
+#[test]
+fn a_deadline_at_the_epoch_is_late_like_any_other() {
+    let (tell, heard) = mpsc::channel();
+    let (map, clock) = map(|b| {
+        b.expire_after_access(secs(10))
+            .on_remove(move |notice| tell.send(notice.lateness()).unwrap())
+    });
+    map.insert(1, 1);
+    clock.advance_to(at(12));
+    map.insert_until(1, 2, at(0));
+    assert_eq!(map.stats().overdue, secs(12));
+    map.sweep();
+    assert_eq!(heard.try_iter().collect::<Vec<_>>(), [secs(2), secs(12)]);
+}

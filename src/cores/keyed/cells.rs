@@ -267,11 +267,9 @@ impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
         let mut last = self.deadline;
         if slides {
             // Reads may have extended it up to now, and the timer with it. Release pairs with `load`.
-            last = Deadline::from_nanos(
-                self.version
-                    .deadline
-                    .swap(Deadline::PAST.as_nanos(), Ordering::Release),
-            );
+            let sealed = Deadline::PAST.as_nanos();
+            let extended = self.version.deadline.swap(sealed, Ordering::Release);
+            last = last.max(Deadline::from_nanos(extended));
         }
         match cause {
             Some(_) => table.depart(lane, self.entry, passing.due(), (old, passing)),

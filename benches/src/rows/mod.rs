@@ -10,12 +10,12 @@ mod rate_limiter;
 mod sweeper;
 #[cfg(feature = "ttl-map")]
 mod ttl_map;
+#[cfg(feature = "window")]
+mod window;
 #[cfg(feature = "window-map")]
 mod window_map;
 #[cfg(feature = "window-set")]
 mod window_set;
-#[cfg(feature = "window")]
-mod window;
 
 use crate::Row;
 

@@ -8,8 +8,8 @@ use crate::base::sync::sized;
 use crate::base::time::{Span, Timestamp};
 use crate::cores::shard::{Key, OwnedPen, Reach};
 
-/// How many entries are streamed from one snapshot. Only while it lasts is freeing held up.
-const PAGE: usize = sized(4_096, 2);
+/// How many entries are copied out of one snapshot. Only while it lasts is freeing held up.
+const PAGE: usize = sized(1_024, 2);
 
 /// One item of the stream. Apart from the first they come oldest first, with ties in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
     /// Writers carry on, and `emit` runs unpinned.
     pub(crate) fn export<E>(
         &self,
-        mut emit: impl FnMut(Record<&V>) -> Result<(), E>,
+        mut emit: impl FnMut(Record<V>) -> Result<(), E>,
     ) -> Result<(), E> {
         let (now, bounds, snapshot) = {
             let guard = crossbeam_epoch::pin();
@@ -62,18 +62,20 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
             max_age: rise.max_age,
         };
         let mut rises = bounds.rises.iter().peekable();
-        let mut next = newest.map(|_| Key::MIN);
+        let (mut next, mut copies) = (newest.map(|_| Key::MIN), Vec::new());
         while let Some(from) = next.take() {
             let page = self
                 .inner
                 .shards
                 .snapshot(usize::MAX, &crossbeam_epoch::pin())
                 .with_unreported();
-            for (key, value) in page
+            let entries = page
                 .keyed_from(from)
-                .take_while(|&(key, _)| Some(key) <= newest)
-                .take(PAGE)
-            {
+                .take_while(|&(key, _)| Some(key) <= newest);
+            copies.extend(entries.take(PAGE).map(|(key, value)| (key, value.clone())));
+            // It holds the whole window, and `emit` may block.
+            drop(page);
+            for (key, value) in copies.drain(..) {
                 while let Some(rise) = rises.next_if(|rise| rise.below <= key) {
                     emit(floor(rise))?;
                 }

@@ -1,0 +1,120 @@
+//! What the fuzz target and its seeded version do with an input.
+
+use std::time::Duration;
+
+use transom::{
+    Dedup, ManualClock, RateLimiter, SnapshotError, Timestamp, TtlMap, TtlQueue, Window, WindowMap,
+    WindowSet,
+};
+
+/// Restores `bytes` as the kind of store that they name, under tight or loose bounds. A store that
+/// comes of it must work, restore from its own snapshot, and account for every entry as it empties.
+pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
+    let (age, len) = if tight {
+        (Duration::from_secs(5), 2)
+    } else {
+        (Duration::from_secs(500), 99)
+    };
+    let clock = ManualClock::default();
+    let key = || "a".to_owned();
+
+    macro_rules! attempt {
+        ($builder:expr, |$store:ident| $calls:expr) => {
+            match $builder.clock(clock.clone()).restore(bytes) {
+                Err(SnapshotError::WrongKind { .. }) => {}
+                Err(error) => return Err(error),
+                Ok($store) => {
+                    let _ = $calls;
+                    let mut again = Vec::new();
+                    $store.save(&mut again).expect("it can be saved");
+                    $builder
+                        .clock(clock.clone())
+                        .restore(&again[..])
+                        .expect("and restored");
+                    for time in [$store.now(), $store.now() + age, Timestamp::MAX] {
+                        clock.advance_to(time);
+                        $store.sweep();
+                    }
+                    let stats = $store.stats();
+                    assert_eq!(
+                        (stats.accepted, stats.panics),
+                        (stats.resident + stats.gone(), 0)
+                    );
+                    return Ok(());
+                }
+            }
+        };
+    }
+
+    attempt!(
+        Window::<u64>::builder()
+            .max_age(age)
+            .max_len(len)
+            .on_remove(|_| {}),
+        |window| {
+            window.insert(1);
+            let view = window.read();
+            assert!(view.len() <= len && view.iter().count() == view.len());
+            assert!(view.iter().is_sorted_by_key(|(timestamp, _)| timestamp));
+        }
+    );
+    attempt!(
+        WindowMap::<String, u64>::builder()
+            .max_age(age)
+            .max_len(len)
+            .max_keys(len)
+            .on_remove(|_| {}),
+        |map| {
+            assert!(map.insert("a", 1) <= len && map.key_count() <= len);
+            assert!(
+                map.read("b")
+                    .iter()
+                    .is_sorted_by_key(|(timestamp, _)| timestamp)
+            );
+        }
+    );
+    attempt!(
+        RateLimiter::<String>::builder(10, age).max_keys(len),
+        |limiter| {
+            assert!(
+                limiter.check_n("a", 3).remaining() <= 10 && limiter.peek("b").remaining() <= 10
+            );
+        }
+    );
+    attempt!(
+        TtlMap::<String, u64>::builder()
+            .expire_after_access(age)
+            .max_len(len)
+            .on_remove(|_| {}),
+        |map| {
+            map.update("b", |old| old.map_or(0, |old| old / 2));
+            map.insert(key(), 1);
+            assert!(map.iter().count() <= len);
+        }
+    );
+    attempt!(Dedup::<String>::builder(age).max_len(len), |dedup| {
+        let first = dedup.insert_at(&key(), dedup.now());
+        assert!(first.is_err() || dedup.insert("a") == Ok(false));
+    });
+    attempt!(
+        TtlQueue::<u64>::builder(age)
+            .max_len(len)
+            .revalidate(age, |_, _| {}),
+        |queue| {
+            assert!(queue.len() <= len);
+            (queue.pop(), queue.push(1).map(|ticket| queue.renew(ticket)))
+        }
+    );
+    attempt!(
+        WindowSet::<u64>::builder()
+            .max_age(age)
+            .max_len(len)
+            .on_remove(|_| {}),
+        |set| {
+            set.insert(3);
+            let view = set.read();
+            assert!(view.len() <= len && view.iter().is_sorted_by_key(|(timestamp, _)| timestamp));
+        }
+    );
+    Err(SnapshotError::NotASnapshot)
+}

@@ -1,0 +1,178 @@
+//! Snapshots in files and in streams that hold more.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::{self, Command};
+use std::{env, thread};
+
+use serde::{Deserialize, Serialize, Serializer};
+use transom::{SnapshotError, Window};
+
+fn window_of(len: u64) -> Window<u64> {
+    let window = Window::builder().max_len(usize::MAX).build().unwrap();
+    (0..len).for_each(|n| window.insert(n));
+    window
+}
+
+fn len_in(path: &Path) -> Result<usize, SnapshotError> {
+    Ok(Window::<u64>::builder()
+        .max_len(usize::MAX)
+        .restore_from_path(path)?
+        .read()
+        .len())
+}
+
+fn files_in(directory: &Path) -> usize {
+    fs::read_dir(directory).unwrap().count()
+}
+
+#[test]
+fn a_path_is_created_and_then_replaced() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("logins");
+    let missing = len_in(&path).unwrap_err();
+    assert!(missing.is_not_found() && missing.to_string().contains("logins"));
+    for len in [20_000, 3, 0] {
+        window_of(len).save_to_path(&path).unwrap();
+        assert_eq!(
+            (len_in(&path).unwrap(), files_in(directory.path())),
+            (len as usize, 1)
+        );
+    }
+
+    File::options()
+        .append(true)
+        .open(&path)
+        .unwrap()
+        .write_all(b"\n")
+        .unwrap();
+    assert!(matches!(len_in(&path), Err(SnapshotError::Malformed(_))));
+    assert!(
+        window_of(1)
+            .save_to_path(directory.path().join("no/such"))
+            .unwrap_err()
+            .is_not_found()
+    );
+    let error = window_of(1).save_to_path(directory.path()).unwrap_err();
+    assert!(error.to_string().ends_with("not a regular file"));
+}
+
+#[test]
+fn one_unbuffered_file_can_hold_several_snapshots() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("all");
+    let mut file = File::create(&path).unwrap();
+    [20_000, 2]
+        .into_iter()
+        .for_each(|len| window_of(len).save(&mut file).unwrap());
+    file.write_all(b"offsets").unwrap();
+
+    let (mut file, mut rest) = (File::open(&path).unwrap(), String::new());
+    for len in [20_000, 2] {
+        assert_eq!(
+            Window::<u64>::builder()
+                .max_len(99_999)
+                .restore(&file)
+                .unwrap()
+                .read()
+                .len(),
+            len
+        );
+    }
+    file.read_to_string(&mut rest).unwrap();
+    assert_eq!(rest, "offsets");
+}
+
+#[test]
+#[cfg(unix)]
+fn a_link_and_the_permissions_are_kept() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let directory = tempfile::tempdir().unwrap();
+    let [path, link] = ["real", "link"].map(|name| directory.path().join(name));
+    let mode = || fs::metadata(&path).unwrap().permissions().mode() & 0o777;
+    window_of(1).save_to_path(&path).unwrap();
+    assert_eq!(mode(), 0o600);
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&path, &link).unwrap();
+    window_of(2).save_to_path(&link).unwrap();
+    assert_eq!(
+        (len_in(&path).unwrap(), mode(), link.is_symlink()),
+        (2, 0o640, true)
+    );
+}
+
+#[test]
+fn a_crash_leaves_the_last_snapshot_whole() {
+    /// Ends the process, with no unwinding, when the last one is saved.
+    #[derive(Clone, Deserialize)]
+    struct Fatal(u64);
+
+    impl Serialize for Fatal {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            if self.0 == 20_000 {
+                process::exit(77);
+            }
+            self.0.serialize(serializer)
+        }
+    }
+
+    if let Some(path) = env::var_os("TRANSOM_CRASH_WHILE_SAVING") {
+        let window = Window::builder().max_len(usize::MAX).build().unwrap();
+        (0..=20_000).for_each(|n| window.insert(Fatal(n)));
+        return window.save_to_path(path).unwrap();
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("logins");
+    window_of(3).save_to_path(&path).unwrap();
+    let mut child = Command::new(env::current_exe().unwrap());
+    child
+        .args([thread::current().name().unwrap(), "--exact"])
+        .env("TRANSOM_CRASH_WHILE_SAVING", &path);
+    assert_eq!(child.output().unwrap().status.code(), Some(77));
+
+    assert_eq!(len_in(&path).unwrap(), 3);
+    let mut files = fs::read_dir(directory.path())
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    let partial = files.find(|file| *file != path).unwrap();
+    assert!(fs::metadata(&partial).unwrap().len() > 64 << 10);
+    assert!(matches!(len_in(&partial), Err(SnapshotError::Truncated)));
+}
+
+/// A limit on this process's file sizes fails a write part of the way through, as a full disk does.
+#[test]
+#[cfg(unix)]
+fn a_full_disk_leaves_the_last_snapshot_whole() {
+    crate::common::alone(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("logins");
+        window_of(3).save_to_path(&path).unwrap();
+        let mut usual = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
+        // SAFETY: the pointers are to live structs, and an ignored signal runs no handler.
+        let result = unsafe {
+            assert_eq!(libc::getrlimit(libc::RLIMIT_FSIZE, &mut usual), 0);
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            assert_eq!(
+                libc::setrlimit(
+                    libc::RLIMIT_FSIZE,
+                    &libc::rlimit {
+                        rlim_cur: 100_000,
+                        ..usual
+                    }
+                ),
+                0
+            );
+            let result = window_of(20_000).save_to_path(&path);
+            libc::setrlimit(libc::RLIMIT_FSIZE, &usual);
+            result
+        };
+        assert!(
+            matches!(result, Err(SnapshotError::Io(error)) if error.kind() == std::io::ErrorKind::FileTooLarge)
+        );
+        assert_eq!((len_in(&path).unwrap(), files_in(directory.path())), (3, 1));
+    });
+}

@@ -1,0 +1,165 @@
+//! Which keys and values a snapshot can hold, and which changes of type it notices.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use transom::{Dedup, SnapshotError, TtlMap, Window, WindowMap};
+
+use crate::common::secs;
+
+/// Saves `value` and restores it as a `B`.
+fn convert<A, B>(value: A) -> Result<B, SnapshotError>
+where
+    A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
+    B: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    let (window, mut bytes) = (Window::builder().max_len(1).build()?, Vec::new());
+    window.insert(value);
+    window.save(&mut bytes)?;
+    let view = Window::<B>::builder()
+        .max_len(1)
+        .restore(&bytes[..])?
+        .read();
+    Ok(view.newest().unwrap().1.clone())
+}
+
+fn is_wrong<T>(result: Result<T, SnapshotError>) -> bool {
+    matches!(result, Err(SnapshotError::WrongTypes))
+}
+
+#[test]
+fn types_that_would_misread_the_bytes_are_refused() {
+    assert!(is_wrong(convert::<u64, i64>(6)));
+    assert!(is_wrong(convert::<u64, String>(0)));
+    assert!(is_wrong(convert::<u64, u32>(1 << 40)));
+    assert!(is_wrong(convert::<u64, ()>(1)));
+    assert!(is_wrong(convert::<f64, [u8; 8]>(1.5)));
+    assert!(is_wrong(convert::<String, Vec<u8>>("text".into())));
+    assert!(is_wrong(convert::<(u64, i64), (i64, u64)>((2, 2))));
+    assert!(is_wrong(convert::<Vec<u32>, Vec<i32>>(vec![1, 2])));
+
+    let map = WindowMap::<u64, u64>::builder().max_len(1).build().unwrap();
+    map.insert(&1, 1);
+    let bytes = saved!(map);
+    assert!(is_wrong(
+        WindowMap::<i64, u64>::builder()
+            .max_len(1)
+            .restore(&bytes[..])
+    ));
+    assert!(is_wrong(
+        WindowMap::<u64, i64>::builder()
+            .max_len(1)
+            .restore(&bytes[..])
+    ));
+}
+
+#[test]
+fn a_type_may_be_renamed_wrapped_or_widened() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Payment {
+        cents: u64,
+        note: Box<str>,
+    }
+    let payment = Payment {
+        cents: 250,
+        note: "tea".into(),
+    };
+    assert_eq!(
+        convert::<(u32, String), Payment>((250, "tea".into())).unwrap(),
+        payment
+    );
+    assert_eq!(convert::<(), ()>(()).ok(), Some(()));
+}
+
+#[test]
+fn a_map_may_come_back_in_another_order() {
+    let mixed = |n: u32| {
+        (
+            n,
+            if n.is_multiple_of(2) {
+                Ok(-1)
+            } else {
+                Err(n.to_string())
+            },
+        )
+    };
+    let value: HashMap<u32, Result<i64, String>> = (0..50).map(mixed).collect();
+    assert_eq!(convert::<_, HashMap<_, _>>(value.clone()).unwrap(), value);
+}
+
+#[test]
+fn shared_text_works_as_a_key() {
+    let builder = || Dedup::<Arc<str>>::builder(secs(60));
+    let dedup = builder().build().unwrap();
+    dedup.insert("order-17").unwrap();
+    assert!(
+        builder()
+            .restore(&saved!(dedup)[..])
+            .unwrap()
+            .contains("order-17")
+    );
+}
+
+#[test]
+fn save_refuses_a_value_that_would_not_come_back() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Sparse {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<u8>,
+    }
+    let is_refused = |result| matches!(result, Err(SnapshotError::Unserializable(_)));
+    let window = Window::builder().max_len(9_999).build().unwrap();
+    (0..500).for_each(|_| window.insert(Sparse { note: Some(1) }));
+    window.save(Vec::new()).unwrap();
+    window.insert(Sparse { note: None });
+    assert!(is_refused(window.save(Vec::new())));
+    assert!(is_refused(convert::<_, ()>(serde_json::json!({ "a": 1 }))));
+    // It has no serialized form.
+    assert!(is_refused(convert::<_, ()>(
+        std::time::UNIX_EPOCH - secs(1)
+    )));
+}
+
+#[test]
+fn the_largest_record_that_saves_also_restores() {
+    let builder = || {
+        TtlMap::<u8, String>::builder()
+            .max_len(9)
+            .clock(crate::clock_at(0))
+    };
+    // The key, the text's length, a time of zero and four that never come.
+    let largest = (16 << 20) - (1 + 4 + 1 + 4 * 10);
+    let map = builder().build().unwrap();
+    (0..4).for_each(|key| map.insert(key, "small".into()));
+    map.insert(4, "x".repeat(largest));
+    let restored = builder().restore(&saved!(map)[..]).unwrap();
+    assert_eq!(
+        (restored.len(), restored.get_with(&4, String::len)),
+        (5, Some(largest))
+    );
+
+    map.insert(4, "x".repeat(largest + 1));
+    assert!(matches!(
+        map.save(Vec::new()),
+        Err(SnapshotError::RecordTooLarge { .. })
+    ));
+}
+
+#[test]
+fn one_key_may_hold_more_than_a_record() {
+    let builder = || WindowMap::<u8, (u32, String)>::builder().max_len(100_000);
+    let map = builder().build().unwrap();
+    (0..100_000).for_each(|n| _ = map.insert(&1, (n, "x".repeat(170))));
+    let bytes = saved!(map);
+    assert!(bytes.len() > 16 << 20);
+    assert!(
+        builder()
+            .restore(&bytes[..])
+            .unwrap()
+            .read(&1)
+            .iter()
+            .eq(map.read(&1).iter())
+    );
+}

@@ -33,4 +33,4 @@ pub mod rows;
 pub mod table;
 
 pub use load::{Load, Outcome, Round, Setup};
-pub use row::{Kind, Row, Side, Speed, Target};
+pub use row::{Kind, Pass, Row, Side, Speed, Target};

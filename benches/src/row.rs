@@ -31,6 +31,9 @@ pub struct Row {
 /// Makes the `n`th write to a store.
 type Write = Box<dyn FnMut(u64)>;
 
+/// The name of one pass over all of a store's entries, and how long it took.
+pub type Pass = (&'static str, Duration);
+
 pub enum Kind {
     Speed(Speed),
     Heap {
@@ -40,6 +43,12 @@ pub enum Kind {
     Lateness {
         most_p99: Duration,
         round: Box<dyn Fn(Duration) -> Histogram<u64>>,
+    },
+    Passes {
+        entries: u64,
+        /// Whether it is a row of `--tenfold`.
+        tenfold: bool,
+        round: Box<dyn Fn() -> Vec<Pass>>,
     },
     Tenfold {
         entries: u64,
@@ -104,6 +113,37 @@ impl Row {
     ) -> Self {
         let round = Box::new(round);
         Self::new(name, workload, Kind::Lateness { most_p99, round })
+    }
+
+    /// A row whose `round` fills a store with the given number of entries and times passes over all
+    /// of them, and a row of `--tenfold` that does the same with ten times as many.
+    pub fn passes(
+        name: &str,
+        workload: &str,
+        entries: u64,
+        round: fn(u64) -> Vec<Pass>,
+    ) -> [Self; 2] {
+        [(entries, false), (10 * entries, true)].map(|(entries, tenfold)| {
+            let round = Box::new(move || round(entries));
+            let workload = format!("{workload}, {} M entries", entries as f64 / 1e6);
+            Self::new(
+                name,
+                workload,
+                Kind::Passes {
+                    entries,
+                    tenfold,
+                    round,
+                },
+            )
+        })
+    }
+
+    /// Whether `--tenfold` runs it.
+    pub fn is_tenfold(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Tenfold { .. } | Kind::Passes { tenfold: true, .. }
+        )
     }
 
     /// A row of `--tenfold`. `build` makes a store whose entries live for an hour on the given clock,

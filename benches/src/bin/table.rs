@@ -7,7 +7,7 @@ use std::{fs, iter};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgMatches, Command, arg, value_parser};
 use transom_benches::table::{self, Effort, Results, Verdict, chart};
-use transom_benches::{Kind, Setup, rows};
+use transom_benches::{Setup, rows};
 
 fn main() -> ExitCode {
     let command = Command::new("cargo table --")
@@ -39,7 +39,7 @@ fn run(args: &ArgMatches) -> Result<(), String> {
         .cloned()
         .collect();
     let mut rows = rows::matching(&filters)?;
-    rows.retain(|row| matches!(row.kind, Kind::Tenfold { .. }) == args.get_flag("tenfold"));
+    rows.retain(|row| row.is_tenfold() == args.get_flag("tenfold"));
     if rows.is_empty() {
         return Err("no row is left: `--tenfold` runs the tenfold rows, and only those".into());
     }

@@ -6,6 +6,8 @@ mod dedup;
 mod queue;
 #[cfg(feature = "rate-limiter")]
 mod rate_limiter;
+#[cfg(feature = "snapshot")]
+mod snapshot;
 #[cfg(feature = "sweeper")]
 mod sweeper;
 #[cfg(feature = "ttl-map")]
@@ -36,6 +38,8 @@ pub fn all() -> Vec<Row> {
         window_set::rows,
         #[cfg(feature = "queue")]
         queue::rows,
+        #[cfg(feature = "snapshot")]
+        snapshot::rows,
         #[cfg(feature = "sweeper")]
         sweeper::rows,
     ];

@@ -6,7 +6,7 @@ use hdrhistogram::Histogram;
 
 use super::measure::{Aged, FIRST_WRITES};
 use super::{Figures, Timed, digits, median, rate, time};
-use crate::{Row, Speed, Target};
+use crate::{Pass, Row, Speed, Target};
 
 /// A side whose size varies by more than this factor between rounds is not in steady state.
 const STEADY: f64 = 1.15;
@@ -180,6 +180,20 @@ pub(super) fn lateness(row: &Row, rounds: &[Histogram<u64>], most_p99: Duration)
             ..Line::of(row, 2)
         },
     ]
+}
+
+pub(super) fn passes(row: &Row, entries: u64, rounds: &[Vec<Pass>]) -> Vec<Line> {
+    let line = |(index, (name, _)): (usize, &Pass)| {
+        let rates = rounds
+            .iter()
+            .map(|round| entries as f64 / round[index].1.as_secs_f64());
+        Line {
+            workload: format!("{}: {name}", row.workload),
+            ours: rate(median(rates)),
+            ..Line::of(row, 1)
+        }
+    };
+    rounds[0].iter().enumerate().map(line).collect()
 }
 
 pub(super) fn tenfold(row: &Row, base: Aged, tenfold: Aged) -> [Line; 2] {

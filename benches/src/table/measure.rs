@@ -15,8 +15,8 @@ pub(super) const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 99.99];
 pub struct Effort {
     pub rounds: usize,
     pub length: Duration,
-    /// How often each store of a tenfold row is built.
-    builds: usize,
+    /// How often a store is built, in the rows that fill one from empty.
+    pub(super) builds: usize,
 }
 
 impl Effort {

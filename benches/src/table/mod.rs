@@ -44,6 +44,10 @@ impl Results {
                 let rounds: Vec<_> = (0..effort.rounds).map(|_| round(effort.length)).collect();
                 self.lines.extend(lines::lateness(row, &rounds, *most_p99));
             }
+            Kind::Passes { entries, round, .. } => {
+                let rounds: Vec<_> = (0..effort.builds).map(|_| round()).collect();
+                self.lines.extend(lines::passes(row, *entries, &rounds));
+            }
             Kind::Tenfold { entries, build } => {
                 let [base, tenfold] = [1, 10].map(|n| measure::aged(build, n * entries, effort));
                 self.lines.extend(lines::tenfold(row, base, tenfold));

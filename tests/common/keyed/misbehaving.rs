@@ -316,7 +316,7 @@ fn over_aligned_keys_and_values_stay_aligned() {
     impl Wide {
         fn check(&self) {
             let address = std::hint::black_box(ptr::from_ref(self)).addr();
-            MISALIGNED.fetch_or(address % mem::align_of::<Self>() != 0, Relaxed);
+            MISALIGNED.fetch_or(!address.is_multiple_of(mem::align_of::<Self>()), Relaxed);
         }
     }
 

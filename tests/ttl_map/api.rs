@@ -160,3 +160,15 @@ fn a_deadline_at_the_epoch_is_late_like_any_other() {
     map.sweep();
     assert_eq!(heard.try_iter().collect::<Vec<_>>(), [secs(2), secs(12)]);
 }
+
+#[test]
+fn a_write_that_keeps_the_ttl_is_an_access_under_the_interval_in_force() {
+    let (map, _) = map(|b| {
+        b.expire_after_write(secs(100))
+            .expire_after_access(secs(10))
+    });
+    map.insert(1, 1);
+    map.set_expire_after_access(Duration::MAX).unwrap();
+    map.compute(&1, |_| Update::SetKeepingDeadline(2));
+    assert_eq!(map.deadline(&1), Some(at(100)));
+}

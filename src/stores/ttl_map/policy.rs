@@ -64,10 +64,7 @@ impl Rules {
             (Ttl::Default | Ttl::Keep, _) => self.after_write.get().after(now),
         };
         let (after_access, ceiling) = (self.after_access.get(), ttl_ends.min(end_of_life));
-        let deadline = match (ttl, old) {
-            (Ttl::Keep, Some(old)) if after_access == Span::FOREVER => old.deadline,
-            _ => after_access.after(now).min(ceiling),
-        };
+        let deadline = after_access.after(now).min(ceiling);
         Draft {
             contents: Stored {
                 value,

@@ -1,12 +1,14 @@
 //! One small open-addressed table, probed linearly.
 
+use std::{iter, ptr};
+
 use super::word::{Capacity, Link, Slot, freeze};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
+use crate::cores::support::{Bin, prefetch};
 
 /// A probe longer than this is a reason to check how full the leaf is.
-const LONG_PROBE: usize = 16;
-/// This many vacant slots in a row are a reason to check how sparse it is.
-const LONG_GAP: usize = 6;
+const LONG_PROBE: usize = 40;
+const SLOTS_PER_CACHE_LINE: usize = 8;
 
 /// The slots that a new leaf gets for `items`. The ratio sets both the index's memory, about 13 bytes
 /// an item, and how many inserts share the cost of a rebuild.
@@ -29,22 +31,55 @@ pub(super) enum Probe {
 }
 
 impl<'g> Leaf<'g> {
-    /// A new leaf that holds `items`, which are not frozen.
-    pub(super) fn build(items: &[Slot]) -> Link {
-        let capacity = Capacity::at_least(slots_for(items.len()));
-        let mut words = vec![Slot::EMPTY.0; capacity.slots()];
-        for item in items {
-            let mut position = position(item.tag(), words.len());
-            while words[position] != Slot::EMPTY.0 {
-                position = next(position, words.len());
+    /// A new leaf with the filled ones of `slots`, of which there are `count`.
+    pub(super) fn build(count: usize, slots: impl Iterator<Item = Slot>, bin: &mut Bin) -> Link {
+        let capacity = Capacity::about(slots_for(count));
+        let words = bin.zeroed_words(capacity.slots());
+        let place = |items: &[Slot]| {
+            for item in items {
+                let mut position = position(item.tag(), words.len());
+                // Four slots at a time, and with no branch on each: whether one is taken is a coin toss.
+                loop {
+                    let is_free = |ahead: usize| {
+                        words
+                            .get(position + ahead)
+                            .is_some_and(|word| word.load(Ordering::Relaxed) == Slot::EMPTY.0)
+                    };
+                    let free =
+                        (0..4).fold(0_u8, |free, ahead| free | u8::from(is_free(ahead)) << ahead);
+                    if free != 0 {
+                        words[position + free.trailing_zeros() as usize]
+                            .store(item.thawed().0, Ordering::Relaxed);
+                        break;
+                    }
+                    position = if position + 4 < words.len() {
+                        position + 4
+                    } else {
+                        0
+                    };
+                }
             }
-            words[position] = item.0;
-        }
-        Link::new_leaf(capacity, words.into_iter().map(AtomicUsize::new).collect())
+        };
+        // The filled ones are gathered without a branch too.
+        let (mut gathered, mut len) = ([Slot::EMPTY; 64], 0);
+        slots.for_each(|slot| {
+            gathered[len] = slot;
+            len += usize::from(slot.is_filled());
+            if len == gathered.len() {
+                place(&gathered);
+                len = 0;
+            }
+        });
+        place(&gathered[..len]);
+        Link::new_leaf(capacity, words)
+    }
+
+    pub(super) fn empty() -> Link {
+        Self::build(0, iter::empty(), &mut Bin::default())
     }
 
     pub(super) fn is(self, other: Self) -> bool {
-        std::ptr::eq(self.0, other.0)
+        ptr::eq(self.0, other.0)
     }
 
     #[inline]
@@ -66,6 +101,11 @@ impl<'g> Leaf<'g> {
         mut matches: impl FnMut(Slot) -> bool,
     ) -> Result<(usize, Slot), Probe> {
         let mut position = position(tag, self.0.len());
+        prefetch(
+            self.0
+                .as_ptr()
+                .wrapping_add(position + SLOTS_PER_CACHE_LINE),
+        );
         for distance in 0..self.0.len() {
             let slot = Self::load(&self.0[position]);
             if slot.tag() == tag && slot.is_filled() && matches(slot) {
@@ -107,7 +147,7 @@ impl<'g> Leaf<'g> {
         let Probe::Empty { position, .. } = end else {
             return false;
         };
-        // Release pairs with `load` and `freeze`.
+        // Release pairs with `load`.
         self.0[position]
             .compare_exchange(Slot::EMPTY.0, slot.0, Ordering::Release, Ordering::Relaxed)
             .is_ok()
@@ -115,7 +155,7 @@ impl<'g> Leaf<'g> {
 
     #[inline]
     pub(super) fn bury(self, position: usize, slot: Slot) -> bool {
-        // Release pairs with `load` and `freeze`: whoever finds the key absent reads a later time.
+        // Release pairs with `load`: whoever finds the key absent reads a later time.
         self.0[position]
             .compare_exchange(
                 slot.0,
@@ -126,32 +166,38 @@ impl<'g> Leaf<'g> {
             .is_ok()
     }
 
-    /// Whether the leaf should shrink. It looks closely only if the neighbours of `position` are gone.
+    /// Whether the leaf should shrink. It reads on only while what it has read is sparse, starting
+    /// with the cache line of `position`.
     #[inline]
     pub(super) fn is_sparse_around(self, position: usize) -> bool {
-        let neighbours = &self.0[position.saturating_sub(LONG_GAP / 2)..];
-        let vacant = |word: &AtomicUsize| !Slot(word.load(Ordering::Relaxed)).is_filled();
-        self.0.len() > slots_for(0)
-            && neighbours.iter().take(LONG_GAP + 1).all(vacant)
-            && self.count(Slot::is_filled) * 4 < self.0.len()
+        let len = self.0.len();
+        let into_line =
+            ptr::from_ref(&self.0[position]).addr() / size_of::<usize>() % SLOTS_PER_CACHE_LINE;
+        // Under loom it must not depend on addresses.
+        let start = position.saturating_sub(sized(into_line, position));
+        let filled =
+            |slots: usize| Self(&self.0[start..len.min(start + slots)]).count(Slot::is_filled);
+        len > slots_for(0)
+            && filled(SLOTS_PER_CACHE_LINE) == 0
+            && filled(4 * SLOTS_PER_CACHE_LINE) < SLOTS_PER_CACHE_LINE
+            && self.count(Slot::is_filled) * 4 < len
+    }
+
+    pub(super) fn slots(self) -> impl Iterator<Item = Slot> + 'g {
+        self.0.iter().map(Self::load)
     }
 
     pub(super) fn filled(self) -> impl Iterator<Item = Slot> + 'g {
-        self.0
-            .iter()
-            .map(Self::load)
-            .filter(|slot| slot.is_filled())
+        self.slots().filter(|slot| slot.is_filled())
     }
 
-    /// Stops the leaf from changing, and appends its items to `items`.
-    pub(super) fn freeze_into(self, items: &mut Vec<Slot>) {
-        items.reserve(self.0.len());
-        items.extend(
-            self.0
-                .iter()
-                .map(|word| Slot(freeze(word)))
-                .filter(|slot| slot.is_filled()),
-        );
+    /// Stops the leaf from changing, and returns how many items it is left with.
+    pub(super) fn freeze(self) -> usize {
+        self.0
+            .chunks(SLOTS_PER_CACHE_LINE)
+            .for_each(|line| prefetch(line.as_ptr()));
+        self.0.iter().for_each(freeze);
+        self.count(Slot::is_filled)
     }
 }
 

@@ -32,7 +32,7 @@ use super::support::{Bin, prefetch};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
 
 /// The bits of hash that one branch consumes.
-const DIGIT_BITS: u32 = sized(3, 1) as u32;
+const DIGIT_BITS: u32 = sized(4, 1) as u32;
 const FAN_OUT: usize = 1 << DIGIT_BITS;
 /// The trie uses no more than this many bits, and leaves the rest to place items within a leaf.
 const TRIE_BITS: u32 = sized(24, 2) as u32;
@@ -109,7 +109,7 @@ pub(crate) struct Vacancy<'g, T> {
 impl<T: Item> Index<T> {
     pub(crate) fn new() -> Self {
         Self {
-            root: AtomicUsize::new(Leaf::build(&[]).0),
+            root: AtomicUsize::new(Leaf::empty().0),
             _lends: PhantomData,
         }
     }
@@ -204,7 +204,7 @@ impl<T: Item> Index<T> {
 
     /// Takes the index apart, and hands over each item.
     pub(crate) fn clear(&mut self, mut each: impl FnMut(NonNull<T>)) {
-        let root = self.root.swap(Leaf::build(&[]).0, Ordering::Relaxed);
+        let root = self.root.swap(Leaf::empty().0, Ordering::Relaxed);
         // SAFETY: `&mut self` means that nothing is reading the trie, which is now unlinked.
         unsafe { Link(root).free_tree(&mut |slot| each(slot.item())) };
     }

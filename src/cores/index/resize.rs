@@ -11,9 +11,9 @@ use crate::base::sync::{AtomicUsize, Ordering, sized};
 use crate::cores::support::{Bin, prefetch};
 
 /// A leaf that is rebuilt with more items than this becomes a branch.
-const SPLIT_ABOVE_ITEMS: usize = sized(96, 1);
+const SPLIT_ABOVE_ITEMS: usize = sized(384, 1);
 /// A branch whose leaves have no more slots than this between them becomes a leaf.
-const MERGE_UP_TO_SLOTS: usize = sized(96, 4);
+const MERGE_UP_TO_SLOTS: usize = sized(320, 4);
 
 /// A node, and the link through which it was reached.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ struct Path<'g> {
 impl<N> Reached<'_, N> {
     /// Puts `new` in the node's place and retires the node, unless its link has changed.
     fn replace(&self, new: Link, bin: &mut Bin) -> bool {
-        // Release pairs with `follow` and `freeze`.
+        // Release pairs with `follow`.
         let swapped =
             self.through
                 .compare_exchange(self.link.0, new.0, Ordering::Release, Ordering::Relaxed);
@@ -89,12 +89,11 @@ impl<T: Item> Index<T> {
         if !leaf.node.is(stale) {
             return;
         }
-        let mut items = Vec::new();
-        leaf.node.freeze_into(&mut items);
-        let new = if items.len() > SPLIT_ABOVE_ITEMS && bits < TRIE_BITS {
-            Self::split(&items, bits)
+        let count = leaf.node.freeze();
+        let new = if count > SPLIT_ABOVE_ITEMS && bits < TRIE_BITS {
+            Self::split(leaf.node, bits, bin)
         } else {
-            Leaf::build(&items)
+            Leaf::build(count, leaf.node.slots(), bin)
         };
         if !leaf.replace(new, bin) {
             // SAFETY: every node of it was made just now, and never shared.
@@ -102,18 +101,18 @@ impl<T: Item> Index<T> {
         }
     }
 
-    fn split(items: &[Slot], bits: u32) -> Link {
-        items
-            .iter()
+    fn split(frozen: Leaf<'_>, bits: u32, bin: &mut Bin) -> Link {
+        frozen
+            .filled()
             .for_each(|slot| prefetch(slot.item::<T>().as_ptr()));
         let mut parts: [Vec<Slot>; FAN_OUT] =
-            array::from_fn(|_| Vec::with_capacity(items.len() / 4));
-        for &slot in items {
+            array::from_fn(|_| Vec::with_capacity(2 * SPLIT_ABOVE_ITEMS / FAN_OUT));
+        for slot in frozen.filled() {
             // SAFETY: its leaf was in the trie under the caller's guard, so the item outlives that.
             let item = unsafe { slot.item::<T>().as_ref() };
             parts[item.hash().digit(bits)].push(slot);
         }
-        Link::new_branch(parts.map(|part| Leaf::build(&part)))
+        Link::new_branch(parts.map(|part| Leaf::build(part.len(), part.into_iter(), bin)))
     }
 
     /// Merges the branches above the leaf for `hash`, for as long as they are small.
@@ -130,20 +129,22 @@ impl<T: Item> Index<T> {
     }
 
     /// Freezes a branch, and tries once to replace it with one leaf.
-    fn merge(branch: Reached<'_, &Branch>, bin: &mut Bin, _guard: &Guard) {
+    fn merge(branch: Reached<'_, &Branch>, bin: &mut Bin, guard: &Guard) {
+        branch.node.links.iter().for_each(freeze);
         let children: [Link; FAN_OUT] =
-            array::from_fn(|digit| Link(freeze(&branch.node.links[digit])));
+            array::from_fn(|digit| Self::follow(&branch.node.links[digit], guard).0.thawed());
         // If a child split before its link froze, the merge is off, and a copy thaws the branch.
         let merging = children.iter().all(|child| child.leaf_slots().is_some());
         let new = if merging {
-            let mut items = Vec::new();
-            for child in children {
-                // SAFETY: it was reached from the root under the guard.
-                if let Child::Leaf(leaf) = unsafe { child.child() } {
-                    leaf.freeze_into(&mut items);
-                }
-            }
-            Leaf::build(&items)
+            // SAFETY: each was reached from the root under the guard.
+            let leaves = children
+                .iter()
+                .filter_map(|child| match unsafe { child.child() } {
+                    Child::Leaf(leaf) => Some(leaf),
+                    Child::Branch(_) => None,
+                });
+            let count = leaves.clone().map(Leaf::freeze).sum();
+            Leaf::build(count, leaves.flat_map(Leaf::slots), bin)
         } else {
             Link::new_branch(children)
         };

@@ -36,13 +36,10 @@ fn target<T>(word: usize) -> *mut T {
     ptr::with_exposed_provenance_mut(word & ADDRESS)
 }
 
-/// Stops a slot or a link from changing, and returns its last value.
+/// Stops a slot or a link from changing. A load after this gives its last value.
 #[inline]
-pub(super) fn freeze(word: &AtomicUsize) -> usize {
-    let frozen = |word| (word & (FROZEN | TOMBSTONE) == 0).then_some(word | FROZEN);
-    // Acquire pairs with `Leaf::fill` and `replace`, for the copy passes on what the word points to.
-    let (Ok(last) | Err(last)) = word.fetch_update(Ordering::Acquire, Ordering::Acquire, frozen);
-    last & !FROZEN
+pub(super) fn freeze(word: &AtomicUsize) {
+    word.fetch_or(FROZEN, Ordering::Relaxed);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +71,11 @@ impl Slot {
     }
 
     #[inline]
+    pub(super) fn thawed(self) -> Self {
+        Self(self.0 & !FROZEN)
+    }
+
+    #[inline]
     pub(super) fn tag(self) -> u16 {
         (self.0 >> HIGH_SHIFT) as u16
     }
@@ -84,17 +86,17 @@ impl Slot {
     }
 }
 
-/// A leaf's capacity in 16 bits: a 12-bit number, and a shift for when too many keys hash alike.
+/// A leaf's capacity in 16 bits: a small number, and a shift.
 #[derive(Clone, Copy)]
 pub(super) struct Capacity(u16);
 
 impl Capacity {
-    const NUMBER_BITS: u32 = 12;
+    const NUMBER_BITS: u32 = 8;
 
-    pub(super) fn at_least(slots: usize) -> Self {
-        let shift = (slots.ilog2() + 2).saturating_sub(Self::NUMBER_BITS);
-        assert!(shift < 16, "too many keys have the same hash");
-        Self((shift << Self::NUMBER_BITS) as u16 | slots.div_ceil(1 << shift) as u16)
+    /// Rounded to the nearest of a few sizes, so that an old leaf is likely to fit a new one.
+    pub(super) fn about(slots: usize) -> Self {
+        let shift = slots.ilog2().saturating_sub(3);
+        Self((shift << Self::NUMBER_BITS) as u16 | ((slots + (1 << shift) / 2) >> shift) as u16)
     }
 
     #[inline]
@@ -134,6 +136,10 @@ impl Link {
 
     pub(super) fn is_frozen(self) -> bool {
         self.0 & FROZEN != 0
+    }
+
+    pub(super) fn thawed(self) -> Self {
+        Self(self.0 & !FROZEN)
     }
 
     /// `None` for a branch.
@@ -200,17 +206,18 @@ impl Link {
     ///
     /// The caller must be the one who unlinked it.
     pub(super) unsafe fn retire(self, bin: &mut Bin) {
-        unsafe fn free(link: NonNull<()>) {
-            // SAFETY: the bin has outwaited the child's readers.
-            unsafe { Link(link.addr().get()).free() }
+        // SAFETY: both constructors leaked a box, of words alone, and a node is unlinked once.
+        unsafe {
+            match self.leaf_slots() {
+                Some(len) => bin.retire_words(NonNull::slice_from_raw_parts(
+                    NonNull::new_unchecked(target(self.0)),
+                    len,
+                )),
+                None => bin.retire(
+                    Retired::boxed::<Branch>(NonNull::new_unchecked(target(self.0))),
+                    size_of::<Branch>(),
+                ),
+            }
         }
-        let link =
-            NonNull::new(ptr::without_provenance_mut(self.0)).expect("a link has an address");
-        let words = self.leaf_slots().unwrap_or(FAN_OUT);
-        // SAFETY: a node holds only words, and is unlinked once.
-        bin.retire(
-            unsafe { Retired::new(link, free) },
-            words * size_of::<usize>(),
-        );
     }
 }

@@ -9,7 +9,7 @@ use crate::cores::support::{Alarm, Bin, Claim, Line};
 use crate::cores::wheel::{Step, Timer, Wheel};
 
 /// The most timers that a trimming write fires: enough to work off a backlog while writes go on.
-const TRIM_LIMIT: usize = 3 * TRIM_EVERY;
+const TRIM_LIMIT: usize = 2 * TRIM_EVERY;
 /// The most timers fired under one pin.
 const BATCH: usize = 32;
 /// Moving a timer down the wheel costs about this fraction of firing one.
@@ -25,6 +25,8 @@ pub(super) struct State<O: Owner> {
     bin: Bin,
     /// Scratch space for the timers of one batch.
     firing: Vec<O::Timer>,
+    /// The lane that writes through this one look in on next.
+    pub(super) visiting: usize,
 }
 
 impl<O: Owner> State<O> {
@@ -34,6 +36,7 @@ impl<O: Owner> State<O> {
             outbox: Line::default(),
             bin: Bin::default(),
             firing: Vec::new(),
+            visiting: 0,
         }
     }
 }
@@ -127,12 +130,10 @@ impl<O: Owner> Lane<'_, O> {
     pub(crate) fn settle(&mut self, owner: &O) {
         let context = owner.context();
         if context.delivery == Delivery::Inline {
-            let mut delivered = 0;
             if !self.state.outbox.is_empty() && context.listener_depth() < MAX_NESTING {
-                delivered = self.deliver(owner, usize::MAX);
+                self.deliver(owner, usize::MAX);
             }
-            // Somewhat more than a call retires.
-            self.state.bin.free(3 + 2 * delivered, context);
+            self.state.bin.free_share(context);
         }
     }
 
@@ -212,12 +213,11 @@ impl<O: Owner> Lane<'_, O> {
 
     /// A write's share of the work.
     pub(super) fn trim(&mut self, owner: &O, now: Timestamp) {
-        let work = self.fire(owner, now, TRIM_LIMIT) + self.purge(owner, TRIM_LIMIT);
+        self.fire(owner, now, TRIM_LIMIT);
+        self.purge(owner, TRIM_LIMIT);
         self.settle(owner);
-        // Each write frees its own share as it settles. This is for a backlog.
-        self.state
-            .bin
-            .free(2 * work.saturating_sub(TRIM_EVERY), owner.context());
+        let State { wheel, bin, .. } = &mut *self.state;
+        bin.scale_to(wheel.len());
         self.publish();
     }
 

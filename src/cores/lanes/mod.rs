@@ -148,34 +148,38 @@ impl<O: Owner> Lanes<O> {
         let count = writes.load(Ordering::Relaxed).wrapping_add(1);
         writes.store(count, Ordering::Relaxed);
         if count.is_multiple_of(TRIM_EVERY) {
-            self.sampled_trim(owner, lane, count / TRIM_EVERY, now);
+            self.sampled_trim(owner, lane, now);
         }
     }
 
-    fn sampled_trim(&self, owner: &O, mut lane: Lane<'_, O>, round: usize, now: Timestamp) {
+    fn sampled_trim(&self, owner: &O, mut lane: Lane<'_, O>, now: Timestamp) {
         let context = owner.context();
         if context.delivery == Delivery::OnSweep || context.listener_depth() > 0 {
             return;
         }
         lane.trim(owner, now);
-        let (own, other) = (lane.state.index(), round % self.pool.len());
-        drop(lane);
-        // Each trim also looks at one other lane, and trims it if nobody has written there lately.
-        if let Some(status) = self
-            .pool
-            .shared(other)
-            .filter(|status| other != own && status.has_work(now))
-        {
-            let writes = status.writes.load(Ordering::Relaxed);
-            if status.writes_seen.load(Ordering::Relaxed) != writes {
-                status.writes_seen.store(writes, Ordering::Relaxed);
-            } else if let Some(mut quiet) = self.try_claim(other) {
-                // One visit stands for the whole round, in which the other lanes had their turns.
-                for _ in 0..self.pool.len().min(TRIM_EVERY) {
-                    quiet.trim(owner, now);
-                }
-            }
+        let other = lane.state.visiting % self.pool.len();
+        if other == lane.state.index() || !self.visit(owner, other, now) {
+            lane.state.visiting = other + 1;
         }
+    }
+
+    /// Trims another lane if nobody has written there lately, and says whether more is due in it.
+    fn visit(&self, owner: &O, index: usize, now: Timestamp) -> bool {
+        let Some(status) = self
+            .pool
+            .shared(index)
+            .filter(|status| status.has_work(now) && status.is_quiet())
+        else {
+            return false;
+        };
+        let Some(mut quiet) = self.try_claim(index) else {
+            return false;
+        };
+        quiet.trim(owner, now);
+        // No writes come here to free their shares.
+        quiet.bin().free(4 * TRIM_EVERY, owner.context());
+        status.next_due().has_passed(now) || quiet.bin().has_ripe()
     }
 
     /// Expires entries until `enough` says so, for a write that found the store full.

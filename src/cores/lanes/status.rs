@@ -1,6 +1,6 @@
 //! The part of a lane that any thread may read.
 
-use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, sized};
 use crate::base::time::{Deadline, Timestamp};
 
 /// What others can see of a lane. These are hints and counts, so every access is relaxed.
@@ -15,9 +15,11 @@ pub(super) struct Status {
     pub(super) balance: AtomicUsize,
     /// Timers here that have been cancelled since the last purge.
     pub(super) cancelled: AtomicUsize,
-    /// Writes through this lane, and the number that its last visitor saw.
+    /// Writes through this lane.
     pub(super) writes: AtomicUsize,
-    pub(super) writes_seen: AtomicUsize,
+    /// The number of writes that visitors last saw, and how many in a row have seen it.
+    writes_seen: AtomicUsize,
+    visits_unchanged: AtomicUsize,
 }
 
 impl Status {
@@ -31,6 +33,7 @@ impl Status {
             cancelled: AtomicUsize::new(0),
             writes: AtomicUsize::new(0),
             writes_seen: AtomicUsize::new(0),
+            visits_unchanged: AtomicUsize::new(0),
         }
     }
 
@@ -46,6 +49,20 @@ impl Status {
 
     pub(super) fn has_parcels(&self) -> bool {
         self.next_parcel.load(Ordering::Relaxed) != Deadline::NEVER.as_nanos()
+    }
+
+    /// Counts a visit, and says whether enough in a row have found no write in between. Trimming a
+    /// lane that is in use would push its writer to another.
+    pub(super) fn is_quiet(&self) -> bool {
+        const VISITS: usize = sized(8, 1);
+        let writes = self.writes.load(Ordering::Relaxed);
+        let mut unchanged = self.visits_unchanged.load(Ordering::Relaxed) + 1;
+        if self.writes_seen.load(Ordering::Relaxed) != writes {
+            self.writes_seen.store(writes, Ordering::Relaxed);
+            unchanged = 0;
+        }
+        self.visits_unchanged.store(unchanged, Ordering::Relaxed);
+        unchanged >= VISITS
     }
 
     pub(super) fn has_work(&self, now: Timestamp) -> bool {

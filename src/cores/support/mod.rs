@@ -8,6 +8,7 @@ mod ordered;
 mod pool;
 mod prefetch;
 mod published;
+mod spares;
 
 pub(crate) use alarm::{Alarm, Wake};
 pub(crate) use bin::{Bin, Retired};

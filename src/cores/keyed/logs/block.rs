@@ -57,6 +57,36 @@ fn layout<V>(capacity: usize) -> Layout {
     both.expect("one key holds fewer than 2^30 entries").0
 }
 
+/// Roughly where a block's live values start and end, kept beside the pointer to it. With that a call
+/// loads both ends at the same time as the header, in place of after it.
+#[derive(Default)]
+pub(super) struct EndsHint(
+    // It decides nothing, so loom has no need to explore it.
+    #[allow(clippy::disallowed_types)] std::sync::atomic::AtomicU32,
+);
+
+impl EndsHint {
+    #[inline]
+    pub(super) fn set(&self, live: &Range<usize>) {
+        self.0.store(
+            (live.start as u32) << 16 | live.end as u32 & 0xFFFF,
+            Ordering::Relaxed,
+        );
+    }
+
+    #[inline]
+    pub(super) fn prefetch<V>(&self, header: *mut Header) {
+        let ends = self.0.load(Ordering::Relaxed) as usize;
+        let records = header
+            .wrapping_byte_add(records_offset::<V>())
+            .cast::<Record<V>>();
+        for position in [ends >> 16, ends & 0xFFFF] {
+            prefetch(records.wrapping_add(position.saturating_sub(1)));
+            prefetch(records.wrapping_add(position + 1));
+        }
+    }
+}
+
 /// A block, borrowed.
 pub(super) struct Block<'a, V> {
     header: NonNull<Header>,
@@ -137,8 +167,6 @@ impl<'a, V> Block<'a, V> {
         let head = (header.head.load(Ordering::Acquire) & !FROZEN_HEAD) as usize;
         // Acquire pairs with the store in `append`, so that `get` finds every link below the hint.
         let mut len = header.len_hint.load(Ordering::Acquire) as usize;
-        prefetch(self.records().as_ptr().wrapping_add(head));
-        prefetch(self.records().as_ptr().wrapping_add(len.wrapping_sub(1)));
         loop {
             match self.link(len) {
                 link @ (EMPTY | FROZEN_LINK) => return (head..len, link == EMPTY),

@@ -21,7 +21,7 @@ use std::ptr::NonNull;
 
 use crossbeam_epoch::Guard;
 
-use self::block::{Header, SharedBlock};
+use self::block::{EndsHint, Header, SharedBlock};
 pub(crate) use self::calls::Decision;
 pub(crate) use self::run::{Records, Run};
 #[cfg(feature = "serde")]
@@ -72,6 +72,7 @@ pub(crate) struct Log<V> {
     /// A counted reference, dropped through a bin, or null once the entry has ended.
     block: AtomicPtr<Header>,
     timer: LatestTimer,
+    ends: EndsHint,
     _owns: PhantomData<SharedBlock<V>>,
 }
 

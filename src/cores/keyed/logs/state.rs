@@ -39,6 +39,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     pub(super) fn load(entry: EntryRef<'g, Logs<K, V>>, bounds: &'g Bounds) -> Option<Self> {
         // Acquire pairs with `swap`.
         let block = NonNull::new(entry.body.block.load(Ordering::Acquire))?;
+        entry.body.ends.prefetch::<V>(block.as_ptr());
         // SAFETY: the entry's reference is dropped with it, or through a bin after the swap.
         let block = unsafe { Block::from_raw(block) };
         let (unreported, is_open) = block.unreported();
@@ -249,6 +250,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             let new = std::mem::ManuallyDrop::into_inner(new);
             return Err(added_at.map(|position| new.into_value(position)));
         }
+        self.entry.body.ends.set(&unreported);
         // SAFETY: it is now the entry's reference, as in `load`.
         let block = unsafe { Block::from_raw(header) };
         let next = Self {
@@ -278,6 +280,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             match self.block.append(end, timestamp, value, now) {
                 Ok(()) => {
                     let start = start.max((end + 1).saturating_sub(self.bounds.max_len));
+                    self.entry.body.ends.set(&(start..end + 1));
                     self.report_up_to((table, lane), start, now);
                     return Ok(Records::new(self.block, start..end + 1));
                 }

@@ -31,46 +31,17 @@ pub(super) enum Probe {
 }
 
 impl<'g> Leaf<'g> {
-    /// A new leaf with the filled ones of `slots`, of which there are `count`.
-    pub(super) fn build(count: usize, slots: impl Iterator<Item = Slot>, bin: &mut Bin) -> Link {
+    /// A new leaf that holds `items`, of which there are `count`.
+    pub(super) fn build(count: usize, items: impl Iterator<Item = Slot>, bin: &mut Bin) -> Link {
         let capacity = Capacity::about(slots_for(count));
         let words = bin.zeroed_words(capacity.slots());
-        let place = |items: &[Slot]| {
-            for item in items {
-                let mut position = position(item.tag(), words.len());
-                // Four slots at a time, and with no branch on each: whether one is taken is a coin toss.
-                loop {
-                    let is_free = |ahead: usize| {
-                        words
-                            .get(position + ahead)
-                            .is_some_and(|word| word.load(Ordering::Relaxed) == Slot::EMPTY.0)
-                    };
-                    let free =
-                        (0..4).fold(0_u8, |free, ahead| free | u8::from(is_free(ahead)) << ahead);
-                    if free != 0 {
-                        words[position + free.trailing_zeros() as usize]
-                            .store(item.thawed().0, Ordering::Relaxed);
-                        break;
-                    }
-                    position = if position + 4 < words.len() {
-                        position + 4
-                    } else {
-                        0
-                    };
-                }
+        for item in items {
+            let mut position = position(item.tag(), words.len());
+            while words[position].load(Ordering::Relaxed) != Slot::EMPTY.0 {
+                position = next(position, words.len());
             }
-        };
-        // The filled ones are gathered without a branch too.
-        let (mut gathered, mut len) = ([Slot::EMPTY; 64], 0);
-        slots.for_each(|slot| {
-            gathered[len] = slot;
-            len += usize::from(slot.is_filled());
-            if len == gathered.len() {
-                place(&gathered);
-                len = 0;
-            }
-        });
-        place(&gathered[..len]);
+            words[position].store(item.thawed().0, Ordering::Relaxed);
+        }
         Link::new_leaf(capacity, words)
     }
 
@@ -183,12 +154,11 @@ impl<'g> Leaf<'g> {
             && self.count(Slot::is_filled) * 4 < len
     }
 
-    pub(super) fn slots(self) -> impl Iterator<Item = Slot> + 'g {
-        self.0.iter().map(Self::load)
-    }
-
     pub(super) fn filled(self) -> impl Iterator<Item = Slot> + 'g {
-        self.slots().filter(|slot| slot.is_filled())
+        self.0
+            .iter()
+            .map(Self::load)
+            .filter(|slot| slot.is_filled())
     }
 
     /// Stops the leaf from changing, and returns how many items it is left with.

@@ -13,7 +13,7 @@
 //! A frozen word never changes, so any thread that meets one can finish the job, and the CAS on the
 //! parent's link picks whose copy stands. Readers ignore freezing: a frozen leaf holds what was true
 //! at some moment of their call. No step touches more than one leaf's worth of items, unless more
-//! than that share 24 bits of hash, and none calls the user's `Hash` or `Eq`.
+//! than that share 21 bits of hash, and none calls the user's `Hash` or `Eq`.
 //!
 //! Guards come from `crossbeam_epoch::pin`.
 
@@ -21,6 +21,7 @@ mod leaf;
 mod resize;
 mod word;
 
+use std::array;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
@@ -31,11 +32,13 @@ use self::word::{Child, Link, Slot};
 use super::support::{Bin, prefetch};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
 
+/// The bits of hash that pick a root.
+const ROOT_BITS: u32 = sized(1, 0) as u32;
 /// The bits of hash that one branch consumes.
 const DIGIT_BITS: u32 = sized(4, 1) as u32;
 const FAN_OUT: usize = 1 << DIGIT_BITS;
 /// The trie uses no more than this many bits, and leaves the rest to place items within a leaf.
-const TRIE_BITS: u32 = sized(24, 2) as u32;
+const TRIE_BITS: u32 = sized(21, 2) as u32;
 
 /// A key's hash, well mixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,7 +84,7 @@ pub(crate) trait Item {
 }
 
 pub(crate) struct Index<T> {
-    root: AtomicUsize,
+    roots: [AtomicUsize; 1 << ROOT_BITS],
     _lends: PhantomData<fn() -> T>,
 }
 
@@ -109,14 +112,19 @@ pub(crate) struct Vacancy<'g, T> {
 impl<T: Item> Index<T> {
     pub(crate) fn new() -> Self {
         Self {
-            root: AtomicUsize::new(Leaf::empty().0),
+            roots: array::from_fn(|_| AtomicUsize::new(Leaf::empty().0)),
             _lends: PhantomData,
         }
     }
 
     #[inline]
+    fn root(&self, hash: KeyHash) -> &AtomicUsize {
+        &self.roots[hash.0.unbounded_shr(u32::BITS - ROOT_BITS) as usize]
+    }
+
+    #[inline]
     fn descend<'g>(&'g self, hash: KeyHash, guard: &'g Guard) -> Place<'g> {
-        let (mut link, mut bits) = (&self.root, 0);
+        let (mut link, mut bits) = (self.root(hash), ROOT_BITS);
         loop {
             match Self::follow(link, guard).1 {
                 Child::Leaf(leaf) => return Place { leaf, bits },
@@ -204,16 +212,20 @@ impl<T: Item> Index<T> {
 
     /// Takes the index apart, and hands over each item.
     pub(crate) fn clear(&mut self, mut each: impl FnMut(NonNull<T>)) {
-        let root = self.root.swap(Leaf::empty().0, Ordering::Relaxed);
-        // SAFETY: `&mut self` means that nothing is reading the trie, which is now unlinked.
-        unsafe { Link(root).free_tree(&mut |slot| each(slot.item())) };
+        for root in &self.roots {
+            let root = Link(root.swap(Leaf::empty().0, Ordering::Relaxed));
+            // SAFETY: `&mut self` means that nothing is reading the tree, which is now unlinked.
+            unsafe { root.free_tree(&mut |slot| each(slot.item())) };
+        }
     }
 }
 
 impl<T> Drop for Index<T> {
     fn drop(&mut self) {
-        // SAFETY: nothing can read the trie any more.
-        unsafe { Link(self.root.load(Ordering::Relaxed)).free_tree(&mut |_| {}) };
+        for root in &self.roots {
+            // SAFETY: nothing can read the trie any more.
+            unsafe { Link(root.load(Ordering::Relaxed)).free_tree(&mut |_| {}) };
+        }
     }
 }
 

@@ -6,14 +6,14 @@ use crossbeam_epoch::Guard;
 
 use super::leaf::Leaf;
 use super::word::{Branch, Child, Link, Slot, freeze};
-use super::{DIGIT_BITS, FAN_OUT, Index, Item, KeyHash, TRIE_BITS};
+use super::{DIGIT_BITS, FAN_OUT, Index, Item, KeyHash, ROOT_BITS, TRIE_BITS};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
 use crate::cores::support::{Bin, prefetch};
 
 /// A leaf that is rebuilt with more items than this becomes a branch.
-const SPLIT_ABOVE_ITEMS: usize = sized(384, 1);
+const SPLIT_ABOVE_ITEMS: usize = sized(192, 1);
 /// A branch whose leaves have no more slots than this between them becomes a leaf.
-const MERGE_UP_TO_SLOTS: usize = sized(320, 4);
+const MERGE_UP_TO_SLOTS: usize = sized(192, 4);
 
 /// A node, and the link through which it was reached.
 #[derive(Clone, Copy)]
@@ -49,12 +49,12 @@ impl<N> Reached<'_, N> {
 impl<T: Item> Index<T> {
     /// Walks to the leaf for `hash`, first finishing any merge that is in the way.
     fn clear_path<'g>(&'g self, hash: KeyHash, bin: &mut Bin, guard: &'g Guard) -> Path<'g> {
-        let (mut through, mut parent, mut bits) = (&self.root, None, 0);
+        let (mut through, mut parent, mut bits) = (self.root(hash), None, ROOT_BITS);
         loop {
             let (link, child) = Self::follow(through, guard);
             if let Some(merging) = parent.filter(|_| link.is_frozen()) {
                 Self::merge(merging, bin, guard);
-                (through, parent, bits) = (&self.root, None, 0);
+                (through, parent, bits) = (self.root(hash), None, ROOT_BITS);
                 continue;
             }
             match child {
@@ -93,7 +93,7 @@ impl<T: Item> Index<T> {
         let new = if count > SPLIT_ABOVE_ITEMS && bits < TRIE_BITS {
             Self::split(leaf.node, bits, bin)
         } else {
-            Leaf::build(count, leaf.node.slots(), bin)
+            Leaf::build(count, leaf.node.filled(), bin)
         };
         if !leaf.replace(new, bin) {
             // SAFETY: every node of it was made just now, and never shared.
@@ -144,7 +144,7 @@ impl<T: Item> Index<T> {
                     Child::Branch(_) => None,
                 });
             let count = leaves.clone().map(Leaf::freeze).sum();
-            Leaf::build(count, leaves.flat_map(Leaf::slots), bin)
+            Leaf::build(count, leaves.flat_map(Leaf::filled), bin)
         } else {
             Link::new_branch(children)
         };

@@ -9,16 +9,17 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ptr::NonNull;
 
+use super::prefetch;
 use super::spares::Spares;
 use crate::base::report::{Context, panics};
 use crate::base::sync::{Arc, AtomicBool, AtomicUsize, Ordering, sized};
 
 /// A batch is sealed at [`BATCH_BYTES`], or at a number of items between these two.
 const SMALLEST_BATCH: usize = 64;
-const LARGEST_BATCH: usize = 1024;
+const LARGEST_BATCH: usize = 512;
 const BATCH_BYTES: usize = 32 << 10;
 /// While the epoch is moving, about this many batches are waiting.
-const USUAL_BATCHES: usize = 2;
+const USUAL_BATCHES: usize = 3;
 
 /// An allocation of any type, freed when this is dropped.
 pub(crate) struct Retired {
@@ -192,6 +193,10 @@ impl Bin {
             self.unpack(batch);
         }
         self.items -= 1;
+        // The one after, for the next call. Freeing writes to it.
+        if let [.., next, _] = &self.ripe[..] {
+            prefetch(next.target.as_ptr());
+        }
         self.ripe.pop()
     }
 

@@ -233,6 +233,13 @@ where
         }
     }
 
+    /// Has an entry that found the table full come and go at once, in place of evicting another.
+    pub(super) fn forgo_room(&mut self) {
+        if let Room::Wanted = self.room {
+            self.room = Room::None;
+        }
+    }
+
     /// Adds the entry that was admitted, or hands its body back if another write got in first.
     #[inline]
     pub(super) fn add(

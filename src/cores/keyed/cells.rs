@@ -533,7 +533,12 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
                         let added = call.add(&vacancy, (0, cell), filing, guard);
                         added.map_err(|mut cell| cell.take().expect("it was never shared").contents)
                     }
-                    Admission::Retry | Admission::Full => Err(draft.contents),
+                    Admission::Retry | Admission::Full => {
+                        if draft.deadline.has_passed(now) {
+                            call.forgo_room();
+                        }
+                        Err(draft.contents)
+                    }
                 },
                 (Err(_), _) => return Some(result),
                 (Ok(_), Change::Keep) if is_live => return Some(result),

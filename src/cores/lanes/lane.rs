@@ -259,17 +259,17 @@ impl<O: Owner> Lane<'_, O> {
         let guard = crossbeam_epoch::pin();
         let State { wheel, bin, .. } = &mut *self.state;
         for _ in 0..LIMIT {
-            if !wheel.next_due().has_passed(now) {
-                break;
-            }
-            let Some(timer) = wheel.pop_early() else {
-                break;
+            let timer = match wheel.step(now) {
+                Step::Fired(timer) => timer,
+                Step::Moved => continue,
+                Step::Idle => break,
             };
             let filed_for = timer.due();
-            if let Some(timer) = owner.refresh(timer, bin, &guard) {
-                let stale = timer.due() > filed_for;
-                wheel.insert(timer, now);
-                if !stale {
+            match owner.refresh(timer, bin, &guard) {
+                None => {}
+                Some(timer) if timer.due() != filed_for => wheel.insert(timer, now),
+                Some(timer) => {
+                    wheel.put_back(timer);
                     break;
                 }
             }

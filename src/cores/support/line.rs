@@ -46,6 +46,15 @@ impl<T> Line<T> {
         self.len += 1;
     }
 
+    /// Undoes a [`pop`](Self::pop).
+    pub(crate) fn put_back(&mut self, item: T) {
+        match self.chunks.front_mut() {
+            Some(chunk) if chunk.len() < CHUNK => chunk.push_front(item),
+            _ => self.chunks.push_front(VecDeque::from([item])),
+        }
+        self.len += 1;
+    }
+
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<T> {
         let chunk = self.chunks.front_mut()?;

@@ -155,6 +155,17 @@ impl<T: Timer> Wheel<T> {
         fired.map_or(Step::Moved, Step::Fired)
     }
 
+    /// Undoes the step that fired `timer`, so that it keeps its turn among those due at the same time.
+    pub(crate) fn put_back(&mut self, timer: T) {
+        self.len += 1;
+        if timer.due() <= self.next_in_order() {
+            self.last_in_order = self.last_in_order.max(timer.due());
+            self.purged.put_back(timer);
+        } else {
+            self.opened.push(timer);
+        }
+    }
+
     /// Takes out one of the earliest timers, due or not: the earliest of all if they came in order,
     /// and otherwise the earliest of a sample from the first slot.
     pub(crate) fn pop_early(&mut self) -> Option<T> {

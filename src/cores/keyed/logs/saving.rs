@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
+use super::block::EndsHint;
 use super::block::NewBlock;
 use super::state::{State, capacity_for};
 use super::{Log, Logs, Pace, Run};
@@ -94,6 +95,7 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
                     Log {
                         block,
                         timer,
+                        ends: EndsHint::default(),
                         _owns: PhantomData,
                     },
                 ),

@@ -135,7 +135,8 @@ impl Model {
             let evicted = self.leave_where(Cause::Evicted, |model, key, _| {
                 !model.map.contains_key(&key)
             });
-            assert_eq!(evicted, 1);
+            // A value that has already expired needs no place.
+            assert_eq!(evicted, usize::from(!has_passed(ttl_ends, now)));
         }
         let life_ends = old.map_or(now + self.lifetime, |old| old.life_ends);
         let (written, accessed, after_access) = (now, now, self.after_access);

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use crossbeam_epoch::Guard;
 
 use super::Kind;
-use crate::base::sync::{AtomicU32, Ordering, fence};
+use crate::base::sync::{AtomicU32, Ordering};
 use crate::base::time::Deadline;
 use crate::cores::index::{Item, KeyHash};
 use crate::cores::lanes::LaneId;
@@ -133,7 +133,7 @@ impl<K: Kind> Held<K> {
     pub(super) fn release(self, bin: &mut Bin) {
         let fewer = |state: u32| (state & Entry::<K>::COUNT > 1).then(|| state - 1);
         let this = ManuallyDrop::new(self);
-        // Release pairs with the fence in `drop`.
+        // Release pairs with the load in `drop`.
         if this
             .state
             .fetch_update(Ordering::Release, Ordering::Relaxed, fewer)
@@ -168,9 +168,10 @@ impl<K: Kind> Deref for Held<K> {
 impl<K: Kind> Drop for Held<K> {
     #[inline]
     fn drop(&mut self) {
-        // Release pairs with the fence below, on whichever thread lets go last.
+        // Release pairs with the load below, on whichever thread lets go last.
         if self.state.fetch_sub(1, Ordering::Release) & Entry::<K>::COUNT == 1 {
-            fence(Ordering::Acquire);
+            // A load, since ThreadSanitizer cannot see a fence.
+            self.state.load(Ordering::Acquire);
             // SAFETY: `allocate` boxed it, and this was the last reference.
             drop(unsafe { Box::from_raw(self.0.as_ptr()) });
         }

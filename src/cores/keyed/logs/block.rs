@@ -18,7 +18,7 @@ use std::ptr::NonNull;
 use std::{process, slice};
 
 use crate::base::report::panics;
-use crate::base::sync::{AtomicU32, Ordering, UnsafeCell, fence};
+use crate::base::sync::{AtomicU32, Ordering, UnsafeCell};
 use crate::base::time::{HighWater, Timestamp};
 use crate::cores::support::{Bin, Retired, prefetch};
 
@@ -310,7 +310,7 @@ impl<V> SharedBlock<V> {
     {
         let this = ManuallyDrop::new(self);
         let fewer = |count| (count > 1).then(|| count - 1);
-        // Release pairs with the fence in `drop`.
+        // Release pairs with the load in `drop`.
         if this
             .get()
             .header()
@@ -342,7 +342,7 @@ impl<V> SharedBlock<V> {
 
 impl<V> Drop for SharedBlock<V> {
     fn drop(&mut self) {
-        // Release pairs with the fence below, on whichever thread lets go last.
+        // Release pairs with the load below, on whichever thread lets go last.
         if self
             .get()
             .header()
@@ -352,8 +352,9 @@ impl<V> Drop for SharedBlock<V> {
         {
             return;
         }
-        fence(Ordering::Acquire);
         let block = self.get();
+        // A load, since ThreadSanitizer cannot see a fence.
+        block.header().references.load(Ordering::Acquire);
         let mut panicked = false;
         if std::mem::needs_drop::<V>() {
             for position in 0..block.unreported().0.end {

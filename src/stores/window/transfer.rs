@@ -161,7 +161,7 @@ mod tests {
         let Ok(()) = window.export(|record| {
             records.push(match record {
                 Record::Start { now, refuse_before } => Record::Start { now, refuse_before },
-                Record::Entry(timestamp, value) => Record::Entry(timestamp, *value),
+                Record::Entry(timestamp, value) => Record::Entry(timestamp, value),
                 Record::Floor {
                     timestamp,
                     cause,

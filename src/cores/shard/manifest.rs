@@ -151,6 +151,12 @@ impl<V> Manifest<V> {
 
     /// Takes out the oldest sealed entries below `cut`, up to `limit` of them.
     pub(super) fn take_below(&mut self, cut: Place, grain: Grain, limit: usize) -> Vec<Lane<V>> {
+        // Whole runs are not the oldest entries of two lanes that overlap, which a merge relies on.
+        let grain = if self.merges.is_empty() {
+            grain
+        } else {
+            Grain::Entry
+        };
         let mut counts: Vec<_> = self.lanes().map(|lane| lane.rank_by(grain, cut)).collect();
         if counts.iter().sum::<usize>() > limit {
             let strands: Vec<_> = self.lanes().map(|lane| (0, lane)).collect();

@@ -145,3 +145,54 @@ impl<V: Value> Step<V> {
         }
     }
 }
+
+#[cfg(all(test, not(crossbeam_loom)))]
+mod tests {
+    use super::*;
+    use crate::base::sync::Arc;
+    use crate::base::time::Timestamp;
+    use crate::cores::shard::Grain;
+    use crate::cores::shard::chunk::Chunk;
+
+    fn place(n: u64) -> Place {
+        Place::new(Timestamp::from_nanos(n), n)
+    }
+
+    fn lane(runs: &[&[u64]]) -> Lane<u64> {
+        let mut lane = Lane::default();
+        for run in runs {
+            let entries = run.iter().map(|&n| (place(n), n));
+            lane.push(Run::collect(run.len(), entries, &Weak::new()));
+        }
+        lane
+    }
+
+    fn values(lane: &Lane<u64>) -> impl Iterator<Item = u64> {
+        (0..lane.len()).map(|index| {
+            let (run, index) = lane.locate(index);
+            *run.entry(index).1
+        })
+    }
+
+    #[test]
+    fn a_step_that_any_trim_overtakes_loses_and_repeats_nothing() {
+        for grain in [Grain::Entry, Grain::Run] {
+            for (cut, limit) in (0..=10).flat_map(|cut| (1..=10).map(move |limit| (cut, limit))) {
+                let mut manifest = Manifest::new(Arc::new(Chunk::placeholder()));
+                manifest.merges.push(Merge {
+                    id: 1,
+                    merged: Lane::default(),
+                    sources: [lane(&[&[1, 3], &[5, 7, 8]]), lane(&[&[0, 2, 4, 6], &[9]])],
+                });
+                let step = Step::work_out(&manifest.merges[0], usize::MAX, &Weak::new());
+                let taken = manifest.take_below(place(cut), grain, limit);
+                step.apply(&mut manifest);
+
+                let lanes = taken.iter().chain(manifest.lanes());
+                let mut all: Vec<_> = lanes.flat_map(values).collect();
+                all.sort_unstable();
+                assert_eq!(all, Vec::from_iter(0..10), "cut {cut}, limit {limit}");
+            }
+        }
+    }
+}

@@ -55,8 +55,13 @@ impl<'g, T> FoundItem<'g, T> {
 impl<T: Send + 'static> FoundItem<'_, T> {
     /// Wins the item if its state is still as seen.
     #[inline]
-    pub(super) fn close(&self, seen: &Seen<'_>, lane: &mut Lane<'_, Queue<T>>) -> Option<Won<T>> {
-        self.entry().close(seen).then(|| {
+    pub(super) fn close(
+        &self,
+        seen: &Seen<'_>,
+        cause: Cause,
+        lane: &mut Lane<'_, Queue<T>>,
+    ) -> Option<Won<T>> {
+        self.entry().close(seen, cause).then(|| {
             lane.count(-1);
             Won(self.place())
         })
@@ -157,9 +162,12 @@ impl<T: Send + 'static> Queue<T> {
         &self,
         found: &FoundItem<'_, T>,
         seen: &Seen<'_>,
+        cause: Cause,
         lane: &mut Lane<'_, Self>,
     ) -> Option<Won<T>> {
-        found.close(seen, lane).inspect(|_| self.give_room_back())
+        found
+            .close(seen, cause, lane)
+            .inspect(|_| self.give_room_back())
     }
 
     #[inline]
@@ -173,7 +181,7 @@ impl<T: Send + 'static> Queue<T> {
                 let seen = found.open()?;
                 if seen.life.standing(now) == Standing::Expired {
                     self.expire_early(&found, &seen, now, lane);
-                } else if let Some(won) = self.close(&found, &seen, lane) {
+                } else if let Some(won) = self.close(&found, &seen, Cause::Removed, lane) {
                     self.cancel_timers(found.entry(), &seen);
                     return Some(won);
                 }
@@ -216,7 +224,7 @@ impl<T: Send + 'static> Queue<T> {
                 Standing::Stale => {}
                 Standing::Live if !is_current() => return Some(None),
                 Standing::Live => {
-                    if let Some(won) = self.close(found, &seen, lane) {
+                    if let Some(won) = self.close(found, &seen, Cause::Removed, lane) {
                         self.cancel_timers(found.entry(), &seen);
                         return Some(Some(won));
                     }

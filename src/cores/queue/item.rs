@@ -5,7 +5,7 @@
 //!
 //! | Call | CAS |
 //! |---|---|
-//! | `pop`, `take`, expiry | sets `CLOSED`, for good. The winner owns the item |
+//! | `pop`, `take`, expiry | sets `CLOSED`, for good, and the first two also `TAKEN`. The winner owns the item |
 //! | `renew`, the prompt | installs a new revision, and clears `PASSED` |
 //! | `pop`, on skipping a stale item | sets `PASSED`, so that a renewal knows to relist it |
 //!
@@ -20,12 +20,14 @@ use std::sync::Arc;
 
 use super::life::{Life, Origin, Term};
 use super::ticket::Issuer;
+use crate::base::report::Cause;
 use crate::base::sync::{AtomicBool, AtomicPtr, AtomicU32, Ordering, UnsafeCell};
 use crate::cores::lanes::LaneId;
 use crate::cores::support::{Bin, Retired};
 
 const CLOSED: usize = 1;
 const PASSED: usize = 2;
+const TAKEN: usize = 4;
 
 /// In `loans`, above the count: the value has been moved out.
 const MOVED: u32 = 1 << 31;
@@ -52,6 +54,7 @@ impl<T> Spare<T> {
 }
 
 /// A term after the first.
+#[repr(align(8))] // its address has room for the three marks
 pub(super) struct Revision {
     term: Term,
     /// Where the timer for this term is.
@@ -93,6 +96,12 @@ impl Seen<'_> {
         self.word.addr() & CLOSED != 0
     }
 
+    /// Whether a `pop` or a `take` has won it.
+    #[cfg(any(feature = "serde", test))]
+    pub(super) fn is_taken(&self) -> bool {
+        self.word.addr() & TAKEN != 0
+    }
+
     pub(super) fn is_passed(&self) -> bool {
         self.word.addr() & PASSED != 0
     }
@@ -114,7 +123,7 @@ impl Seen<'_> {
 
 #[inline]
 fn untagged(word: *mut Revision) -> *mut Revision {
-    word.map_addr(|bits| bits & !(CLOSED | PASSED))
+    word.map_addr(|bits| bits & !(CLOSED | PASSED | TAKEN))
 }
 
 fn boxed(term: Term, lane: LaneId, unlisted: bool) -> *mut Revision {
@@ -187,8 +196,9 @@ impl<T> Item<T> {
 
     /// Wins the item, if its state is still as seen.
     #[inline]
-    pub(super) fn close(&self, seen: &Seen<'_>) -> bool {
-        self.swap_state(seen, seen.word.map_addr(|bits| bits | CLOSED))
+    pub(super) fn close(&self, seen: &Seen<'_>, cause: Cause) -> bool {
+        let taken = if cause == Cause::Removed { TAKEN } else { 0 };
+        self.swap_state(seen, seen.word.map_addr(|bits| bits | CLOSED | taken))
     }
 
     /// Notes that searches may skip the item from now on, if its state is still as seen.

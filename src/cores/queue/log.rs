@@ -227,10 +227,19 @@ impl<E: Send> Log<E> {
         }
     }
 
-    /// A number above that of every append that has returned.
+    /// A number above that of every append that has returned, and below which none is yet to come.
     #[cfg(any(feature = "serde", test))]
-    pub(super) fn end(&self) -> Number {
-        Number(self.tail()).after(1)
+    pub(super) fn end(&self, guard: &Guard) -> Number {
+        let mut next = Number(self.tail());
+        let leaf_end = next.after(1);
+        while next < leaf_end {
+            next = match self.look(next, guard) {
+                Ok(_) => next.after(0),
+                Err(Some(beyond)) => beyond,
+                Err(None) => break,
+            };
+        }
+        next
     }
 
     /// Changes whenever an entry has been relisted.

@@ -130,7 +130,7 @@ impl<T: Send + 'static> Queue<T> {
         now: Timestamp,
         lane: &mut Lane<'_, Self>,
     ) -> bool {
-        let Some(won) = self.close(found, seen, lane) else {
+        let Some(won) = self.close(found, seen, Cause::Expired, lane) else {
             return false;
         };
         Self::post_expired(won, &seen.life, now, lane);

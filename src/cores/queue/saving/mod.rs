@@ -4,7 +4,7 @@ use super::life::{Origin, Standing, Term};
 use super::node::Number;
 use super::{Life, Queue, Settings, Ticket};
 use crate::base::error::ConfigError;
-use crate::base::report::Reporter;
+use crate::base::report::{Cause, Reporter};
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 
@@ -34,8 +34,9 @@ pub(crate) struct Loader<T: Send + 'static> {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// A clone of each item that was pushed before this call and has not been handed over when the
-    /// iterator comes to it, oldest first. Expired ones are included, and a few later ones may be.
+    /// A clone of each item that was pushed before this call and has been neither taken nor
+    /// reported when the iterator comes to it, oldest first. Expired ones are included. The rest all
+    /// had their places at one moment in this call, so there are no more of them than `max_len`.
     ///
     /// The iterator holds nothing between items, and stops no other call at any time.
     pub(crate) fn saved(&self) -> impl Iterator<Item = Saved<T>>
@@ -45,7 +46,7 @@ impl<T: Send + 'static> Queue<T> {
         let clone: fn(&T) -> T = T::clone;
         // Each loan publishes it.
         self.clone.store(clone as *mut (), Ordering::Relaxed);
-        let (mut next, end) = (Number::FIRST, self.log.end());
+        let (mut next, end) = (Number::FIRST, self.log.end(&crossbeam_epoch::pin()));
         std::iter::from_fn(move || {
             loop {
                 let guard = crossbeam_epoch::pin();
@@ -54,7 +55,10 @@ impl<T: Send + 'static> Queue<T> {
                     .next(next, &guard)
                     .filter(|found| found.number() < end)?;
                 next = found.number().after(0);
-                if let Some(value) = found.entry().lend(T::clone) {
+                // A taken item stays in the log a little longer, but its place may have been filled.
+                if !found.see().is_taken()
+                    && let Some(value) = found.entry().lend(T::clone)
+                {
                     let (ticket, Life { origin, term, .. }) = (found.ticket(), found.see().life);
                     return Some(Saved {
                         ticket,
@@ -113,7 +117,7 @@ impl<T: Send + 'static> Loader<T> {
         if expired {
             let guard = crossbeam_epoch::pin();
             if let Some(found) = queue.log.get(ticket.number, &guard)
-                && let Some(won) = found.close(&found.see(), &mut lane)
+                && let Some(won) = found.close(&found.see(), Cause::Expired, &mut lane)
             {
                 Queue::post_expired(won, &life, now, &mut lane);
             }

@@ -106,6 +106,26 @@ fn unreported_items_are_saved_and_take_no_place() {
 }
 
 #[test]
+fn a_full_queue_that_turns_over_during_the_save_still_fits() {
+    let clock = ManualClock::default();
+    let queue = loader(&clock, false, Some(2)).0.finish();
+    for n in 0..2 {
+        queue.push(n, secs(10)).unwrap();
+    }
+    // The end of the log comes to every slot of a leaf.
+    for n in 2..100 {
+        let mut copy = loader(&clock, false, Some(2)).0;
+        let mut items = queue.saved();
+        copy.load(items.next().unwrap()).unwrap();
+        assert_eq!(queue.pop(), Some(n - 2));
+        queue.push(n, secs(10)).unwrap();
+        assert_eq!(items.try_for_each(|saved| copy.load(saved)), Ok(()));
+        let copy = copy.finish();
+        assert_eq!([copy.pop(), copy.pop()], [Some(n - 2), Some(n - 1)]);
+    }
+}
+
+#[test]
 fn tickets_out_of_order_or_range_are_refused() {
     let clock = ManualClock::default();
     let queue = loader(&clock, false, None).0.finish();

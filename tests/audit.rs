@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::fmt::{Debug, Write};
 use std::panic::resume_unwind;
 use std::sync::Once;
+use std::time::Duration;
 
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
@@ -181,7 +182,25 @@ fn a_refusal_is_logged_only_if_it_is_for_capacity() {
     let stores = ["Dedup", "TtlQueue", "RateLimiter"];
     assert_eq!(
         log,
-        stores.map(|store| format!("WARN store=\"{store}\" cause=\"full\""))
+        stores.map(|store| format!("WARN store=\"{store}\" cause=\"full\" interval_seconds=10.0"))
+    );
+}
+
+#[test]
+fn a_refusal_gives_the_interval_that_the_entry_would_have_had() {
+    let log = logged(|clock| {
+        let builder = TtlQueue::<u32>::builder(secs(10)).max_len(1);
+        let queue = builder.clock(clock).build().unwrap();
+        queue.push(1).unwrap();
+        queue.set_ttl(secs(7)).unwrap();
+        queue.push(2).unwrap_err();
+        queue.push_with_ttl(3, secs(3)).unwrap_err();
+        queue.push_with_ttl(4, Duration::MAX).unwrap_err();
+    });
+    let intervals = [" interval_seconds=7.0", " interval_seconds=3.0", ""];
+    assert_eq!(
+        log[1..],
+        intervals.map(|interval| format!("WARN store=\"TtlQueue\" cause=\"full\"{interval}"))
     );
 }
 

@@ -87,9 +87,15 @@ pub(super) fn prompted(store: &str, passing: Passing, label: Option<String>) {
     );
 }
 
-pub(super) fn refused(store: &str) {
+pub(super) fn refused(store: &str, interval: Span) {
     #[cfg(feature = "tracing")]
-    tracing::warn!(target: TARGET, store = escaped(store), cause = "full", "entry refused");
+    tracing::warn!(
+        target: TARGET,
+        store = escaped(store),
+        cause = "full",
+        interval_seconds = seconds(interval),
+        "entry refused"
+    );
 }
 
 pub(super) fn interval_changed(store: &str, setting: &'static str, old: Span, new: Span) {

@@ -41,11 +41,11 @@ impl Context {
         self.tally.add(count, n);
     }
 
-    /// Counts a refusal, and audits one for capacity.
-    pub(crate) fn refuse(&self, reason: Rejection) -> Rejection {
+    /// Counts a refusal, and audits one for capacity. The entry would have lived for `interval`.
+    pub(crate) fn refuse(&self, reason: Rejection, interval: Span) -> Rejection {
         self.count(Count::Refused, 1);
         if reason == Rejection::Full {
-            self.contain(|| audit::refused(&self.name));
+            self.contain(|| audit::refused(&self.name, interval));
         }
         reason
     }

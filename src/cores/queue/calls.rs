@@ -85,7 +85,8 @@ impl<T: Send + 'static> Queue<T> {
         let Some(place) = self.make_room(now) else {
             // Only prompts will ever make room in a queue that is full of stale items.
             self.share_prompting(now);
-            return Err(Rejected::new(self.context().refuse(Rejection::Full), value));
+            let reason = self.context().refuse(Rejection::Full, ttl);
+            return Err(Rejected::new(reason, value));
         };
         let spare = self.spare_of(&value);
         place.keep();

@@ -164,7 +164,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> Dedup<K, S> {
         let table = &self.inner.table;
         let mark = table
             .mark(self.inner.borrowed(id), judge)
-            .map_err(|reason| table.context().refuse(reason))?;
+            .map_err(|reason| table.context().refuse(reason, table.horizon().get()))?;
         Ok(mark == Mark::First)
     }
 

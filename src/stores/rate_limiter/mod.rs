@@ -219,7 +219,11 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> RateLimiter<K, S> {
         );
         match decision.reason {
             None => {}
-            Some(Refusal::Full) => _ = table.context().refuse(Rejection::Full),
+            Some(Refusal::Full) => {
+                _ = table
+                    .context()
+                    .refuse(Rejection::Full, table.bounds().max_age)
+            }
             Some(_) => table.context().count(Count::Refused, 1),
         }
         decision

@@ -61,7 +61,10 @@ impl<V: Value> WindowEngine<V> {
     pub(super) fn admit(&self, timestamp: Timestamp, value: V) -> Result<V, Rejected<V>> {
         match self.objection(timestamp) {
             None => Ok(value),
-            Some(reason) => Err(Rejected::new(self.reporter.context.refuse(reason), value)),
+            Some(reason) => {
+                let reason = self.reporter.context.refuse(reason, self.gate.max_age());
+                Err(Rejected::new(reason, value))
+            }
         }
     }
 

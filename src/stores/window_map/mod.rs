@@ -162,7 +162,11 @@ where
             },
             |live, now| Ok(read(live.expect("the map evicts when it is full"), now)),
         );
-        result.inspect_err(|rejected| _ = table.context().refuse(rejected.reason()))
+        result.inspect_err(|rejected| {
+            _ = table
+                .context()
+                .refuse(rejected.reason(), table.bounds().max_age)
+        })
     }
 
     fn view(&self, live: &Records<'_, V>, now: Timestamp) -> WindowMapView<V> {

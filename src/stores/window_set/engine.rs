@@ -124,7 +124,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> Shared<M, S> {
         self.keep_bound();
         outcome.map_err(|reason| {
             let member = key.into_owned().expect("a refusal adds no entry");
-            Rejected::new(context.refuse(reason), member)
+            Rejected::new(context.refuse(reason, order.max_age), member)
         })
     }
 

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::{cmp, fmt};
 
 use loom::cell::UnsafeCell;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 thread_local! {
     /// All the threads of a model run on one real thread.
@@ -88,6 +89,18 @@ impl PartialOrd for Payload {
 impl Ord for Payload {
     fn cmp(&self, other: &Self) -> cmp::Ordering {
         self.get().cmp(&other.get())
+    }
+}
+
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.get().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        u64::deserialize(deserializer).map(Self::new)
     }
 }
 

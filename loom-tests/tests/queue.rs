@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use loom::sync::atomic::{AtomicBool, Ordering};
 use transom::{ManualClock, Ticket, Timestamp, TtlQueue, TtlQueueBuilder};
 use transom_loom_tests::{JoinHandle, Payload, flush_epoch, model, spawn, unexplored};
 
@@ -93,6 +94,21 @@ impl Rig {
 
     fn drain(&self) -> Vec<u64> {
         unexplored(|| std::iter::from_fn(|| self.pop()).collect())
+    }
+
+    fn save(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.queue.save(&mut bytes).unwrap();
+        bytes
+    }
+
+    /// The items of a snapshot, which must fit in a queue of one.
+    fn restored(&self, bytes: &[u8]) -> Vec<u64> {
+        unexplored(|| {
+            let builder = TtlQueue::<Payload>::builder(TTL).max_len(1);
+            let copy = builder.clock(self.clock.clone()).restore(bytes).unwrap();
+            std::iter::from_fn(|| copy.pop().map(|item| item.get())).collect()
+        })
     }
 
     /// Sweeps at `secs`, and returns all that has been prompted and all that has expired.
@@ -330,4 +346,49 @@ fn pop_does_not_skip_a_leaf_that_a_live_item_has_just_filled() {
         assert!(producer.join());
         assert_eq!(popped.or_else(|| rig.pop()), Some(3));
     });
+}
+
+#[test]
+fn save_against_take() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(1);
+        let saver = rig.spawn(Rig::save);
+        assert_eq!(rig.take(tickets[0]), Some(1));
+        flush_epoch();
+        unexplored(|| rig.queue.sweep());
+        assert!(matches!(rig.restored(&saver.join())[..], [] | [1]));
+    });
+}
+
+#[test]
+fn a_save_never_holds_both_a_taken_item_and_the_one_that_got_its_place() {
+    model(|| {
+        let (rig, tickets) = Rig::new(false, 1, |builder| builder.max_len(1));
+        let taker = rig.spawn(move |rig| rig.take(tickets[0]));
+        let pushed = rig.push(2);
+        let saved = rig.save();
+        assert_eq!(taker.join(), Some(1));
+        assert_eq!(rig.restored(&saved) == [2], pushed);
+    });
+}
+
+#[test]
+fn whoever_finds_an_item_gone_sees_what_its_taker_did_first() {
+    let finders: [fn(&Rig, Ticket) -> bool; 2] = [
+        |rig, ticket| rig.queue.deadline(ticket).is_none(),
+        |rig, _| rig.pop().is_none(),
+    ];
+    for finds_it_gone in finders {
+        model(move || {
+            let (rig, tickets) = Rig::hard(1);
+            let (ticket, paid) = (tickets[0], Arc::new(AtomicBool::new(false)));
+            let pay = Arc::clone(&paid);
+            let taker = rig.spawn(move |rig| {
+                pay.store(true, Ordering::Relaxed);
+                rig.take(ticket)
+            });
+            assert!(!finds_it_gone(&rig, ticket) || paid.load(Ordering::Relaxed));
+            taker.join();
+        });
+    }
 }

@@ -133,6 +133,8 @@ impl Node {
         // SAFETY: by the contract. Only the atomic is borrowed.
         let gone = unsafe { &(*node).gone };
         // Release pairs with `is_gone`, and with the Acquire here of the call that retires the node.
+        // Beyond loom: the Acquire puts the other callers' reads of `parent`, which no pin covers,
+        // before the node is freed, and loom sees neither a plain field nor a free.
         gone.fetch_or(1 << slot, Ordering::AcqRel) | 1 << slot == ALL
     }
 

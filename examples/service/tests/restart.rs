@@ -60,10 +60,8 @@ impl Service {
 
     fn stop(mut self, signal: libc::c_int) {
         // SAFETY: the call takes no pointer, and the id is that of a child that has not been reaped.
-        assert_eq!(
-            unsafe { libc::kill(self.child.id() as libc::pid_t, signal) },
-            0
-        );
+        let sent = unsafe { libc::kill(self.child.id() as libc::pid_t, signal) };
+        assert_eq!(sent, 0);
         assert!(self.line().starts_with("saved to "));
         assert!(self.child.wait().unwrap().success());
     }

@@ -352,7 +352,11 @@ fn pop_does_not_skip_a_leaf_that_a_live_item_has_just_filled() {
 fn save_against_take() {
     model(|| {
         let (rig, tickets) = Rig::hard(1);
-        let saver = rig.spawn(Rig::save);
+        let saver = rig.spawn(|rig| {
+            // Only a thread's outermost pin has a fence, which would hide a weak ordering.
+            let _pinned = crossbeam_epoch::pin();
+            rig.save()
+        });
         assert_eq!(rig.take(tickets[0]), Some(1));
         flush_epoch();
         unexplored(|| rig.queue.sweep());
@@ -383,7 +387,10 @@ fn whoever_finds_an_item_gone_sees_what_its_taker_did_first() {
             let (rig, tickets) = Rig::hard(1);
             let (ticket, paid) = (tickets[0], Arc::new(AtomicBool::new(false)));
             let pay = Arc::clone(&paid);
+            // Only a thread's outermost pin has a fence, which would hide a weak ordering.
+            let _pinned = crossbeam_epoch::pin();
             let taker = rig.spawn(move |rig| {
+                let _pinned = crossbeam_epoch::pin();
                 pay.store(true, Ordering::Relaxed);
                 rig.take(ticket)
             });

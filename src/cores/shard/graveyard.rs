@@ -58,11 +58,14 @@ impl<V> Graveyard<V> {
             return None;
         }
         // Acquire pairs with the release below, so that the last pop is seen.
+        // Beyond loom: without it a pop could read a freed grave's link. That is plain memory, which
+        // loom does not watch, and the exchange would then fail and start again.
         self.digging
             .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)
             .ok()?;
         // SAFETY: this thread holds the flag.
         let remains = unsafe { self.pop() };
+        // Beyond loom: as for the acquire above.
         self.digging.store(false, Ordering::Release);
         remains
     }
@@ -73,10 +76,10 @@ impl<V> Graveyard<V> {
     unsafe fn pop(&self) -> Option<Remains<V>> {
         // SAFETY: only a pop frees a grave.
         let below = |top: *mut Grave<V>| unsafe { top.as_ref() }.map(|grave| grave.below);
-        // Acquire pairs with `bury`.
+        // Acquire pairs with `bury`. The exchange needs none: it finds the grave that was loaded.
         let top = self
             .top
-            .fetch_update(Ordering::Acquire, Ordering::Acquire, below)
+            .fetch_update(Ordering::Relaxed, Ordering::Acquire, below)
             .ok()?;
         // SAFETY: `bury` boxed it, and it has just been unlinked.
         Some(unsafe { Box::from_raw(top) }.remains)

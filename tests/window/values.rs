@@ -222,3 +222,28 @@ fn over_aligned_values_are_aligned() {
         )
     });
 }
+
+#[test]
+fn the_last_handle_survives_a_destructor_whose_panic_panics_when_dropped() {
+    struct Payload;
+    impl Drop for Payload {
+        fn drop(&mut self) {
+            panic!("the payload's destructor");
+        }
+    }
+
+    #[derive(Clone)]
+    struct Value(std::sync::mpsc::Sender<()>);
+    impl Drop for Value {
+        fn drop(&mut self) {
+            self.0.send(()).unwrap();
+            std::panic::panic_any(Payload);
+        }
+    }
+
+    let (sender, dropped) = std::sync::mpsc::channel();
+    let window = Window::builder().max_len(3).build().unwrap();
+    (0..3).for_each(|_| window.insert(Value(sender.clone())));
+    drop(window);
+    assert_eq!(dropped.try_iter().count(), 3);
+}

@@ -9,6 +9,7 @@ use std::sync::Weak;
 
 use super::graveyard::Graveyard;
 use super::key::Place;
+use crate::base::report::panics;
 use crate::base::sync::{Arc, AtomicPtr, AtomicUsize, Ordering, UnsafeCell, sized};
 use crate::base::time::Timestamp;
 
@@ -208,11 +209,7 @@ impl<V> Drop for Remains<V> {
     fn drop(&mut self) {
         if mem::needs_drop::<V>() {
             // The store is going, so there is nowhere to count a panic.
-            self.for_each(|value| {
-                drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(
-                    || drop(value),
-                )))
-            });
+            self.for_each(|value| _ = panics::contain(|| drop(value)));
         }
     }
 }

@@ -68,8 +68,8 @@ fn read(record: &Published<Payload>) -> u64 {
     record.load(&crossbeam_epoch::pin()).get()
 }
 
-fn increment(record: &Published<Payload>) -> support::Unlinked<Payload> {
-    record.update(|old| Payload::new(old.get() + 1))
+fn increment(old: &Payload) -> Payload {
+    Payload::new(old.get() + 1)
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_replaced_record_outlives_its_reader() {
         let record = Arc::new(Published::new(Payload::new(0)));
         let other = Arc::clone(&record);
         let reader = spawn(move || read(&other));
-        drop(increment(&record));
+        drop(record.update(increment));
         flush_epoch();
         assert!(reader.join() <= 1);
     });
@@ -89,8 +89,8 @@ fn racing_updates_both_land() {
     model(|| {
         let record = Arc::new(Published::new(Payload::new(0)));
         let other = Arc::clone(&record);
-        let other = spawn(move || drop(increment(&other)));
-        let replaced = increment(&record);
+        let other = spawn(move || drop(other.update(increment)));
+        let replaced = record.update(increment);
         other.join();
         drop(replaced);
         assert_eq!(read(&record), 2);
@@ -111,7 +111,7 @@ fn a_bin_frees_only_after_the_reader_has_left() {
             (0..2).for_each(|_| crossbeam_epoch::pin().flush());
         });
         // SAFETY: the bin outlives the reader, which is joined below.
-        bin.retire(unsafe { increment(&record).into_retired() }, 1);
+        bin.retire(unsafe { record.update(increment).into_retired() }, 1);
         bin.seal();
         // Lets the reader see that this thread has unpinned.
         fence(Ordering::SeqCst);

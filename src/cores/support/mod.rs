@@ -17,4 +17,4 @@ pub(crate) use line::Line;
 pub(crate) use ordered::{Direction, Ordered};
 pub(crate) use pool::{Claim, OwnedClaim, Pool};
 pub(crate) use prefetch::prefetch;
-pub(crate) use published::{Published, Unlinked};
+pub(crate) use published::Published;

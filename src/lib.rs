@@ -1,4 +1,48 @@
-#![doc = include_str!("../README.md")]
+//! Lock-free stores for data that ages, on multicore hot paths.
+//!
+//! | To | Use |
+//! |---|---|
+//! | keep the last 24 hours, or the last million, of one stream | [`Window`] |
+//! | keep such a window for each user, card or address | [`WindowMap`] |
+//! | know who was seen lately, each once | [`WindowSet`] |
+//! | limit each key's rate, exactly | [`RateLimiter`] |
+//! | drop duplicate messages | [`Dedup`] |
+//! | hold values that expire, or schedule a callback per key | [`TtlMap`] |
+//! | queue work that goes stale | [`TtlQueue`] |
+//!
+//! ```
+//! use std::time::Duration;
+//! use transom::Window;
+//!
+//! let latencies = Window::<u32>::builder().max_age(Duration::from_secs(86_400)).build()?;
+//! latencies.insert(12);
+//! latencies.insert(30);
+//! assert_eq!(latencies.read().iter().map(|(_, ms)| ms).max(), Some(&30));
+//! # Ok::<(), transom::ConfigError>(())
+//! ```
+//!
+//! # What every store promises
+//!
+//! * An entry is live while `now < timestamp + interval`. Answers follow from that alone, whether or
+//!   not anything has been trimmed yet.
+//! * Each accepted entry leaves once, with one [`Cause`], and never early. A refused value comes back
+//!   in a [`Rejected`].
+//! * Writes do the trimming, in small shares, so memory follows the live size with no background
+//!   thread. `sweep` or a [`Sweeper`] makes notices prompt when writes are few.
+//! * A store is a cheap handle. Clone it, and call it from any thread or async task: no call blocks.
+//! * Time comes from a [`Clock`]: real time by default, a [`ManualClock`] in tests, or a
+//!   [`Watermark`] for the input's own time.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `serde` | `save` on every store, and `restore` on every builder |
+//! | `tracing` | an audit event for each expiry, prompt, eviction, refusal for capacity and change of interval |
+//! | `metrics` | `Metrics`, which publishes statistics and the sweeper's health |
+//! | `tower` | `RateLimitLayer`, an HTTP middleware |
+//!
+//! The manual is in the package's `docs` folder.
 #![deny(unsafe_code)]
 #![warn(missing_docs, clippy::disallowed_types)]
 
@@ -16,6 +60,22 @@ mod stores;
 mod ops;
 
 pub use base::public::*;
-#[allow(unused_imports)]
 pub use ops::*;
 pub use stores::*;
+
+/// Runs the manual's examples as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/expiry.md")]
+    struct Expiry;
+    #[doc = include_str!("../docs/production.md")]
+    struct Production;
+    #[cfg(feature = "serde")]
+    #[doc = include_str!("../docs/snapshots.md")]
+    struct Snapshots;
+    #[cfg(feature = "serde")]
+    #[doc = include_str!("../docs/scaling-out.md")]
+    struct ScalingOut;
+}

@@ -178,16 +178,31 @@ impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
     /// `None` if the entry has ended.
     #[inline]
     pub(super) fn load(entry: EntryRef<'g, Cells<K, C>>) -> Option<Self> {
+        Self::load_around(entry, || ()).map(|(state, ())| state)
+    }
+
+    /// Like `load`, and runs `meanwhile` once the version is chosen, while its cache miss lasts.
+    #[inline]
+    fn load_around<R>(
+        entry: EntryRef<'g, Cells<K, C>>,
+        meanwhile: impl FnOnce() -> R,
+    ) -> Option<(Self, R)> {
         // SAFETY: a version is freed with its entry, or through a bin after it was swapped out.
         // Acquire pairs with `swap`.
         let version = unsafe { entry.body.version.load(Ordering::Acquire).as_ref() }?;
+        prefetch(&raw const version.deadline);
+        prefetch(&raw const version.contents);
+        let result = meanwhile();
         // Acquire pairs with `move_deadline`: whoever sees it sealed reads a later time.
         let deadline = Deadline::from_nanos(version.deadline.load(Ordering::Acquire));
-        Some(Self {
-            entry,
-            version,
-            deadline,
-        })
+        Some((
+            Self {
+                entry,
+                version,
+                deadline,
+            },
+            result,
+        ))
     }
 
     #[inline]
@@ -428,8 +443,7 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
         lane: &mut Option<CellLane<'t, K, C>>,
     ) -> Option<Seen<'g, K, C>> {
         loop {
-            let state = State::load(entry)?;
-            let now = self.context().now();
+            let (state, now) = State::load_around(entry, || self.context().now())?;
             if state.deadline.has_passed(now) {
                 let lane = lane.get_or_insert_with(|| self.lanes.claim());
                 if state.end((self, lane), Cause::Expired, now) {

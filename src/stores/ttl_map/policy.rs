@@ -13,10 +13,44 @@ pub(crate) struct Rules {
 /// A value, with the rules that were in force when it was written.
 pub(crate) struct Stored<V> {
     pub(super) value: V,
+    /// `None` if the deadline says it all. A large map's reads are as fast as its entries are small.
+    limits: Option<Box<Limits>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Limits {
     pub(super) after_access: Span,
     /// The deadline that no read extends: the earlier of its TTL's and its lifetime's.
     pub(super) ceiling: Deadline,
     pub(super) end_of_life: Deadline,
+}
+
+impl Limits {
+    fn only(deadline: Deadline) -> Self {
+        Self {
+            after_access: Span::FOREVER,
+            ceiling: deadline,
+            end_of_life: Deadline::NEVER,
+        }
+    }
+
+    pub(super) fn of<K, V>(seen: &Seen<'_, K, Stored<V>>) -> Self {
+        seen.contents
+            .limits
+            .as_deref()
+            .copied()
+            .unwrap_or(Self::only(seen.deadline))
+    }
+}
+
+impl<V> Stored<V> {
+    #[inline]
+    pub(super) fn new(value: V, limits: Limits, deadline: Deadline) -> Self {
+        Self {
+            value,
+            limits: (limits != Limits::only(deadline)).then(|| Box::new(limits)),
+        }
+    }
 }
 
 impl<K, V: Shareable> Contents<K> for Stored<V> {
@@ -29,7 +63,11 @@ impl<K, V: Shareable> Contents<K> for Stored<V> {
 
     #[inline]
     fn extended(&self, now: Timestamp) -> Option<Deadline> {
-        (self.after_access != Span::FOREVER).then(|| self.after_access.after(now).min(self.ceiling))
+        let limits = self
+            .limits
+            .as_ref()
+            .filter(|limits| limits.after_access != Span::FOREVER)?;
+        Some(limits.after_access.after(now).min(limits.ceiling))
     }
 }
 
@@ -55,23 +93,26 @@ impl Rules {
     ) -> Draft<Stored<V>> {
         let end_of_life = old.map_or_else(
             || self.lifetime.get().after(now),
-            |old| old.contents.end_of_life,
+            |old| Limits::of(old).end_of_life,
         );
         let ttl_ends = match (ttl, old) {
             (Ttl::For(span), _) => span.after(now),
             (Ttl::Until(timestamp), _) => Deadline::at(timestamp),
-            (Ttl::Keep, Some(old)) => old.contents.ceiling,
+            (Ttl::Keep, Some(old)) => Limits::of(old).ceiling,
             (Ttl::Default | Ttl::Keep, _) => self.after_write.get().after(now),
         };
         let (after_access, ceiling) = (self.after_access.get(), ttl_ends.min(end_of_life));
         let deadline = after_access.after(now).min(ceiling);
         Draft {
-            contents: Stored {
+            contents: Stored::new(
                 value,
-                after_access,
-                ceiling,
-                end_of_life,
-            },
+                Limits {
+                    after_access,
+                    ceiling,
+                    end_of_life,
+                },
+                deadline,
+            ),
             timestamp: now,
             deadline,
         }

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use super::policy::Stored;
+use super::policy::{Limits, Stored};
 use super::{TtlMap, TtlMapBuilder};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::keyed::{Draft, Loader, Seen, Shareable};
@@ -26,9 +26,9 @@ where
             value: seen.contents.value.clone(),
             last_write: seen.timestamp.as_nanos(),
             deadline: seen.deadline.as_nanos(),
-            after_access: seen.contents.after_access.as_nanos(),
-            ceiling: seen.contents.ceiling.as_nanos(),
-            end_of_life: seen.contents.end_of_life.as_nanos(),
+            after_access: Limits::of(&seen).after_access.as_nanos(),
+            ceiling: Limits::of(&seen).ceiling.as_nanos(),
+            end_of_life: Limits::of(&seen).end_of_life.as_nanos(),
         };
         sink.start(self.now())?;
         save_leaves(
@@ -57,15 +57,16 @@ where
         let mut loader = Loader::new(&map.inner.table);
         for record in &mut *records {
             let record = record?;
+            let limits = Limits {
+                after_access: Span::from_nanos(record.after_access),
+                ceiling: Deadline::from_nanos(record.ceiling),
+                end_of_life: Deadline::from_nanos(record.end_of_life),
+            };
+            let deadline = Deadline::from_nanos(record.deadline);
             let draft = Draft {
-                contents: Stored {
-                    value: record.value,
-                    after_access: Span::from_nanos(record.after_access),
-                    ceiling: Deadline::from_nanos(record.ceiling),
-                    end_of_life: Deadline::from_nanos(record.end_of_life),
-                },
+                contents: Stored::new(record.value, limits, deadline),
                 timestamp: Timestamp::from_nanos(record.last_write),
-                deadline: Deadline::from_nanos(record.deadline),
+                deadline,
             };
             once(loader.cell(map.inner.owned(record.key), draft))?;
         }

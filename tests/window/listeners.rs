@@ -189,3 +189,17 @@ fn a_blocked_listener_shows_in_stats_and_stops_no_trimming() {
         );
     });
 }
+
+#[test]
+fn a_sweep_reports_what_its_listener_pushes_out() {
+    let builder = Window::builder().max_len(2).clock(ManualClock::default());
+    let window = reentrant(builder, |window, value| match value {
+        0 => window.insert(9),
+        1 => window.trim_to_len(1),
+        _ => {}
+    });
+    (0..3).for_each(|value| window.insert(value));
+    window.sweep();
+    let stats = window.stats();
+    assert_eq!((stats.resident, stats.overflowed, stats.removed), (1, 2, 1));
+}

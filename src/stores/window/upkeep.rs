@@ -165,6 +165,12 @@ impl<V: Value> WindowEngine<V> {
         };
         let mut keeper = self.shards.keeper(0, &self.reporter.context);
         let unreported = self.trim(&mut keeper, Scope::whole(limit));
+        if limit == usize::MAX && self.reporter.is_watched(Cause::Overflow) {
+            // A listener's own writes and trims may have pushed more out. One that always does must
+            // not keep the sweep going.
+            const MORE_PASSES: usize = 3;
+            (0..MORE_PASSES).for_each(|_| _ = self.trim(&mut keeper, Scope::whole(limit)));
+        }
         if !unreported {
             keeper.end_spent_chunks();
         }

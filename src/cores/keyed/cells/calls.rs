@@ -1,0 +1,205 @@
+//! What a store can ask of a table of cells.
+
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+
+use super::{Cell, CellLane, Cells, Change, Contents, Seen, State};
+use crate::base::report::{Cause, Count};
+use crate::base::sync::AtomicPtr;
+use crate::base::time::Timestamp;
+use crate::cores::index::KeyHash;
+use crate::cores::keyed::call::{Admission, Found};
+use crate::cores::keyed::entry::{EntryRef, LatestTimer};
+use crate::cores::keyed::{Key, Shareable, Table};
+
+impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
+    /// Shows `read` the live version for `key`, while pinned. With `touch` that counts as an access.
+    #[inline]
+    pub(crate) fn read<Q, R>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        touch: bool,
+        read: impl FnOnce(Seen<'_, K, C>) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let guard = crossbeam_epoch::pin();
+        let entry = self.find(hash, key, &guard)?;
+        let mut lane = None;
+        if let Some(seen) = self.live(entry, touch, &mut lane) {
+            return Some(read(seen));
+        }
+        drop(guard);
+        lane?.settle(self);
+        None
+    }
+
+    /// The entry's live version. If that has expired this ends the entry, in `lane`, so that a write
+    /// which read the clock earlier cannot build on it.
+    #[inline]
+    fn live<'t, 'g>(
+        &'t self,
+        entry: EntryRef<'g, Cells<K, C>>,
+        touch: bool,
+        lane: &mut Option<CellLane<'t, K, C>>,
+    ) -> Option<Seen<'g, K, C>> {
+        loop {
+            let (state, now) = State::load_around(entry, || self.context().now())?;
+            if state.deadline.has_passed(now) {
+                let lane = lane.get_or_insert_with(|| self.lanes.claim());
+                if state.end((self, lane), Cause::Expired, now) {
+                    self.close_early(lane, entry);
+                }
+            } else if !touch || state.touch(now) {
+                return Some(state.seen());
+            }
+        }
+    }
+
+    /// Shows `each` the live versions of one leaf, while pinned, and returns where the next starts.
+    pub(crate) fn visit(&self, from: KeyHash, each: impl FnMut(Seen<'_, K, C>)) -> Option<KeyHash> {
+        let guard = crossbeam_epoch::pin();
+        let (entries, next) = self.scan(from, &guard);
+        let mut lane = None;
+        entries
+            .filter_map(|entry| self.live(entry, false, &mut lane))
+            .for_each(each);
+        drop(guard);
+        lane.iter_mut().for_each(|lane| lane.settle(self));
+        next
+    }
+
+    /// Like [`visit`](Self::visit), with the expired versions too, and it changes nothing.
+    #[cfg(feature = "serde")]
+    pub(crate) fn visit_unreported(
+        &self,
+        from: KeyHash,
+        each: impl FnMut(Seen<'_, K, C>),
+    ) -> Option<KeyHash> {
+        let guard = crossbeam_epoch::pin();
+        let (entries, next) = self.scan(from, &guard);
+        entries
+            .filter_map(|entry| {
+                loop {
+                    let state = State::load(entry)?;
+                    // A version that was replaced just now is sealed, but its key has not expired.
+                    if state.deadline != Deadline::PAST
+                        || ptr::eq(state.version, entry.body.version.load(Ordering::Relaxed))
+                    {
+                        return Some(state);
+                    }
+                }
+            })
+            .map(|state| state.seen())
+            .for_each(each);
+        next
+    }
+
+    /// Changes `key` atomically.
+    ///
+    /// `decide` gets the live version, the time of the call, and the contents that it offered last
+    /// time if that attempt failed. It runs pinned, and again until an attempt succeeds. A table of
+    /// cells evicts when it is full, so there is no refusal.
+    #[inline]
+    pub(crate) fn change<Q, R>(
+        &self,
+        key: &mut Key<'_, K, Q>,
+        mut decide: impl FnMut(Option<Seen<'_, K, C>>, Timestamp, Option<C>) -> (Change<C>, R),
+    ) -> R
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let mut unused = None;
+        self.write(key, |call, found, guard| {
+            let state = match found {
+                Found::Entry(entry) => match State::load(entry) {
+                    None => return call.step_over(entry),
+                    Some(state) => Ok(state),
+                },
+                Found::Nothing(vacancy) => Err(vacancy),
+            };
+            let now = call.now();
+            let live = state
+                .as_ref()
+                .ok()
+                .filter(|state| !state.deadline.has_passed(now));
+            let is_live = live.is_some();
+            let (change, result) = decide(live.map(State::seen), now, unused.take());
+            let amends = is_live && matches!(change, Change::Amend(_));
+            let written = match (state, change) {
+                (Ok(state), Change::Write(draft) | Change::Amend(draft)) => state.replace(
+                    (self, call.lane()),
+                    draft,
+                    (!amends).then_some(Cause::Replaced),
+                    now,
+                ),
+                (Err(vacancy), Change::Write(draft) | Change::Amend(draft)) => match call
+                    .admit(&vacancy)
+                {
+                    Admission::Granted => {
+                        let (timer, filing) = LatestTimer::new(call.lane().id(), draft.deadline);
+                        let version = AtomicPtr::new(Box::into_raw(draft.into()));
+                        let cell = Cell {
+                            version,
+                            timer,
+                            _owns: PhantomData,
+                        };
+                        let added = call.add(&vacancy, (0, cell), filing, guard);
+                        added.map_err(|mut cell| cell.take().expect("it was never shared").contents)
+                    }
+                    Admission::Retry | Admission::Full => {
+                        if draft.deadline.has_passed(now) {
+                            call.forgo_room();
+                        }
+                        Err(draft.contents)
+                    }
+                },
+                (Err(_), _) => return Some(result),
+                (Ok(_), Change::Keep) if is_live => return Some(result),
+                (Ok(state), Change::Touch) if is_live => return state.touch(now).then_some(result),
+                (Ok(state), change) => {
+                    let cause = if let Change::Remove(cause) = change {
+                        cause
+                    } else {
+                        Cause::Expired
+                    };
+                    let ended = state.end((self, call.lane()), cause, now);
+                    return ended
+                        .then(|| self.close_early(call.lane(), state.entry))
+                        .map(|()| result);
+                }
+            };
+            unused = written.err();
+            if unused.is_none() && !amends {
+                self.context().count(Count::Accepted, 1);
+            }
+            unused.is_none().then_some(result)
+        })
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<K: Shareable + Eq, C: Contents<K>> super::Loader<'_, Cells<K, C>> {
+    /// Adds a key with its version, unless it has been added already.
+    pub(crate) fn cell(&mut self, key: Key<'_, K, K>, draft: Draft<C>) -> bool {
+        self.add(key, |lane| {
+            let (timer, filing) = LatestTimer::new(lane, draft.deadline);
+            let version = AtomicPtr::new(Box::into_raw(draft.into()));
+            (
+                (
+                    0,
+                    Cell {
+                        version,
+                        timer,
+                        _owns: PhantomData,
+                    },
+                ),
+                filing,
+            )
+        })
+    }
+}

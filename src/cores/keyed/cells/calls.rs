@@ -72,32 +72,6 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
         next
     }
 
-    /// Like [`visit`](Self::visit), with the expired versions too, and it changes nothing.
-    #[cfg(feature = "serde")]
-    pub(crate) fn visit_unreported(
-        &self,
-        from: KeyHash,
-        each: impl FnMut(Seen<'_, K, C>),
-    ) -> Option<KeyHash> {
-        let guard = crossbeam_epoch::pin();
-        let (entries, next) = self.scan(from, &guard);
-        entries
-            .filter_map(|entry| {
-                loop {
-                    let state = State::load(entry)?;
-                    // A version that was replaced just now is sealed, but its key has not expired.
-                    if state.deadline != Deadline::PAST
-                        || ptr::eq(state.version, entry.body.version.load(Ordering::Relaxed))
-                    {
-                        return Some(state);
-                    }
-                }
-            })
-            .map(|state| state.seen())
-            .for_each(each);
-        next
-    }
-
     /// Changes `key` atomically.
     ///
     /// `decide` gets the live version, the time of the call, and the contents that it offered last
@@ -178,28 +152,6 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
                 self.context().count(Count::Accepted, 1);
             }
             unused.is_none().then_some(result)
-        })
-    }
-}
-
-#[cfg(feature = "serde")]
-impl<K: Shareable + Eq, C: Contents<K>> super::Loader<'_, Cells<K, C>> {
-    /// Adds a key with its version, unless it has been added already.
-    pub(crate) fn cell(&mut self, key: Key<'_, K, K>, draft: Draft<C>) -> bool {
-        self.add(key, |lane| {
-            let (timer, filing) = LatestTimer::new(lane, draft.deadline);
-            let version = AtomicPtr::new(Box::into_raw(draft.into()));
-            (
-                (
-                    0,
-                    Cell {
-                        version,
-                        timer,
-                        _owns: PhantomData,
-                    },
-                ),
-                filing,
-            )
         })
     }
 }

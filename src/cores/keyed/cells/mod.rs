@@ -8,6 +8,8 @@
 //! CAS, and an extension that read the clock earlier loses to that.
 
 mod calls;
+#[cfg(feature = "serde")]
+mod saving;
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;

@@ -238,6 +238,7 @@ impl<O: Owner> Lane<'_, O> {
             self.state.bin.free(3 * work, context);
             self.publish();
             if work == 0 {
+                self.state.wheel.shrink_if_empty();
                 let freed = self.state.bin.flush(*left, context);
                 *left -= freed;
                 break;

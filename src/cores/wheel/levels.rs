@@ -95,6 +95,15 @@ impl<T: Timer> Levels<T> {
         }
     }
 
+    /// Frees the levels that hold no timer.
+    pub(super) fn shrink(&mut self) {
+        for (slots, occupied) in self.slots.iter_mut().zip(self.occupied) {
+            if occupied == 0 {
+                *slots = None;
+            }
+        }
+    }
+
     pub(super) fn cursor(&self) -> Timestamp {
         Timestamp::from_nanos(self.cursor)
     }

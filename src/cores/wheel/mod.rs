@@ -75,6 +75,13 @@ impl<T: Timer> Wheel<T> {
         self.len
     }
 
+    /// If no timer is left, gives back the room that the slots have kept for more.
+    pub(crate) fn shrink_if_empty(&mut self) {
+        if self.len == 0 {
+            self.levels.shrink();
+        }
+    }
+
     /// `now`, or the later time that an earlier caller passed in. Timers fire by this time, so a
     /// caller whose reading may be stale must judge them by it too.
     pub(crate) fn time(&self, now: Timestamp) -> Timestamp {

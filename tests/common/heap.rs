@@ -43,6 +43,11 @@ impl Meter {
         charge(Some(self.0), work)
     }
 
+    /// Charges all that this thread allocates from now on, for a thread that the test did not start.
+    pub fn adopt_thread(self) {
+        OWNER.set(Some(self.0));
+    }
+
     /// How many times memory was allocated or reallocated.
     pub fn allocations(self) -> usize {
         self.0.allocations.load(Relaxed)

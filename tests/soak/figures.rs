@@ -1,0 +1,158 @@
+//! Memory at the end of each phase, and what must be true of it.
+//!
+//! A writer that loses its core in mid-call delays all freeing, so single samples are noisy. The
+//! checks go by medians over the rounds, and the most is printed beside them.
+
+use std::fs;
+
+use crate::Phase;
+use crate::stores::Subject;
+
+/// What an allowance may be exceeded by, for the small fixed parts of a store.
+const SLACK: usize = 64 << 10;
+
+pub struct Figures {
+    heaps: Vec<Series>,
+    /// The process's resident set, which is zero where the system does not tell.
+    resident: Series,
+}
+
+/// Bytes, by phase and then by round.
+struct Series {
+    name: &'static str,
+    bytes: [Vec<usize>; Phase::ALL.len()],
+}
+
+impl Series {
+    fn new(name: &'static str) -> Self {
+        let bytes = Default::default();
+        Self { name, bytes }
+    }
+
+    fn median(&self, phase: Phase) -> usize {
+        median(&self.bytes[phase as usize])
+    }
+
+    /// The medians of the first and last thirds of the run.
+    fn early_and_late(&self, phase: Phase) -> (usize, usize) {
+        let rounds = &self.bytes[phase as usize];
+        let third = rounds.len() / 3;
+        (
+            median(&rounds[..third]),
+            median(&rounds[rounds.len() - third..]),
+        )
+    }
+
+    fn assert_within(&self, phase: Phase, allowance: usize) {
+        let (name, bytes) = (self.name, self.median(phase));
+        assert!(
+            bytes <= allowance + SLACK,
+            "{name}, {phase:?}: {bytes} bytes, over {allowance}"
+        );
+    }
+}
+
+fn median(samples: &[usize]) -> usize {
+    let mut sorted = samples.to_vec();
+    sorted.sort_unstable();
+    sorted[sorted.len() / 2]
+}
+
+fn resident_bytes() -> usize {
+    if !cfg!(target_os = "linux") {
+        return 0;
+    }
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let mut words = status
+        .split_whitespace()
+        .skip_while(|word| *word != "VmRSS:");
+    words.nth(1).unwrap().parse::<usize>().unwrap() << 10
+}
+
+impl Figures {
+    pub fn new(subjects: &[Subject]) -> Self {
+        Self {
+            heaps: subjects.iter().map(|s| Series::new(s.name)).collect(),
+            resident: Series::new("resident set"),
+        }
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.resident.bytes[Phase::Idle as usize].len()
+    }
+
+    pub fn sample(&mut self, phase: Phase, subjects: &[Subject]) {
+        for (heap, subject) in self.heaps.iter_mut().zip(subjects) {
+            heap.bytes[phase as usize].push(subject.probe.meter.live());
+        }
+        self.resident.bytes[phase as usize].push(resident_bytes());
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Series> {
+        self.heaps.iter().chain([&self.resident])
+    }
+
+    pub fn print(&self, subjects: &[Subject]) {
+        for subject in subjects {
+            println!("{:12} {:?}", subject.name, (subject.stats)());
+        }
+        print!(
+            "\nKiB of heap: median of the first third > of the last third (most)\n{:12}",
+            ""
+        );
+        Phase::ALL
+            .iter()
+            .for_each(|phase| print!("{:>26}", format!("{phase:?}")));
+        for series in self.all() {
+            print!("\n{:12}", series.name);
+            for phase in Phase::ALL {
+                let (early, late) = series.early_and_late(phase);
+                let most = series.bytes[phase as usize].iter().max().unwrap();
+                print!(
+                    "{:>26}",
+                    format!("{} > {} ({})", early >> 10, late >> 10, most >> 10)
+                );
+            }
+        }
+        println!();
+    }
+
+    /// Once idle, each store has given back most of what the burst took.
+    pub fn assert_heap_falls_back(&self) {
+        for heap in &self.heaps {
+            heap.assert_within(Phase::Idle, heap.median(Phase::Burst) / 4);
+        }
+    }
+
+    /// No hindrance or past burst keeps a store much above its steady size, and at rest it is far
+    /// below it.
+    pub fn assert_load_is_bounded(&self) {
+        for heap in &self.heaps {
+            heap.assert_within(Phase::Idle, heap.median(Phase::Steady) / 4);
+            for phase in [Phase::SlowReader, Phase::Stalled, Phase::Recovered] {
+                heap.assert_within(phase, 3 * heap.median(Phase::Steady));
+            }
+        }
+    }
+
+    /// glibc keeps freed memory for reuse. Asked for it, it finds that the stores hold little of it.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    pub fn assert_resident_set_can_fall_back(&self) {
+        // SAFETY: it has no preconditions.
+        unsafe { libc::malloc_trim(0) };
+        let trimmed = resident_bytes();
+        println!("resident set after malloc_trim: {} KiB", trimmed >> 10);
+        assert!(trimmed < self.resident.median(Phase::Burst) / 2);
+    }
+
+    /// The end of the run takes no more memory than its beginning.
+    pub fn assert_flat(&self) {
+        for series in self.all() {
+            let (name, (early, late)) = (series.name, series.early_and_late(Phase::Idle));
+            assert!(
+                late <= early + early / 4 + SLACK,
+                "{name} grew from {early} to {late} bytes"
+            );
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! All seven stores under changing load, in rounds. `scripts/soak` runs it for ten minutes.
+//!
+//! There are four writing threads to a core. Half of them last the whole run, and the others are
+//! replaced after every batch. Each store has a sweeper. A round goes through every [`Phase`], and
+//! ends with each entry accounted for.
+//!
+//! The stores' time moves with the work done, so their live size is the same on any machine.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod figures;
+mod probe;
+mod stores;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use fastrand::Rng;
+use transom::ManualClock;
+
+use common::{alone, at};
+use figures::Figures;
+use stores::Subject;
+
+/// The time that one step takes under steady load.
+const TICK: Duration = Duration::from_micros(10);
+/// How many times faster the steps come in a burst.
+const BURST: u32 = 10;
+/// The steps that a thread takes at once.
+const BATCH: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Phase {
+    Steady,
+    /// Views and iterators are held throughout.
+    SlowReader,
+    /// Everything has expired at once, and each sweeper is stuck in a listener or a clock.
+    Stalled,
+    Burst,
+    /// Steady load again.
+    Recovered,
+    /// No calls. Only the sweepers work.
+    Idle,
+}
+
+impl Phase {
+    const ALL: [Self; 6] = [
+        Self::Steady,
+        Self::SlowReader,
+        Self::Stalled,
+        Self::Burst,
+        Self::Recovered,
+        Self::Idle,
+    ];
+}
+
+struct World {
+    time: ManualClock,
+    subjects: Vec<Subject>,
+    /// The steps that steady load takes in an entry's life.
+    live: u64,
+    age: Duration,
+    steps: AtomicU64,
+}
+
+/// Tells a thread to work until `until` steps have been taken.
+struct Order {
+    until: u64,
+    tick: Duration,
+    done: Sender<()>,
+}
+
+impl World {
+    fn new(live: u64) -> Self {
+        let (time, age) = (ManualClock::new(at(1_000)), TICK * live as u32);
+        Self {
+            subjects: stores::all(&time, live, age),
+            time,
+            live,
+            age,
+            steps: AtomicU64::new(0),
+        }
+    }
+
+    fn batch(&self, tick: Duration) {
+        let first = self.steps.fetch_add(BATCH, Relaxed);
+        let mut rng = Rng::with_seed(first);
+        for subject in &self.subjects {
+            let write = || (subject.write)(first..first + BATCH, &mut rng);
+            subject.probe.meter.watch(write);
+        }
+        self.time.advance(tick * BATCH as u32);
+    }
+
+    fn work(&self, order: Order, churns: bool) {
+        while self.steps.load(Relaxed) < order.until {
+            if churns {
+                thread::scope(|scope| scope.spawn(|| self.batch(order.tick)).join().unwrap());
+            } else {
+                self.batch(order.tick);
+            }
+        }
+        order.done.send(()).unwrap();
+    }
+
+    /// Has the crew work for that many lives of an entry.
+    fn load(&self, crew: &[Sender<Order>], lives: u64, pace: u32) {
+        let until = self.steps.load(Relaxed) + lives * self.live * u64::from(pace);
+        let (done, finished) = mpsc::channel();
+        for thread in crew {
+            let (tick, done) = (TICK / pace, done.clone());
+            thread.send(Order { until, tick, done }).unwrap();
+        }
+        drop(done);
+        assert_eq!(finished.iter().count(), crew.len(), "a writer panicked");
+    }
+
+    fn while_reading(&self, subjects: &[Subject], work: &mut dyn FnMut()) {
+        let Some((subject, rest)) = subjects.split_first() else {
+            return common::heap::unmetered(work);
+        };
+        let step = self.steps.load(Relaxed) - BATCH;
+        let read = || (subject.read_slowly)(step, &mut || self.while_reading(rest, work));
+        subject.probe.meter.watch(read);
+    }
+
+    fn hold_sweepers(&self, hold: bool) {
+        for subject in &self.subjects {
+            subject.probe.hold_sweeper.store(hold, Relaxed);
+        }
+    }
+
+    fn wait_until(&self, what: &str, holds: impl Fn(&Subject) -> bool) {
+        let began = Instant::now();
+        for subject in &self.subjects {
+            while !holds(subject) {
+                assert!(
+                    began.elapsed() < Duration::from_secs(60),
+                    "{} never {what}: {:?}, against {}",
+                    subject.name,
+                    (subject.stats)(),
+                    subject.probe.accounts()
+                );
+                thread::sleep(Duration::from_millis(2));
+            }
+        }
+    }
+
+    fn round(&self, crew: &[Sender<Order>], figures: &mut Figures) {
+        let mut load = |phase, lives, pace| {
+            self.load(crew, lives, pace);
+            figures.sample(phase, &self.subjects);
+        };
+        load(Phase::Steady, 3, 1);
+        self.while_reading(&self.subjects, &mut || load(Phase::SlowReader, 8, 1));
+
+        self.hold_sweepers(true);
+        self.time.advance(self.age);
+        self.wait_until("stalled", |s| s.probe.sweeper_is_held.load(Relaxed));
+        load(Phase::Stalled, 8, 1);
+        self.hold_sweepers(false);
+
+        load(Phase::Burst, 1, BURST);
+        load(Phase::Recovered, 4, 1);
+
+        self.time.advance(self.age);
+        self.wait_until("accounted for every entry", |s| {
+            s.probe.is_settled(&(s.stats)(), s.has_listener)
+        });
+        // Freeing comes a few passes after the last notice.
+        for _ in 0..8 {
+            let passes = |s: &Subject| s.sweeper.health().passes;
+            let before: Vec<_> = self.subjects.iter().map(|s| (s.name, passes(s))).collect();
+            self.wait_until("made a pass", |s| !before.contains(&(s.name, passes(s))));
+        }
+        figures.sample(Phase::Idle, &self.subjects);
+    }
+}
+
+/// Runs at least three rounds, and begins none after `length`.
+fn soak(live: u64, length: Duration) -> Figures {
+    let (world, began) = (&World::new(live), Instant::now());
+    let mut figures = Figures::new(&world.subjects);
+    let threads = 4 * thread::available_parallelism().unwrap().get();
+    thread::scope(|scope| {
+        let hire = |number| {
+            let (sender, orders) = mpsc::channel();
+            scope.spawn(move || {
+                orders
+                    .iter()
+                    .for_each(|order| world.work(order, number % 2 == 0))
+            });
+            sender
+        };
+        let crew: Vec<_> = (0..threads).map(hire).collect();
+        while figures.rounds() < 3 || began.elapsed() < length {
+            world.round(&crew, &mut figures);
+        }
+    });
+    println!(
+        "{} rounds in {:.0?}: {} steps on each store, by {threads} threads",
+        figures.rounds(),
+        began.elapsed(),
+        world.steps.load(Relaxed)
+    );
+    figures.print(&world.subjects);
+    figures
+}
+
+#[test]
+fn every_entry_is_accounted_for_under_changing_load() {
+    alone(|| soak(1_000, Duration::ZERO).assert_heap_falls_back());
+}
+
+#[test]
+#[ignore = "takes TRANSOM_SOAK_SECONDS, or ten minutes; run it with scripts/soak"]
+fn memory_stays_flat_over_a_long_run() {
+    let seconds = env::var("TRANSOM_SOAK_SECONDS").map_or(600, |seconds| {
+        seconds
+            .parse()
+            .expect("TRANSOM_SOAK_SECONDS is a whole number")
+    });
+    alone(|| {
+        let figures = soak(20_000, Duration::from_secs(seconds));
+        figures.assert_heap_falls_back();
+        figures.assert_load_is_bounded();
+        figures.assert_flat();
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        figures.assert_resident_set_can_fall_back();
+    });
+}

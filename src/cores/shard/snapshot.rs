@@ -1,7 +1,6 @@
 //! Counted references to all that the shards held at one time.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use crossbeam_epoch::Guard;
 
@@ -13,6 +12,7 @@ use super::run::Piece;
 use super::walk::{Entries, Walk};
 use super::{Shards, Value};
 use crate::base::sync::Arc;
+use crate::cores::support::OnceBox;
 
 /// A fixed sequence of entries, in the order of their keys. An entry's rank is its index in that.
 pub(crate) struct Snapshot<V> {
@@ -21,7 +21,7 @@ pub(crate) struct Snapshot<V> {
     /// The unsealed entries, and their shards, in that order.
     pieces: Vec<(usize, Piece<V>)>,
     /// The pieces as lanes. Counting needs no order, so they are sorted only for a walk.
-    sorted: OnceLock<Vec<(usize, Lane<V>)>>,
+    sorted: OnceBox<Vec<(usize, Lane<V>)>>,
     len: usize,
 }
 
@@ -74,7 +74,7 @@ impl<V: Value> Snapshot<V> {
         Self {
             manifests,
             pieces,
-            sorted: OnceLock::new(),
+            sorted: OnceBox::new(),
             len,
         }
     }
@@ -205,7 +205,8 @@ impl<V: Value> Snapshot<V> {
             lane.drop_front(reported);
             lanes.push((shard, lane));
         }
-        self.sorted = lanes.into();
+        self.sorted = OnceBox::new();
+        self.sorted.set(lanes);
         self.len = self.strands().iter().map(|(_, lane)| lane.len()).sum();
         self
     }

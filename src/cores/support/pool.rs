@@ -9,14 +9,15 @@
 //! Slots and blocks are installed once, by CAS from null, and freed only with the pool. `len` counts
 //! the installed slots, and any thread that sees it lag moves it on.
 
+use std::array;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::{array, ptr};
 
 use crossbeam_utils::CachePadded;
 
-use crate::base::sync::{self, AtomicBool, AtomicPtr, AtomicUsize, Ordering, UnsafeCell, sized};
+use super::OnceBox;
+use crate::base::sync::{self, AtomicBool, AtomicUsize, Ordering, UnsafeCell, sized};
 
 const BLOCK: usize = sized(64, 2);
 
@@ -24,12 +25,11 @@ pub(crate) struct Pool<S, T> {
     first: Block<S, T>,
     len: AtomicUsize,
     cores: usize,
-    _owns: PhantomData<Box<Slot<S, T>>>,
 }
 
 struct Block<S, T> {
-    slots: [AtomicPtr<Slot<S, T>>; BLOCK],
-    next: AtomicPtr<Self>,
+    slots: [OnceBox<Slot<S, T>>; BLOCK],
+    next: OnceBox<Self>,
 }
 
 struct Slot<S, T> {
@@ -44,45 +44,11 @@ unsafe impl<S: Send + Sync, T: Send> Sync for Pool<S, T> {}
 
 impl<S, T> Block<S, T> {
     fn new() -> Self {
-        let null = |_| AtomicPtr::new(ptr::null_mut());
         Self {
-            slots: array::from_fn(null),
-            next: AtomicPtr::new(ptr::null_mut()),
+            slots: array::from_fn(|_| OnceBox::new()),
+            next: OnceBox::new(),
         }
     }
-}
-
-impl<S, T> Drop for Block<S, T> {
-    fn drop(&mut self) {
-        // Owned before any is dropped, so that a destructor that panics leaks none of the others.
-        let _slots: Vec<_> = self.slots.iter().filter_map(take).collect();
-        let _next = take(&self.next);
-
-        fn take<X>(link: &AtomicPtr<X>) -> Option<Box<X>> {
-            let target = link.load(Ordering::Relaxed);
-            // SAFETY: `install` boxed it, and its only link is being dropped.
-            (!target.is_null()).then(|| unsafe { Box::from_raw(target) })
-        }
-    }
-}
-
-/// Reads one of the pool's links.
-#[inline]
-fn follow<X>(link: &AtomicPtr<X>) -> Option<&X> {
-    // SAFETY: a link is null or a box that lives as long as the link. Acquire pairs with `install`.
-    unsafe { link.load(Ordering::Acquire).as_ref() }
-}
-
-/// Fills an empty link with `target`, and says whether this call was the one that did.
-fn install<X>(link: &AtomicPtr<X>, target: X) -> bool {
-    let new = Box::into_raw(Box::new(target));
-    // Release pairs with `follow`.
-    let won = link.compare_exchange(ptr::null_mut(), new, Ordering::Release, Ordering::Relaxed);
-    if won.is_err() {
-        // SAFETY: it was boxed above, and never shared.
-        drop(unsafe { Box::from_raw(new) });
-    }
-    won.is_ok()
 }
 
 impl<S, T> Pool<S, T> {
@@ -91,7 +57,6 @@ impl<S, T> Pool<S, T> {
             first: Block::new(),
             len: AtomicUsize::new(0),
             cores: sync::cores(),
-            _owns: PhantomData,
         }
     }
 
@@ -104,8 +69,8 @@ impl<S, T> Pool<S, T> {
 
     #[inline]
     fn slot(&self, index: usize) -> Option<&Slot<S, T>> {
-        let block = (0..index / BLOCK).try_fold(&self.first, |block, _| follow(&block.next))?;
-        follow(&block.slots[index % BLOCK])
+        let block = (0..index / BLOCK).try_fold(&self.first, |block, _| block.next.get())?;
+        block.slots[index % BLOCK].get()
     }
 
     /// The shared part of one slot.
@@ -177,22 +142,19 @@ impl<S, T> Pool<S, T> {
     fn add(&self, index: usize, (shared, owned): (S, T)) -> Option<Claim<'_, S, T>> {
         let mut block = &self.first;
         for _ in 0..index / BLOCK {
-            if follow(&block.next).is_none() {
-                install(&block.next, Block::new());
+            if block.next.get().is_none() {
+                block.next.set(Block::new());
             }
-            block = follow(&block.next)?;
+            block = block.next.get()?;
         }
         let link = &block.slots[index % BLOCK];
         let claimed = AtomicBool::new(true);
-        let won = install(
-            link,
-            Slot {
-                shared: shared.into(),
-                claimed,
-                owned: UnsafeCell::new(owned),
-            },
-        );
-        let slot = follow(link)?;
+        let won = link.set(Slot {
+            shared: shared.into(),
+            claimed,
+            owned: UnsafeCell::new(owned),
+        });
+        let slot = link.get()?;
         // Release pairs with `len`.
         self.len.fetch_max(index + 1, Ordering::Release);
         won.then(|| Claim::new(slot, index))

@@ -182,9 +182,11 @@ impl World {
 
 /// Runs at least three rounds, and begins none after `length`.
 fn soak(live: u64, length: Duration) -> Figures {
+    let threads = 4 * thread::available_parallelism().unwrap().get();
+    // Each thread in a call costs a store some memory, so the stores grow with the threads.
+    let live = live.max(BATCH * threads as u64);
     let (world, began) = (&World::new(live), Instant::now());
     let mut figures = Figures::new(&world.subjects);
-    let threads = 4 * thread::available_parallelism().unwrap().get();
     thread::scope(|scope| {
         let hire = |number| {
             let (sender, orders) = mpsc::channel();

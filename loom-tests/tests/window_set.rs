@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use transom::Cause::{Expired, Overflow, Removed};
 use transom::{Cause, ManualClock, Timestamp, WindowSet};
-use transom_loom_tests::{FixedHasher, JoinHandle, Payload, flush_epoch, model, spawn, unexplored};
+use transom_loom_tests::{
+    FixedHasher, JoinHandle, Payload, flush_epoch, model, model_bounded, spawn, unexplored,
+};
 
 /// The clock starts at 5, and a member expires 10 after its timestamp.
 const MAX_AGE: Duration = Duration::from_secs(10);
@@ -175,7 +177,7 @@ fn two_threads_borrow_from_one_view() {
 
 #[test]
 fn the_oldest_becomes_the_newest_against_the_count_bound() {
-    model(|| {
+    model_bounded(1, || {
         let rig = Rig::new(2, 2);
         let mover = rig.spawn(|rig| rig.put(1, 5));
         assert!(rig.put(3, 3));
@@ -187,7 +189,7 @@ fn the_oldest_becomes_the_newest_against_the_count_bound() {
 
 #[test]
 fn the_oldest_goes_although_it_moves_during_the_search() {
-    model(|| {
+    model_bounded(1, || {
         let rig = Rig::new(2, 2);
         // With a deadline of its own it starts in a list that is searched after the one it moves to.
         unexplored(|| {
@@ -204,7 +206,7 @@ fn the_oldest_goes_although_it_moves_during_the_search() {
 
 #[test]
 fn two_inserts_push_out_one_member_each() {
-    model(|| {
+    model_bounded(1, || {
         let rig = Rig::new(2, 2);
         let other = rig.spawn(|rig| rig.put(3, 3));
         assert!(rig.put(4, 4) & other.join());

@@ -12,9 +12,9 @@ use std::time::Duration;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
-use transom::{Dedup, ManualClock, RateLimiter, TtlMap, TtlQueue, Window, WindowMap, WindowSet};
+use transom::{Dedup, ManualClock, RateLimiter, TtlMap, TtlQueue, Window};
 
-use common::secs;
+use common::{Stores, each_store, secs};
 
 thread_local!(static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
 
@@ -73,49 +73,20 @@ fn entry(level: &str, store: &str, cause: &str, [age, interval, lateness]: [u32;
 #[test]
 fn every_store_logs_an_expiry_without_its_key_or_value() {
     let log = logged(|clock| {
-        let ten = secs(10);
-        let window = Window::<u32>::builder()
-            .max_age(ten)
-            .clock(clock.clone())
-            .build()
-            .unwrap();
-        let windows = WindowMap::<u32, u32>::builder()
-            .max_age(ten)
-            .clock(clock.clone())
-            .build()
-            .unwrap();
-        let set = WindowSet::<u32>::builder()
-            .max_age(ten)
-            .clock(clock.clone())
-            .build()
-            .unwrap();
-        let map = TtlMap::<u32, u32>::builder()
-            .expire_after_write(ten)
-            .clock(clock.clone())
-            .build()
-            .unwrap();
-        let dedup = Dedup::<u32>::builder(ten)
-            .clock(clock.clone())
-            .build()
-            .unwrap();
-        let queue = TtlQueue::<u32>::builder(ten)
-            .clock(clock.clone())
-            .build()
-            .unwrap();
+        let stores = Stores::new(secs(10), &clock);
         clock.advance(secs(100));
-        window.insert(1);
-        windows.insert(&1, 1);
-        set.insert(1);
-        map.insert(1, 1);
-        dedup.insert(&1).unwrap();
-        queue.push(1).unwrap();
+        stores.write(1);
         clock.advance(secs(13));
-        window.sweep();
-        windows.sweep();
-        set.sweep();
-        map.sweep();
-        dedup.sweep();
-        queue.sweep();
+        each_store!(
+            stores,
+            |store| store.sweep(),
+            window,
+            windows,
+            set,
+            map,
+            dedup,
+            queue
+        );
     });
     let stores = [
         "Window",
@@ -254,9 +225,7 @@ fn a_name_or_a_label_cannot_forge_a_line_or_a_field() {
         let builder = Window::<&str>::builder()
             .max_age(secs(10))
             .clock(clock.clone());
-        let builder = builder
-            .name(hostile)
-            .audit_label(|(), value| value.to_string());
+        let builder = builder.name(hostile).audit_label(|value| value.to_string());
         let window = builder.build().unwrap();
         window.insert(hostile);
         clock.advance(secs(10));
@@ -274,7 +243,7 @@ fn a_label_that_panics_loses_only_itself() {
             .max_age(secs(10))
             .clock(clock.clone());
         let window = builder
-            .audit_label(|(), _| resume_unwind(Box::new(())))
+            .audit_label(|_| resume_unwind(Box::new(())))
             .build()
             .unwrap();
         window.insert(1);

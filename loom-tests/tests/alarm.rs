@@ -34,7 +34,7 @@ fn assert_not_missed<S: Store>(store: S, write: impl FnOnce(&S) + Send + 'static
     let woken = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&woken);
     let wake: Arc<Wake> = Arc::new(move || flag.store(true, Ordering::Relaxed));
-    let engine = Arc::clone(store.engine());
+    let engine = store.engine().clone();
     unexplored(|| engine.alarm().subscribe(&wake));
 
     let writer = spawn(move || write(&store));

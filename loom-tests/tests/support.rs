@@ -100,7 +100,7 @@ fn racing_updates_both_land() {
 #[test]
 fn a_bin_frees_only_after_the_reader_has_left() {
     model_deep(|| {
-        let clock = StoreClock::new(Box::new(ManualClock::default()), Timestamp::MIN);
+        let clock = StoreClock::new(Box::new(ManualClock::default()));
         let context = Context::new("bin".into(), clock, Delivery::Inline);
         let record = Arc::new(Published::new(Payload::new(0)));
         let mut bin = Bin::default();

@@ -105,10 +105,12 @@ impl Metrics {
     /// # Errors
     ///
     /// If a store here has the same name and still has a handle.
-    pub fn add<S: Store>(&self, store: &S) -> Result<(), ConfigError> {
-        let name = &store.engine().context().name;
-        let engine = Arc::<S::Engine>::downgrade(store.engine());
-        self.insert("store", name, &Subject::Store(engine))
+    pub fn add(&self, store: &impl Store) -> Result<(), ConfigError> {
+        self.insert(
+            "store",
+            store.name(),
+            &Subject::Store(store.engine().downgrade()),
+        )
     }
 
     /// Publishes a sweeper's health under its name, also after it has stopped.

@@ -59,12 +59,12 @@ use crate::stores::{DefaultHashBuilder, RateLimiter};
 /// assert_eq!(refusal.headers()["retry-after"], "2");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct RateLimitLayer<K: Send + Sync + 'static, F, S = DefaultHashBuilder> {
+pub struct RateLimitLayer<K, F, S = DefaultHashBuilder> {
     limiter: RateLimiter<K, S>,
     key: F,
 }
 
-impl<K: Send + Sync + 'static, F, S> RateLimitLayer<K, F, S> {
+impl<K, F, S> RateLimitLayer<K, F, S> {
     /// `key` picks each request's key. Every service that the layer wraps shares `limiter`.
     pub fn new<B>(limiter: RateLimiter<K, S>, key: F) -> Self
     where
@@ -74,9 +74,7 @@ impl<K: Send + Sync + 'static, F, S> RateLimitLayer<K, F, S> {
     }
 }
 
-impl<K: Send + Sync + 'static, F: Clone, S: Send + Sync + 'static> Clone
-    for RateLimitLayer<K, F, S>
-{
+impl<K, F: Clone, S> Clone for RateLimitLayer<K, F, S> {
     fn clone(&self) -> Self {
         Self {
             limiter: self.limiter.clone(),
@@ -85,7 +83,7 @@ impl<K: Send + Sync + 'static, F: Clone, S: Send + Sync + 'static> Clone
     }
 }
 
-impl<K: Send + Sync + 'static, F, S: Send + Sync + 'static> fmt::Debug for RateLimitLayer<K, F, S> {
+impl<K, F, S> fmt::Debug for RateLimitLayer<K, F, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RateLimitLayer")
             .field("limiter", &self.limiter)
@@ -93,9 +91,7 @@ impl<K: Send + Sync + 'static, F, S: Send + Sync + 'static> fmt::Debug for RateL
     }
 }
 
-impl<I, K: Send + Sync + 'static, F: Clone, S: Send + Sync + 'static> Layer<I>
-    for RateLimitLayer<K, F, S>
-{
+impl<I, K, F: Clone, S> Layer<I> for RateLimitLayer<K, F, S> {
     type Service = RateLimitService<I, K, F, S>;
 
     fn layer(&self, inner: I) -> Self::Service {
@@ -107,22 +103,18 @@ impl<I, K: Send + Sync + 'static, F: Clone, S: Send + Sync + 'static> Layer<I>
 }
 
 /// The service that a [`RateLimitLayer`] makes of `I`. The layer's page has an example.
-pub struct RateLimitService<I, K: Send + Sync + 'static, F, S = DefaultHashBuilder> {
+pub struct RateLimitService<I, K, F, S = DefaultHashBuilder> {
     inner: I,
     layer: RateLimitLayer<K, F, S>,
 }
 
-impl<I: Clone, K: Send + Sync + 'static, F: Clone, S: Send + Sync + 'static> Clone
-    for RateLimitService<I, K, F, S>
-{
+impl<I: Clone, K, F: Clone, S> Clone for RateLimitService<I, K, F, S> {
     fn clone(&self) -> Self {
         self.layer.layer(self.inner.clone())
     }
 }
 
-impl<I: fmt::Debug, K: Send + Sync + 'static, F, S: Send + Sync + 'static> fmt::Debug
-    for RateLimitService<I, K, F, S>
-{
+impl<I: fmt::Debug, K, F, S> fmt::Debug for RateLimitService<I, K, F, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RateLimitService")
             .field("inner", &self.inner)
@@ -136,7 +128,7 @@ where
     I: Service<Request<In>, Response = Response<Out>>,
     K: Hash + Eq + Clone + Send + Sync + 'static,
     F: Fn(&Request<In>) -> K,
-    S: BuildHasher,
+    S: BuildHasher + Send + Sync + 'static,
     Out: Default,
 {
     type Response = Response<Out>;

@@ -12,15 +12,14 @@ mod window;
 mod window_map;
 mod window_set;
 
-pub use common::DefaultHashBuilder;
-pub use common::{Store, WeakHandle};
+pub use common::{DefaultHashBuilder, DefaultHasher, Store, WeakHandle};
 pub use dedup::{Dedup, DedupBuilder};
 pub use rate_limiter::{Decision, RateLimiter, RateLimiterBuilder, Refusal};
 #[cfg(feature = "serde")]
 pub use saving::SnapshotError;
-pub use ttl_map::{TtlMap, TtlMapBuilder, Update};
+pub use ttl_map::{TtlMap, TtlMapBuilder, TtlMapIter, Update};
 pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
 pub use watermark::{Source, Watermark, WatermarkBuilder};
-pub use window::{Window, WindowBuilder, WindowView, Writer};
-pub use window_map::{WindowMap, WindowMapBuilder, WindowMapView};
-pub use window_set::{WindowSet, WindowSetBuilder, WindowSetView};
+pub use window::{Window, WindowBuilder, WindowIter, WindowView, Writer};
+pub use window_map::{WindowMap, WindowMapBuilder, WindowMapIter, WindowMapView};
+pub use window_set::{WindowSet, WindowSetBuilder, WindowSetIter, WindowSetView};

@@ -8,7 +8,7 @@ use transom::{Cause, Stats};
 
 use super::cells::Cells;
 
-const CAUSES: [Cause; 5] = [
+pub const CAUSES: [Cause; 5] = [
     Cause::Expired,
     Cause::Overflow,
     Cause::Evicted,

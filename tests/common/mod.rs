@@ -7,11 +7,12 @@
 //! | memory is bounded, or a call does not allocate | [`Meter`], inside [`alone`] |
 //! | no value leaks, drops twice or is used once dropped | [`Tracker`] |
 //! | each entry leaves once, with one cause | [`Ledger`] |
+//! | every kind of store does something | [`Stores`] and [`each_store`] |
 //! | colliding keys work | [`SameHash`] |
 //! | a property holds on random input | [`for_each_seed`] |
 //!
 //! Nothing that a store can call back into takes a lock, so all of it works with a thread stopped.
-#![allow(dead_code, unused_imports)] // No binary uses all of it.
+#![allow(dead_code, unused_imports, unused_macros)] // No binary uses all of it.
 
 mod cells;
 pub mod heap;
@@ -19,6 +20,7 @@ mod ledger;
 mod seeds;
 #[cfg(unix)]
 pub mod stopped;
+mod stores;
 mod tracked;
 
 use std::hash::{BuildHasher, Hasher};
@@ -26,11 +28,13 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, thread};
 
-use transom::Timestamp;
+use transom::{Source, Timestamp, Watermark};
 
 pub use heap::Meter;
-pub use ledger::Ledger;
+pub use ledger::{CAUSES, Ledger};
 pub use seeds::for_each_seed;
+pub use stores::Stores;
+pub(crate) use stores::each_store;
 pub use tracked::{Hook, Tracked, Tracker};
 
 pub const fn secs(n: u64) -> Duration {
@@ -40,6 +44,14 @@ pub const fn secs(n: u64) -> Duration {
 /// `n` seconds after the Unix epoch.
 pub const fn at(n: u64) -> Timestamp {
     Timestamp::from_secs(n)
+}
+
+/// Event time from zero, with one source, that refuses a jump of more than an hour.
+pub fn wary_watermark() -> (Watermark, Source) {
+    let builder = Watermark::builder().start_at(at(0)).max_jump(secs(3_600));
+    let watermark = builder.build().unwrap();
+    let source = watermark.source();
+    (watermark, source)
 }
 
 /// A hasher under which all keys hash alike.

@@ -1,5 +1,8 @@
 //! Each call and setting.
 
+use std::panic::{catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use transom::{Clock, Dedup, ManualClock, Rejection, Timestamp};
@@ -117,4 +120,56 @@ fn an_id_that_came_during_the_change_of_horizon_is_not_passed_as_new_either() {
     dedup.set_horizon(secs(100)).unwrap();
     clock.0.advance_to(at(50));
     assert_ne!(dedup.insert_at(&1, at(1)), Ok(true));
+}
+
+/// A horizon of 10 s, on a clock that panics once each time that `broken` is set.
+fn with_a_breakable_clock(clock: &ManualClock, broken: &Arc<AtomicBool>) -> Dedup<u64> {
+    let (time, is_broken) = (clock.clone(), Arc::clone(broken));
+    Dedup::<u64>::builder(secs(10))
+        .clock(move || {
+            if is_broken.swap(false, Relaxed) {
+                resume_unwind(Box::new(()))
+            } else {
+                time.now()
+            }
+        })
+        .build()
+        .unwrap()
+}
+
+#[test]
+fn a_clock_that_panics_in_set_horizon_passes_no_forgotten_id() {
+    let (clock, broken) = (ManualClock::default(), Arc::new(AtomicBool::new(false)));
+    let dedup = with_a_breakable_clock(&clock, &broken);
+    assert_eq!(dedup.insert_at(&1, at(0)), Ok(true));
+    broken.store(true, Relaxed);
+    assert!(catch_unwind(|| dedup.set_horizon(secs(100))).is_err());
+    assert_eq!(dedup.horizon(), secs(100));
+    clock.advance_to(at(20));
+    assert_eq!(dedup.insert_at(&1, at(0)), Err(Rejection::TooOld));
+    assert_eq!(dedup.insert_at(&2, at(5)), Err(Rejection::TooOld));
+
+    // The next call finishes the change.
+    dedup.set_horizon(secs(100)).unwrap();
+    clock.advance_to(at(60));
+    assert_eq!(dedup.insert_at(&1, at(0)), Err(Rejection::TooOld));
+    assert_eq!(dedup.insert_at(&3, at(21)), Ok(true));
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn a_snapshot_of_an_unfinished_change_of_horizon_restores_as_a_finished_one() {
+    let (clock, broken) = (ManualClock::default(), Arc::new(AtomicBool::new(false)));
+    let dedup = with_a_breakable_clock(&clock, &broken);
+    assert_eq!(dedup.insert_at(&1, at(5)), Ok(true));
+    broken.store(true, Relaxed);
+    assert!(catch_unwind(|| dedup.set_horizon(secs(100))).is_err());
+    let mut bytes = Vec::new();
+    dedup.save(&mut bytes).unwrap();
+
+    let builder = Dedup::<u64>::builder(secs(100)).clock(clock.clone());
+    let restored = builder.restore(&bytes[..]).unwrap();
+    clock.advance_to(at(60));
+    assert_eq!(restored.insert_at(&1, at(5)), Err(Rejection::TooOld));
+    assert_eq!(restored.insert_at(&2, at(6)), Ok(true));
 }

@@ -1,8 +1,8 @@
 //! Faults that users of other libraries met.
 
-use transom::{Dedup, ManualClock, Rejection, Watermark};
+use transom::{Dedup, ManualClock, Rejection};
 
-use crate::common::{at, secs};
+use crate::common::{at, secs, wary_watermark};
 
 #[test]
 fn a_duplicate_never_extends_its_ids_life() {
@@ -34,12 +34,7 @@ fn a_long_life_holds_up_no_shorter_one_behind_it() {
 
 #[test]
 fn one_wild_timestamp_costs_no_other_event() {
-    let watermark = Watermark::builder()
-        .start_at(at(0))
-        .max_jump(secs(3_600))
-        .build()
-        .unwrap();
-    let source = watermark.source();
+    let (watermark, source) = wary_watermark();
     let builder = Dedup::<u64>::builder(secs(60)).max_skew(secs(3_600));
     let dedup = builder.clock(watermark).build().unwrap();
     let seconds = [0, 120, 86_520, 180, 180, 360, 720];

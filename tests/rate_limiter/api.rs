@@ -39,7 +39,7 @@ fn a_peek_and_a_cost_of_zero_record_nothing() {
     assert_eq!(parts(limiter.peek("a")), (None, 1, None));
     assert_eq!(parts(limiter.check_n("a", 0)), (None, 1, None));
     assert_eq!((limiter.key_count(), limiter.per()), (0, secs(60)));
-    limiter.check("a");
+    _ = limiter.check("a");
     assert_eq!(
         parts(limiter.peek("a")),
         (Some(Refusal::OverLimit), 0, Some(secs(60)))
@@ -79,7 +79,7 @@ fn at_max_keys_a_new_key_is_refused_and_no_live_one_is_forgotten() {
     let clock = ManualClock::default();
     let builder = RateLimiter::<u64>::builder(2, secs(10)).max_keys(1);
     let limiter = builder.clock(clock.clone()).build().unwrap();
-    limiter.check(&1);
+    _ = limiter.check(&1);
     assert_eq!(parts(limiter.check(&2)), (Some(Refusal::Full), 0, None));
     clock.advance(secs(5));
     assert_eq!(parts(limiter.check(&1)), (None, 0, None));

@@ -35,7 +35,7 @@ impl<K: Key, V: Value> Subject<K, V> {
     }
 
     fn write(&self, key: &K, _: V) {
-        self.check(key);
+        _ = self.check(key);
     }
 
     fn has(&self, key: &K) -> bool {

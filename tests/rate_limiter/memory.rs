@@ -7,7 +7,7 @@ use crate::common::{Meter, alone, heap, secs};
 fn a_refusal_and_a_peek_allocate_nothing() {
     alone(|| {
         let (limiter, _) = limiter(1, 60);
-        limiter.check("known");
+        _ = limiter.check("known");
         let allocations = heap::allocations_in(|| {
             for _ in 0..100 {
                 assert!(!limiter.check("known").is_allowed());
@@ -36,7 +36,7 @@ fn a_key_that_slows_down_gives_its_burst_back() {
             (0..50_000).for_each(|_| _ = limiter.check("a"));
             for _ in 0..10 {
                 clock.advance(secs(30));
-                limiter.check("a");
+                _ = limiter.check("a");
                 limiter.sweep();
             }
             assert!(meter.live() < 30_000, "{} bytes", meter.live());

@@ -8,17 +8,9 @@ use std::time::Duration;
 
 use transom::{Cause, Clock, ManualClock, Notice, Stats, Timestamp};
 
-use crate::common::Meter;
+use crate::common::{CAUSES, Meter};
 
 const SWEEPER: &str = "transom-sweeper";
-
-const CAUSES: [Cause; 5] = [
-    Cause::Expired,
-    Cause::Overflow,
-    Cause::Evicted,
-    Cause::Replaced,
-    Cause::Removed,
-];
 
 thread_local!(static IS_SWEEPER: bool = thread::current().name() == Some(SWEEPER));
 

@@ -2,12 +2,9 @@
 
 use std::sync::mpsc;
 
-use transom::{
-    Dedup, ManualClock, Pinning, RateLimiter, Store, Sweeper, SweeperMonitor, TtlMap, TtlQueue,
-    Window, WindowMap, WindowSet,
-};
+use transom::{ManualClock, Pinning, Sweeper, SweeperMonitor, Window};
 
-use crate::common::secs;
+use crate::common::{Stores, each_store, secs};
 use crate::{AN_HOUR, PATIENCE, overdue_map, reporting_window, wait_until};
 
 #[test]
@@ -49,69 +46,21 @@ fn the_longest_durations_are_accepted() {
 #[test]
 fn one_thread_serves_every_kind_of_store() {
     let (clock, ten) = (ManualClock::default(), secs(10));
-    let window = Window::<u32>::builder()
-        .max_age(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let windows = WindowMap::<u32, u32>::builder()
-        .max_age(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let set = WindowSet::<u32>::builder()
-        .max_age(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let limiter = RateLimiter::<u32>::builder(1, ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let map = TtlMap::<u32, u32>::builder()
-        .expire_after_write(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let dedup = Dedup::<u32>::builder(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let queue = TtlQueue::<u32>::builder(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-
-    let builder = Sweeper::builder()
-        .slice(16)
-        .store(&window)
-        .store(&windows)
-        .store(&set);
-    let sweeper = builder.store(&limiter).store(&map).build().unwrap();
-    sweeper.add(&dedup);
-    sweeper.add(&queue);
-    for n in 0..500 {
-        window.insert(n);
-        windows.insert(&n, n);
-        set.insert(n);
-        limiter.check(&n);
-        map.insert(n, n);
-        dedup.insert(&n).unwrap();
-        queue.push(n).unwrap();
-    }
+    let stores = Stores::new(ten, &clock);
+    let builder = Sweeper::builder().slice(16).store(&stores.window);
+    let sweeper = builder.store(&stores.windows).build().unwrap();
+    each_store!(
+        stores,
+        |store| sweeper.add(store),
+        set,
+        limiter,
+        map,
+        dedup,
+        queue
+    );
+    (0..500).for_each(|n| _ = stores.write(n));
     clock.advance(ten);
-
-    #[track_caller]
-    fn empties(store: &impl Store) {
-        wait_until(|| store.stats().expired == 500);
-    }
-    empties(&window);
-    empties(&windows);
-    empties(&set);
-    empties(&limiter);
-    empties(&map);
-    empties(&dedup);
-    empties(&queue);
+    wait_until(|| each_store!(stores, |store| store.stats().expired) == [500; 7]);
 }
 
 #[test]

@@ -1,11 +1,14 @@
 //! Many threads at once.
 
+#[path = "../common/keyed/accounts.rs"]
+mod accounts;
+
 use std::collections::HashSet;
 
 use transom::{Cause, Clock, Delivery, ManualClock, TtlMap, Update};
 
 use crate::common::{Ledger, Tracked, Tracker, secs};
-use crate::keyed::{DELIVERIES, Hashing, Stalling, on_threads};
+use crate::keyed::{Hashing, Stalling, on_threads};
 
 const MAX_LEN: usize = 24;
 
@@ -83,29 +86,6 @@ fn account(
     assert_eq!(map.len(), MAX_LEN);
     drop(map);
     tracker.assert_all_dropped();
-}
-
-#[test]
-fn every_value_leaves_once() {
-    for settings in DELIVERIES.into_iter().zip(Hashing::ALL) {
-        let clock = ManualClock::default();
-        account(settings, (&clock, Stalling(clock.clone())), |call| {
-            on_threads(4, |_| (0..15_000).for_each(|_| call()));
-        });
-    }
-}
-
-#[cfg(unix)]
-#[test]
-fn a_stopped_thread_stops_no_call() {
-    let clock = ManualClock::default();
-    account(
-        (Delivery::Inline, Hashing::Spread),
-        (&clock, clock.clone()),
-        |call| {
-            crate::common::stopped::check(|_| call(), |_| (0..200).for_each(|_| call()));
-        },
-    );
 }
 
 #[test]

@@ -97,6 +97,6 @@ impl Way {
     }
 }
 
-fn drain<T: Send>(queue: &TtlQueue<T>) -> Vec<T> {
+fn drain<T: Send + 'static>(queue: &TtlQueue<T>) -> Vec<T> {
     std::iter::from_fn(|| queue.pop()).collect()
 }

@@ -1,11 +1,8 @@
 //! Event time as the clock of each store.
 
-use transom::{
-    Dedup, RateLimiter, Rejection, Source, TtlMap, TtlQueue, Watermark, WatermarkBuilder, Window,
-    WindowMap, WindowSet,
-};
+use transom::{Dedup, Rejection, Source, Watermark, WatermarkBuilder, Window};
 
-use crate::common::{at, secs};
+use crate::common::{Stores, at, secs};
 
 fn with_one_source(builder: WatermarkBuilder) -> (Watermark, Source) {
     let watermark = builder.build().unwrap();
@@ -16,56 +13,20 @@ fn with_one_source(builder: WatermarkBuilder) -> (Watermark, Source) {
 #[test]
 fn it_drives_every_store() {
     let (clock, source) = with_one_source(Watermark::builder().lateness(secs(5)));
-    let ten = secs(10);
-    let window = Window::<u32>::builder()
-        .max_age(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let windows = WindowMap::<u32, u32>::builder()
-        .max_age(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let set = WindowSet::<u32>::builder()
-        .max_age(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let limiter = RateLimiter::<u32>::builder(1, ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let map = TtlMap::<u32, u32>::builder()
-        .expire_after_write(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let dedup = Dedup::<u32>::builder(ten)
-        .clock(clock.clone())
-        .build()
-        .unwrap();
-    let queue = TtlQueue::<u32>::builder(ten).clock(clock).build().unwrap();
-
+    let stores = Stores::new(secs(10), &clock);
     source.observe(at(105)).unwrap();
-    window.insert(1);
-    windows.insert(&1, 1);
-    set.insert(1);
-    limiter.check(&1);
-    map.insert(1, 1);
-    dedup.insert(&1).unwrap();
-    let ticket = queue.push(1).unwrap();
+    let ticket = stores.write(1);
 
     for (time, live) in [(114, true), (115, false)] {
         source.observe(at(time)).unwrap();
         let answers = [
-            !window.read().is_empty(),
-            !windows.read(&1).is_empty(),
-            set.timestamp(&1).is_some(),
-            !limiter.check(&1).is_allowed(),
-            map.get(&1).is_some(),
-            dedup.contains(&1),
-            queue.deadline(ticket).is_some(),
+            !stores.window.read().is_empty(),
+            !stores.windows.read(&1).is_empty(),
+            stores.set.timestamp(&1).is_some(),
+            !stores.limiter.check(&1).is_allowed(),
+            stores.map.get(&1).is_some(),
+            stores.dedup.contains(&1),
+            stores.queue.deadline(ticket).is_some(),
         ];
         assert_eq!(answers, [live; 7], "at {time}");
     }

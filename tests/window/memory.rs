@@ -11,7 +11,7 @@ use crate::common::{Meter, Tracked, Tracker, alone, at, secs};
 
 const KEPT: u64 = 20_000;
 
-fn keeping<V: Clone + Send + Sync>(len: u64) -> Window<V> {
+fn keeping<V: Clone + Send + Sync + 'static>(len: u64) -> Window<V> {
     Window::builder().max_len(len as usize).build().unwrap()
 }
 

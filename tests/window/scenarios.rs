@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use transom::Cause::Expired;
-use transom::{Rejection, Timestamp, Watermark, Window};
+use transom::{Rejection, Timestamp, Window};
 
-use crate::common::{at, secs};
+use crate::common::{at, secs, wary_watermark};
 use crate::{Rig, values};
 
 #[test]
@@ -83,12 +83,7 @@ fn one_late_sweep_reports_everything_and_holds_nothing_back() {
 
 #[test]
 fn an_event_a_day_ahead_is_refused_and_the_rest_are_kept() {
-    let watermark = Watermark::builder()
-        .start_at(at(0))
-        .max_jump(secs(3_600))
-        .build()
-        .unwrap();
-    let source = watermark.source();
+    let (watermark, source) = wary_watermark();
     let window = Window::builder()
         .max_age(secs(3_600))
         .max_skew(secs(3_600))

@@ -11,7 +11,10 @@ use transom::{WeakHandle, Window};
 use crate::common::{Hook, Tracked, Tracker, alone, at, secs};
 
 /// Writes 3,000 values, far out of order, to a window of 500, and checks what it then holds.
-fn churn<V: Clone + Send + Sync>(make: impl Fn(u64) -> V, check: impl Fn(u64, &V)) -> Window<V> {
+fn churn<V: Clone + Send + Sync + 'static>(
+    make: impl Fn(u64) -> V,
+    check: impl Fn(u64, &V),
+) -> Window<V> {
     let window = Window::builder().max_len(500).build().unwrap();
     let mut seconds = Vec::from_iter(0..3_000);
     Rng::with_seed(1).shuffle(&mut seconds);

@@ -2,10 +2,10 @@
 
 use std::sync::Barrier;
 
-use transom::{Rejection, Watermark, WindowMap};
+use transom::{Rejection, WindowMap};
 
 use crate::api::{map, values};
-use crate::common::{at, secs};
+use crate::common::{at, secs, wary_watermark};
 use crate::keyed::on_threads;
 
 #[test]
@@ -48,12 +48,7 @@ fn idleness_restarts_on_a_write_only() {
 
 #[test]
 fn one_wild_timestamp_pushes_no_other_event_out() {
-    let watermark = Watermark::builder()
-        .start_at(at(0))
-        .max_jump(secs(3_600))
-        .build()
-        .unwrap();
-    let source = watermark.source();
+    let (watermark, source) = wary_watermark();
     let builder = WindowMap::<u64, u64>::builder()
         .max_len(3)
         .max_skew(secs(3_600));

@@ -5,7 +5,7 @@
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
 
 #[cfg(feature = "tracing")]
-use {std::time::Duration, tracing::Level};
+use tracing::Level;
 
 use super::{Cause, Passing};
 use crate::base::time::Span;
@@ -114,7 +114,7 @@ pub(super) fn interval_changed(store: &str, setting: &'static str, old: Span, ne
 /// `None` for a bound that is not set, since JSON has no infinity.
 #[cfg(feature = "tracing")]
 fn seconds(span: Span) -> Option<f64> {
-    (span != Span::FOREVER).then(|| Duration::from(span).as_secs_f64())
+    span.if_set().map(|interval| interval.as_secs_f64())
 }
 
 /// Users' text with no line break, control code or bare quote, whatever a subscriber does with it.

@@ -78,11 +78,12 @@ pub(crate) struct StoreClock {
 }
 
 impl StoreClock {
-    pub(crate) fn new(clock: Box<dyn Clock>, not_before: Timestamp) -> Self {
-        let latest = (!clock.is_monotonic()).then(|| Box::new(HighWater::new(not_before).into()));
+    pub(crate) fn new(clock: Box<dyn Clock>) -> Self {
+        let latest =
+            (!clock.is_monotonic()).then(|| Box::new(HighWater::new(Timestamp::MIN).into()));
         Self {
             clock,
-            not_before: not_before.as_nanos().into(),
+            not_before: 0.into(),
             latest,
         }
     }

@@ -22,6 +22,11 @@ impl Span {
         self.0
     }
 
+    /// The interval, unless it is [`FOREVER`](Self::FOREVER).
+    pub(crate) fn if_set(self) -> Option<Duration> {
+        (self != Self::FOREVER).then(|| self.into())
+    }
+
     /// The deadline of an entry stamped `timestamp`.
     #[inline]
     pub(crate) const fn after(self, timestamp: Timestamp) -> Deadline {

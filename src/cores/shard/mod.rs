@@ -44,6 +44,7 @@ pub(crate) use key::Key;
 pub(crate) use lane::Grain;
 pub(crate) use snapshot::{Share, Snapshot};
 pub(crate) use tail::{Pen, Tail};
+pub(crate) use walk::Entries;
 
 use super::support::{Bin, Claim, OwnedClaim, Pool, Published};
 use crate::base::sync::Arc;

@@ -3,6 +3,7 @@
 mod alarm;
 mod bin;
 mod capacity;
+mod engine;
 mod line;
 mod once;
 mod ordered;
@@ -14,6 +15,7 @@ mod spares;
 pub(crate) use alarm::{Alarm, Wake};
 pub(crate) use bin::{Bin, Retired};
 pub(crate) use capacity::Capacity;
+pub(crate) use engine::{Engine, EngineRef, Handle};
 pub(crate) use line::Line;
 pub(crate) use once::OnceBox;
 pub(crate) use ordered::{Direction, Ordered};

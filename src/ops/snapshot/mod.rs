@@ -13,8 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::stream::{RecordReader, RecordWriter};
-use crate::stores::common::Engine;
-use crate::stores::saving::{Restore, Save, SnapshotError};
+use crate::stores::saving::{Save, SnapshotError, load};
 use crate::stores::{
     Dedup, DedupBuilder, RateLimiter, RateLimiterBuilder, TtlMap, TtlMapBuilder, TtlQueue,
     TtlQueueBuilder, Window, WindowBuilder, WindowMap, WindowMapBuilder, WindowSet,
@@ -25,18 +24,25 @@ fn save<S: Save>(store: &S, writer: impl Write) -> Result<(), SnapshotError> {
     let mut sink = RecordWriter::new(writer, S::KIND);
     store.save_records(&mut sink)?;
     // What expired during the save may be missing, so a restored store must not start before this.
-    sink.finish(store.engine().context().now())
+    sink.finish(store.now())
 }
 
-fn restore<B: Restore>(builder: B, reader: impl Read) -> Result<B::Store, SnapshotError> {
-    let (mut records, started_at) = RecordReader::open(reader, B::Store::KIND)?;
-    builder.restore_records(started_at, &mut records)
+fn restore<B, S: Save, R: Read>(
+    builder: B,
+    reader: R,
+    build: impl FnOnce(B, &mut RecordReader<R, S::Record>) -> Result<S, SnapshotError>,
+) -> Result<S, SnapshotError> {
+    build(builder, &mut RecordReader::open(reader, S::KIND)?)
 }
 
 /// The four methods, for a store of `$data` types with the given key and hasher. `$other_settings`
-/// says what a builder with other bounds restores.
+/// says what a builder with other bounds restores, and `$build` how it takes the records.
 macro_rules! snapshot_methods {
+    ($store:ident, $($rest:tt)*) => {
+        snapshot_methods!(by |builder, records| load(builder.build()?, records); $store, $($rest)*);
+    };
     (
+        by $build:expr;
         $store:ident, $builder:ident, <$($data:ident),*> $(, key: $key:ident, hasher: $hasher:ident)?,
         $other_settings:literal
     ) => {
@@ -90,7 +96,7 @@ macro_rules! snapshot_methods {
             /// If a setting is invalid, or the snapshot is truncated, altered, newer than this
             /// release, or of another kind of store or other types. The [`SnapshotError`] says which.
             pub fn restore(self, reader: impl Read) -> Result<$store<$($data,)* $($hasher)?>, SnapshotError> {
-                restore(self, reader)
+                restore(self, reader, $build)
             }
 
             /// Like [`restore`](Self::restore), from a file that holds one snapshot.
@@ -99,7 +105,7 @@ macro_rules! snapshot_methods {
             ///
             /// As for `restore`. [`SnapshotError::is_not_found`] tells a first start from a fault.
             pub fn restore_from_path(self, path: impl AsRef<Path>) -> Result<$store<$($data,)* $($hasher)?>, SnapshotError> {
-                file::read_whole(path.as_ref(), |file| restore(self, file))
+                file::read_whole(path.as_ref(), |file| self.restore(file))
             }
         }
     };
@@ -133,6 +139,7 @@ snapshot_methods!(
      with no room for the live ids is an error."
 );
 snapshot_methods!(
+    by TtlQueueBuilder::load;
     TtlQueue, TtlQueueBuilder, <T>,
     "Items keep their tickets, order and deadlines. A `max_len` with no room for the live items is \
      an error."

@@ -167,13 +167,13 @@ pub(super) struct RecordReader<R, T> {
     /// How much of the frame has been read.
     position: usize,
     records: u64,
-    ended_at: Option<Timestamp>,
+    time: Timestamp,
+    has_ended: bool,
     _restores: PhantomData<fn() -> T>,
 }
 
 impl<R: Read, T: Portable> RecordReader<R, T> {
-    /// Also returns the time at which the save started.
-    pub(super) fn open(reader: R, kind: StoreKind) -> Result<(Self, Timestamp)> {
+    pub(super) fn open(reader: R, kind: StoreKind) -> Result<Self> {
         let mut frames = FrameReader::open(reader)?;
         let start: Start = decode(frames.advance()?)
             .map_err(|_| SnapshotError::Malformed("its first frame names no kind of store"))?;
@@ -183,14 +183,14 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
                 expected: kind.name(),
             });
         }
-        let this = Self {
+        Ok(Self {
             position: frames.payload().len(),
             frames,
             records: 0,
-            ended_at: None,
+            time: Timestamp::from_nanos(start.time),
+            has_ended: false,
             _restores: PhantomData,
-        };
-        Ok((this, Timestamp::from_nanos(start.time)))
+        })
     }
 
     #[inline]
@@ -219,7 +219,7 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
     fn read_end(&mut self) -> Result<()> {
         match decode::<End>(self.frames.advance()?) {
             Ok(End { records, time }) if records == self.records => {
-                self.ended_at = Some(Timestamp::from_nanos(time));
+                (self.time, self.has_ended) = (Timestamp::from_nanos(time), true);
                 Ok(())
             }
             _ => Err(SnapshotError::Malformed(
@@ -235,12 +235,12 @@ impl<R: Read, T: Portable> Iterator for RecordReader<R, T> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        self.ended_at.is_none().then(|| self.read().transpose())?
+        (!self.has_ended).then(|| self.read().transpose())?
     }
 }
 
 impl<R: Read, T: Portable> Source<T> for RecordReader<R, T> {
-    fn ended_at(&self) -> Timestamp {
-        self.ended_at.expect("every record has been read")
+    fn time(&self) -> Timestamp {
+        self.time
     }
 }

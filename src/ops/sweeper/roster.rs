@@ -1,6 +1,6 @@
 //! The stores that a sweeper serves.
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use crate::cores::support::Published;
 use crate::stores::Store;
@@ -14,8 +14,8 @@ impl Roster {
         Self(Published::new(Vec::new()))
     }
 
-    pub(super) fn add<S: Store>(&self, store: &S) {
-        let new: Weak<dyn Engine> = Arc::<S::Engine>::downgrade(store.engine());
+    pub(super) fn add(&self, store: &impl Store) {
+        let new = store.engine().downgrade();
         self.0.update(|stores| {
             let others = stores.iter().filter(|store| !store.ptr_eq(&new));
             others.chain([&new]).filter(is_alive).cloned().collect()

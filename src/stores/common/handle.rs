@@ -1,42 +1,16 @@
 //! The methods that every store's handle has.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Weak;
 
-use crate::base::report::{Context, Stats};
-use crate::base::time::Deadline;
-use crate::cores::support::Alarm;
+use crate::base::report::Stats;
+use crate::base::time::Timestamp;
+use crate::cores::support::{Engine, EngineRef, Handle};
 
-/// The state behind a store's handles, as maintenance sees it.
-pub(crate) trait Engine: Send + Sync + 'static {
-    fn context(&self) -> &Context;
-
-    fn alarm(&self) -> &Alarm;
-
-    /// Reports about `limit` entries that are no longer live, and says whether work remains.
-    ///
-    /// With `usize::MAX` it does all that was due when it began, and frees what it can. It returns
-    /// even if a listener keeps adding entries that are due. Work that another thread holds does not
-    /// count as remaining, so a loop over this never waits for that thread.
-    fn sweep_at_most(&self, limit: usize) -> bool;
-
-    /// No later than the time at which a sweep next has something to report.
-    fn next_deadline(&self) -> Deadline;
-
-    fn stats(&self) -> Stats;
-}
-
-/// A handle, which is an `Arc` of its engine.
-pub(crate) trait Handle {
-    type Engine: Engine;
-
-    fn engine(&self) -> &Arc<Self::Engine>;
-
-    fn from_engine(engine: Arc<Self::Engine>) -> Self;
-}
-
-/// Any of this crate's stores, for the code that serves all of them. It cannot be implemented
-/// elsewhere.
+/// Any of this crate's stores, for the code that serves all of them. Each store has these
+/// methods without it too. It cannot be implemented elsewhere.
 ///
 /// ```
 /// use std::time::Duration;
@@ -54,13 +28,47 @@ pub(crate) trait Handle {
 /// ```
 #[allow(private_bounds)]
 pub trait Store: Handle + Clone + fmt::Debug + Send + Sync + 'static {
-    /// The store's counts, as from its own `stats`.
+    /// Reads the store's clock.
+    #[inline]
+    fn now(&self) -> Timestamp {
+        self.engine().context().now()
+    }
+
+    /// What the store is called.
+    fn name(&self) -> &str {
+        &self.engine().context().name
+    }
+
+    /// Does all the trimming that is due.
+    fn sweep(&self) {
+        self.sweep_at_most(usize::MAX);
+    }
+
+    /// Trims about `n` entries, and returns `true` if work remains.
+    fn sweep_at_most(&self, n: usize) -> bool {
+        self.engine().sweep_at_most(n)
+    }
+
+    /// A lower bound on when more trimming will be due, if any will.
+    fn next_deadline(&self) -> Option<Timestamp> {
+        self.engine().next_deadline().arrival()
+    }
+
+    /// Counts of the entries that came and went.
     fn stats(&self) -> Stats {
-        Engine::stats(&**self.engine())
+        self.engine().stats()
+    }
+
+    /// A handle that does not keep the store alive.
+    fn downgrade(&self) -> WeakHandle<Self> {
+        WeakHandle(self.engine().downgrade(), PhantomData)
     }
 }
 
 /// A handle that does not keep its store alive, for listeners and background tasks.
+///
+/// A key or value may hold one to its own store. It may hold a strong handle too, but as with an
+/// `Arc` the store then lives until that entry has been dropped.
 ///
 /// ```
 /// use transom::Window;
@@ -72,50 +80,51 @@ pub trait Store: Handle + Clone + fmt::Debug + Send + Sync + 'static {
 /// assert!(weak.upgrade().is_none());
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct WeakHandle<S: Store>(Weak<S::Engine>);
+pub struct WeakHandle<S>(Weak<dyn Engine>, PhantomData<fn(S) -> S>);
 
 impl<S: Store> WeakHandle<S> {
-    pub(crate) fn new(store: &S) -> Self {
-        Self(Arc::downgrade(store.engine()))
-    }
-
     /// The store, unless its last handle has been dropped.
     pub fn upgrade(&self) -> Option<S> {
-        self.0.upgrade().map(S::from_engine)
+        EngineRef::upgrade(&self.0).map(S::from_engine)
     }
 }
 
-impl<S: Store> Clone for WeakHandle<S> {
+impl<S> Clone for WeakHandle<S> {
     fn clone(&self) -> Self {
-        Self(Weak::clone(&self.0))
+        Self(Weak::clone(&self.0), PhantomData)
     }
 }
 
-impl<S: Store> fmt::Debug for WeakHandle<S> {
+// As the stores are.
+impl<S> UnwindSafe for WeakHandle<S> {}
+impl<S> RefUnwindSafe for WeakHandle<S> {}
+
+impl<S> fmt::Debug for WeakHandle<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WeakHandle").finish_non_exhaustive()
     }
 }
 
-/// Makes a store of `struct Name<..> { inner: Arc<Engine> }`.
+/// Makes a store of `struct Name<..> { inner: EngineRef<Self> }`.
 ///
 /// `store_handle!(Name<A, B>, Engine<A, B>, where A: Bound, B: Bound);`
 macro_rules! store_handle {
     ($store:ident<$($param:ident),*>, $engine:ty, where $($bounds:tt)*) => {
         const _: () = {
-            use std::sync::Arc;
-            use $crate::stores::common::{Engine, Handle};
-            use $crate::{Stats, Store, Timestamp, WeakHandle};
+            use $crate::base::report::Stats;
+            use $crate::base::time::Timestamp;
+            use $crate::stores::common::{EngineRef, Handle, Store, WeakHandle};
 
             impl<$($param),*> $store<$($param),*> where $($bounds)* {
                 /// Reads the store's clock.
+                #[inline]
                 pub fn now(&self) -> Timestamp {
-                    Engine::context(&*self.inner).now()
+                    Store::now(self)
                 }
 
                 /// The name given to the builder, or else the name of the type.
                 pub fn name(&self) -> &str {
-                    &Engine::context(&*self.inner).name
+                    Store::name(self)
                 }
 
                 /// Does all the trimming that is due. When it returns, and no other thread is
@@ -123,29 +132,29 @@ macro_rules! store_handle {
                 ///
                 /// Answers never depend on it. It brings notices and freeing forward.
                 pub fn sweep(&self) {
-                    Engine::sweep_at_most(&*self.inner, usize::MAX);
+                    Store::sweep(self);
                 }
 
                 /// Like [`sweep`](Self::sweep), but stops after about `n` entries. Returns `true`
                 /// if work remains.
                 pub fn sweep_at_most(&self, n: usize) -> bool {
-                    Engine::sweep_at_most(&*self.inner, n)
+                    Store::sweep_at_most(self, n)
                 }
 
                 /// A time no later than that at which a sweep next has something to report, or
                 /// `None` if nothing now in the store will come due.
                 pub fn next_deadline(&self) -> Option<Timestamp> {
-                    Engine::next_deadline(&*self.inner).arrival()
+                    Store::next_deadline(self)
                 }
 
                 /// Counts of the entries that came and went. It reports and frees nothing.
                 pub fn stats(&self) -> Stats {
-                    Engine::stats(&*self.inner)
+                    Store::stats(self)
                 }
 
                 /// A handle that does not keep the store alive.
                 pub fn downgrade(&self) -> WeakHandle<Self> {
-                    WeakHandle::new(self)
+                    Store::downgrade(self)
                 }
             }
 
@@ -154,30 +163,32 @@ macro_rules! store_handle {
             impl<$($param),*> Handle for $store<$($param),*> where $($bounds)* {
                 type Engine = $engine;
 
-                fn engine(&self) -> &Arc<$engine> {
+                #[inline]
+                fn engine(&self) -> &EngineRef<Self> {
                     &self.inner
                 }
 
-                fn from_engine(inner: Arc<$engine>) -> Self {
+                fn from_engine(inner: EngineRef<Self>) -> Self {
                     Self { inner }
                 }
             }
 
-            impl<$($param),*> Clone for $store<$($param),*> where $($bounds)* {
+            impl<$($param),*> Clone for $store<$($param),*> {
                 fn clone(&self) -> Self {
-                    Self { inner: Arc::clone(&self.inner) }
+                    Self { inner: self.inner.clone() }
                 }
             }
 
-            impl<$($param),*> std::fmt::Debug for $store<$($param),*> where $($bounds)* {
+            impl<$($param),*> std::fmt::Debug for $store<$($param),*> {
                 fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                    f.debug_struct(stringify!($store)).field("name", &self.name()).finish_non_exhaustive()
+                    let name = &self.inner.erased().context().name;
+                    f.debug_struct(stringify!($store)).field("name", name).finish_non_exhaustive()
                 }
             }
 
             // A panic in the user's code never leaves a store half changed.
-            impl<$($param),*> std::panic::UnwindSafe for $store<$($param),*> where $($bounds)* {}
-            impl<$($param),*> std::panic::RefUnwindSafe for $store<$($param),*> where $($bounds)* {}
+            impl<$($param),*> std::panic::UnwindSafe for $store<$($param),*> {}
+            impl<$($param),*> std::panic::RefUnwindSafe for $store<$($param),*> {}
         };
     };
 }

@@ -47,10 +47,26 @@ impl BuildHasher for DefaultHashBuilder {
     }
 }
 
-/// Keeps foldhash out of the public API.
-#[allow(missing_debug_implementations)] // it holds the seed
+/// The [`Hasher`] that a [`DefaultHashBuilder`] builds. Its output may change in any release.
+///
+/// ```
+/// use std::hash::{BuildHasher, Hasher};
+/// use transom::{DefaultHashBuilder, DefaultHasher};
+///
+/// let builder = DefaultHashBuilder::default();
+/// let mut hasher: DefaultHasher = builder.build_hasher();
+/// hasher.write_u64(7);
+/// assert_eq!(hasher.finish(), builder.hash_one(7_u64));
+/// ```
 #[derive(Clone)]
 pub struct DefaultHasher(FoldHasher<'static>);
+
+// Leaves the seed out.
+impl fmt::Debug for DefaultHasher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DefaultHasher").finish_non_exhaustive()
+    }
+}
 
 macro_rules! forward {
     ($($write:ident($input:ty)),*) => {$(

@@ -2,7 +2,6 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 
 use super::Engine;
 use crate::base::report::{Context, Stats};
@@ -19,12 +18,7 @@ pub(crate) struct Keyed<K: Kind, S, P> {
 }
 
 impl<K: Kind, S: BuildHasher, P> Keyed<K, S, P> {
-    pub(crate) fn new(table: Table<K>, hasher: S, policy: P) -> Arc<Self> {
-        Arc::new(Self::unshared(table, hasher, policy))
-    }
-
-    /// For a store whose engine wraps this one.
-    pub(crate) fn unshared(table: Table<K>, hasher: S, policy: P) -> Self {
+    pub(crate) fn new(table: Table<K>, hasher: S, policy: P) -> Self {
         Self {
             table,
             policy,

@@ -6,9 +6,11 @@ mod keyed;
 mod options;
 mod view;
 
-pub(crate) use handle::{Engine, Handle, store_handle};
+pub(crate) use handle::store_handle;
 pub use handle::{Store, WeakHandle};
-pub use hasher::DefaultHashBuilder;
+pub use hasher::{DefaultHashBuilder, DefaultHasher};
 pub(crate) use keyed::{Keyed, keyed_builder};
 pub(crate) use options::{Options, builder_options, listener_option};
-pub(crate) use view::{Ranked, entries, view_methods};
+pub(crate) use view::{Ranked, view_methods};
+
+pub(crate) use crate::cores::support::{Engine, EngineRef, Handle};

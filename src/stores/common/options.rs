@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::base::report::{Context, Delivery, Label, Listener, Reporter};
-use crate::base::time::{Clock, MonotonicClock, StoreClock, Timestamp};
+use crate::base::time::{Clock, MonotonicClock, StoreClock};
 
 /// `K` and `V` are what the store's notices lend.
 pub(crate) struct Options<K, V> {
@@ -12,8 +12,6 @@ pub(crate) struct Options<K, V> {
     pub(crate) delivery: Delivery,
     pub(crate) listener: Option<Listener<K, V>>,
     pub(crate) label: Option<Label<K, V>>,
-    /// The time of the snapshot that the store is restored from.
-    pub(crate) not_before: Timestamp,
 }
 
 impl<K, V> Options<K, V> {
@@ -24,12 +22,11 @@ impl<K, V> Options<K, V> {
             delivery: Delivery::default(),
             listener: None,
             label: None,
-            not_before: Timestamp::MIN,
         }
     }
 
     pub(crate) fn into_reporter(self) -> Reporter<K, V> {
-        let clock = StoreClock::new(self.clock, self.not_before);
+        let clock = StoreClock::new(self.clock);
         Reporter::new(
             Context::new(self.name, clock, self.delivery),
             self.listener,

@@ -1,6 +1,5 @@
 //! The methods of a view, written once for every store that has one.
 
-use std::iter::FusedIterator;
 use std::ops::{Bound, Range, RangeBounds};
 use std::time::Duration;
 
@@ -8,7 +7,9 @@ use crate::base::time::{Span, Timestamp};
 
 /// The live entries of a view, oldest first. An entry's rank is its index among them.
 pub(crate) trait Ranked {
-    type Value;
+    type Iter<'a>
+    where
+        Self: 'a;
 
     /// The time at which the entries were judged.
     fn judged_at(&self) -> Timestamp;
@@ -20,13 +21,7 @@ pub(crate) trait Ranked {
     fn rank(&self, timestamp: Timestamp) -> usize;
 
     /// The entries with these ranks. The range is in order, and within the total.
-    fn entries(
-        &self,
-        ranks: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (Timestamp, &Self::Value)>
-    + ExactSizeIterator
-    + FusedIterator
-    + Clone;
+    fn entries(&self, ranks: Range<usize>) -> Self::Iter<'_>;
 
     /// The ranks of the entries in `range`. A range that runs backwards has none.
     fn ranks_in(&self, range: impl RangeBounds<Timestamp>) -> Range<usize> {
@@ -54,11 +49,11 @@ pub(crate) trait Ranked {
 }
 
 /// The public methods of a view. It goes inside an `impl` of a type that is [`Ranked`], with the
-/// type of its values.
+/// type of its values and the name of its iterator.
 macro_rules! view_methods {
-    ($value:ty) => {
+    ($value:ty, $iter:ident) => {
         /// The store's time when the view was taken. Every answer is as of then.
-        pub fn now(&self) -> $crate::Timestamp {
+        pub fn now(&self) -> Timestamp {
             $crate::stores::common::Ranked::judged_at(self)
         }
 
@@ -73,37 +68,34 @@ macro_rules! view_methods {
         }
 
         /// The entry with the earliest timestamp.
-        pub fn oldest(&self) -> Option<($crate::Timestamp, &$value)> {
+        pub fn oldest(&self) -> Option<(Timestamp, &$value)> {
             self.iter().next()
         }
 
         /// The entry with the latest timestamp.
-        pub fn newest(&self) -> Option<($crate::Timestamp, &$value)> {
+        pub fn newest(&self) -> Option<(Timestamp, &$value)> {
             self.iter().next_back()
         }
 
         /// Every entry, oldest first.
-        pub fn iter(&self) -> $crate::stores::common::entries!($value) {
+        pub fn iter(&self) -> $iter<'_, $value> {
             $crate::stores::common::Ranked::entries(self, 0..self.len())
         }
 
         /// The entries with timestamps in `range`, oldest first. One that runs backwards has none.
-        pub fn range(
-            &self,
-            range: impl std::ops::RangeBounds<$crate::Timestamp>,
-        ) -> $crate::stores::common::entries!($value) {
+        pub fn range(&self, range: impl std::ops::RangeBounds<Timestamp>) -> $iter<'_, $value> {
             use $crate::stores::common::Ranked;
             Ranked::entries(self, Ranked::ranks_in(self, range))
         }
 
         /// The entries that a `max_age` of `age` would keep, oldest first.
-        pub fn within(&self, age: std::time::Duration) -> $crate::stores::common::entries!($value) {
+        pub fn within(&self, age: std::time::Duration) -> $iter<'_, $value> {
             use $crate::stores::common::Ranked;
             Ranked::entries(self, Ranked::ranks_within(self, age))
         }
 
         /// The number of entries with timestamps in `range`, found without walking them.
-        pub fn count(&self, range: impl std::ops::RangeBounds<$crate::Timestamp>) -> usize {
+        pub fn count(&self, range: impl std::ops::RangeBounds<Timestamp>) -> usize {
             $crate::stores::common::Ranked::ranks_in(self, range).len()
         }
 
@@ -114,14 +106,4 @@ macro_rules! view_methods {
     };
 }
 
-/// The type of a view's iterators.
-macro_rules! entries {
-    ($value:ty) => {
-        impl DoubleEndedIterator<Item = ($crate::Timestamp, &$value)>
-            + ExactSizeIterator
-            + std::iter::FusedIterator
-            + Clone
-    };
-}
-
-pub(crate) use {entries, view_methods};
+pub(crate) use view_methods;

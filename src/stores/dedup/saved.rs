@@ -1,15 +1,15 @@
 //! A [`Dedup`]'s snapshot.
 
 use std::hash::{BuildHasher, Hash};
-use std::time::Duration;
 
-use super::{Dedup, DedupBuilder, Era};
+use super::Dedup;
+use super::eras::end_after;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::keyed::{Loader, Shareable};
 use crate::stores::common::Keyed;
 use crate::stores::saving::keyed::{finish, once, save_leaves};
 use crate::stores::saving::records::{DedupRecord, StoreKind};
-use crate::stores::saving::{Portable, Restore, Result, Save, Sink, Source};
+use crate::stores::saving::{Load, Portable, Result, Save, Sink};
 
 impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
     const KIND: StoreKind = StoreKind::Dedup;
@@ -33,50 +33,46 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
             },
         )?;
         // After the ids, and the eras after the horizon, so that they cover any change made meanwhile.
+        let (horizon, latest) = (table.horizon().get(), policy.eras.latest(self.now()));
         sink.put(&Self::Record::Settings {
-            horizon: table.horizon().get().as_nanos(),
-            latest: self.now().max(policy.ahead.get()).as_nanos(),
+            horizon: horizon.as_nanos(),
+            latest: latest.as_nanos(),
             max_len: table.capacity().map(|ids| ids as u64),
         })?;
-        let eras = policy.eras.load(&crossbeam_epoch::pin()).clone();
-        eras.into_iter().try_for_each(|era| {
-            sink.put(&Self::Record::Era {
-                end: era.end.as_nanos(),
-                horizon: era.horizon.as_nanos(),
+        policy
+            .eras
+            .saved(latest)
+            .into_iter()
+            .try_for_each(|(end, horizon)| {
+                sink.put(&Self::Record::Era {
+                    end: end.as_nanos(),
+                    horizon: horizon.as_nanos(),
+                })
             })
-        })
     }
 }
 
-impl<K, S> Restore for DedupBuilder<K, S>
+impl<K, S> Load for Dedup<K, S>
 where
     K: Shareable + Portable + Clone + Hash + Eq,
     S: Shareable + BuildHasher,
 {
-    type Store = Dedup<K, S>;
-
-    fn restore_records(
-        mut self,
+    fn load_records(
+        &self,
         started_at: Timestamp,
-        records: &mut impl Source<DedupRecord<K>>,
-    ) -> Result<Self::Store> {
-        self.options.not_before = started_at;
-        let dedup = self.build()?;
-        let Keyed { table, policy, .. } = &*dedup.inner;
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()> {
+        let Keyed { table, policy, .. } = &*self.inner;
         let (mut loader, mut saved_capacity) = (Loader::new(table), None);
         let close_era = |end, horizon| {
-            policy.close_era(
-                Era {
-                    end,
-                    horizon: Span::from_nanos(horizon),
-                },
-                started_at,
-            )
+            policy
+                .eras
+                .restore(end, Span::from_nanos(horizon), started_at)
         };
-        for record in &mut *records {
+        for record in records {
             match record? {
                 DedupRecord::Id { id, deadline } => {
-                    once(loader.mark(dedup.inner.owned(id), Deadline::from_nanos(deadline)))?
+                    once(loader.mark(self.inner.owned(id), Deadline::from_nanos(deadline)))?
                 }
                 DedupRecord::Era { end, horizon } => close_era(Timestamp::from_nanos(end), horizon),
                 DedupRecord::Settings {
@@ -85,17 +81,15 @@ where
                     max_len,
                 } => {
                     let latest = Timestamp::from_nanos(latest);
-                    policy.ahead.raise(latest);
+                    policy.eras.restore_latest(latest);
                     saved_capacity = max_len;
                     // As if `set_horizon` had been called at the end of the save.
                     if table.horizon().get().as_nanos() > horizon {
-                        close_era(latest + Duration::from_nanos(1), horizon);
+                        close_era(end_after(latest), horizon);
                     }
                 }
             }
         }
-        table.context().clock.start_no_earlier(records.ended_at());
-        finish(loader, table, ("max_len", saved_capacity))?;
-        Ok(dedup)
+        finish(loader, table, ("max_len", saved_capacity))
     }
 }

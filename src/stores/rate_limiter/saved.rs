@@ -3,12 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 use std::mem;
 
-use super::{RateLimiter, RateLimiterBuilder};
+use super::RateLimiter;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::Shareable;
 use crate::stores::saving::keyed::{load_logs, save_logs};
 use crate::stores::saving::records::{LogRecord, StoreKind};
-use crate::stores::saving::{Portable, Restore, Result, Save, Sink, Source};
+use crate::stores::saving::{Load, Portable, Result, Save, Sink};
 
 impl<K: Shareable + Portable + Clone, S: Shareable> Save for RateLimiter<K, S> {
     const KIND: StoreKind = StoreKind::RateLimiter;
@@ -29,22 +29,17 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for RateLimiter<K, S> {
     }
 }
 
-impl<K, S> Restore for RateLimiterBuilder<K, S>
+impl<K, S> Load for RateLimiter<K, S>
 where
     K: Shareable + Portable + Clone + Hash + Eq,
     S: Shareable + BuildHasher,
 {
-    type Store = RateLimiter<K, S>;
-
-    fn restore_records(
-        mut self,
-        started_at: Timestamp,
-        records: &mut impl Source<LogRecord<K, u64>>,
-    ) -> Result<Self::Store> {
-        self.options.not_before = started_at;
-        let limiter = self.build()?;
+    fn load_records(
+        &self,
+        _started_at: Timestamp,
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()> {
         let total = |previous: Option<&u64>, cost| previous.unwrap_or(&0).wrapping_add(cost);
-        load_logs(&limiter.inner, records, total)?;
-        Ok(limiter)
+        load_logs(&self.inner, records, total)
     }
 }

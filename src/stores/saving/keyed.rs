@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use super::records::LogRecord;
-use super::{Portable, Result, Sink, SnapshotError, Source};
+use super::{Portable, Result, Sink, SnapshotError};
 use crate::base::error::ConfigError;
 use crate::base::time::Timestamp;
 use crate::cores::index::KeyHash;
@@ -91,7 +91,7 @@ where
 /// the record.
 pub(crate) fn load_logs<K, V, S, P>(
     keyed: &Keyed<Logs<K, V>, S, P>,
-    records: &mut impl Source<LogRecord<K, V>>,
+    records: impl Iterator<Item = Result<LogRecord<K, V>>>,
     stored: impl Fn(Option<&V>, V) -> V,
 ) -> Result<()>
 where
@@ -118,7 +118,7 @@ where
             },
         ))
     };
-    for record in &mut *records {
+    for record in records {
         match record? {
             LogRecord::Settings { max_keys } => capacity = max_keys,
             LogRecord::Key {
@@ -136,10 +136,5 @@ where
         }
     }
     close(open_key, &mut values)?;
-    keyed
-        .table
-        .context()
-        .clock
-        .start_no_earlier(records.ended_at());
     finish(loader, &keyed.table, ("max_keys", capacity))
 }

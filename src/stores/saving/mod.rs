@@ -5,12 +5,15 @@ mod error;
 pub(crate) mod keyed;
 pub(crate) mod records;
 
+use std::iter;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::error::SnapshotError;
 use self::records::StoreKind;
 use super::Store;
+use super::common::Engine;
 use crate::base::time::Timestamp;
 
 pub(crate) type Result<T> = std::result::Result<T, SnapshotError>;
@@ -39,22 +42,35 @@ pub(crate) trait Save: Store {
     fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()>;
 }
 
-/// The builder of such a store.
-pub(crate) trait Restore {
-    type Store: Save;
-
-    /// Builds a store whose time is at least `started_at`, and fills it. It runs no listener.
+/// A store that is built as usual, and then filled from its records.
+pub(crate) trait Load: Save {
+    /// Fills a new store from a save that began at `started_at`. It runs no listener.
     ///
-    /// Once `records` has ended, its [`Source::ended_at`] is the least that the store's time may be.
-    fn restore_records(
-        self,
+    /// The store's time is at least `started_at` and, once `records` has ended, the end of the save.
+    fn load_records(
+        &self,
         started_at: Timestamp,
-        records: &mut impl Source<<Self::Store as Save>::Record>,
-    ) -> Result<Self::Store>;
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()>;
 }
 
 /// Gives back what a [`Sink`] took.
 pub(crate) trait Source<R>: Iterator<Item = Result<R>> {
-    /// The store's time when the save ended. It is known after the last record.
-    fn ended_at(&self) -> Timestamp;
+    /// The store's time when the save began or, after the last record, when it ended.
+    fn time(&self) -> Timestamp;
+}
+
+/// Fills a new store from `source`.
+pub(crate) fn load<S: Load>(store: S, source: &mut impl Source<S::Record>) -> Result<S> {
+    let (clock, started_at) = (&store.engine().context().clock, source.time());
+    clock.start_no_earlier(started_at);
+    let records = iter::from_fn(|| {
+        let record = source.next();
+        if record.is_none() {
+            clock.start_no_earlier(source.time());
+        }
+        record
+    });
+    store.load_records(started_at, records)?;
+    Ok(store)
 }

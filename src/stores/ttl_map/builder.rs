@@ -9,7 +9,7 @@ use crate::base::error::ConfigError;
 use crate::base::time::AtomicSpan;
 use crate::cores::keyed::{Cells, Table, WhenFull};
 use crate::stores::common::{
-    DefaultHashBuilder, Keyed, Options, builder_options, keyed_builder, listener_option,
+    DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder, listener_option,
 };
 
 #[derive(Debug, Default)]
@@ -43,7 +43,7 @@ struct Settings {
 #[must_use]
 pub struct TtlMapBuilder<K, V, S = DefaultHashBuilder> {
     settings: Settings,
-    pub(super) options: Options<K, V>,
+    options: Options<K, V>,
     hasher: S,
 }
 
@@ -64,7 +64,7 @@ impl<K, V, S> TtlMapBuilder<K, V, S>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Send + Sync + 'static,
-    S: BuildHasher,
+    S: BuildHasher + Send + Sync + 'static,
 {
     /// An entry expires `ttl` after its last write.
     pub fn expire_after_write(mut self, ttl: Duration) -> Self {
@@ -129,7 +129,7 @@ where
             ConfigError::optional("max_len", max_len)?.map(|entries| (entries, WhenFull::Evict));
         let table = Table::new(Cells::new(()), self.options.into_reporter(), limit);
         Ok(TtlMap {
-            inner: Keyed::new(table, self.hasher, rules),
+            inner: EngineRef::new(Keyed::new(table, self.hasher, rules)),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! [`TtlMap`]: a map whose entries expire.
 
 mod builder;
+mod iter;
 mod policy;
 #[cfg(feature = "serde")]
 mod saved;
@@ -8,18 +9,16 @@ mod update;
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
-use std::iter;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::builder::TtlMapBuilder;
+pub use self::iter::TtlMapIter;
 use self::policy::{Rules, Stored, Ttl};
 pub use self::update::Update;
-use super::common::{DefaultHashBuilder, Keyed, store_handle};
+use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::ConfigError;
 use crate::base::report::Cause;
 use crate::base::time::{AtomicSpan, Timestamp};
-use crate::cores::index::KeyHash;
 use crate::cores::keyed::{Cells, Change, Key, Seen};
 
 /// A map whose entries expire: after a write, after an access, at a maximum lifetime, or each at a
@@ -72,8 +71,8 @@ use crate::cores::keyed::{Cells, Change, Key, Seen};
 /// assert_eq!(quiet_after_each_batch, [vec![], vec!["a"]]);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct TtlMap<K: Send + Sync + 'static, V: Send + Sync + 'static, S = DefaultHashBuilder> {
-    inner: Arc<Keyed<Cells<K, Stored<V>>, S, Rules>>,
+pub struct TtlMap<K, V, S = DefaultHashBuilder> {
+    inner: EngineRef<Self>,
 }
 
 store_handle!(
@@ -85,7 +84,7 @@ impl<K, V, S> TtlMap<K, V, S>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Send + Sync + 'static,
-    S: BuildHasher,
+    S: BuildHasher + Send + Sync + 'static,
 {
     /// Writes `value`. A live value that the key had leaves as [`Cause::Replaced`].
     #[inline]
@@ -270,20 +269,27 @@ where
     ///
     /// It copies a few dozen at a time, and holds nothing up in between. A key that is live throughout
     /// comes exactly once, and no key comes twice.
-    pub fn iter(&self) -> impl Iterator<Item = (K, V)> + '_
+    pub fn iter(&self) -> TtlMapIter<'_, K, V, S>
     where
         K: Clone,
         V: Clone,
     {
-        let mut from = Some(KeyHash::FIRST);
-        let next_leaf = move || {
-            let mut entries = Vec::new();
-            from = self.inner.table.visit(from?, |seen| {
-                entries.push((seen.key.clone(), seen.contents.value.clone()))
-            });
-            Some(entries)
-        };
-        iter::from_fn(next_leaf).flatten()
+        TtlMapIter::new(self)
+    }
+
+    /// The `expire_after_write` that a write gets now, if there is one.
+    pub fn expire_after_write(&self) -> Option<Duration> {
+        self.inner.policy.after_write.get().if_set()
+    }
+
+    /// The `expire_after_access` that a write gets now, if there is one.
+    pub fn expire_after_access(&self) -> Option<Duration> {
+        self.inner.policy.after_access.get().if_set()
+    }
+
+    /// The `max_lifetime` that a new key gets now, if there is one.
+    pub fn max_lifetime(&self) -> Option<Duration> {
+        self.inner.policy.lifetime.get().if_set()
     }
 
     /// Sets `expire_after_write` for writes from now on. Entries already held keep their deadlines.

@@ -2,13 +2,13 @@
 
 use std::hash::{BuildHasher, Hash};
 
+use super::TtlMap;
 use super::policy::{Limits, Stored};
-use super::{TtlMap, TtlMapBuilder};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::keyed::{Draft, Loader, Seen, Shareable};
 use crate::stores::saving::keyed::{once, save_leaves};
 use crate::stores::saving::records::{StoreKind, TtlMapRecord};
-use crate::stores::saving::{Portable, Restore, Result, Save, Sink, Source};
+use crate::stores::saving::{Load, Portable, Result, Save, Sink};
 
 impl<K, V, S> Save for TtlMap<K, V, S>
 where
@@ -39,23 +39,19 @@ where
     }
 }
 
-impl<K, V, S> Restore for TtlMapBuilder<K, V, S>
+impl<K, V, S> Load for TtlMap<K, V, S>
 where
     K: Shareable + Portable + Clone + Hash + Eq,
     V: Shareable + Portable + Clone,
     S: Shareable + BuildHasher,
 {
-    type Store = TtlMap<K, V, S>;
-
-    fn restore_records(
-        mut self,
-        started_at: Timestamp,
-        records: &mut impl Source<TtlMapRecord<K, V>>,
-    ) -> Result<Self::Store> {
-        self.options.not_before = started_at;
-        let map = self.build()?;
-        let mut loader = Loader::new(&map.inner.table);
-        for record in &mut *records {
+    fn load_records(
+        &self,
+        _started_at: Timestamp,
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()> {
+        let mut loader = Loader::new(&self.inner.table);
+        for record in records {
             let record = record?;
             let limits = Limits {
                 after_access: Span::from_nanos(record.after_access),
@@ -68,14 +64,9 @@ where
                 timestamp: Timestamp::from_nanos(record.last_write),
                 deadline,
             };
-            once(loader.cell(map.inner.owned(record.key), draft))?;
+            once(loader.cell(self.inner.owned(record.key), draft))?;
         }
-        map.inner
-            .table
-            .context()
-            .clock
-            .start_no_earlier(records.ended_at());
         loader.finish();
-        Ok(map)
+        Ok(())
     }
 }

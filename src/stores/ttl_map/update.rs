@@ -52,7 +52,7 @@ impl<K, V, S> TtlMap<K, V, S>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
-    S: BuildHasher,
+    S: BuildHasher + Send + Sync + 'static,
 {
     /// Writes `make` of the live value, atomically, and returns what it wrote. It restarts the
     /// deadline as [`insert`](Self::insert) does.

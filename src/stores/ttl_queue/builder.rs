@@ -21,7 +21,7 @@ use crate::stores::common::{Options, builder_options};
 /// assert_eq!((refused.reason(), refused.into_inner()), (Rejection::Full, 'b'));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[must_use = "a builder does nothing until `build` is called"]
+#[must_use]
 pub struct TtlQueueBuilder<T> {
     ttl: Duration,
     pub(super) settings: Settings<T>,
@@ -141,9 +141,7 @@ impl<T: Send + 'static> TtlQueueBuilder<T> {
             ConfigError::interval("grace", revalidation.grace.into())?;
         }
         ConfigError::interval("max_lifetime", self.settings.max_lifetime.into())?;
-        if let Some(max_len) = self.settings.max_len {
-            ConfigError::nonzero("max_len", max_len)?;
-        }
+        ConfigError::optional("max_len", self.settings.max_len)?;
         Ok(ttl)
     }
 }

@@ -5,12 +5,11 @@ mod expired;
 #[cfg(feature = "serde")]
 mod saved;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::builder::TtlQueueBuilder;
 pub use self::expired::Expired;
-use super::common::{Engine, store_handle};
+use super::common::{Engine, EngineRef, store_handle};
 use crate::base::error::{ConfigError, Rejected};
 use crate::base::report::{Context, Stats};
 use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
@@ -65,8 +64,8 @@ use crate::cores::support::Alarm;
 /// queue.push(Rc::new(1)).unwrap();
 /// assert!(thread::spawn(move || queue.pop().is_some()).join().unwrap());
 /// ```
-pub struct TtlQueue<T: Send + 'static> {
-    inner: Arc<Inner<T>>,
+pub struct TtlQueue<T> {
+    inner: EngineRef<Self>,
 }
 
 pub(crate) struct Inner<T: Send + 'static> {
@@ -85,7 +84,7 @@ impl<T: Send + 'static> TtlQueue<T> {
     pub(crate) fn new(queue: Queue<T>, ttl: Span) -> Self {
         let ttl = AtomicSpan::new(ttl);
         Self {
-            inner: Arc::new(Inner { queue, ttl }),
+            inner: EngineRef::new(Inner { queue, ttl }),
         }
     }
 

@@ -4,7 +4,7 @@ use super::{Ticket, TtlQueue, TtlQueueBuilder};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::queue::{LoadError, Loader, Origin, Saved, Term};
 use crate::stores::saving::records::{StoreKind, TtlQueueRecord};
-use crate::stores::saving::{Portable, Restore, Result, Save, Sink, SnapshotError, Source};
+use crate::stores::saving::{Portable, Result, Save, Sink, SnapshotError, Source};
 
 impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
     const KIND: StoreKind = StoreKind::TtlQueue;
@@ -18,17 +18,13 @@ impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
     }
 }
 
-impl<T: Portable + Clone + Send + Sync + 'static> Restore for TtlQueueBuilder<T> {
-    type Store = TtlQueue<T>;
-
-    fn restore_records(
-        mut self,
-        started_at: Timestamp,
-        records: &mut impl Source<TtlQueueRecord<T>>,
-    ) -> Result<Self::Store> {
+impl<T: Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
+    /// A queue cannot be filled once it is built, since its items keep their tickets.
+    pub(crate) fn load(self, records: &mut impl Source<TtlQueueRecord<T>>) -> Result<TtlQueue<T>> {
         let ttl = self.check()?;
-        self.options.not_before = started_at;
-        let mut loader = Loader::new(self.settings, self.options.into_reporter());
+        let reporter = self.options.into_reporter();
+        reporter.context.clock.start_no_earlier(records.time());
+        let mut loader = Loader::new(self.settings, reporter);
         for record in &mut *records {
             loader.load(record?.into()).map_err(|error| match error {
                 LoadError::Ticket => {
@@ -38,7 +34,7 @@ impl<T: Portable + Clone + Send + Sync + 'static> Restore for TtlQueueBuilder<T>
             })?;
         }
         let queue = loader.finish();
-        queue.context().clock.start_no_earlier(records.ended_at());
+        queue.context().clock.start_no_earlier(records.time());
         Ok(TtlQueue::new(queue, ttl))
     }
 }

@@ -89,7 +89,7 @@ impl WatermarkBuilder {
             .idle_after
             .map(|silence| ConfigError::interval("idle_after", silence))
             .transpose()?
-            .map(|after| Idleness::new(after, StoreClock::new(self.idle_clock, Timestamp::MIN)));
+            .map(|after| Idleness::new(after, StoreClock::new(self.idle_clock)));
         let progress = Progress::new(self.start_at, self.lateness, max_jump, idleness);
         Ok(Watermark(Arc::new(progress)))
     }

@@ -1,7 +1,6 @@
 //! A window's settings.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Window;
@@ -9,7 +8,7 @@ use super::bounds::Limits;
 use super::engine::WindowEngine;
 use crate::base::error::ConfigError;
 use crate::base::time::Span;
-use crate::stores::common::{Options, builder_options, listener_option};
+use crate::stores::common::{EngineRef, Options, builder_options, listener_option};
 
 /// Sets up a [`Window`].
 ///
@@ -29,7 +28,7 @@ pub struct WindowBuilder<V> {
     max_len: Option<usize>,
     max_skew: Option<Duration>,
     trim_every: Option<usize>,
-    pub(crate) options: Options<(), V>,
+    options: Options<(), V>,
 }
 
 impl<V: Clone + Send + Sync + 'static> WindowBuilder<V> {
@@ -69,7 +68,7 @@ impl<V: Clone + Send + Sync + 'static> WindowBuilder<V> {
         self
     }
 
-    builder_options!((), V);
+    builder_options!(value: V);
     listener_option!((), V);
 
     /// Makes the window.
@@ -82,17 +81,14 @@ impl<V: Clone + Send + Sync + 'static> WindowBuilder<V> {
             return Err(ConfigError::unbounded("max_age", &["max_len"]));
         }
         let limits = Limits::new(
-            ConfigError::interval("max_age", self.max_age.unwrap_or(Duration::MAX))?,
+            ConfigError::optional_interval("max_age", self.max_age)?,
             ConfigError::nonzero("max_len", self.max_len.unwrap_or(usize::MAX))?,
         );
-        let trim_every = self
-            .trim_every
-            .map(|n| ConfigError::nonzero("trim_every", n))
-            .transpose()?;
+        let trim_every = ConfigError::optional("trim_every", self.trim_every)?;
         let max_skew = self.max_skew.map(Span::from);
         let engine = WindowEngine::new(self.options.into_reporter(), limits, max_skew, trim_every);
         Ok(Window {
-            inner: Arc::new(engine),
+            inner: EngineRef::new(engine),
         })
     }
 }

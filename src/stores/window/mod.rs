@@ -4,6 +4,7 @@ mod bounds;
 mod builder;
 mod engine;
 mod gate;
+mod iter;
 mod pace;
 #[cfg(feature = "serde")]
 mod saved;
@@ -13,18 +14,18 @@ mod upkeep;
 mod view;
 mod writer;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::WindowBuilder;
+pub use iter::WindowIter;
 pub use view::WindowView;
 pub use writer::Writer;
 
-use super::common::store_handle;
+use super::common::{EngineRef, store_handle};
 use crate::base::error::{ConfigError, Rejected};
 use crate::base::report::Delivery;
 use crate::base::time::Timestamp;
-use bounds::Change;
+use bounds::{Change, Limits};
 use engine::WindowEngine;
 
 /// The newest entries of a stream, in the order of their timestamps. It trims itself as it is written.
@@ -55,8 +56,8 @@ use engine::WindowEngine;
 /// assert_eq!(view.count_within(Duration::from_secs(30)), 1);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct Window<V: Clone + Send + Sync + 'static> {
-    inner: Arc<WindowEngine<V>>,
+pub struct Window<V> {
+    inner: EngineRef<Self>,
 }
 
 store_handle!(Window<V>, WindowEngine<V>, where V: Clone + Send + Sync + 'static);
@@ -102,7 +103,7 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
 
     /// A handle that owns a shard, for a thread that writes a lot.
     pub fn writer(&self) -> Writer<V> {
-        Writer::new(&self.inner)
+        Writer::new(&self.inner.arc())
     }
 
     /// The live entries at this moment. It copies none of them.
@@ -117,6 +118,7 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
 
     /// Removes all but the newest `n` entries. An entry older than one of those removed is refused
     /// from now on.
+    #[doc(alias = "clear")]
     pub fn trim_to_len(&self, n: usize) {
         self.trim(Change::TrimToLen(n));
     }
@@ -126,6 +128,20 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
         if self.inner.reporter.context.delivery == Delivery::Inline {
             self.sweep();
         }
+    }
+
+    /// The bound on age, if there is one.
+    pub fn max_age(&self) -> Option<Duration> {
+        self.limits().max_age.if_set()
+    }
+
+    /// The bound on count, if there is one.
+    pub fn max_len(&self) -> Option<usize> {
+        Some(self.limits().max_len).filter(|&max_len| max_len != usize::MAX)
+    }
+
+    fn limits(&self) -> Limits {
+        self.inner.bounds.load(&crossbeam_epoch::pin()).limits
     }
 
     /// Changes the bound on age, or adds one. Reads follow at once, and a longer age brings nothing

@@ -1,11 +1,11 @@
 //! A [`Window`]'s snapshot.
 
+use super::Window;
 use super::transfer::Record;
-use super::{Window, WindowBuilder};
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
 use crate::stores::saving::records::{FloorCause, StoreKind, WindowRecord};
-use crate::stores::saving::{Portable, Restore, Result, Save, Sink, Source};
+use crate::stores::saving::{Load, Portable, Result, Save, Sink};
 
 impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
     const KIND: StoreKind = StoreKind::Window;
@@ -43,16 +43,12 @@ impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
     }
 }
 
-impl<V: Portable + Clone + Send + Sync + 'static> Restore for WindowBuilder<V> {
-    type Store = Window<V>;
-
-    fn restore_records(
-        mut self,
+impl<V: Portable + Clone + Send + Sync + 'static> Load for Window<V> {
+    fn load_records(
+        &self,
         started_at: Timestamp,
-        records: &mut impl Source<WindowRecord<V>>,
-    ) -> Result<Self::Store> {
-        self.options.not_before = started_at;
-        let window = self.build()?;
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()> {
         let convert = |record| match record {
             WindowRecord::RefuseBefore { timestamp } => Record::Start {
                 now: started_at,
@@ -75,13 +71,6 @@ impl<V: Portable + Clone + Send + Sync + 'static> Restore for WindowBuilder<V> {
                 max_age: Span::from_nanos(max_age),
             },
         };
-        window.import(records.by_ref().map(|record| record.map(convert)))?;
-        window
-            .inner
-            .reporter
-            .context
-            .clock
-            .start_no_earlier(records.ended_at());
-        Ok(window)
+        self.import(records.map(|record| record.map(convert)))
     }
 }

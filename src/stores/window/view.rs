@@ -1,9 +1,9 @@
 //! What a read returns.
 
 use std::fmt;
-use std::iter::FusedIterator;
 use std::ops::Range;
 
+use super::WindowIter;
 use super::bounds::Moment;
 use crate::base::time::Timestamp;
 use crate::cores::shard::Key;
@@ -68,6 +68,7 @@ use crate::stores::common::{Ranked, view_methods};
 /// drop(view);
 /// assert_eq!(entries.count(), 0);
 /// ```
+#[must_use]
 pub struct WindowView<V>(Moment<V>);
 
 impl<V: Clone + Send + Sync + 'static> WindowView<V> {
@@ -75,11 +76,11 @@ impl<V: Clone + Send + Sync + 'static> WindowView<V> {
         Self(moment)
     }
 
-    view_methods!(V);
+    view_methods!(V, WindowIter);
 }
 
 impl<V: Clone + Send + Sync + 'static> Ranked for WindowView<V> {
-    type Value = V;
+    type Iter<'a> = WindowIter<'a, V>;
 
     fn judged_at(&self) -> Timestamp {
         self.0.now
@@ -96,14 +97,18 @@ impl<V: Clone + Send + Sync + 'static> Ranked for WindowView<V> {
             .saturating_sub(self.0.dead)
     }
 
-    fn entries(
-        &self,
-        ranks: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (Timestamp, &V)> + ExactSizeIterator + FusedIterator + Clone
-    {
-        self.0
-            .snapshot
-            .entries(self.0.dead + ranks.start..self.0.dead + ranks.end)
+    fn entries(&self, ranks: Range<usize>) -> WindowIter<'_, V> {
+        let Moment { snapshot, dead, .. } = &self.0;
+        WindowIter(snapshot.entries(dead + ranks.start..dead + ranks.end))
+    }
+}
+
+impl<'a, V: Clone + Send + Sync + 'static> IntoIterator for &'a WindowView<V> {
+    type Item = (Timestamp, &'a V);
+    type IntoIter = WindowIter<'a, V>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
     }
 }
 

@@ -8,7 +8,7 @@ use crate::base::error::ConfigError;
 use crate::base::time::Span;
 use crate::cores::keyed::{Bounds, Logs, Pace, Table, WhenFull};
 use crate::stores::common::{
-    DefaultHashBuilder, Keyed, Options, builder_options, keyed_builder, listener_option,
+    DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder, listener_option,
 };
 
 #[derive(Debug, Default)]
@@ -37,7 +37,7 @@ struct Settings {
 #[must_use]
 pub struct WindowMapBuilder<K, V, S = DefaultHashBuilder> {
     settings: Settings,
-    pub(super) options: Options<K, V>,
+    options: Options<K, V>,
     hasher: S,
 }
 
@@ -58,7 +58,7 @@ impl<K, V, S> WindowMapBuilder<K, V, S>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
-    S: BuildHasher,
+    S: BuildHasher + Send + Sync + 'static,
 {
     /// An entry expires `age` after its timestamp.
     pub fn max_age(mut self, age: Duration) -> Self {
@@ -122,11 +122,11 @@ where
             ConfigError::optional("max_keys", max_keys)?.map(|keys| (keys, WhenFull::Evict));
         let table = Table::new(logs, self.options.into_reporter(), max_keys);
         Ok(WindowMap {
-            inner: Keyed::new(
+            inner: EngineRef::new(Keyed::new(
                 table,
                 self.hasher,
                 max_skew.map_or(Span::FOREVER, Span::from),
-            ),
+            )),
         })
     }
 }

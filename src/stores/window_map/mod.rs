@@ -1,6 +1,7 @@
 //! [`WindowMap`]: a window for each key.
 
 mod builder;
+mod iter;
 #[cfg(feature = "serde")]
 mod saved;
 mod view;
@@ -10,9 +11,10 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Weak};
 
 pub use self::builder::WindowMapBuilder;
+pub use self::iter::WindowMapIter;
 use self::view::Sweeps;
 pub use self::view::WindowMapView;
-use super::common::{DefaultHashBuilder, Keyed, store_handle};
+use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
@@ -39,12 +41,8 @@ type Inner<K, V, S> = Keyed<Logs<K, V>, S, Span>;
 /// assert_eq!(hour.iter().map(|(_, amount)| amount).sum::<u64>(), 115);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct WindowMap<
-    K: Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    S = DefaultHashBuilder,
-> {
-    inner: Arc<Inner<K, V, S>>,
+pub struct WindowMap<K, V, S = DefaultHashBuilder> {
+    inner: EngineRef<Self>,
 }
 
 store_handle!(
@@ -171,7 +169,7 @@ where
 
     fn view(&self, live: &Records<'_, V>, now: Timestamp) -> WindowMapView<V> {
         let sweeps = self.inner.table.context().delivery == Delivery::OnSweep && live.len() > 0;
-        let map = sweeps.then(|| Arc::downgrade(&self.inner) as Weak<dyn Sweeps<V>>);
+        let map = sweeps.then(|| Arc::downgrade(&self.inner.arc()) as Weak<dyn Sweeps<V>>);
         WindowMapView {
             run: live.to_run(),
             now,

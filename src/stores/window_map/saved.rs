@@ -2,12 +2,12 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use super::{WindowMap, WindowMapBuilder};
+use super::WindowMap;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::Shareable;
 use crate::stores::saving::keyed::{load_logs, save_logs};
 use crate::stores::saving::records::{LogRecord, StoreKind};
-use crate::stores::saving::{Portable, Restore, Result, Save, Sink, Source};
+use crate::stores::saving::{Load, Portable, Result, Save, Sink};
 
 impl<K, V, S> Save for WindowMap<K, V, S>
 where
@@ -32,22 +32,17 @@ where
     }
 }
 
-impl<K, V, S> Restore for WindowMapBuilder<K, V, S>
+impl<K, V, S> Load for WindowMap<K, V, S>
 where
     K: Shareable + Portable + Clone + Hash + Eq,
     V: Shareable + Portable + Clone,
     S: Shareable + BuildHasher,
 {
-    type Store = WindowMap<K, V, S>;
-
-    fn restore_records(
-        mut self,
-        started_at: Timestamp,
-        records: &mut impl Source<LogRecord<K, V>>,
-    ) -> Result<Self::Store> {
-        self.options.not_before = started_at;
-        let map = self.build()?;
-        load_logs(&map.inner, records, |_, value| value)?;
-        Ok(map)
+    fn load_records(
+        &self,
+        _started_at: Timestamp,
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()> {
+        load_logs(&self.inner, records, |_, value| value)
     }
 }

@@ -1,10 +1,11 @@
 //! What one key of a [`WindowMap`](super::WindowMap) held at one moment.
 
-use std::iter::FusedIterator;
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Weak;
 use std::{fmt, mem};
 
+use super::WindowMapIter;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::Run;
 use crate::stores::common::{Ranked, view_methods};
@@ -46,6 +47,7 @@ pub(super) trait Sweeps<V>: Send + Sync {
 /// assert_eq!(newest.map(|(_, page)| *page), Some("/cart"));
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
+#[must_use]
 pub struct WindowMapView<V> {
     pub(super) run: Run<V>,
     pub(super) now: Timestamp,
@@ -53,11 +55,14 @@ pub struct WindowMapView<V> {
 }
 
 impl<V> WindowMapView<V> {
-    view_methods!(V);
+    view_methods!(V, WindowMapIter);
 }
 
 impl<V> Ranked for WindowMapView<V> {
-    type Value = V;
+    type Iter<'a>
+        = WindowMapIter<'a, V>
+    where
+        V: 'a;
 
     fn judged_at(&self) -> Timestamp {
         self.now
@@ -71,17 +76,20 @@ impl<V> Ranked for WindowMapView<V> {
         self.run.records().count_while(|other, _| other < timestamp)
     }
 
-    fn entries(
-        &self,
-        ranks: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (Timestamp, &V)> + ExactSizeIterator + FusedIterator + Clone
-    {
-        ranks.map(|rank| {
-            self.run
-                .records()
-                .get(rank)
-                .expect("the rank is within the view")
-        })
+    fn entries(&self, ranks: Range<usize>) -> WindowMapIter<'_, V> {
+        WindowMapIter {
+            run: &self.run,
+            ranks,
+        }
+    }
+}
+
+impl<'a, V> IntoIterator for &'a WindowMapView<V> {
+    type Item = (Timestamp, &'a V);
+    type IntoIter = WindowMapIter<'a, V>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
     }
 }
 
@@ -93,8 +101,15 @@ impl<V> Drop for WindowMapView<V> {
     }
 }
 
-impl<V: fmt::Debug> fmt::Debug for WindowMapView<V> {
+impl<V> fmt::Debug for WindowMapView<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.iter()).finish()
+        f.debug_struct("WindowMapView")
+            .field("now", &self.now())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
     }
 }
+
+// It never changes, so a panic cannot leave it half changed.
+impl<V: RefUnwindSafe> UnwindSafe for WindowMapView<V> {}
+impl<V: RefUnwindSafe> RefUnwindSafe for WindowMapView<V> {}

@@ -1,7 +1,6 @@
 //! The settings of a [`WindowSet`].
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::WindowSet;
@@ -11,7 +10,7 @@ use crate::base::error::ConfigError;
 use crate::base::time::Span;
 use crate::cores::keyed::{Cells, Table};
 use crate::stores::common::{
-    DefaultHashBuilder, Keyed, Options, builder_options, keyed_builder, listener_option,
+    DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder, listener_option,
 };
 
 #[derive(Debug, Default)]
@@ -40,7 +39,7 @@ struct Settings {
 #[must_use]
 pub struct WindowSetBuilder<M, S = DefaultHashBuilder> {
     settings: Settings,
-    pub(super) options: Options<M, M>,
+    options: Options<M, M>,
     hasher: S,
 }
 
@@ -57,7 +56,9 @@ impl<M: Send + Sync + 'static> WindowSet<M> {
     }
 }
 
-impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher> WindowSetBuilder<M, S> {
+impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'static>
+    WindowSetBuilder<M, S>
+{
     /// A member expires `age` after its timestamp, unless it has a deadline of its own.
     pub fn max_age(mut self, age: Duration) -> Self {
         self.settings.max_age = Some(age);
@@ -103,7 +104,7 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher> WindowSetBuilder<M, S
         let table = Table::new(Cells::new(order), self.options.into_reporter(), None);
         let max_skew = max_skew.map_or(Span::FOREVER, Span::from);
         Ok(WindowSet {
-            inner: Arc::new(Shared(Keyed::unshared(table, self.hasher, max_skew))),
+            inner: EngineRef::new(Shared(Keyed::new(table, self.hasher, max_skew))),
         })
     }
 }

@@ -7,6 +7,7 @@ mod builder;
 mod engine;
 mod headcount;
 mod hint;
+mod iter;
 mod order;
 #[cfg(feature = "serde")]
 mod saved;
@@ -17,14 +18,14 @@ mod walk;
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::builder::WindowSetBuilder;
 use self::engine::{Life, Shared, Stamp};
+pub use self::iter::WindowSetIter;
 use self::order::Membership;
 pub use self::view::WindowSetView;
-use super::common::{DefaultHashBuilder, store_handle};
+use super::common::{DefaultHashBuilder, EngineRef, store_handle};
 use crate::base::error::Rejected;
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
@@ -58,8 +59,8 @@ use crate::cores::keyed::{Change, Key, Seen};
 /// assert_eq!((online.contains("ada"), online.contains("bo")), (true, false));
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct WindowSet<M: Send + Sync + 'static, S = DefaultHashBuilder> {
-    inner: Arc<Shared<M, S>>,
+pub struct WindowSet<M, S = DefaultHashBuilder> {
+    inner: EngineRef<Self>,
 }
 
 store_handle!(
@@ -67,7 +68,7 @@ store_handle!(
     where M: Send + Sync + 'static, S: Send + Sync + 'static
 );
 
-impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher> WindowSet<M, S> {
+impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'static> WindowSet<M, S> {
     /// Adds `member` stamped now, or moves it to now. Returns `true` if it was not live.
     ///
     /// A member that is already as new is left as it is. One that moves expires by `max_age`, even if
@@ -216,7 +217,7 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher> WindowSet<M, S> {
 
     /// The live members, in timestamp order.
     pub fn read(&self) -> WindowSetView<M, S> {
-        WindowSetView::new(&self.inner)
+        WindowSetView::new(&self.inner.arc())
     }
 
     /// Removes the members that are older than `timestamp`. One that is written meanwhile may stay.

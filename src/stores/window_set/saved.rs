@@ -2,15 +2,15 @@
 
 use std::hash::{BuildHasher, Hash};
 
+use super::WindowSet;
 use super::order::{Filing, Membership};
 use super::trim::next_to_go;
-use super::{WindowSet, WindowSetBuilder};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::keyed::{Draft, Key, Loader, Seen, Shareable};
 use crate::stores::saving::keyed::{once, save_leaves};
 use crate::stores::saving::records::{StoreKind, WindowSetRecord};
-use crate::stores::saving::{Portable, Restore, Result, Save, Sink, Source};
+use crate::stores::saving::{Load, Portable, Result, Save, Sink};
 
 impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
     const KIND: StoreKind = StoreKind::WindowSet;
@@ -34,29 +34,24 @@ impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
     }
 }
 
-impl<M, S> Restore for WindowSetBuilder<M, S>
+impl<M, S> Load for WindowSet<M, S>
 where
     M: Shareable + Portable + Clone + Hash + Eq,
     S: Shareable + BuildHasher,
 {
-    type Store = WindowSet<M, S>;
-
-    fn restore_records(
-        mut self,
-        started_at: Timestamp,
-        records: &mut impl Source<WindowSetRecord<M>>,
-    ) -> Result<Self::Store> {
-        self.options.not_before = started_at;
-        let set = self.build()?;
-        let (table, order) = (set.inner.table(), set.inner.order());
+    fn load_records(
+        &self,
+        _started_at: Timestamp,
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()> {
+        let (table, order) = (self.inner.table(), self.inner.order());
         // Written again in order, they break ties as they did, with serials that are sure to differ.
         let mut members = records.collect::<Result<Vec<_>>>()?;
         members.sort_unstable_by_key(|record| (record.timestamp, record.tie));
-        table.context().clock.start_no_earlier(records.ended_at());
 
-        let (mut loader, now) = (Loader::new(table), set.now());
+        let (mut loader, now) = (Loader::new(table), self.now());
         for record in members {
-            let hash = set.inner.0.hash(&record.member);
+            let hash = self.inner.0.hash(&record.member);
             let timestamp = Timestamp::from_nanos(record.timestamp);
             let deadline = Deadline::from_nanos(record.deadline);
             let contents = order.file(Filing {
@@ -84,6 +79,6 @@ where
                 next_to_go(order, picker, now).map(|pick| picker.end(&pick, Cause::Overflow, now))
             });
         }
-        Ok(set)
+        Ok(())
     }
 }

@@ -1,22 +1,17 @@
 //! The members of a [`WindowSet`](super::WindowSet), in timestamp order.
 
-use std::collections::{HashSet, VecDeque};
 use std::fmt;
-use std::iter::FusedIterator;
 use std::ops::RangeBounds;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::fast::FixedState;
-
 use super::engine::Shared;
 use super::hint::Serial;
+use super::iter::{Members, WindowSetIter};
 use super::order::Membership;
-use super::walk::Walk;
-use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::keyed::{Loans, Pick, Shareable};
-use crate::cores::support::Direction;
+use crate::cores::keyed::Loans;
 use crate::stores::common::DefaultHashBuilder;
 
 /// The members of a set, oldest first, with the methods of a [`WindowView`](crate::WindowView).
@@ -57,11 +52,12 @@ use crate::stores::common::DefaultHashBuilder;
 /// assert_eq!(newest.map(|(_, name)| *name), Some("ada"));
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
+#[must_use]
 pub struct WindowSetView<M: Send + Sync + 'static, S = DefaultHashBuilder> {
-    set: Arc<Shared<M, S>>,
-    newcomers: Serial,
+    pub(super) set: Arc<Shared<M, S>>,
+    pub(super) newcomers: Serial,
     now: Timestamp,
-    loans: Loans<M, Membership>,
+    pub(super) loans: Loans<M, Membership>,
 }
 
 impl<M: Send + Sync + 'static, S> WindowSetView<M, S> {
@@ -90,7 +86,7 @@ impl<M: Send + Sync + 'static, S> WindowSetView<M, S> {
 
     /// Whether there are no live members.
     pub fn is_empty(&self) -> bool {
-        self.members(.., |_| ()).next().is_none()
+        Members::new(self, ..).next().is_none()
     }
 
     /// The member with the earliest timestamp.
@@ -104,49 +100,28 @@ impl<M: Send + Sync + 'static, S> WindowSetView<M, S> {
     }
 
     /// Every member, oldest first.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Timestamp, &M)> + FusedIterator + Clone {
+    pub fn iter(&self) -> WindowSetIter<'_, M, S> {
         self.range(..)
     }
 
     /// The members with timestamps in `range`, oldest first. One that runs backwards has none.
-    pub fn range(
-        &self,
-        range: impl RangeBounds<Timestamp>,
-    ) -> impl DoubleEndedIterator<Item = (Timestamp, &M)> + FusedIterator + Clone {
-        self.members(range, |pick| (pick.seen().timestamp, self.loans.lend(pick)))
+    pub fn range(&self, range: impl RangeBounds<Timestamp>) -> WindowSetIter<'_, M, S> {
+        WindowSetIter(Members::new(self, range))
     }
 
     /// The members that a `max_age` of `age` would keep, oldest first.
-    pub fn within(
-        &self,
-        age: Duration,
-    ) -> impl DoubleEndedIterator<Item = (Timestamp, &M)> + FusedIterator + Clone {
+    pub fn within(&self, age: Duration) -> WindowSetIter<'_, M, S> {
         self.range(Span::from(age).oldest_live(self.now)..)
     }
 
     /// The number of members with timestamps in `range`, by walking them.
     pub fn count(&self, range: impl RangeBounds<Timestamp>) -> usize {
-        self.members(range, |_| ()).count()
+        Members::new(self, range).count()
     }
 
     /// The number of members that a `max_age` of `age` would keep, by walking them.
     pub fn count_within(&self, age: Duration) -> usize {
         self.count(Span::from(age).oldest_live(self.now)..)
-    }
-
-    fn members<T, F: Fn(&Pick<'_, M, Membership>) -> T>(
-        &self,
-        range: impl RangeBounds<Timestamp>,
-        item: F,
-    ) -> Members<'_, M, S, T, F> {
-        Members {
-            view: self,
-            walk: Walk::new(self.set.order(), self.newcomers, range),
-            item,
-            met: HashSet::default(),
-            front: VecDeque::new(),
-            back: VecDeque::new(),
-        }
     }
 }
 
@@ -156,81 +131,24 @@ impl<M: Send + Sync + 'static, S> Drop for WindowSetView<M, S> {
     }
 }
 
-impl<M: fmt::Debug + Send + Sync + 'static, S> fmt::Debug for WindowSetView<M, S> {
+impl<'a, M: Send + Sync + 'static, S> IntoIterator for &'a WindowSetView<M, S> {
+    type Item = (Timestamp, &'a M);
+    type IntoIter = WindowSetIter<'a, M, S>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl<M: Send + Sync + 'static, S> fmt::Debug for WindowSetView<M, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.iter()).finish()
+        f.debug_struct("WindowSetView")
+            .field("now", &self.now())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
     }
 }
 
-/// The `item` of each live member that a walk meets for the first time.
-struct Members<'v, M: Shareable, S, T, F> {
-    view: &'v WindowSetView<M, S>,
-    walk: Walk<'v>,
-    item: F,
-    /// By the serials with which they joined.
-    met: HashSet<Serial, FixedState>,
-    /// What was fetched at each end, outermost first.
-    front: VecDeque<T>,
-    back: VecDeque<T>,
-}
-
-impl<M: Shareable, S, T, F: Fn(&Pick<'_, M, Membership>) -> T> Members<'_, M, S, T, F> {
-    fn advance(&mut self, direction: Direction) -> Option<T> {
-        let WindowSetView { set, now, .. } = self.view;
-        let (near, far) = match direction {
-            Direction::Ascending => (&mut self.front, &mut self.back),
-            Direction::Descending => (&mut self.back, &mut self.front),
-        };
-        while near.is_empty() && !self.walk.is_over() {
-            set.table().pick(|picker| {
-                self.walk.step(direction, picker, |picker, pick| {
-                    let seen = pick.seen();
-                    if seen.deadline.has_passed(*now) {
-                        // So that a write which read the clock earlier cannot bring it back.
-                        picker.end(&pick, Cause::Expired, *now);
-                    } else if self.met.insert(seen.contents.joined) {
-                        near.push_back((self.item)(&pick));
-                    }
-                });
-            });
-            set.keep_bound();
-        }
-        near.pop_front().or_else(|| far.pop_back())
-    }
-}
-
-impl<M: Shareable, S, T, F: Fn(&Pick<'_, M, Membership>) -> T> Iterator
-    for Members<'_, M, S, T, F>
-{
-    type Item = T;
-
-    fn next(&mut self) -> Option<T> {
-        self.advance(Direction::Ascending)
-    }
-}
-
-impl<M: Shareable, S, T, F: Fn(&Pick<'_, M, Membership>) -> T> DoubleEndedIterator
-    for Members<'_, M, S, T, F>
-{
-    fn next_back(&mut self) -> Option<T> {
-        self.advance(Direction::Descending)
-    }
-}
-
-impl<M: Shareable, S, T, F: Fn(&Pick<'_, M, Membership>) -> T> FusedIterator
-    for Members<'_, M, S, T, F>
-{
-}
-
-impl<M: Shareable, S, T: Clone, F: Clone> Clone for Members<'_, M, S, T, F> {
-    fn clone(&self) -> Self {
-        Self {
-            view: self.view,
-            walk: self.walk.clone(),
-            item: self.item.clone(),
-            met: self.met.clone(),
-            front: self.front.clone(),
-            back: self.back.clone(),
-        }
-    }
-}
+// A panic in the user's code never leaves the set half changed.
+impl<M: RefUnwindSafe + Send + Sync + 'static, S> UnwindSafe for WindowSetView<M, S> {}
+impl<M: RefUnwindSafe + Send + Sync + 'static, S> RefUnwindSafe for WindowSetView<M, S> {}

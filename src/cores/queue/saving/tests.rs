@@ -26,7 +26,7 @@ fn loader<T: Clone + Send + Sync>(
         max_len,
         on_expire: Some(Box::new(move |lapsed| _ = sender.send(lapsed.value))),
     };
-    let clock = StoreClock::new(Box::new(clock.clone()), Timestamp::MIN);
+    let clock = StoreClock::new(Box::new(clock.clone()));
     let context = Context::new("queue".into(), clock, Delivery::OnSweep);
     (
         Loader::new(settings, Reporter::new(context, None, None)),

@@ -1,0 +1,102 @@
+//! The settings of a [`Dedup`].
+
+use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
+
+use super::eras::Eras;
+use super::{Dedup, Policy};
+use crate::base::error::ConfigError;
+use crate::cores::keyed::{Marks, Table, WhenFull};
+use crate::stores::common::{
+    DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder,
+};
+
+#[derive(Debug)]
+struct Settings {
+    horizon: Duration,
+    max_len: Option<usize>,
+    max_skew: Duration,
+}
+
+/// Builds a [`Dedup`].
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::{Dedup, Rejection};
+///
+/// let seen = Dedup::<u64>::builder(Duration::from_secs(600))
+///     .max_len(1_000_000)
+///     .max_skew(Duration::from_secs(5))
+///     .build()?;
+/// let next_week = seen.now() + Duration::from_secs(7 * 86_400);
+/// assert_eq!(seen.insert_at(&1, next_week), Err(Rejection::TooNew));
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+#[must_use]
+pub struct DedupBuilder<K, S = DefaultHashBuilder> {
+    settings: Settings,
+    options: Options<K, ()>,
+    hasher: S,
+}
+
+keyed_builder!(DedupBuilder<K>);
+
+impl<K: Send + Sync + 'static> Dedup<K> {
+    /// A builder for a store that remembers each id for `horizon`.
+    pub fn builder(horizon: Duration) -> DedupBuilder<K> {
+        let settings = Settings {
+            horizon,
+            max_len: None,
+            max_skew: Duration::MAX,
+        };
+        DedupBuilder {
+            settings,
+            options: Options::new("Dedup"),
+            hasher: DefaultHashBuilder::default(),
+        }
+    }
+}
+
+impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'static>
+    DedupBuilder<K, S>
+{
+    /// The most ids to hold. Beyond that a new id is refused, and none is forgotten.
+    pub fn max_len(mut self, ids: usize) -> Self {
+        self.settings.max_len = Some(ids);
+        self
+    }
+
+    /// Refuses a timestamp that is more than `skew` ahead of the clock.
+    pub fn max_skew(mut self, skew: Duration) -> Self {
+        self.settings.max_skew = skew;
+        self
+    }
+
+    builder_options!(key: K);
+
+    /// Builds the store.
+    ///
+    /// # Errors
+    ///
+    /// If the horizon or `max_len` is zero.
+    pub fn build(self) -> Result<Dedup<K, S>, ConfigError> {
+        let Settings {
+            horizon,
+            max_len,
+            max_skew,
+        } = self.settings;
+        let marks = Marks::new(ConfigError::interval("horizon", horizon)?);
+        let limit = ConfigError::optional("max_len", max_len)?.map(|ids| (ids, WhenFull::Refuse));
+        let policy = Policy {
+            max_skew: max_skew.into(),
+            eras: Eras::new(),
+        };
+        Ok(Dedup {
+            inner: EngineRef::new(Keyed::new(
+                Table::new(marks, self.options.into_reporter(), limit),
+                self.hasher,
+                policy,
+            )),
+        })
+    }
+}

@@ -68,6 +68,8 @@ pub use stores::*;
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/stores.md")]
+    struct Stores;
     #[doc = include_str!("../docs/expiry.md")]
     struct Expiry;
     #[doc = include_str!("../docs/production.md")]

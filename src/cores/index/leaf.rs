@@ -1,23 +1,35 @@
 //! One small open-addressed table, probed linearly.
 
+use std::marker::PhantomData;
 use std::{iter, ptr};
 
 use super::word::{Capacity, Link, Slot, freeze};
+use super::{Hint, HintCell, Item};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
 use crate::cores::support::{Bin, prefetch};
 
 /// A probe longer than this is a reason to check how full the leaf is.
 const LONG_PROBE: usize = 40;
-const SLOTS_PER_CACHE_LINE: usize = 8;
+const WORDS_PER_CACHE_LINE: usize = 8;
+/// How many neighbouring slots must be vacant before a removal asks whether the leaf is sparse.
+const GAP: usize = 8;
 
-/// The slots that a new leaf gets for `items`. The ratio sets both the index's memory, about 13 bytes
+/// The slots that a new leaf gets for `items`. The ratio sets both the index's memory, about 1.6 slots
 /// an item, and how many inserts share the cost of a rebuild.
-pub(super) fn slots_for(items: usize) -> usize {
+fn slots_for(items: usize) -> usize {
     (items * 8 / 5 + 2).max(sized(8, 2))
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Leaf<'g>(pub(super) &'g [AtomicUsize]);
+/// Its words are slots, each followed by its hint if `T` has them.
+pub(super) struct Leaf<'g, T>(&'g [AtomicUsize], PhantomData<fn() -> T>);
+
+impl<T> Clone for Leaf<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Leaf<'_, T> {}
 
 /// Where a probe that found nothing ended.
 #[derive(Clone, Copy)]
@@ -30,17 +42,32 @@ pub(super) enum Probe {
     Closed,
 }
 
-impl<'g> Leaf<'g> {
+impl<'g, T: Item> Leaf<'g, T> {
+    /// The words for each slot. Hints decide nothing, so loom has no need to explore them.
+    pub(super) const STRIDE: usize = 1 + sized(T::HAS_HINT as usize, 0);
+
+    #[inline]
+    pub(super) fn new(words: &'g [AtomicUsize]) -> Self {
+        Self(words, PhantomData)
+    }
+
     /// A new leaf that holds `items`, of which there are `count`.
-    pub(super) fn build(count: usize, items: impl Iterator<Item = Slot>, bin: &mut Bin) -> Link {
-        let capacity = Capacity::about(slots_for(count));
-        let words = bin.zeroed_words(capacity.slots());
-        for item in items {
-            let mut position = position(item.tag(), words.len());
-            while words[position].load(Ordering::Relaxed) != Slot::EMPTY.0 {
-                position = next(position, words.len());
+    pub(super) fn build(
+        count: usize,
+        items: impl Iterator<Item = (Slot, Hint)>,
+        bin: &mut Bin,
+    ) -> Link {
+        let capacity = Capacity::about(slots_for(count) * Self::STRIDE);
+        let words = bin.zeroed_words(capacity.words());
+        let leaf = Leaf::<T>::new(&words);
+        for (item, hint) in items {
+            let mut position = leaf.position(item.tag());
+            while leaf.slot(position).load(Ordering::Relaxed) != Slot::EMPTY.0 {
+                position = leaf.after(position);
             }
-            words[position].store(item.thawed().0, Ordering::Relaxed);
+            leaf.slot(position)
+                .store(item.thawed().0, Ordering::Relaxed);
+            leaf.hint(position).set(hint);
         }
         Link::new_leaf(capacity, words)
     }
@@ -54,14 +81,49 @@ impl<'g> Leaf<'g> {
     }
 
     #[inline]
-    pub(super) fn home(self, tag: u16) -> &'g AtomicUsize {
-        &self.0[position(tag, self.0.len())]
+    fn len(self) -> usize {
+        self.0.len() / Self::STRIDE
     }
 
     #[inline]
-    fn load(word: &AtomicUsize) -> Slot {
+    fn slot(self, position: usize) -> &'g AtomicUsize {
+        &self.0[position * Self::STRIDE]
+    }
+
+    #[inline]
+    pub(super) fn hint(self, position: usize) -> HintCell<'g> {
+        HintCell((Self::STRIDE > 1).then(|| &self.0[position * Self::STRIDE + 1]))
+    }
+
+    #[inline]
+    fn position(self, tag: u16) -> usize {
+        (usize::from(tag) * self.len()) >> u16::BITS
+    }
+
+    #[inline]
+    fn after(self, position: usize) -> usize {
+        if position + 1 == self.len() {
+            0
+        } else {
+            position + 1
+        }
+    }
+
+    /// Starts to load the first two cache lines of a probe.
+    #[inline]
+    pub(super) fn prefetch(self, tag: u16) {
+        let home = self
+            .0
+            .as_ptr()
+            .wrapping_add(self.position(tag) * Self::STRIDE);
+        prefetch(home);
+        prefetch(home.wrapping_add(WORDS_PER_CACHE_LINE));
+    }
+
+    #[inline]
+    fn load(self, position: usize) -> Slot {
         // Acquire pairs with `fill`, for the item, and with `bury`, for the time of its removal.
-        Slot(word.load(Ordering::Acquire))
+        Slot(self.slot(position).load(Ordering::Acquire))
     }
 
     /// Finds the filled slot with `tag` that `matches`, and its position.
@@ -69,17 +131,12 @@ impl<'g> Leaf<'g> {
     pub(super) fn probe(
         self,
         tag: u16,
-        mut matches: impl FnMut(Slot) -> bool,
+        mut matches: impl FnMut(usize, Slot) -> bool,
     ) -> Result<(usize, Slot), Probe> {
-        let mut position = position(tag, self.0.len());
-        prefetch(
-            self.0
-                .as_ptr()
-                .wrapping_add(position + SLOTS_PER_CACHE_LINE),
-        );
-        for distance in 0..self.0.len() {
-            let slot = Self::load(&self.0[position]);
-            if slot.tag() == tag && slot.is_filled() && matches(slot) {
+        let mut position = self.position(tag);
+        for distance in 0..self.len() {
+            let slot = self.load(position);
+            if slot.tag() == tag && slot.is_filled() && matches(position, slot) {
                 return Ok((position, slot));
             }
             if slot.is_empty() {
@@ -89,16 +146,16 @@ impl<'g> Leaf<'g> {
                     Probe::Empty { position, distance }
                 });
             }
-            position = next(position, self.0.len());
+            position = self.after(position);
         }
         Err(Probe::Closed)
     }
 
-    /// Counts slots for a decision about resizing, which need not be exact.
-    fn count(self, wanted: impl Fn(Slot) -> bool) -> usize {
-        self.0
-            .iter()
-            .filter(|word| wanted(Slot(word.load(Ordering::Relaxed))))
+    /// Counts among `slots` slots from `start`, for a decision about resizing, which need not be exact.
+    #[inline]
+    fn count(self, start: usize, slots: usize, wanted: impl Fn(Slot) -> bool) -> usize {
+        (start..self.len().min(start + slots))
+            .filter(|&position| wanted(Slot(self.slot(position).load(Ordering::Relaxed))))
             .count()
     }
 
@@ -107,27 +164,32 @@ impl<'g> Leaf<'g> {
     pub(super) fn has_room_at(self, end: Probe) -> bool {
         match end {
             Probe::Empty { distance, .. } => {
-                distance < LONG_PROBE || self.count(Slot::is_empty) * 5 > self.0.len()
+                distance < LONG_PROBE || self.count(0, self.len(), Slot::is_empty) * 5 > self.len()
             }
             Probe::Closed => false,
         }
     }
 
     #[inline]
-    pub(super) fn fill(self, end: Probe, slot: Slot) -> bool {
+    pub(super) fn fill(self, end: Probe, slot: Slot, hint: Hint) -> bool {
         let Probe::Empty { position, .. } = end else {
             return false;
         };
         // Release pairs with `load`.
-        self.0[position]
+        let filled = self
+            .slot(position)
             .compare_exchange(Slot::EMPTY.0, slot.0, Ordering::Release, Ordering::Relaxed)
-            .is_ok()
+            .is_ok();
+        if filled {
+            self.hint(position).set(hint);
+        }
+        filled
     }
 
     #[inline]
     pub(super) fn bury(self, position: usize, slot: Slot) -> bool {
         // Release pairs with `load`: whoever finds the key absent reads a later time.
-        self.0[position]
+        self.slot(position)
             .compare_exchange(
                 slot.0,
                 Slot::TOMBSTONE.0,
@@ -141,42 +203,29 @@ impl<'g> Leaf<'g> {
     /// with the cache line of `position`.
     #[inline]
     pub(super) fn is_sparse_around(self, position: usize) -> bool {
-        let len = self.0.len();
-        let into_line =
-            ptr::from_ref(&self.0[position]).addr() / size_of::<usize>() % SLOTS_PER_CACHE_LINE;
+        let word = ptr::from_ref(self.slot(position)).addr() / size_of::<usize>();
+        let into_line = word % WORDS_PER_CACHE_LINE / Self::STRIDE;
         // Under loom it must not depend on addresses.
         let start = position.saturating_sub(sized(into_line, position));
-        let filled =
-            |slots: usize| Self(&self.0[start..len.min(start + slots)]).count(Slot::is_filled);
-        len > slots_for(0)
-            && filled(SLOTS_PER_CACHE_LINE) == 0
-            && filled(4 * SLOTS_PER_CACHE_LINE) < SLOTS_PER_CACHE_LINE
-            && self.count(Slot::is_filled) * 4 < len
+        self.len() > slots_for(0)
+            && self.count(start, GAP, Slot::is_filled) == 0
+            && self.count(start, 4 * GAP, Slot::is_filled) < GAP
+            && self.count(0, self.len(), Slot::is_filled) * 4 < self.len()
     }
 
-    pub(super) fn filled(self) -> impl Iterator<Item = Slot> + 'g {
-        self.0
-            .iter()
-            .map(Self::load)
-            .filter(|slot| slot.is_filled())
+    pub(super) fn filled(self) -> impl Iterator<Item = (Slot, Hint)> {
+        (0..self.len())
+            .map(move |position| (self.load(position), self.hint(position).get()))
+            .filter(|(slot, _)| slot.is_filled())
     }
 
     /// Stops the leaf from changing, and returns how many items it is left with.
     pub(super) fn freeze(self) -> usize {
         self.0
-            .chunks(SLOTS_PER_CACHE_LINE)
+            .chunks(WORDS_PER_CACHE_LINE)
             .for_each(|line| prefetch(line.as_ptr()));
-        self.0.iter().for_each(freeze);
-        self.count(Slot::is_filled)
+        let slots = self.0.iter().step_by(Self::STRIDE);
+        slots.for_each(freeze);
+        self.count(0, self.len(), Slot::is_filled)
     }
-}
-
-#[inline]
-fn position(tag: u16, len: usize) -> usize {
-    (usize::from(tag) * len) >> u16::BITS
-}
-
-#[inline]
-fn next(position: usize, len: usize) -> usize {
-    if position + 1 == len { 0 } else { position + 1 }
 }

@@ -15,6 +15,9 @@
 //! at some moment of their call. No step touches more than one leaf's worth of items, unless more
 //! than that share 21 bits of hash, and none calls the user's `Hash` or `Eq`.
 //!
+//! A slot may have a [`Hint`] beside it, with which a look-up loads what an item points to at the same
+//! time as the item. A hint is only ever prefetched, so a stale one costs time and nothing else.
+//!
 //! Guards come from `crossbeam_epoch::pin`.
 
 mod leaf;
@@ -29,7 +32,7 @@ use crossbeam_epoch::Guard;
 
 use self::leaf::{Leaf, Probe};
 use self::word::{Child, Link, Slot};
-use super::support::{Bin, prefetch};
+use super::support::Bin;
 use crate::base::sync::{AtomicUsize, Ordering, sized};
 
 /// The bits of hash that pick a root.
@@ -79,40 +82,81 @@ impl KeyHash {
 }
 
 pub(crate) trait Item {
+    /// Whether each slot has a hint, which doubles the size of the index.
+    const HAS_HINT: bool;
+
     /// The hash that it was inserted under.
     fn hash(&self) -> KeyHash;
+
+    /// Starts to load what `hint` names.
+    fn prefetch(hint: Hint);
 }
 
-pub(crate) struct Index<T> {
+/// Where an item's contents were, in a form of the item's choosing.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Hint(pub(crate) usize);
+
+/// The place of one slot's hint, if it has one.
+#[derive(Clone, Copy)]
+pub(crate) struct HintCell<'g>(Option<&'g AtomicUsize>);
+
+impl HintCell<'_> {
+    pub(crate) const NONE: Self = Self(None);
+
+    #[inline]
+    fn get(self) -> Hint {
+        Hint(self.0.map_or(0, |word| word.load(Ordering::Relaxed)))
+    }
+
+    #[inline]
+    fn set(self, hint: Hint) {
+        self.0.inspect(|word| word.store(hint.0, Ordering::Relaxed));
+    }
+
+    /// Writes only if that changes it, since other cores read its cache line.
+    #[inline]
+    pub(crate) fn refresh(self, current: impl FnOnce() -> Hint) {
+        if let Some(hint) = self.0.map(|_| current()).filter(|&hint| hint != self.get()) {
+            self.set(hint);
+        }
+    }
+}
+
+pub(crate) struct Index<T: Item> {
     roots: [AtomicUsize; 1 << ROOT_BITS],
     _lends: PhantomData<fn() -> T>,
 }
 
 /// The leaf that a hash leads to.
-struct Place<'g> {
-    leaf: Leaf<'g>,
+struct Place<'g, T> {
+    leaf: Leaf<'g, T>,
     /// How many bits of the hash led here.
     bits: u32,
 }
 
-pub(crate) enum Lookup<'g, T> {
-    Found(NonNull<T>),
+pub(crate) enum Lookup<'g, T: Item> {
+    Found(NonNull<T>, HintCell<'g>),
     Absent(Vacancy<'g, T>),
 }
 
-/// Where an absent key would go.
-pub(crate) struct Vacancy<'g, T> {
+/// A look-up that has reached its leaf.
+pub(crate) struct Search<'g, T: Item> {
     index: &'g Index<T>,
-    guard: &'g Guard,
+    pub(crate) guard: &'g Guard,
     hash: KeyHash,
-    leaf: Leaf<'g>,
+    leaf: Leaf<'g, T>,
+}
+
+/// Where an absent key would go.
+pub(crate) struct Vacancy<'g, T: Item> {
+    search: Search<'g, T>,
     end: Probe,
 }
 
 impl<T: Item> Index<T> {
     pub(crate) fn new() -> Self {
         Self {
-            roots: array::from_fn(|_| AtomicUsize::new(Leaf::empty().0)),
+            roots: array::from_fn(|_| AtomicUsize::new(Leaf::<T>::empty().0)),
             _lends: PhantomData,
         }
     }
@@ -123,7 +167,7 @@ impl<T: Item> Index<T> {
     }
 
     #[inline]
-    fn descend<'g>(&'g self, hash: KeyHash, guard: &'g Guard) -> Place<'g> {
+    fn descend<'g>(&'g self, hash: KeyHash, guard: &'g Guard) -> Place<'g, T> {
         let (mut link, mut bits) = (self.root(hash), ROOT_BITS);
         loop {
             match Self::follow(link, guard).1 {
@@ -135,39 +179,24 @@ impl<T: Item> Index<T> {
     }
 
     #[inline]
-    fn follow<'g>(link: &'g AtomicUsize, _guard: &'g Guard) -> (Link, Child<'g>) {
+    fn follow<'g>(link: &'g AtomicUsize, _guard: &'g Guard) -> (Link, Child<'g, T>) {
         // Acquire pairs with `replace`.
         let link = Link(link.load(Ordering::Acquire));
         // SAFETY: it was reached from the root under the guard, and nodes are retired to a bin.
         (link, unsafe { link.child() })
     }
 
-    /// Looks for the item with `hash` that `matches`. A pointer found is valid while pinned.
+    /// Walks to the leaf for `hash`, and starts to load the slots that a look-up reads first.
     #[inline]
-    pub(crate) fn find<'g>(
-        &'g self,
-        hash: KeyHash,
-        guard: &'g Guard,
-        mut matches: impl FnMut(&T) -> bool,
-    ) -> Lookup<'g, T> {
+    pub(crate) fn seek<'g>(&'g self, hash: KeyHash, guard: &'g Guard) -> Search<'g, T> {
         let leaf = self.descend(hash, guard).leaf;
-        // SAFETY: by the contract of `Vacancy::fill`, an item outlives the guards that can find it.
-        match leaf.probe(hash.tag(), |slot| matches(unsafe { slot.item().as_ref() })) {
-            Ok((_, slot)) => Lookup::Found(slot.item()),
-            Err(end) => Lookup::Absent(Vacancy {
-                index: self,
-                guard,
-                hash,
-                leaf,
-                end,
-            }),
+        leaf.prefetch(hash.tag());
+        Search {
+            index: self,
+            guard,
+            hash,
+            leaf,
         }
-    }
-
-    /// Starts to load the slots that a look-up of `hash` reads first.
-    #[inline]
-    pub(crate) fn prefetch(&self, hash: KeyHash, guard: &Guard) {
-        prefetch(self.descend(hash, guard).leaf.home(hash.tag()));
     }
 
     /// Makes sure that `item` is not in the index, and says whether this call took it out.
@@ -176,7 +205,7 @@ impl<T: Item> Index<T> {
         loop {
             let leaf = self.descend(hash, guard).leaf;
             let Ok((position, slot)) =
-                leaf.probe(hash.tag(), |slot| slot.item() == NonNull::from(item))
+                leaf.probe(hash.tag(), |_, slot| slot.item() == NonNull::from(item))
             else {
                 return false;
             };
@@ -206,40 +235,62 @@ impl<T: Item> Index<T> {
         let whole = from.0 & within_leaf == 0;
         // SAFETY: as in `find`.
         let wanted = |item: &NonNull<T>| whole || unsafe { item.as_ref() }.hash() >= from;
-        items.extend(leaf.filled().map(Slot::item).filter(wanted));
+        items.extend(leaf.filled().map(|(slot, _)| slot.item()).filter(wanted));
         (from.0 | within_leaf).checked_add(1).map(KeyHash)
     }
 
     /// Takes the index apart, and hands over each item.
     pub(crate) fn clear(&mut self, mut each: impl FnMut(NonNull<T>)) {
         for root in &self.roots {
-            let root = Link(root.swap(Leaf::empty().0, Ordering::Relaxed));
+            let root = Link(root.swap(Leaf::<T>::empty().0, Ordering::Relaxed));
             // SAFETY: `&mut self` means that nothing is reading the tree, which is now unlinked.
-            unsafe { root.free_tree(&mut |slot| each(slot.item())) };
+            unsafe { root.free_tree(&mut each) };
         }
     }
 }
 
-impl<T> Drop for Index<T> {
+impl<T: Item> Drop for Index<T> {
     fn drop(&mut self) {
         for root in &self.roots {
             // SAFETY: nothing can read the trie any more.
-            unsafe { Link(root.load(Ordering::Relaxed)).free_tree(&mut |_| {}) };
+            unsafe { Link(root.load(Ordering::Relaxed)).free_tree::<T>(&mut |_| {}) };
+        }
+    }
+}
+
+impl<'g, T: Item> Search<'g, T> {
+    /// Looks for the item that `matches`. A pointer found is valid while pinned.
+    #[inline]
+    pub(crate) fn find(self, mut matches: impl FnMut(&T) -> bool) -> Lookup<'g, T> {
+        let is_wanted = |position, slot: Slot| {
+            T::prefetch(self.leaf.hint(position).get());
+            // SAFETY: by the contract of `Vacancy::fill`, an item outlives the guards that can find it.
+            matches(unsafe { slot.item().as_ref() })
+        };
+        match self.leaf.probe(self.hash.tag(), is_wanted) {
+            Ok((position, slot)) => Lookup::Found(slot.item(), self.leaf.hint(position)),
+            Err(end) => Lookup::Absent(Vacancy { search: self, end }),
         }
     }
 }
 
 impl<T: Item> Vacancy<'_, T> {
     pub(crate) fn hash(&self) -> KeyHash {
-        self.hash
+        self.search.hash
     }
 
     /// Whether the leaf has room. If not, this rebuilds it, and the caller looks the key up again.
     #[inline]
     pub(crate) fn has_room(&self, bin: &mut Bin) -> bool {
-        let room = self.leaf.has_room_at(self.end);
+        let Search {
+            index,
+            guard,
+            hash,
+            leaf,
+        } = self.search;
+        let room = leaf.has_room_at(self.end);
         if !room {
-            self.index.rebuild(self.hash, self.leaf, bin, self.guard);
+            index.rebuild(hash, leaf, bin, guard);
         }
         room
     }
@@ -252,8 +303,8 @@ impl<T: Item> Vacancy<'_, T> {
     /// removed and every thread then pinned has unpinned, or until the index is cleared. Every bin
     /// given to this index must outlive the calls on it.
     #[inline]
-    pub(crate) unsafe fn fill(&self, item: NonNull<T>) -> bool {
-        self.leaf
-            .fill(self.end, Slot::filled(self.hash.tag(), item))
+    pub(crate) unsafe fn fill(&self, item: NonNull<T>, hint: Hint) -> bool {
+        let slot = Slot::filled(self.hash().tag(), item);
+        self.search.leaf.fill(self.end, slot, hint)
     }
 }

@@ -6,7 +6,7 @@ use crossbeam_epoch::Guard;
 
 use super::leaf::Leaf;
 use super::word::{Branch, Child, Link, Slot, freeze};
-use super::{DIGIT_BITS, FAN_OUT, Index, Item, KeyHash, ROOT_BITS, TRIE_BITS};
+use super::{DIGIT_BITS, FAN_OUT, Hint, Index, Item, KeyHash, ROOT_BITS, TRIE_BITS};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
 use crate::cores::support::{Bin, prefetch};
 
@@ -24,8 +24,8 @@ struct Reached<'g, N> {
 }
 
 /// A leaf whose path from the root had no frozen link.
-struct Path<'g> {
-    leaf: Reached<'g, Leaf<'g>>,
+struct Path<'g, T> {
+    leaf: Reached<'g, Leaf<'g, T>>,
     parent: Option<Reached<'g, &'g Branch>>,
     bits: u32,
 }
@@ -48,7 +48,7 @@ impl<N> Reached<'_, N> {
 
 impl<T: Item> Index<T> {
     /// Walks to the leaf for `hash`, first finishing any merge that is in the way.
-    fn clear_path<'g>(&'g self, hash: KeyHash, bin: &mut Bin, guard: &'g Guard) -> Path<'g> {
+    fn clear_path<'g>(&'g self, hash: KeyHash, bin: &mut Bin, guard: &'g Guard) -> Path<'g, T> {
         let (mut through, mut parent, mut bits) = (self.root(hash), None, ROOT_BITS);
         loop {
             let (link, child) = Self::follow(through, guard);
@@ -84,7 +84,7 @@ impl<T: Item> Index<T> {
 
     /// Tries once to replace `stale` with a copy of the right size, if `hash` still leads to it.
     #[cold]
-    pub(super) fn rebuild(&self, hash: KeyHash, stale: Leaf<'_>, bin: &mut Bin, guard: &Guard) {
+    pub(super) fn rebuild(&self, hash: KeyHash, stale: Leaf<'_, T>, bin: &mut Bin, guard: &Guard) {
         let Path { leaf, bits, .. } = self.clear_path(hash, bin, guard);
         if !leaf.node.is(stale) {
             return;
@@ -93,35 +93,35 @@ impl<T: Item> Index<T> {
         let new = if count > SPLIT_ABOVE_ITEMS && bits < TRIE_BITS {
             Self::split(leaf.node, bits, bin)
         } else {
-            Leaf::build(count, leaf.node.filled(), bin)
+            Leaf::<T>::build(count, leaf.node.filled(), bin)
         };
         if !leaf.replace(new, bin) {
             // SAFETY: every node of it was made just now, and never shared.
-            unsafe { new.free_tree(&mut |_| {}) };
+            unsafe { new.free_tree::<T>(&mut |_| {}) };
         }
     }
 
-    fn split(frozen: Leaf<'_>, bits: u32, bin: &mut Bin) -> Link {
+    fn split(frozen: Leaf<'_, T>, bits: u32, bin: &mut Bin) -> Link {
         frozen
             .filled()
-            .for_each(|slot| prefetch(slot.item::<T>().as_ptr()));
-        let mut parts: [Vec<Slot>; FAN_OUT] =
+            .for_each(|(slot, _)| prefetch(slot.item::<T>().as_ptr()));
+        let mut parts: [Vec<(Slot, Hint)>; FAN_OUT] =
             array::from_fn(|_| Vec::with_capacity(2 * SPLIT_ABOVE_ITEMS / FAN_OUT));
-        for slot in frozen.filled() {
+        for (slot, hint) in frozen.filled() {
             // SAFETY: its leaf was in the trie under the caller's guard, so the item outlives that.
             let item = unsafe { slot.item::<T>().as_ref() };
-            parts[item.hash().digit(bits)].push(slot);
+            parts[item.hash().digit(bits)].push((slot, hint));
         }
-        Link::new_branch(parts.map(|part| Leaf::build(part.len(), part.into_iter(), bin)))
+        Link::new_branch(parts.map(|part| Leaf::<T>::build(part.len(), part.into_iter(), bin)))
     }
 
     /// Merges the branches above the leaf for `hash`, for as long as they are small.
     #[cold]
     pub(super) fn merge_upwards(&self, hash: KeyHash, bin: &mut Bin, guard: &Guard) {
         let is_small = |branch: &Reached<'_, &Branch>| {
-            let slots = |link: &AtomicUsize| Link(link.load(Ordering::Relaxed)).leaf_slots();
-            let total: Option<usize> = branch.node.links.iter().map(slots).sum();
-            total.is_some_and(|total| total <= MERGE_UP_TO_SLOTS)
+            let words = |link: &AtomicUsize| Link(link.load(Ordering::Relaxed)).leaf_words();
+            let total: Option<usize> = branch.node.links.iter().map(words).sum();
+            total.is_some_and(|total| total <= MERGE_UP_TO_SLOTS * Leaf::<T>::STRIDE)
         };
         while let Some(parent) = self.clear_path(hash, bin, guard).parent.filter(is_small) {
             Self::merge(parent, bin, guard);
@@ -134,17 +134,17 @@ impl<T: Item> Index<T> {
         let children: [Link; FAN_OUT] =
             array::from_fn(|digit| Self::follow(&branch.node.links[digit], guard).0.thawed());
         // If a child split before its link froze, the merge is off, and a copy thaws the branch.
-        let merging = children.iter().all(|child| child.leaf_slots().is_some());
+        let merging = children.iter().all(|child| child.leaf_words().is_some());
         let new = if merging {
             // SAFETY: each was reached from the root under the guard.
             let leaves = children
                 .iter()
-                .filter_map(|child| match unsafe { child.child() } {
+                .filter_map(|child| match unsafe { child.child::<T>() } {
                     Child::Leaf(leaf) => Some(leaf),
                     Child::Branch(_) => None,
                 });
             let count = leaves.clone().map(Leaf::freeze).sum();
-            Leaf::build(count, leaves.flat_map(Leaf::filled), bin)
+            Leaf::<T>::build(count, leaves.flat_map(Leaf::filled), bin)
         } else {
             Link::new_branch(children)
         };

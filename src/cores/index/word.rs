@@ -12,8 +12,8 @@
 use std::ptr::{self, NonNull};
 use std::{array, slice};
 
-use super::FAN_OUT;
 use super::leaf::Leaf;
+use super::{FAN_OUT, Item};
 use crate::base::sync::{AtomicUsize, Ordering};
 use crate::cores::support::{Bin, Retired};
 
@@ -86,7 +86,7 @@ impl Slot {
     }
 }
 
-/// A leaf's capacity in 16 bits: a small number, and a shift.
+/// A leaf's number of words in 16 bits: a small number, and a shift.
 #[derive(Clone, Copy)]
 pub(super) struct Capacity(u16);
 
@@ -94,13 +94,13 @@ impl Capacity {
     const NUMBER_BITS: u32 = 8;
 
     /// Rounded to the nearest of a few sizes, so that an old leaf is likely to fit a new one.
-    pub(super) fn about(slots: usize) -> Self {
-        let shift = slots.ilog2().saturating_sub(3);
-        Self((shift << Self::NUMBER_BITS) as u16 | ((slots + (1 << shift) / 2) >> shift) as u16)
+    pub(super) fn about(words: usize) -> Self {
+        let shift = words.ilog2().saturating_sub(3);
+        Self((shift << Self::NUMBER_BITS) as u16 | ((words + (1 << shift) / 2) >> shift) as u16)
     }
 
     #[inline]
-    pub(super) fn slots(self) -> usize {
+    pub(super) fn words(self) -> usize {
         usize::from(self.0 % (1 << Self::NUMBER_BITS)) << (self.0 >> Self::NUMBER_BITS)
     }
 }
@@ -109,8 +109,8 @@ pub(super) struct Branch {
     pub(super) links: [AtomicUsize; FAN_OUT],
 }
 
-pub(super) enum Child<'g> {
-    Leaf(Leaf<'g>),
+pub(super) enum Child<'g, T> {
+    Leaf(Leaf<'g, T>),
     Branch(&'g Branch),
 }
 
@@ -118,11 +118,11 @@ pub(super) enum Child<'g> {
 pub(super) struct Link(pub(super) usize);
 
 impl Link {
-    pub(super) fn new_leaf(capacity: Capacity, slots: Box<[AtomicUsize]>) -> Self {
-        assert_eq!(capacity.slots(), slots.len());
+    pub(super) fn new_leaf(capacity: Capacity, words: Box<[AtomicUsize]>) -> Self {
+        assert_eq!(capacity.words(), words.len());
         Self(pack(
             capacity.0,
-            NonNull::from(Box::leak(slots)).cast::<AtomicUsize>(),
+            NonNull::from(Box::leak(words)).cast::<AtomicUsize>(),
         ))
     }
 
@@ -144,20 +144,20 @@ impl Link {
 
     /// `None` for a branch.
     #[inline]
-    pub(super) fn leaf_slots(self) -> Option<usize> {
+    pub(super) fn leaf_words(self) -> Option<usize> {
         let capacity = (self.0 >> HIGH_SHIFT) as u16;
-        (capacity != 0).then(|| Capacity(capacity).slots())
+        (capacity != 0).then(|| Capacity(capacity).words())
     }
 
     /// # Safety
     ///
     /// The child must not be freed during `'g`.
     #[inline]
-    pub(super) unsafe fn child<'g>(self) -> Child<'g> {
+    pub(super) unsafe fn child<'g, T: Item>(self) -> Child<'g, T> {
         // SAFETY: a link is made only by `new_leaf` and `new_branch`, from just such allocations.
         unsafe {
-            match self.leaf_slots() {
-                Some(len) => Child::Leaf(Leaf(slice::from_raw_parts(target(self.0), len))),
+            match self.leaf_words() {
+                Some(len) => Child::Leaf(Leaf::new(slice::from_raw_parts(target(self.0), len))),
                 None => Child::Branch(&*target(self.0)),
             }
         }
@@ -171,7 +171,7 @@ impl Link {
     pub(super) unsafe fn free(self) {
         // SAFETY: as in `child`, and both constructors leaked a box.
         unsafe {
-            match self.leaf_slots() {
+            match self.leaf_words() {
                 Some(len) => drop(Box::<[AtomicUsize]>::from_raw(
                     ptr::slice_from_raw_parts_mut(target(self.0), len),
                 )),
@@ -180,16 +180,16 @@ impl Link {
         }
     }
 
-    /// Frees the child and every node below it, showing `each` the filled slots.
+    /// Frees the child and every node below it, showing `each` the items.
     ///
     /// # Safety
     ///
     /// Nothing may use any of those nodes again.
-    pub(super) unsafe fn free_tree(self, each: &mut impl FnMut(Slot)) {
+    pub(super) unsafe fn free_tree<T: Item>(self, each: &mut impl FnMut(NonNull<T>)) {
         // SAFETY: by the contract; each node is freed after its last use here.
         unsafe {
-            match self.child() {
-                Child::Leaf(leaf) => leaf.filled().for_each(&mut *each),
+            match self.child::<T>() {
+                Child::Leaf(leaf) => leaf.filled().for_each(|(slot, _)| each(slot.item())),
                 Child::Branch(branch) => {
                     for link in &branch.links {
                         Self(link.load(Ordering::Relaxed)).free_tree(each);
@@ -208,7 +208,7 @@ impl Link {
     pub(super) unsafe fn retire(self, bin: &mut Bin) {
         // SAFETY: both constructors leaked a box, of words alone, and a node is unlinked once.
         unsafe {
-            match self.leaf_slots() {
+            match self.leaf_words() {
                 Some(len) => bin.retire_words(NonNull::slice_from_raw_parts(
                     NonNull::new_unchecked(target(self.0)),
                     len,

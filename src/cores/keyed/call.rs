@@ -9,7 +9,7 @@ use super::room::{Room, WhenFull};
 use super::{Kind, Table};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
-use crate::cores::index::{KeyHash, Lookup, Vacancy};
+use crate::cores::index::{HintCell, KeyHash, Lookup, Search, Vacancy};
 use crate::cores::lanes::Lane;
 
 /// The key of a write. A borrowed one is copied only if a new entry needs it.
@@ -83,9 +83,26 @@ pub(super) enum Found<'g, K: Kind> {
 }
 
 impl<'g, K: Kind> Found<'g, K> {
+    /// Ends a search of a table's index.
     #[inline]
-    pub(super) fn entry(self) -> Option<EntryRef<'g, K>> {
-        if let Self::Entry(entry) = self {
+    pub(super) fn by<Q>(search: Search<'g, Entry<K>>, key: &Q) -> (Self, HintCell<'g>)
+    where
+        K::Key: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let guard = search.guard;
+        match search.find(|entry| entry.key.borrow() == key) {
+            Lookup::Found(entry, hint) => {
+                // SAFETY: the index's reference is dropped only after the epoch, or with the table.
+                (Self::Entry(unsafe { EntryRef::new(entry, guard) }), hint)
+            }
+            Lookup::Absent(vacancy) => (Self::Nothing(vacancy), HintCell::NONE),
+        }
+    }
+
+    #[inline]
+    pub(super) fn entry(&self) -> Option<EntryRef<'g, K>> {
+        if let Self::Entry(entry) = *self {
             Some(entry)
         } else {
             None
@@ -137,16 +154,13 @@ impl<K: Kind> Table<K> {
         };
         let result = loop {
             let guard = crossbeam_epoch::pin();
-            let wanted = call.key.get();
-            let found = match self
-                .index
-                .find(call.key.hash, &guard, |entry| entry.key.borrow() == wanted)
-            {
-                // SAFETY: the index's reference is dropped only after the epoch, or with the table.
-                Lookup::Found(entry) => Found::Entry(unsafe { EntryRef::new(entry, &guard) }),
-                Lookup::Absent(vacancy) => Found::Nothing(vacancy),
-            };
+            let search = self.index.seek(call.key.hash, &guard);
+            let (found, hint) = Found::by(search, call.key.get());
+            let entry = found.entry();
             if let Some(result) = attempt(&mut call, found, &guard) {
+                if let Some(entry) = entry.filter(|_| call.lane.is_some()) {
+                    hint.refresh(|| K::hint(entry));
+                }
                 break result;
             }
             drop(guard);
@@ -250,6 +264,7 @@ where
         guard: &Guard,
     ) -> Result<(), K::Body> {
         let (table, now) = (self.table, self.now);
+        let hint = K::address(&body);
         let entry = Entry::allocate(vacancy.hash(), flags, self.key.take(), body);
         if let Room::None = self.room {
             // Calls in flight hold every place, and may be stopped. So it comes and goes at once.
@@ -268,7 +283,7 @@ where
         }
         // SAFETY: the index's reference is dropped only by `unlink`, through one of the table's bins,
         // or with the table.
-        if !unsafe { vacancy.fill(entry) } {
+        if !unsafe { vacancy.fill(entry, hint) } {
             // SAFETY: it was boxed above, and never shared.
             let Entry { key, body, .. } = *unsafe { Box::from_raw(entry.as_ptr()) };
             self.key.owned = Some(key);

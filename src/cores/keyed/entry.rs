@@ -10,7 +10,7 @@ use crossbeam_epoch::Guard;
 use super::Kind;
 use crate::base::sync::{AtomicU32, Ordering};
 use crate::base::time::Deadline;
-use crate::cores::index::{Item, KeyHash};
+use crate::cores::index::{Hint, Item, KeyHash};
 use crate::cores::lanes::LaneId;
 use crate::cores::support::{Bin, Retired, prefetch};
 use crate::cores::wheel;
@@ -39,6 +39,13 @@ impl<K: Kind> Entry<K> {
 }
 
 impl<K: Kind> Item for Entry<K> {
+    const HAS_HINT: bool = K::POINTS_ON;
+
+    #[inline]
+    fn prefetch(hint: Hint) {
+        K::prefetch(hint);
+    }
+
     #[inline]
     fn hash(&self) -> KeyHash {
         self.hash

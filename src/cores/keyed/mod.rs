@@ -31,8 +31,6 @@ mod room;
 mod saving;
 mod table;
 
-use crossbeam_epoch::Guard;
-
 pub(crate) use self::call::Key;
 pub(crate) use self::cells::{Cells, Change, Contents, Draft, Seen};
 use self::entry::{Entry, EntryRef};
@@ -43,6 +41,7 @@ pub(crate) use self::room::WhenFull;
 pub(crate) use self::table::Table;
 #[cfg(feature = "serde")]
 pub(crate) use self::{logs::SavedLog, saving::Loader};
+use super::index::Hint;
 use super::lanes::{Lane, LaneId};
 use super::support::Bin;
 use crate::base::report::{Cause, Reporter};
@@ -68,6 +67,8 @@ pub(crate) trait Kind: Shareable + Sized {
     const COUNT_BITS: u32 = u32::BITS;
     /// Whether the entry with the earliest timer is the one to evict.
     const EVICTS_BY_TIMER: bool = false;
+    /// Whether the body points to more memory, so that the index should keep a hint of it.
+    const POINTS_ON: bool = false;
 
     /// When a timer fires.
     fn due(body: &Self::Body, filing: Self::Filing) -> Deadline;
@@ -110,6 +111,17 @@ pub(crate) trait Kind: Shareable + Sized {
         bin: &mut Bin,
     );
 
-    /// Starts to load what the body points to.
-    fn prefetch(_body: &Self::Body, _guard: &Guard) {}
+    /// Where the body points, without reading what is there.
+    fn address(_body: &Self::Body) -> Hint {
+        Hint::default()
+    }
+
+    /// What the next call on this entry should load first.
+    #[inline]
+    fn hint(entry: EntryRef<'_, Self>) -> Hint {
+        Self::address(&entry.body)
+    }
+
+    /// Starts to load what a result of `address` or `hint` names.
+    fn prefetch(_hint: Hint) {}
 }

@@ -96,7 +96,7 @@ impl<'g, K: Shareable, C: Contents<K>> Picker<'g, K, C> {
     /// Starts to load what a [`find`](Self::find) of `hash` will touch.
     #[inline]
     pub(crate) fn prefetch(&self, hash: KeyHash) {
-        self.table.index.prefetch(hash, self.guard);
+        self.table.index.seek(hash, self.guard);
     }
 
     /// The current version that `matches`, among the entries with this hash.
@@ -112,8 +112,8 @@ impl<'g, K: Shareable, C: Contents<K>> Picker<'g, K, C> {
                 .filter(|state| matches(state.seen().contents))
         };
         let is_wanted = |entry: &Entry<Cells<K, C>>| load(entry.into()).is_some();
-        match self.table.index.find(hash, self.guard, is_wanted) {
-            Lookup::Found(entry) => load(entry).map(Pick),
+        match self.table.index.seek(hash, self.guard).find(is_wanted) {
+            Lookup::Found(entry, _) => load(entry).map(Pick),
             Lookup::Absent(_) => None,
         }
     }

@@ -196,7 +196,7 @@ impl<K: Kind> Table<K> {
         }
         sample
             .iter()
-            .for_each(|entry| K::prefetch(&entry.body, guard));
+            .for_each(|entry| K::prefetch(K::address(&entry.body)));
         sample
     }
 }

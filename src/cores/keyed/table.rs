@@ -5,11 +5,12 @@ use std::borrow::Borrow;
 use crossbeam_epoch::Guard;
 
 use super::Kind;
+use super::call::Found;
 use super::entry::{Appointment, Entry, EntryRef, Held, LatestTimer, Timer};
 use super::room::{Limit, WhenFull};
 use crate::base::report::{Cause, Context, Reporter, Stats};
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::index::{Index, KeyHash, Lookup};
+use crate::cores::index::{Index, KeyHash};
 use crate::cores::lanes::{Lane, Lanes, Owner};
 use crate::cores::support::Bin;
 
@@ -74,14 +75,7 @@ impl<K: Kind> Table<K> {
         K::Key: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        match self
-            .index
-            .find(hash, guard, |entry| entry.key.borrow() == key)
-        {
-            // SAFETY: the index's reference is dropped only after the epoch, or with the table.
-            Lookup::Found(entry) => Some(unsafe { EntryRef::new(entry, guard) }),
-            Lookup::Absent(_) => None,
-        }
+        Found::by(self.index.seek(hash, guard), key).0.entry()
     }
 
     /// The entries of one leaf from `from` on, and where the next leaf starts. They may have ended.
@@ -97,7 +91,7 @@ impl<K: Kind> Table<K> {
     ) {
         let mut entries = Vec::new();
         let next = self.index.scan(from, &mut entries, guard);
-        // SAFETY: as in `find`.
+        // SAFETY: the index's reference is dropped only after the epoch, or with the table.
         (
             entries
                 .into_iter()
@@ -261,8 +255,8 @@ impl<K: Kind> Owner for Table<K> {
     #[inline]
     fn prefetch_rest(&self, timer: &Timer<K>, guard: &Guard) {
         use crate::cores::index::Item;
-        K::prefetch(&timer.entry.body, guard);
-        self.index.prefetch(timer.entry.hash(), guard);
+        K::prefetch(K::address(&timer.entry.body));
+        self.index.seek(timer.entry.hash(), guard);
     }
 }
 

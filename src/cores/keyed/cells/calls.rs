@@ -27,9 +27,12 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
         Q: Eq + ?Sized,
     {
         let guard = crossbeam_epoch::pin();
-        let entry = self.find(hash, key, &guard)?;
+        let search = self.index.seek(hash, &guard);
+        // Reading the clock holds up the processor, so it is done while the slots are on their way.
+        let early = C::STAMPED_BY_CLOCK.then(|| self.context().now());
+        let entry = Found::by(search, key).0.entry()?;
         let mut lane = None;
-        if let Some(seen) = self.live(entry, touch, &mut lane) {
+        if let Some(seen) = self.live(entry, (early, touch), &mut lane) {
             return Some(read(seen));
         }
         drop(guard);
@@ -39,15 +42,22 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
 
     /// The entry's live version. If that has expired this ends the entry, in `lane`, so that a write
     /// which read the clock earlier cannot build on it.
+    ///
+    /// `early` is a time that this call read before it found the entry. A version that was written
+    /// since then is judged at the time of that write, which is also within this call.
     #[inline]
     fn live<'t, 'g>(
         &'t self,
         entry: EntryRef<'g, Cells<K, C>>,
-        touch: bool,
+        (mut early, touch): (Option<Timestamp>, bool),
         lane: &mut Option<CellLane<'t, K, C>>,
     ) -> Option<Seen<'g, K, C>> {
         loop {
-            let (state, now) = State::load_around(entry, || self.context().now())?;
+            let state = State::load(entry)?;
+            let now = match early.take() {
+                Some(early) => early.max(state.version.timestamp),
+                None => self.context().now(),
+            };
             if state.deadline.has_passed(now) {
                 let lane = lane.get_or_insert_with(|| self.lanes.claim());
                 if state.end((self, lane), Cause::Expired, now) {
@@ -65,7 +75,7 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
         let (entries, next) = self.scan(from, &guard);
         let mut lane = None;
         entries
-            .filter_map(|entry| self.live(entry, false, &mut lane))
+            .filter_map(|entry| self.live(entry, (None, false), &mut lane))
             .for_each(each);
         drop(guard);
         lane.iter_mut().for_each(|lane| lane.settle(self));

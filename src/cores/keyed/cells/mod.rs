@@ -16,13 +16,12 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
-use crossbeam_epoch::Guard;
-
 use super::entry::{Appointment, Entry, EntryRef, LatestTimer};
 use super::{Kind, Shareable, Table};
 use crate::base::report::{Cause, Count, Passing, Reporter, panics};
 use crate::base::sync::{AtomicPtr, AtomicU64, Ordering};
 use crate::base::time::{Deadline, Timestamp};
+use crate::cores::index::Hint;
 use crate::cores::lanes::{Lane, LaneId};
 use crate::cores::support::{Bin, Retired, prefetch};
 
@@ -32,6 +31,9 @@ pub(crate) trait Contents<K>: Shareable {
     type Value: Shareable;
     /// What the store keeps in step with the versions, beside the table.
     type Beside: Shareable;
+
+    /// Whether a version's timestamp is always the store's time when it was written.
+    const STAMPED_BY_CLOCK: bool = false;
 
     fn value<'a>(&'a self, key: &'a K) -> &'a Self::Value;
 
@@ -166,7 +168,7 @@ impl<K, C: Contents<K>> Cells<K, C> {
     }
 }
 
-/// An entry's version and its deadline, loaded before the clock is read.
+/// An entry's version and its deadline, as one call found them.
 pub(super) struct State<'g, K: Shareable, C: Contents<K>> {
     pub(super) entry: EntryRef<'g, Cells<K, C>>,
     version: &'g Version<C>,
@@ -179,31 +181,16 @@ impl<'g, K: Shareable, C: Contents<K>> State<'g, K, C> {
     /// `None` if the entry has ended.
     #[inline]
     pub(super) fn load(entry: EntryRef<'g, Cells<K, C>>) -> Option<Self> {
-        Self::load_around(entry, || ()).map(|(state, ())| state)
-    }
-
-    /// Like `load`, and runs `meanwhile` once the version is chosen, while its cache miss lasts.
-    #[inline]
-    fn load_around<R>(
-        entry: EntryRef<'g, Cells<K, C>>,
-        meanwhile: impl FnOnce() -> R,
-    ) -> Option<(Self, R)> {
         // SAFETY: a version is freed with its entry, or through a bin after it was swapped out.
         // Acquire pairs with `swap`.
         let version = unsafe { entry.body.version.load(Ordering::Acquire).as_ref() }?;
-        prefetch(&raw const version.deadline);
-        prefetch(&raw const version.contents);
-        let result = meanwhile();
         // Acquire pairs with `move_deadline`: a clock read after seeing it sealed is later.
         let deadline = Deadline::from_nanos(version.deadline.load(Ordering::Acquire));
-        Some((
-            Self {
-                entry,
-                version,
-                deadline,
-            },
-            result,
-        ))
+        Some(Self {
+            entry,
+            version,
+            deadline,
+        })
     }
 
     #[inline]
@@ -333,6 +320,7 @@ impl<K: Shareable, C: Contents<K>> Kind for Cells<K, C> {
     type Remains = (Displaced<C>, Passing);
 
     const EVICTS_BY_TIMER: bool = true;
+    const POINTS_ON: bool = true;
 
     #[inline]
     fn due(_: &Cell<C>, filing: Appointment) -> Deadline {
@@ -404,7 +392,14 @@ impl<K: Shareable, C: Contents<K>> Kind for Cells<K, C> {
     }
 
     #[inline]
-    fn prefetch(cell: &Cell<C>, _guard: &Guard) {
-        prefetch(cell.version.load(Ordering::Relaxed));
+    fn address(cell: &Cell<C>) -> Hint {
+        Hint(cell.version.load(Ordering::Relaxed).addr())
+    }
+
+    #[inline]
+    fn prefetch(Hint(address): Hint) {
+        let version = ptr::without_provenance::<Version<C>>(address);
+        prefetch(version);
+        prefetch(version.wrapping_add(1).wrapping_byte_sub(1));
     }
 }

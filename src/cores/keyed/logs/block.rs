@@ -14,12 +14,13 @@ use std::alloc::{self, Layout};
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::{process, slice};
 
 use crate::base::report::panics;
 use crate::base::sync::{AtomicU32, Ordering, UnsafeCell};
 use crate::base::time::{HighWater, Timestamp};
+use crate::cores::index::Hint;
 use crate::cores::support::{Bin, Retired, prefetch};
 
 const EMPTY: u32 = u32::MAX;
@@ -57,33 +58,21 @@ fn layout<V>(capacity: usize) -> Layout {
     both.expect("one key holds fewer than 2^30 entries").0
 }
 
-/// Roughly where a block's live values start and end, kept beside the pointer to it. With that a call
-/// loads both ends at the same time as the header, in place of after it.
-#[derive(Default)]
-pub(super) struct EndsHint(
-    // It decides nothing, so loom has no need to explore it.
-    #[allow(clippy::disallowed_types)] std::sync::atomic::AtomicU32,
-);
+/// A block's hint is its address, below the cache lines of its head and of its end, a byte each.
+const HEAD_SHIFT: u32 = 48;
+const END_SHIFT: u32 = 56;
+const CACHE_LINE: usize = 64;
 
-impl EndsHint {
-    #[inline]
-    pub(super) fn set(&self, live: &Range<usize>) {
-        self.0.store(
-            (live.start as u32) << 16 | live.end as u32 & 0xFFFF,
-            Ordering::Relaxed,
-        );
-    }
-
-    #[inline]
-    pub(super) fn prefetch<V>(&self, header: *mut Header) {
-        let ends = self.0.load(Ordering::Relaxed) as usize;
-        let records = header
-            .wrapping_byte_add(records_offset::<V>())
-            .cast::<Record<V>>();
-        for position in [ends >> 16, ends & 0xFFFF] {
-            prefetch(records.wrapping_add(position.saturating_sub(1)));
-            prefetch(records.wrapping_add(position + 1));
-        }
+/// Starts to load a block's header and both ends of its values, all at once.
+#[inline]
+pub(super) fn prefetch_ends(Hint(hint): Hint) {
+    let header = ptr::without_provenance::<u8>(hint % (1 << HEAD_SHIFT));
+    prefetch(header);
+    prefetch(header.wrapping_add(size_of::<Header>() - 1));
+    for shift in [HEAD_SHIFT, END_SHIFT] {
+        let line = header.wrapping_add(usize::from((hint >> shift) as u8) * CACHE_LINE);
+        prefetch(line);
+        prefetch(line.wrapping_add(CACHE_LINE));
     }
 }
 
@@ -149,6 +138,18 @@ impl<'a, V> Block<'a, V> {
     #[inline]
     pub(super) fn last_write(self) -> Timestamp {
         self.header().last_write.get()
+    }
+
+    /// For [`prefetch_ends`]. Beyond the block's first 16 KiB it names the wrong lines.
+    #[inline]
+    pub(super) fn hint(self) -> Hint {
+        let (header, address) = (self.header(), self.header.addr().get());
+        let line = |end: &AtomicU32| {
+            let before = (end.load(Ordering::Relaxed) & !FROZEN_HEAD).saturating_sub(1) as usize;
+            let offset = records_offset::<V>() + before * size_of::<Record<V>>();
+            usize::from(((address % CACHE_LINE + offset) / CACHE_LINE) as u8)
+        };
+        Hint(address | line(&header.head) << HEAD_SHIFT | line(&header.len_hint) << END_SHIFT)
     }
 
     #[inline]

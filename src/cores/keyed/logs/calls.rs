@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use super::block::EndsHint;
 use super::block::{Block, NewBlock};
 use super::state::{State, capacity_for};
 use super::{Bounds, Log, Logs, Records, Run};
@@ -93,7 +92,6 @@ impl<K: Shareable, V: Shareable + Clone> Table<Logs<K, V>> {
                         let log = Log {
                             block: AtomicPtr::new(header),
                             timer,
-                            ends: EndsHint::default(),
                             _owns: PhantomData,
                         };
                         match call.add(&vacancy, (0, log), filing, guard) {

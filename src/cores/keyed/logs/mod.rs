@@ -19,9 +19,7 @@ mod state;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use crossbeam_epoch::Guard;
-
-use self::block::{EndsHint, Header, SharedBlock};
+use self::block::{Block, Header, SharedBlock};
 pub(crate) use self::calls::Decision;
 pub(crate) use self::run::{Records, Run};
 #[cfg(feature = "serde")]
@@ -32,8 +30,9 @@ use super::{Kind, Shareable, Table};
 use crate::base::report::{Cause, Count, Passing, Reporter};
 use crate::base::sync::{AtomicPtr, Ordering};
 use crate::base::time::{Deadline, Span, Timestamp};
+use crate::cores::index::Hint;
 use crate::cores::lanes::{Lane, LaneId};
-use crate::cores::support::{Bin, prefetch};
+use crate::cores::support::Bin;
 
 /// The bounds on each key's window. One that is not set is as large as it can be.
 #[derive(Clone, Copy)]
@@ -72,8 +71,18 @@ pub(crate) struct Log<V> {
     /// A counted reference, dropped through a bin, or null once the entry has ended.
     block: AtomicPtr<Header>,
     timer: LatestTimer,
-    ends: EndsHint,
     _owns: PhantomData<SharedBlock<V>>,
+}
+
+impl<V: Shareable + Clone> Log<V> {
+    /// The entry's block, unless the entry has ended.
+    #[inline]
+    fn block<K: Shareable>(entry: EntryRef<'_, Logs<K, V>>) -> Option<Block<'_, V>> {
+        // Acquire pairs with `swap`.
+        let header = NonNull::new(entry.body.block.load(Ordering::Acquire))?;
+        // SAFETY: the entry's reference is dropped with it, or through a bin after the swap.
+        Some(unsafe { Block::from_raw(header) })
+    }
 }
 
 impl<V> Drop for Log<V> {
@@ -164,6 +173,8 @@ impl<K: Shareable, V: Shareable + Clone> Kind for Logs<K, V> {
     type Filing = Appointment;
     type Remains = Departed<V>;
 
+    const POINTS_ON: bool = true;
+
     #[inline]
     fn due(_: &Log<V>, filing: Appointment) -> Deadline {
         filing.due
@@ -237,7 +248,17 @@ impl<K: Shareable, V: Shareable + Clone> Kind for Logs<K, V> {
     }
 
     #[inline]
-    fn prefetch(log: &Log<V>, _guard: &Guard) {
-        prefetch(log.block.load(Ordering::Relaxed));
+    fn address(log: &Log<V>) -> Hint {
+        Hint(log.block.load(Ordering::Relaxed).addr())
+    }
+
+    #[inline]
+    fn hint(entry: EntryRef<'_, Self>) -> Hint {
+        Log::block(entry).map_or(Hint::default(), Block::hint)
+    }
+
+    #[inline]
+    fn prefetch(hint: Hint) {
+        block::prefetch_ends(hint);
     }
 }

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use super::block::EndsHint;
 use super::block::NewBlock;
 use super::state::{State, capacity_for};
 use super::{Log, Logs, Pace, Run};
@@ -95,7 +94,6 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
                     Log {
                         block,
                         timer,
-                        ends: EndsHint::default(),
                         _owns: PhantomData,
                     },
                 ),

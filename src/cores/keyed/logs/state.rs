@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use super::block::{Block, Header, NewBlock, SharedBlock, Unappended};
-use super::{Bounds, LogLane, Logs, Pace, Records, Verdict};
+use super::{Bounds, Log, LogLane, Logs, Pace, Records, Verdict};
 use crate::base::report::Cause;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::{Deadline, Timestamp};
@@ -37,11 +37,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     /// `None` if the entry has ended.
     #[inline]
     pub(super) fn load(entry: EntryRef<'g, Logs<K, V>>, bounds: &'g Bounds) -> Option<Self> {
-        // Acquire pairs with `swap`.
-        let block = NonNull::new(entry.body.block.load(Ordering::Acquire))?;
-        entry.body.ends.prefetch::<V>(block.as_ptr());
-        // SAFETY: the entry's reference is dropped with it, or through a bin after the swap.
-        let block = unsafe { Block::from_raw(block) };
+        let block = Log::block(entry)?;
         let (unreported, is_open) = block.unreported();
         Some(Self {
             entry,
@@ -168,7 +164,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         cause: Cause,
         now: Timestamp,
     ) -> bool {
-        // Release pairs with `load`.
+        // Release pairs with `Log::block`.
         let swapped = self.entry.body.block.compare_exchange(
             self.block.as_raw(),
             new,
@@ -250,8 +246,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             let new = std::mem::ManuallyDrop::into_inner(new);
             return Err(added_at.map(|position| new.into_value(position)));
         }
-        self.entry.body.ends.set(&unreported);
-        // SAFETY: it is now the entry's reference, as in `load`.
+        // SAFETY: it is now the entry's reference, as in `Log::block`.
         let block = unsafe { Block::from_raw(header) };
         let next = Self {
             block,
@@ -280,7 +275,6 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             match self.block.append(end, timestamp, value, now) {
                 Ok(()) => {
                     let start = start.max((end + 1).saturating_sub(self.bounds.max_len));
-                    self.entry.body.ends.set(&(start..end + 1));
                     self.report_up_to((table, lane), start, now);
                     return Ok(Records::new(self.block, start..end + 1));
                 }

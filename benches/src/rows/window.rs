@@ -51,7 +51,7 @@ fn writes() -> Vec<Row> {
     let plain = |clock| format!("`Writer::insert` on the {clock} clock, 1 M kept");
     vec![
         Row::speed("window/in-order", "`Writer`, in order, 1 M kept", |s| {
-            writers(s, KEPT, in_order)
+            writers(s, keeping(KEPT), in_order)
         })
         .peer(
             "an unshared `VecDeque` per thread",
@@ -62,7 +62,7 @@ fn writes() -> Vec<Row> {
             locked_deque(s, KEPT, in_order)
         })
         .peer("itself on one thread", &[Throughput(1.5)], |_| {
-            writers(Setup::ONE_THREAD, KEPT, in_order)
+            writers(Setup::ONE_THREAD, keeping(KEPT), in_order)
         })
         .charted(),
         Row::speed(
@@ -86,17 +86,26 @@ fn writes() -> Vec<Row> {
             locked_deque_on(s, CoarseClock::new())
         }),
         Row::speed("window/small", "`Writer`, in order, 100 kept", |s| {
-            writers(s, 100, in_order)
+            writers(s, keeping(100), in_order)
         })
+        .peer(LOCKED_DEQUE, &[], |s| locked_deque(s, 100, in_order)),
+        Row::speed(
+            "window/small-lazy",
+            "the same, with `trim_every(1024)`",
+            |s| {
+                let window = Window::builder().max_len(100).trim_every(1_024).build();
+                writers(s, window.expect("the settings are valid"), in_order)
+            },
+        )
         .peer(LOCKED_DEQUE, &[], |s| locked_deque(s, 100, in_order)),
         Row::speed(
             "window/late",
             "each entry late by up to 1,000 places",
-            |s| writers(s, KEPT, late),
+            |s| writers(s, keeping(KEPT), late),
         )
         .peer(LOCKED_TREE, &[Throughput(5.0)], |s| locked_tree(s, late)),
         Row::speed("window/shuffled", "shuffled across the whole window", |s| {
-            writers(s, KEPT, shuffled)
+            writers(s, keeping(KEPT), shuffled)
         })
         .peer(LOCKED_TREE, &[Throughput(1.0)], |s| {
             locked_tree(s, shuffled)
@@ -205,8 +214,11 @@ fn keeping(kept: usize) -> Window<u64> {
         .expect("the settings are valid")
 }
 
-fn writers<S: Stamps>(setup: Setup, kept: usize, stamps: impl Fn(Setup, usize) -> S) -> Load {
-    let window = keeping(kept);
+fn writers<S: Stamps>(
+    setup: Setup,
+    window: Window<u64>,
+    stamps: impl Fn(Setup, usize) -> S,
+) -> Load {
     Load::new(setup, |thread| {
         let (mut writer, mut stamp) = (window.writer(), stamps(setup, thread));
         move |step| {

@@ -12,9 +12,13 @@ use super::key::Place;
 use crate::base::report::panics;
 use crate::base::sync::{Arc, AtomicPtr, AtomicUsize, Ordering, UnsafeCell, sized};
 use crate::base::time::Timestamp;
+use crate::cores::support::prefetch;
 
 /// The most entries in a chunk.
 pub(crate) const MAX_CHUNK: usize = sized(1_024, 2);
+
+/// How far ahead of a write its chunk is loaded, in bytes. A new chunk is seldom cached.
+const WRITE_AHEAD: usize = 1_024;
 
 type Slot<V> = UnsafeCell<MaybeUninit<(Timestamp, V)>>;
 
@@ -107,6 +111,12 @@ impl<V> Chunk<V> {
     #[inline]
     pub(super) unsafe fn push(&self, fill: Fill, timestamp: Timestamp, turn: u64, value: V) {
         let index = fill.len() - 1;
+        prefetch(
+            self.slots
+                .as_ptr()
+                .wrapping_add(index)
+                .wrapping_byte_add(WRITE_AHEAD),
+        );
         // SAFETY: the slot is not published yet, so only its writer touches it.
         self.slots[index]
             .with_mut(|slot| unsafe { slot.write(MaybeUninit::new((timestamp, value))) });
@@ -124,17 +134,21 @@ impl<V> Chunk<V> {
         Fill(self.fill.load(Ordering::Acquire))
     }
 
+    #[inline]
+    pub(super) fn slots(&self) -> Slots<'_, V> {
+        Slots(&self.slots)
+    }
+
     /// # Safety
     ///
     /// `index` is below the length of a fill that this chunk has returned.
     #[inline]
     pub(super) unsafe fn entry(&self, index: usize) -> (Place, &V) {
-        // SAFETY: the slot is published, so it is initialized, and is not written while `self` lives.
-        let (timestamp, value) =
-            self.slots[index].with(|slot| unsafe { (*slot).assume_init_ref() });
+        // SAFETY: by the contract.
+        let (timestamp, value) = unsafe { self.slots().get(index) };
         let turn = match &self.numbering {
             Numbering::From(first) => first + index as u64,
-            // SAFETY: as for the slot.
+            // SAFETY: it was published with the slot, and is not written again.
             Numbering::Listed(turns) => turns[index].with(|cell| unsafe { *cell }),
         };
         (Place::new(*timestamp, turn), value)
@@ -167,6 +181,20 @@ impl<V> Chunk<V> {
         // SAFETY: `link` made it from an `Arc`, whose count is still held.
         self.next()
             .map(|next| unsafe { Arc::from_raw(next.as_ptr()) })
+    }
+}
+
+/// A chunk's slots, for a loop that should not load their address each time.
+pub(super) struct Slots<'a, V>(&'a [Slot<V>]);
+
+impl<'a, V> Slots<'a, V> {
+    /// # Safety
+    ///
+    /// `index` is below the length of a fill that the chunk has returned.
+    #[inline]
+    pub(super) unsafe fn get(&self, index: usize) -> &'a (Timestamp, V) {
+        // SAFETY: the slot is published, so it is initialized, and is not written while the chunk lives.
+        self.0[index].with(|slot| unsafe { (*slot).assume_init_ref() })
     }
 }
 

@@ -212,8 +212,8 @@ impl<V: Value, P: Default + 'static> Keeper<'_, V, P> {
             .map(|(shard, part)| (*shard, &part.lane))
             .collect();
         for found in Walk::<V, false>::new(&strands, 0) {
-            report(found.key(), found.value);
-            batch.parts[found.strand as usize].1.note_one_reported();
+            report(found.key, found.value);
+            batch.parts[found.strand].1.note_one_reported();
         }
         for parts in batch.parts.chunk_by(|a, b| a.0 == b.0) {
             self.update(parts[0].0, |seen| {

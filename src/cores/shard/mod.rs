@@ -24,6 +24,7 @@
 //!   because of a trim, it therefore holds all the newer entries that the trim was based on.
 
 mod chunk;
+mod entries;
 mod graveyard;
 mod keeper;
 mod key;
@@ -39,12 +40,12 @@ mod walk;
 use std::sync::Arc as StdArc;
 
 pub(crate) use chunk::MAX_CHUNK;
+pub(crate) use entries::Entries;
 pub(crate) use keeper::{Batch, Keeper, Reach};
 pub(crate) use key::Key;
 pub(crate) use lane::Grain;
 pub(crate) use snapshot::{Share, Snapshot};
 pub(crate) use tail::{Pen, Tail};
-pub(crate) use walk::Entries;
 
 use super::support::{Bin, Claim, OwnedClaim, Pool, Published};
 use crate::base::sync::Arc;

@@ -1,4 +1,4 @@
-//! Finding a rank among several sorted lanes.
+//! Finding a rank among several sorted lanes, and merging sorted words.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -71,4 +71,26 @@ pub(super) fn cut_within<V>(strands: &[Strand<'_, V>], most: usize) -> Key {
         runs.extend(run_at(strand, end).inspect(|&(.., len)| reached += len));
     }
     cut
+}
+
+/// Merges two sorted lists, in which no word comes twice, into `out`. It works from both ends at once,
+/// since each end alone would wait for its own loads.
+pub(super) fn merge_sorted(mut a: &[u64], mut b: &[u64], mut out: &mut [u64]) {
+    while !a.is_empty() && !b.is_empty() {
+        // In this many steps from one end, neither list can run out.
+        let steps = a.len().min(b.len());
+        let (front, rest) = out.split_at_mut(steps);
+        let (middle, back) = rest.split_at_mut(rest.len() - steps);
+        let (mut a_start, mut b_start, mut a_end, mut b_end) = (0, 0, a.len(), b.len());
+        for (first, last) in front.iter_mut().zip(back.iter_mut().rev()) {
+            let (x, y) = (a[a_start], b[b_start]);
+            *first = x.min(y);
+            (a_start, b_start) = (a_start + usize::from(x < y), b_start + usize::from(x >= y));
+            let (x, y) = (a[a_end - 1], b[b_end - 1]);
+            *last = x.max(y);
+            (a_end, b_end) = (a_end - usize::from(x >= y), b_end - usize::from(x < y));
+        }
+        (a, b, out) = (&a[a_start..a_end], &b[b_start..b_end], middle);
+    }
+    out.copy_from_slice(if a.is_empty() { b } else { a });
 }

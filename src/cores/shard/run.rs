@@ -10,6 +10,10 @@ use super::chunk::{Chunk, Fill, MAX_CHUNK, Numbering};
 use super::graveyard::Graveyard;
 use super::key::Place;
 use crate::base::sync::Arc;
+use crate::base::time::Timestamp;
+use crate::cores::support::prefetch;
+
+const CACHE_LINE: usize = 64;
 
 /// Enough bits for a slot's index.
 const SLOT_BITS: u32 = MAX_CHUNK.ilog2();
@@ -212,17 +216,31 @@ impl<V> Run<V> {
         unsafe { self.chunk.entry(slot) }
     }
 
+    /// Some of its entries, without their turns.
     #[inline]
-    pub(super) fn entries(
+    pub(super) fn pairs(
         &self,
         range: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (Place, &V)> {
+    ) -> impl DoubleEndedIterator<Item = &(Timestamp, V)> {
         assert!(range.end <= self.len());
-        let (chunk, order, start) = (&*self.chunk, self.order.as_deref(), usize::from(self.start));
+        let (slots, order, start) = (
+            self.chunk.slots(),
+            self.order.as_deref(),
+            usize::from(self.start),
+        );
         (start + range.start..start + range.end).map(move |index| {
             // SAFETY: a run names only published slots.
-            unsafe { chunk.entry(order.map_or(index, |order| order[index].into())) }
+            unsafe { slots.get(order.map_or(index, |order| order[index].into())) }
         })
+    }
+
+    /// Starts to load some of its entries. If they were not written in order, it may miss a few.
+    #[inline]
+    pub(super) fn prefetch(&self, range: Range<usize>) {
+        let per_line = (CACHE_LINE / size_of::<(Timestamp, V)>()).max(1);
+        for index in range.step_by(per_line) {
+            self.pairs(index..index + 1).for_each(|pair| prefetch(pair));
+        }
     }
 
     #[inline]

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use crossbeam_epoch::Guard;
 
+use super::entries::Entries;
 use super::key::Key;
 use super::lane::{Grain, Lane};
 use super::manifest::Manifest;
 use super::order::{self, Strand};
 use super::run::Piece;
-use super::walk::{Entries, Walk};
+use super::walk::Walk;
 use super::{Shards, Value};
 use crate::base::sync::Arc;
 use crate::cores::support::OnceBox;
@@ -189,7 +190,7 @@ impl<V: Value> Snapshot<V> {
     }
 
     pub(crate) fn key_at(&self, rank: usize) -> Option<Key> {
-        self.walk::<false>(rank).next().map(|found| found.key())
+        self.walk::<false>(rank).next().map(|found| found.key)
     }
 
     pub(crate) fn entries(&self, ranks: Range<usize>) -> Entries<'_, V> {
@@ -219,7 +220,7 @@ impl<V: Value> Snapshot<V> {
             .iter()
             .map(|&(shard, lane)| lane.rank(cut.on(shard)))
             .sum();
-        Walk::<V, false>::new(&strands, rank).map(|found| (found.key(), found.value))
+        Walk::<V, false>::new(&strands, rank).map(|found| (found.key, found.value))
     }
 
     #[cold]

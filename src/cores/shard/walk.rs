@@ -1,54 +1,35 @@
 //! Several sorted lanes, read as one sequence.
 //!
 //! Choosing among the lanes for each entry would mispredict a branch each time. So a walk gathers a
-//! block from every lane, up to one bound, and merges the blocks without branching.
+//! block of entries from all lanes, up to one bound, and sorts one word for each without branching:
+//!
+//! ```text
+//! | how far its timestamp is from the block's first | its index among those gathered |
+//! ```
+//!
+//! That leaves ties between lanes, which are rare enough to be put right afterwards.
 
-use std::hint::select_unpredictable;
-use std::iter::FusedIterator;
 use std::mem;
 use std::ops::Range;
 
 use super::key::{Key, Place};
 use super::lane::Lane;
-use super::order::{Strand, split};
+use super::order::{Strand, merge_sorted, split};
 use super::run::{Run, partition_point};
-use super::{Snapshot, Value};
 use crate::base::time::Timestamp;
 
 /// The most entries gathered from one lane at a time. A walk starts with one, in case it is short.
-const MAX_BLOCK: usize = 256;
-
-/// How far apart the entries are that are compared with the bound.
-const STRIDE: usize = 8;
+const MAX_REACH: usize = 256;
 
 /// An entry, as a walk finds it.
 pub(super) struct Found<'a, V> {
-    place: Place,
+    pub(super) key: Key,
     pub(super) value: &'a V,
     /// An index into the walk's strands.
-    pub(super) strand: u32,
-    shard: u32,
+    pub(super) strand: usize,
 }
 
-impl<V> Found<'_, V> {
-    #[inline]
-    pub(super) fn key(&self) -> Key {
-        Key {
-            place: self.place,
-            shard: self.shard as usize,
-        }
-    }
-}
-
-impl<V> Clone for Found<'_, V> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<V> Copy for Found<'_, V> {}
-
-/// What is left of one strand.
+/// A place in one strand.
 struct Cursor<'a, V> {
     lane: &'a Lane<V>,
     strand: u32,
@@ -61,28 +42,45 @@ struct Cursor<'a, V> {
 
 impl<V> Clone for Cursor<'_, V> {
     fn clone(&self) -> Self {
-        Self { ..*self }
+        *self
     }
+}
+
+impl<V> Copy for Cursor<'_, V> {}
+
+/// Which entries go into a block. Its times and places are turned as in [`Walk::place`].
+struct Extent {
+    first: u64,
+    last: u64,
+    /// If those are one time, the last place to go in, and which cursor has it.
+    tie: Option<(Place, usize)>,
 }
 
 /// The entries of some strands in order, or in reverse order if `BACK`.
 pub(super) struct Walk<'a, V, const BACK: bool> {
     /// In the order in which they win ties.
     cursors: Vec<Cursor<'a, V>>,
-    block: usize,
-    ready: Vec<Found<'a, V>>,
+    reach: usize,
+    /// The block's entries, a sorted stretch from each cursor that had any.
+    gathered: Vec<&'a (Timestamp, V)>,
+    /// Where each stretch is in `gathered`, and where its cursor was.
+    stretches: Vec<(Range<usize>, Cursor<'a, V>)>,
+    /// The block's words, in order.
+    words: Vec<u64>,
+    /// How many of a word's low bits are an index.
+    index_bits: u32,
+    /// How many of the words have been given out.
     next: usize,
-    /// Where each sorted stretch of `ready` ends, while they are merged.
-    ends: Vec<usize>,
-    spare: Vec<Found<'a, V>>,
+    spare: Vec<u64>,
 }
 
 impl<V, const BACK: bool> Clone for Walk<'_, V, BACK> {
     fn clone(&self) -> Self {
         Self {
             cursors: self.cursors.clone(),
-            ready: self.ready.clone(),
-            ends: Vec::new(),
+            gathered: self.gathered.clone(),
+            stretches: self.stretches.clone(),
+            words: self.words.clone(),
             spare: Vec::new(),
             ..*self
         }
@@ -111,11 +109,13 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
             cursors.reverse();
         }
         Self {
+            index_bits: (cursors.len() * MAX_REACH).next_power_of_two().ilog2(),
             cursors,
-            block: 1,
-            ready: Vec::new(),
+            reach: 1,
+            gathered: Vec::new(),
+            stretches: Vec::new(),
+            words: Vec::new(),
             next: 0,
-            ends: Vec::new(),
             spare: Vec::new(),
         }
     }
@@ -130,135 +130,197 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
         }
     }
 
-    /// Turns a place so that the walk meets the least first.
+    /// The `len` indices that the walk meets from `index` on.
     #[inline]
-    fn facing(place: Place) -> Place {
+    fn span(index: usize, len: usize) -> Range<usize> {
+        if BACK {
+            index + 1 - len..index + 1
+        } else {
+            index..index + len
+        }
+    }
+
+    /// The place of the entry `n` beyond a cursor, turned so that the walk meets the least first.
+    #[inline]
+    fn place(cursor: &Cursor<'a, V>, n: usize) -> Place {
+        let place = cursor.run.place(Self::ahead(cursor.in_run, n));
         if BACK { place.mirrored() } else { place }
     }
 
+    /// The first half of that place. Turns may be kept in memory of their own, which this spares.
+    #[inline]
+    fn time(cursor: &Cursor<'a, V>, n: usize) -> u64 {
+        Self::place(cursor, n).timestamp().as_nanos()
+    }
+
     /// How many entries a cursor can give to this block.
-    fn reach(cursor: &Cursor<'a, V>, block: usize) -> usize {
+    fn reach(cursor: &Cursor<'a, V>, most: usize) -> usize {
         let left = if BACK {
             cursor.in_run.min(cursor.index) + 1
         } else {
             (cursor.run.len() - cursor.in_run).min(cursor.lane.len() - cursor.index)
         };
-        left.min(block)
+        left.min(most)
     }
 
-    /// Fills `ready` with the next entries, a sorted stretch for each cursor that has any.
-    fn gather(&mut self) {
-        let block = self.block;
-        let key = |cursor: &Cursor<'a, V>, order: usize, n: usize| {
-            (
-                Self::facing(cursor.run.place(Self::ahead(cursor.in_run, n))),
-                order,
-            )
+    fn extent(&self) -> Option<Extent> {
+        let furthest = |cursor| Self::reach(cursor, self.reach) - 1;
+        let cursors = self.cursors.iter();
+        let first = cursors.clone().map(|cursor| Self::time(cursor, 0)).min()?;
+        let last = cursors
+            .clone()
+            .map(|cursor| Self::time(cursor, furthest(cursor)))
+            .fold(first.saturating_add(u64::MAX >> self.index_bits), u64::min);
+        // More entries at `last` may lie beyond a cursor's reach, so that time is left for a later block.
+        let (last, tie) = if first < last {
+            (last - 1, None)
+        } else {
+            let places = cursors.map(|cursor| Self::place(cursor, furthest(cursor)));
+            (last, places.zip(0..).min())
         };
-        let furthest = |(order, cursor)| key(cursor, order, Self::reach(cursor, block) - 1);
-        let Some(bound) = self.cursors.iter().enumerate().map(furthest).min() else {
+        Some(Extent { first, last, tie })
+    }
+
+    /// Takes the next block's entries, and makes their words, a sorted stretch at a time.
+    fn gather(&mut self) {
+        let Some(Extent { first, last, tie }) = self.extent() else {
             return;
         };
         for (order, cursor) in self.cursors.iter_mut().enumerate() {
-            if key(cursor, order, 0) > bound {
+            if Self::time(cursor, 0) > last {
                 continue;
             }
-            // Entries are seldom cached, and a scan lets the processor fetch ahead as a bisection would not.
-            let (reach, is_in) = (Self::reach(cursor, block), |n| {
-                key(cursor, order, n) <= bound
-            });
-            let known = (0..reach)
-                .step_by(STRIDE)
-                .take_while(|&n| is_in(n))
-                .last()
-                .unwrap_or(0);
-            let len = known + partition_point(STRIDE.min(reach - known), |n| is_in(known + n));
-            let (strand, shard) = (cursor.strand, cursor.shard);
-            let found = |(place, value)| Found {
-                place,
-                value,
-                strand,
-                shard,
+            let reach = Self::reach(cursor, self.reach);
+            let len = match tie {
+                None => partition_point(reach, |n| Self::time(cursor, n) <= last),
+                Some(bound) => partition_point(reach, |n| (Self::place(cursor, n), order) <= bound),
             };
-            if BACK {
-                self.ready.extend(
-                    cursor
-                        .run
-                        .entries(cursor.in_run + 1 - len..cursor.in_run + 1)
-                        .rev()
-                        .map(found),
-                );
-            } else {
-                self.ready.extend(
-                    cursor
-                        .run
-                        .entries(cursor.in_run..cursor.in_run + len)
-                        .map(found),
-                );
+            if len == 0 {
+                continue;
             }
-            self.ends.push(self.ready.len());
-            (cursor.index, cursor.in_run) = (
-                Self::ahead(cursor.index, len),
-                Self::ahead(cursor.in_run, len),
-            );
+            let (start, at) = (self.gathered.len(), cursor.in_run);
+            let pairs = cursor.run.pairs(Self::span(at, len));
+            if BACK {
+                self.gathered.extend(pairs.rev());
+            } else {
+                self.gathered.extend(pairs);
+            }
+            self.stretches.push((start..start + len, *cursor));
+            (cursor.index, cursor.in_run) = (Self::ahead(cursor.index, len), Self::ahead(at, len));
             if cursor.in_run >= cursor.run.len() && cursor.index < cursor.lane.len() {
                 (cursor.run, cursor.in_run) = cursor.lane.locate(cursor.index);
+            }
+            // Old entries are seldom cached. The next block's arrive while this one is sorted and read.
+            if self.reach == MAX_REACH && cursor.index < cursor.lane.len() {
+                let next = Self::span(cursor.in_run, Self::reach(cursor, MAX_REACH));
+                cursor.run.prefetch(next);
             }
         }
         self.cursors
             .retain(|cursor| cursor.index < cursor.lane.len());
+        let index_bits = self.index_bits;
+        let word = |(index, (timestamp, _)): (usize, &&(Timestamp, V))| {
+            let nanos = timestamp.as_nanos();
+            ((if BACK { !nanos } else { nanos }) - first) << index_bits | index as u64
+        };
+        self.words
+            .extend(self.gathered.iter().enumerate().map(word));
+    }
+
+    /// Merges the stretches in pairs, until they are one.
+    fn merge(&mut self) {
+        self.spare.resize(self.words.len(), 0);
+        let mut width = 1;
+        while width < self.stretches.len() {
+            for pair in self.stretches.chunks(2 * width) {
+                let (start, end) = (pair[0].0.start, pair[pair.len() - 1].0.end);
+                let middle = pair.get(width).map_or(end, |(second, _)| second.start);
+                let (a, b) = self.words[start..end].split_at(middle - start);
+                merge_sorted(a, b, &mut self.spare[start..end]);
+            }
+            mem::swap(&mut self.words, &mut self.spare);
+            width *= 2;
+        }
+    }
+
+    /// Puts entries with equal timestamps in the order of their turns.
+    fn break_ties(&mut self) {
+        let indices = 1 << self.index_bits;
+        // Without a branch: the subtraction sets the top bit only if the two differ in index alone.
+        let pairs = self.words.iter().zip(&self.words[1..]);
+        let ties = pairs.fold(0, |ties, (a, b)| {
+            ties | ((a ^ b) >> 1).wrapping_sub(indices / 2)
+        });
+        if ties.leading_zeros() > 0 {
+            return;
+        }
+        self.spare.clear();
+        for (stretch, cursor) in &self.stretches {
+            let turns = (0..stretch.len()).map(|n| Self::place(cursor, n).turn());
+            self.spare.extend(turns);
+        }
+        for tied in self.words.chunk_by_mut(|a, b| a ^ b < indices) {
+            tied.sort_by_key(|word| self.spare[(word & (indices - 1)) as usize]);
+        }
     }
 
     #[inline(never)]
     fn refill(&mut self) {
-        self.ready.clear();
-        self.ends.clear();
+        self.gathered.clear();
+        self.stretches.clear();
+        self.words.clear();
         self.next = 0;
         self.gather();
-        self.block = (4 * self.block).min(MAX_BLOCK);
-        while self.ends.len() > 1 {
-            self.spare.resize(self.ready.len(), self.ready[0]);
-            let mut start = 0;
-            for pair in 0..self.ends.len().div_ceil(2) {
-                let middle = self.ends[2 * pair];
-                let end = *self.ends.get(2 * pair + 1).unwrap_or(&middle);
-                Self::merge(
-                    &self.ready[start..middle],
-                    &self.ready[middle..end],
-                    &mut self.spare[start..end],
-                );
-                (self.ends[pair], start) = (end, end);
-            }
-            self.ends.truncate(self.ends.len().div_ceil(2));
-            mem::swap(&mut self.ready, &mut self.spare);
+        self.reach = (4 * self.reach).min(MAX_REACH);
+        if self.stretches.len() > 1 {
+            self.merge();
+            self.break_ties();
         }
     }
 
-    /// Merges from both ends at once, since each end alone would wait for its own loads. `a` wins ties.
-    fn merge<'s>(
-        mut a: &'s [Found<'a, V>],
-        mut b: &'s [Found<'a, V>],
-        mut out: &mut [Found<'a, V>],
-    ) {
-        let is_before =
-            |x: &Found<'a, V>, y: &Found<'a, V>| Self::facing(x.place) < Self::facing(y.place);
-        while let ([a_first, .., a_last], [b_first, .., b_last]) = (a, b) {
-            let [first, middle @ .., last] = mem::take(&mut out) else {
-                unreachable!()
-            };
-            let (b_is_first, a_is_last) = (is_before(b_first, a_first), is_before(b_last, a_last));
-            *first = *select_unpredictable(b_is_first, b_first, a_first);
-            *last = *select_unpredictable(a_is_last, a_last, b_last);
-            a = &a[usize::from(!b_is_first)..a.len() - usize::from(a_is_last)];
-            b = &b[usize::from(b_is_first)..b.len() - usize::from(!a_is_last)];
-            out = middle;
+    /// The index in `gathered` of the entry with this word.
+    #[inline]
+    fn index(&self, word: u64) -> usize {
+        (word & ((1 << self.index_bits) - 1)) as usize
+    }
+
+    #[inline]
+    fn next_index(&mut self) -> Option<usize> {
+        if self.next >= self.words.len() {
+            self.refill();
         }
-        for slot in out {
-            let b_is_first = a
-                .first()
-                .is_none_or(|x| b.first().is_some_and(|y| is_before(y, x)));
-            let side = if b_is_first { &mut b } else { &mut a };
-            (*slot, *side) = (side[0], &side[1..]);
+        let word = *self.words.get(self.next)?;
+        self.next += 1;
+        Some(self.index(word))
+    }
+
+    /// Like `next`, without the work of finding the entry's key.
+    #[inline]
+    pub(super) fn next_entry(&mut self) -> Option<(Timestamp, &'a V)> {
+        let index = self.next_index()?;
+        let (timestamp, value) = self.gathered[index];
+        Some((*timestamp, value))
+    }
+
+    /// Folds the next `left` entries. There must be that many.
+    #[inline]
+    pub(super) fn fold_entries<B>(
+        mut self,
+        mut left: usize,
+        mut state: B,
+        mut step: impl FnMut(B, (Timestamp, &'a V)) -> B,
+    ) -> B {
+        loop {
+            let ready = &self.words[self.next..self.words.len().min(self.next + left)];
+            left -= ready.len();
+            for &word in ready {
+                let (timestamp, value) = self.gathered[self.index(word)];
+                state = step(state, (*timestamp, value));
+            }
+            if left == 0 {
+                return state;
+            }
+            self.refill();
         }
     }
 }
@@ -268,115 +330,90 @@ impl<'a, V, const BACK: bool> Iterator for Walk<'a, V, BACK> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.next >= self.ready.len() {
-            self.refill();
-        }
-        let found = *self.ready.get(self.next)?;
-        self.next += 1;
-        Some(found)
-    }
-}
-
-/// A snapshot's entries between two ranks. Each end is found when it is first asked for.
-pub(crate) struct Entries<'a, V> {
-    snapshot: &'a Snapshot<V>,
-    ranks: Range<usize>,
-    front: Option<Walk<'a, V, false>>,
-    back: Option<Walk<'a, V, true>>,
-}
-
-impl<'a, V> Entries<'a, V> {
-    pub(super) fn new(snapshot: &'a Snapshot<V>, ranks: Range<usize>) -> Self {
-        Self {
-            snapshot,
-            ranks,
-            front: None,
-            back: None,
-        }
-    }
-}
-
-impl<V> Clone for Entries<'_, V> {
-    fn clone(&self) -> Self {
-        Self {
-            snapshot: self.snapshot,
-            ranks: self.ranks.clone(),
-            front: self.front.clone(),
-            back: self.back.clone(),
-        }
-    }
-}
-
-impl<'a, V: Value> Iterator for Entries<'a, V> {
-    type Item = (Timestamp, &'a V);
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        let rank = self.ranks.next()?;
+        let index = self.next_index()?;
         let found = self
-            .front
-            .get_or_insert_with(|| self.snapshot.walk(rank))
-            .next()?;
-        Some((found.place.timestamp(), found.value))
+            .stretches
+            .partition_point(|(stretch, _)| stretch.end <= index);
+        let (stretch, cursor) = &self.stretches[found];
+        let (place, value) = cursor
+            .run
+            .entry(Self::ahead(cursor.in_run, index - stretch.start));
+        Some(Found {
+            key: Key {
+                place,
+                shard: cursor.shard as usize,
+            },
+            value,
+            strand: cursor.strand as usize,
+        })
+    }
+}
+
+#[cfg(all(test, not(crossbeam_loom)))]
+mod tests {
+    use std::sync::Weak;
+
+    use fastrand::Rng;
+
+    use super::*;
+
+    /// A sorted lane in runs of any length, whose values are its entries' keys.
+    fn lane(rng: &mut Rng, shard: usize, mut time: impl FnMut(&mut Rng) -> u64) -> Lane<Key> {
+        let len = rng.usize(..4 * MAX_REACH) >> rng.u32(..8);
+        let mut places: Vec<_> = (0..len)
+            .map(|_| Place::new(Timestamp::from_nanos(time(rng)), rng.u64(..2_000)))
+            .collect();
+        places.sort_unstable();
+        places.dedup();
+        let mut lane = Lane::default();
+        for run in places.chunks(rng.usize(1..2 * MAX_REACH)) {
+            let entries = run.iter().map(|&place| (place, Key { place, shard }));
+            lane.push(Run::collect(run.len(), entries, &Weak::new()));
+        }
+        lane
     }
 
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.ranks.size_hint()
-    }
-
-    #[inline]
-    fn fold<B, F: FnMut(B, Self::Item) -> B>(self, mut state: B, mut step: F) -> B {
-        let mut left = self.ranks.len();
-        let mut walk = self
-            .front
-            .unwrap_or_else(|| self.snapshot.walk(self.ranks.start));
-        loop {
-            let ready = walk.ready[walk.next..].iter().take(left);
-            left -= ready.len();
-            state = ready.fold(state, |state, found| {
-                step(state, (found.place.timestamp(), found.value))
+    fn check<const BACK: bool>(strands: &[Strand<'_, Key>], rank: usize, expected: &[Key]) {
+        let walk = Walk::<Key, BACK>::new(strands, rank);
+        let folded = walk
+            .clone()
+            .fold_entries(expected.len(), Vec::new(), |mut keys, entry| {
+                assert_eq!(entry.0, entry.1.timestamp());
+                keys.push(*entry.1);
+                keys
             });
-            if left == 0 {
-                return state;
-            }
-            walk.refill();
+        assert_eq!(folded, expected);
+        let stepped = walk.map(|found| (found.key, *found.value, found.strand));
+        assert!(stepped.eq(expected.iter().map(|&key| (key, key, key.shard))));
+    }
+
+    #[test]
+    fn a_walk_is_in_order_whether_times_are_tied_close_or_far_apart() {
+        let times: [fn(&mut Rng) -> u64; 6] = [
+            |_| 7,
+            |rng| rng.u64(..4),
+            |rng| rng.u64(..1_000),
+            |rng| rng.u64(..),
+            |rng| rng.u64(..) >> rng.u32(..64),
+            |rng| [0, 1, u64::MAX - 1, u64::MAX][rng.usize(..4)],
+        ];
+        for (seed, time) in (0..240).zip(times.into_iter().cycle()) {
+            let mut rng = Rng::with_seed(seed);
+            let shards = 0..rng.usize(1..8);
+            let lanes: Vec<_> = shards.map(|shard| lane(&mut rng, shard, time)).collect();
+            let strands: Vec<_> = lanes.iter().enumerate().collect();
+            let keys = |&(shard, lane): &Strand<'_, Key>| {
+                Vec::from_iter((0..lane.len()).map(|index| Key {
+                    place: lane.place(index),
+                    shard,
+                }))
+            };
+            let mut sorted: Vec<_> = strands.iter().flat_map(keys).collect();
+            sorted.sort_unstable();
+            let rank = rng.usize(..=sorted.len());
+            check::<false>(&strands, rank, &sorted[rank..]);
+            sorted[..rank].reverse();
+            check::<true>(&strands, rank, &sorted[..rank]);
         }
     }
-
-    fn count(self) -> usize {
-        self.ranks.len()
-    }
-
-    fn nth(&mut self, n: usize) -> Option<Self::Item> {
-        if n < FAR {
-            (0..n).try_for_each(|_| self.next().map(drop))?;
-        } else {
-            self.ranks.nth(n - 1);
-            self.front = None;
-        }
-        self.next()
-    }
-
-    fn last(mut self) -> Option<Self::Item> {
-        self.next_back()
-    }
 }
-
-/// From this many entries on, it is quicker to search than to step.
-const FAR: usize = 64;
-
-impl<V: Value> DoubleEndedIterator for Entries<'_, V> {
-    #[inline]
-    fn next_back(&mut self) -> Option<Self::Item> {
-        let rank = self.ranks.next_back()?;
-        let found = self
-            .back
-            .get_or_insert_with(|| self.snapshot.walk(rank + 1))
-            .next()?;
-        Some((found.place.timestamp(), found.value))
-    }
-}
-
-impl<V: Value> ExactSizeIterator for Entries<'_, V> {}
-
-impl<V: Value> FusedIterator for Entries<'_, V> {}

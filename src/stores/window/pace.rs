@@ -62,10 +62,11 @@ impl Pace {
         self.period.load(Ordering::Relaxed) >= MAX_CHUNK
     }
 
-    /// The capacity of a new chunk.
+    /// The capacity of a new chunk. Ending one is a chore too, so a user who wants few trims gets few.
     #[inline]
     pub(super) fn chunk(&self) -> usize {
-        self.period.load(Ordering::Relaxed).min(self.largest_chunk)
+        let period = self.period.load(Ordering::Relaxed);
+        period.max(self.period()).min(self.largest_chunk)
     }
 
     /// The capacity of the chunks that make room for `n` entries.

@@ -1,15 +1,13 @@
 //! What a store can ask of a table of cells.
 
 use std::borrow::Borrow;
-use std::marker::PhantomData;
 
 use super::{Cell, CellLane, Cells, Change, Contents, Seen, State};
 use crate::base::report::{Cause, Count};
-use crate::base::sync::AtomicPtr;
 use crate::base::time::Timestamp;
 use crate::cores::index::KeyHash;
 use crate::cores::keyed::call::{Admission, Found};
-use crate::cores::keyed::entry::{EntryRef, LatestTimer};
+use crate::cores::keyed::entry::EntryRef;
 use crate::cores::keyed::{Key, Shareable, Table};
 
 impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
@@ -125,13 +123,7 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
                     .admit(&vacancy)
                 {
                     Admission::Granted => {
-                        let (timer, filing) = LatestTimer::new(call.lane().id(), draft.deadline);
-                        let version = AtomicPtr::new(Box::into_raw(draft.into()));
-                        let cell = Cell {
-                            version,
-                            timer,
-                            _owns: PhantomData,
-                        };
+                        let (cell, filing) = Cell::new(draft, call.lane().id());
                         let added = call.add(&vacancy, (0, cell), filing, guard);
                         added.map_err(|mut cell| cell.take().expect("it was never shared").contents)
                     }

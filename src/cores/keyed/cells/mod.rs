@@ -94,6 +94,18 @@ pub(crate) struct Cell<C> {
 }
 
 impl<C> Cell<C> {
+    /// The cell of a new entry, and the filing of its first timer, in `lane`.
+    #[inline]
+    fn new(draft: Draft<C>, lane: LaneId) -> (Self, Appointment) {
+        let (timer, filing) = LatestTimer::new(lane, draft.deadline);
+        let cell = Self {
+            version: AtomicPtr::new(Box::into_raw(draft.into())),
+            timer,
+            _owns: PhantomData,
+        };
+        (cell, filing)
+    }
+
     fn take(&mut self) -> Option<Box<Version<C>>> {
         let version = self.version.swap(ptr::null_mut(), Ordering::Relaxed);
         // SAFETY: it is a box, and `&mut self` means that nothing refers to the entry any more.

@@ -1,13 +1,11 @@
 //! Saving cells to a snapshot, and loading them from one.
 
-use std::marker::PhantomData;
 use std::ptr;
 
 use super::{Cell, Cells, Contents, Draft, Seen, State};
-use crate::base::sync::{AtomicPtr, Ordering};
+use crate::base::sync::Ordering;
 use crate::base::time::Deadline;
 use crate::cores::index::KeyHash;
-use crate::cores::keyed::entry::LatestTimer;
 use crate::cores::keyed::{Key, Loader, Shareable, Table};
 
 impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
@@ -41,13 +39,7 @@ impl<K: Shareable + Eq, C: Contents<K>> Loader<'_, Cells<K, C>> {
     /// Adds a key with its version, unless it has been added already.
     pub(crate) fn cell(&mut self, key: Key<'_, K, K>, draft: Draft<C>) -> bool {
         self.add(key, |lane| {
-            let (timer, filing) = LatestTimer::new(lane, draft.deadline);
-            let version = AtomicPtr::new(Box::into_raw(draft.into()));
-            let cell = Cell {
-                version,
-                timer,
-                _owns: PhantomData,
-            };
+            let (cell, filing) = Cell::new(draft, lane);
             ((0, cell), filing)
         })
     }

@@ -1,19 +1,20 @@
 //! What a store can ask of a table of logs.
 
 use std::borrow::Borrow;
-use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
+
+use crossbeam_epoch::Guard;
 
 use super::block::{Block, NewBlock};
 use super::state::{State, capacity_for};
 use super::{Bounds, Log, Logs, Records, Run};
 use crate::base::report::{Cause, Count};
-use crate::base::sync::{AtomicPtr, Ordering};
+use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
-use crate::cores::index::KeyHash;
-use crate::cores::keyed::call::{Admission, Found};
-use crate::cores::keyed::entry::LatestTimer;
+use crate::cores::index::{KeyHash, Vacancy};
+use crate::cores::keyed::call::{Admission, Call, Found};
+use crate::cores::keyed::entry::Entry;
 use crate::cores::keyed::{Key, Shareable, Table};
 
 /// What a write decides, once it has seen the key's live values.
@@ -77,48 +78,46 @@ impl<K: Shareable, V: Shareable + Clone> Table<Logs<K, V>> {
                 Err(vacancy) => match call.admit(&vacancy) {
                     Admission::Retry => Err(value),
                     Admission::Full => return Some(added(None, now)),
-                    Admission::Granted => {
-                        let bounds = self.bounds();
-                        let due = bounds
-                            .max_age
-                            .after(timestamp)
-                            .min(bounds.max_idle.after(now));
-                        let (timer, filing) = LatestTimer::new(call.lane().id(), due);
-                        let mut new = NewBlock::new(capacity_for(1), now);
-                        new.push((timestamp, value));
-                        let header = new.finish(0);
-                        // The log owns the reference from here, unless it comes back.
-                        let new = ManuallyDrop::new(new);
-                        let log = Log {
-                            block: AtomicPtr::new(header),
-                            timer,
-                            _owns: PhantomData,
-                        };
-                        match call.add(&vacancy, (0, log), filing, guard) {
-                            Ok(()) => {
-                                // SAFETY: the entry's reference is dropped through a bin, after the guard.
-                                let block = NonNull::new(header)
-                                    .map(|header| unsafe { Block::from_raw(header) });
-                                Ok(added(
-                                    Some(&Records {
-                                        block,
-                                        positions: 0..1,
-                                    }),
-                                    now,
-                                ))
-                            }
-                            Err(log) => {
-                                log.block.store(ptr::null_mut(), Ordering::Relaxed);
-                                Err(ManuallyDrop::into_inner(new).into_value(0))
-                            }
-                        }
-                    }
+                    Admission::Granted => self
+                        .start(call, &vacancy, (timestamp, value), now, guard)
+                        .map(|live| added(Some(&live), now)),
                 },
             };
             outcome
                 .map_err(|value| unused = Some(value))
                 .ok()
                 .inspect(|_| self.context().count(Count::Accepted, 1))
+        })
+    }
+
+    /// Adds the key that `call` has admitted, with its first value, or hands that back.
+    fn start<'g, Q: ?Sized>(
+        &self,
+        call: &mut Call<'_, '_, '_, Logs<K, V>, Q>,
+        vacancy: &Vacancy<'_, Entry<Logs<K, V>>>,
+        (timestamp, value): (Timestamp, V),
+        now: Timestamp,
+        guard: &'g Guard,
+    ) -> Result<Records<'g, V>, V>
+    where
+        K: Borrow<Q>,
+    {
+        let (lane, due) = (call.lane().id(), self.bounds().deadline(timestamp, now));
+        let mut new = NewBlock::new(capacity_for(1), now);
+        new.push((timestamp, value));
+        // The log owns the reference from here, unless it comes back.
+        let mut new = ManuallyDrop::new(new);
+        let header = new.finish(0);
+        let (log, filing) = Log::new(header, lane, due);
+        if let Err(log) = call.add(vacancy, (0, log), filing, guard) {
+            log.block.store(ptr::null_mut(), Ordering::Relaxed);
+            return Err(ManuallyDrop::into_inner(new).into_value(0));
+        }
+        // SAFETY: the entry's reference is dropped through a bin, after the guard.
+        let block = NonNull::new(header).map(|header| unsafe { Block::from_raw(header) });
+        Ok(Records {
+            block,
+            positions: 0..1,
         })
     }
 

@@ -43,6 +43,15 @@ pub(crate) struct Bounds {
     pub(crate) pace: Pace,
 }
 
+impl Bounds {
+    /// When a value expires, if its key was last written at `last_write`.
+    #[inline]
+    fn deadline(&self, timestamp: Timestamp, last_write: Timestamp) -> Deadline {
+        let by_age = self.max_age.after(timestamp);
+        by_age.min(self.max_idle.after(last_write))
+    }
+}
+
 /// How closely the values of a key that nobody writes are followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pace {
@@ -75,6 +84,17 @@ pub(crate) struct Log<V> {
 }
 
 impl<V: Shareable + Clone> Log<V> {
+    /// The log of a new entry, which takes over a reference to `block`, and its first timer's filing.
+    fn new(block: *mut Header, lane: LaneId, due: Deadline) -> (Self, Appointment) {
+        let (timer, filing) = LatestTimer::new(lane, due);
+        let log = Self {
+            block: AtomicPtr::new(block),
+            timer,
+            _owns: PhantomData,
+        };
+        (log, filing)
+    }
+
     /// The entry's block, unless the entry has ended.
     #[inline]
     fn block<K: Shareable>(entry: EntryRef<'_, Logs<K, V>>) -> Option<Block<'_, V>> {
@@ -105,14 +125,14 @@ pub(crate) struct Departed<V> {
 #[derive(Clone, Copy)]
 struct Verdict {
     cause: Cause,
-    idle_deadline: Deadline,
+    last_write: Timestamp,
     now: Timestamp,
 }
 
 impl Verdict {
     #[inline]
     fn on(self, timestamp: Timestamp, bounds: &Bounds) -> Passing {
-        let deadline = bounds.max_age.after(timestamp).min(self.idle_deadline);
+        let deadline = bounds.deadline(timestamp, self.last_write);
         Passing::judge(self.cause, timestamp, deadline, self.now)
     }
 }
@@ -238,7 +258,7 @@ impl<K: Shareable, V: Shareable + Clone> Kind for Logs<K, V> {
         let records = values.records();
         match key {
             Some(key) => {
-                for (timestamp, value) in (0..).map_while(|index| records.get(index)) {
+                for (timestamp, value) in records.iter() {
                     reporter.report(key, value, verdict.on(timestamp, &self.bounds));
                 }
             }

@@ -44,6 +44,12 @@ impl<'a, V> Records<'a, V> {
         self.at(self.positions.clone().nth(index)?)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Timestamp, &'a V)> {
+        self.positions
+            .clone()
+            .map_while(|position| self.at(position))
+    }
+
     #[inline]
     pub(crate) fn last(&self) -> Option<(Timestamp, &'a V)> {
         self.at(self.positions.clone().next_back()?)

@@ -1,16 +1,14 @@
 //! Reading a running table of logs for a snapshot, and loading one key's log into a new table.
 
-use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
 use super::block::NewBlock;
 use super::state::{State, capacity_for};
 use super::{Log, Logs, Pace, Run};
 use crate::base::report::{Cause, Count};
-use crate::base::sync::AtomicPtr;
 use crate::base::time::Timestamp;
 use crate::cores::index::KeyHash;
-use crate::cores::keyed::entry::{EntryRef, LatestTimer};
+use crate::cores::keyed::entry::EntryRef;
 use crate::cores::keyed::{Key, Loader, Shareable, Table};
 
 /// One key's unreported values.
@@ -66,12 +64,7 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
             values,
         } = log;
         let (table, now, bounds, len) = (self.table, self.now, self.table.bounds(), values.len());
-        let deadline_of = |timestamp| {
-            bounds
-                .max_age
-                .after(timestamp)
-                .min(bounds.max_idle.after(last_write))
-        };
+        let deadline_of = |timestamp| bounds.deadline(timestamp, last_write);
         let mut new = NewBlock::new(capacity_for(len), last_write);
         let (mut due, mut revived) = (None, false);
         for (position, (timestamp, value)) in values.enumerate() {
@@ -85,20 +78,8 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
         // Only under other bounds does anything leave that no timer would find.
         let out_of_bounds = (revived || len > bounds.max_len).then(|| key.clone());
         let added = self.add(Key::owned(hash, key), |lane| {
-            let (timer, filing) = LatestTimer::new(lane, due);
-            // The log owns the reference from here.
-            let block = AtomicPtr::new(ManuallyDrop::new(new).finish(0));
-            (
-                (
-                    0,
-                    Log {
-                        block,
-                        timer,
-                        _owns: PhantomData,
-                    },
-                ),
-                filing,
-            )
+            let (log, filing) = Log::new(ManuallyDrop::new(new).finish(0), lane, due);
+            ((0, log), filing)
         });
         if added {
             // `add` counted the first.

@@ -55,16 +55,9 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     }
 
     #[inline]
-    fn idle_deadline(&self) -> Deadline {
-        self.bounds.max_idle.after(self.last_write)
-    }
-
-    #[inline]
     fn deadline_of(&self, position: usize) -> Deadline {
         self.bounds
-            .max_age
-            .after(self.timestamp(position))
-            .min(self.idle_deadline())
+            .deadline(self.timestamp(position), self.last_write)
     }
 
     /// When the whole key expires.
@@ -84,7 +77,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     /// Whether the key has idled out, which a write that read the clock earlier could still undo.
     #[inline]
     pub(super) fn is_idle(&self, now: Timestamp) -> bool {
-        self.idle_deadline().has_passed(now)
+        self.bounds.max_idle.after(self.last_write).has_passed(now)
     }
 
     /// The values that are within the count bound, expired or not.
@@ -117,7 +110,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     ) {
         let verdict = Verdict {
             cause,
-            idle_deadline: self.idle_deadline(),
+            last_write: self.last_write,
             now,
         };
         table.dismiss(

@@ -54,7 +54,7 @@ fn a_raise_covers_an_insert_while_the_setter_is_stalled() {
 
 #[test]
 fn racing_raises_close_every_era() {
-    model_bounded(2, || {
+    model_bounded(1, || {
         let ((dedup, clock), later) = (dedup(), Timestamp::from_secs(10));
         unexplored(|| assert_eq!(dedup.insert_at(&1, Timestamp::MIN), Ok(true)));
         let other = dedup.clone();

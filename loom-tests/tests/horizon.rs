@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use transom::{Dedup, ManualClock, Timestamp};
-use transom_loom_tests::{FixedHasher, model, model_bounded, model_deep, spawn, unexplored};
+use transom_loom_tests::{FixedHasher, model, model_deep, spawn, unexplored};
 
 const SHORT: Duration = Duration::from_secs(1);
 const LONG: Duration = Duration::from_secs(100);
@@ -54,12 +54,13 @@ fn a_raise_covers_an_insert_while_the_setter_is_stalled() {
 
 #[test]
 fn racing_raises_close_every_era() {
-    model_bounded(1, || {
+    model(|| {
         let ((dedup, clock), later) = (dedup(), Timestamp::from_secs(10));
         unexplored(|| assert_eq!(dedup.insert_at(&1, Timestamp::MIN), Ok(true)));
         let other = dedup.clone();
         let setter = spawn(move || other.set_horizon(LONG).unwrap());
-        dedup.set_horizon(2 * LONG).unwrap();
+        // As one step, anywhere inside the other. Two setters explored in full take too long.
+        unexplored(|| dedup.set_horizon(2 * LONG)).unwrap();
         setter.join();
         unexplored(|| {
             assert_not_new_again(&dedup, &clock, 1, Timestamp::MIN);

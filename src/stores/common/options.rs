@@ -87,7 +87,7 @@ macro_rules! builder_options {
     };
     () => {
         /// The store's time. The default is a [`MonotonicClock`](crate::MonotonicClock).
-        pub fn clock(mut self, clock: impl $crate::Clock) -> Self {
+        pub fn clock(mut self, clock: impl $crate::base::time::Clock) -> Self {
             self.options.clock = Box::new(clock);
             self
         }
@@ -99,7 +99,7 @@ macro_rules! builder_options {
         }
 
         /// Which calls run listeners and destructors. By default, whichever does the trimming.
-        pub fn delivery(mut self, delivery: $crate::Delivery) -> Self {
+        pub fn delivery(mut self, delivery: $crate::base::report::Delivery) -> Self {
             self.options.delivery = delivery;
             self
         }
@@ -115,7 +115,7 @@ macro_rules! listener_option {
         /// counted in [`Stats::panics`](crate::Stats::panics) and loses no other notice.
         pub fn on_remove(
             mut self,
-            listener: impl Fn($crate::Notice<'_, $key, $value>) + Send + Sync + 'static,
+            listener: impl Fn($crate::base::report::Notice<'_, $key, $value>) + Send + Sync + 'static,
         ) -> Self {
             self.options.listener = Some(Box::new(listener));
             self

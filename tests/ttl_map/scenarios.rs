@@ -1,10 +1,10 @@
 //! Faults that users of other libraries met.
 
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Barrier, OnceLock};
+use std::sync::{Arc, Barrier, Mutex, OnceLock};
 use std::time::Duration;
 
-use transom::{Cause, ManualClock, TtlMap, WeakHandle};
+use transom::{Cause, Clock, ManualClock, Timestamp, TtlMap, WeakHandle};
 
 use crate::api::map;
 use crate::common::{at, secs};
@@ -30,6 +30,42 @@ fn sweep_at(
     clock.advance_to(at(second));
     map.sweep();
     expired.try_iter().collect()
+}
+
+#[test]
+fn a_read_that_stalls_on_its_clock_judges_a_later_write_at_that_writes_time() {
+    for (deadline, expected) in [(20, None), (50, None), (51, Some(2))] {
+        let time = ManualClock::default();
+        let meanwhile = Arc::new(Mutex::new(None::<Box<dyn FnOnce() + Send>>));
+        let (source, hook) = (time.clone(), Arc::clone(&meanwhile));
+        let stalling = move || {
+            let (now, stall) = (source.now(), hook.lock().unwrap().take());
+            stall.into_iter().for_each(|stall| stall());
+            now
+        };
+        let builder = TtlMap::<u64, u64>::builder().expire_after_write(secs(10));
+        let map = builder.clock(Monotonic(stalling)).build().unwrap();
+        map.insert(1, 1);
+        let writer = map.clone();
+        *meanwhile.lock().unwrap() = Some(Box::new(move || {
+            time.advance_to(at(50));
+            writer.insert_until(1, 2, at(deadline));
+        }));
+        assert_eq!(map.get(&1), expected, "until {deadline}");
+    }
+}
+
+/// A clock that the store takes at its word, so that a stalled reading stays stale.
+struct Monotonic<F>(F);
+
+impl<F: Clock> Clock for Monotonic<F> {
+    fn now(&self) -> Timestamp {
+        self.0.now()
+    }
+
+    fn is_monotonic(&self) -> bool {
+        true
+    }
 }
 
 #[test]

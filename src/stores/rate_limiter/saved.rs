@@ -17,14 +17,12 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for RateLimiter<K, S> {
     fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
         save_logs(&self.inner.table, sink, |calls, sink| {
             let mut previous = calls.previous().copied().unwrap_or(0);
-            (0..)
-                .map_while(|index| calls.get(index))
-                .try_for_each(|(timestamp, &total)| {
-                    sink.put(&Self::Record::Entry {
-                        timestamp: timestamp.as_nanos(),
-                        value: total.wrapping_sub(mem::replace(&mut previous, total)),
-                    })
+            calls.iter().try_for_each(|(timestamp, &total)| {
+                sink.put(&Self::Record::Entry {
+                    timestamp: timestamp.as_nanos(),
+                    value: total.wrapping_sub(mem::replace(&mut previous, total)),
                 })
+            })
         })
     }
 }

@@ -62,7 +62,8 @@ impl<V: Clone + Send + Sync + 'static> WindowBuilder<V> {
 
     /// Trims on one write in `n` of each shard. By default `n` follows the window's size.
     ///
-    /// It changes no answer. A lower `n` brings notices forward, and makes writes dearer.
+    /// It changes no answer. A lower `n` brings notices forward, and makes writes dearer. A
+    /// higher one speeds up a small window, which then holds up to `n` more entries in each shard.
     pub fn trim_every(mut self, n: usize) -> Self {
         self.trim_every = Some(n);
         self

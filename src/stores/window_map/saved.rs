@@ -20,14 +20,12 @@ where
 
     fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
         save_logs(&self.inner.table, sink, |entries, sink| {
-            (0..)
-                .map_while(|index| entries.get(index))
-                .try_for_each(|(timestamp, value)| {
-                    sink.put(&LogRecord::<K, &V>::Entry {
-                        timestamp: timestamp.as_nanos(),
-                        value,
-                    })
+            entries.iter().try_for_each(|(timestamp, value)| {
+                sink.put(&LogRecord::<K, &V>::Entry {
+                    timestamp: timestamp.as_nanos(),
+                    value,
                 })
+            })
         })
     }
 }

@@ -1,6 +1,6 @@
 //! What the holder of a lane does with it.
 
-use super::status::Status;
+use super::status::{Hint, Status};
 use super::{Owner, TRIM_EVERY};
 use crate::base::report::Delivery;
 use crate::base::sync::{AtomicU64, Ordering, fence};
@@ -80,7 +80,7 @@ impl<O: Owner> Lane<'_, O> {
         let (status, due) = (self.state.shared(), timer.due());
         self.state.wheel.insert(timer, now);
         if self.state.wheel.len() == 1 {
-            status.has_timers.store(true, Ordering::Relaxed);
+            status.has_timers.set(true);
         }
         self.bring_forward(&status.next_timer, due);
     }
@@ -113,15 +113,10 @@ impl<O: Owner> Lane<'_, O> {
     /// Brings the lane's status up to date after timers or garbage have left it.
     pub(crate) fn publish(&self) {
         let status = self.state.shared();
-        status
-            .next_timer
-            .store(self.state.wheel.next_due().as_nanos(), Ordering::Relaxed);
-        status
-            .has_timers
-            .store(self.state.wheel.len() > 0, Ordering::Relaxed);
-        status
-            .has_garbage
-            .store(self.state.bin.has_backlog(), Ordering::Relaxed);
+        let State { wheel, bin, .. } = &*self.state;
+        status.next_timer.set(wheel.next_due().as_nanos());
+        status.has_timers.set(wheel.len() > 0);
+        status.has_garbage.set(bin.has_backlog());
     }
 
     /// Delivers this call's notices and frees a little, unless both are left to sweeps. The caller is
@@ -150,10 +145,7 @@ impl<O: Owner> Lane<'_, O> {
             .outbox
             .front()
             .map_or(Deadline::NEVER, |parcel| parcel.0);
-        self.state
-            .shared()
-            .next_parcel
-            .store(next.as_nanos(), Ordering::Relaxed);
+        self.state.shared().next_parcel.set(next.as_nanos());
         delivered
     }
 

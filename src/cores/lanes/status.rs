@@ -22,6 +22,31 @@ pub(super) struct Status {
     visits_unchanged: AtomicUsize,
 }
 
+/// A word that only the lane's holder writes.
+pub(super) trait Hint<T> {
+    /// A relaxed store. Under loom it is left out if it would change nothing: readers then have the
+    /// same values to choose from, and loom does not try each copy of one.
+    fn set(&self, value: T);
+}
+
+impl Hint<bool> for AtomicBool {
+    #[inline]
+    fn set(&self, value: bool) {
+        if cfg!(not(crossbeam_loom)) || self.load(Ordering::Relaxed) != value {
+            self.store(value, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Hint<u64> for AtomicU64 {
+    #[inline]
+    fn set(&self, value: u64) {
+        if cfg!(not(crossbeam_loom)) || self.load(Ordering::Relaxed) != value {
+            self.store(value, Ordering::Relaxed);
+        }
+    }
+}
+
 impl Status {
     pub(super) fn new() -> Self {
         Self {

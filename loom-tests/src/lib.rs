@@ -23,7 +23,9 @@ mod runner;
 
 pub use hasher::FixedHasher;
 pub use payload::Payload;
-pub use runner::{JoinHandle, flush_epoch, model, model_bounded, model_deep, spawn, unexplored};
+pub use runner::{
+    Explored, JoinHandle, explore, flush_epoch, model, model_bounded, model_deep, spawn, unexplored,
+};
 
 const _: () = assert!(
     cfg!(crossbeam_loom) || option_env!("TRANSOM_LOOM").is_none(),

@@ -11,14 +11,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
-use std::ops::RangeInclusive;
 use std::sync::{Arc, Once};
-use std::{panic, thread};
+use std::{env, panic, thread};
 
 use loom::sync::mpsc;
 
 use crate::Payload;
 
+const USUAL_PREEMPTIONS: usize = 2;
 const MAX_BRANCHES: usize = 100_000;
 /// In words. Loom's default overflows in the collector, whose bags are passed by value.
 const STACK: usize = 1 << 16;
@@ -28,6 +28,7 @@ thread_local! {
     static IN_MODEL: Cell<bool> = const { Cell::new(false) };
     static EXPLORING: Cell<bool> = const { Cell::new(false) };
     static LEAKED: Cell<usize> = const { Cell::new(0) };
+    static SCHEDULES: Cell<usize> = const { Cell::new(0) };
     static PANICKED: Cell<bool> = const { Cell::new(false) };
     /// The thread that starts first: 0 for the body's, or `n` for the `n`th that it spawns.
     static LEADER: Cell<usize> = const { Cell::new(0) };
@@ -42,53 +43,102 @@ struct Spawned {
     thread: loom::thread::JoinHandle<()>,
 }
 
-/// Runs `body` under every schedule with up to two preemptions, or `LOOM_MAX_PREEMPTIONS`.
+/// Runs `body` under every schedule with up to two preemptions.
 ///
 /// The model also fails if a [`Payload`] leaks, or if anything panics, even where a store contains
 /// the panic. To panic on purpose, use `std::panic::resume_unwind`.
+#[track_caller]
 pub fn model(body: impl Fn() + Send + Sync + 'static) {
-    explore(0..=usize::MAX, body);
-}
-
-/// Like [`model`], for one too large to finish with more than `most` preemptions.
-pub fn model_bounded(most: usize, body: impl Fn() + Send + Sync + 'static) {
-    explore(0..=most, body);
+    model_bounded(USUAL_PREEMPTIONS, body);
 }
 
 /// Like [`model`], for a small one whose race takes three preemptions.
+#[track_caller]
 pub fn model_deep(body: impl Fn() + Send + Sync + 'static) {
-    explore(3..=usize::MAX, body);
+    model_bounded(3, body);
 }
 
-fn explore(preemptions: RangeInclusive<usize>, body: impl Fn() + Send + Sync + 'static) {
+/// Like [`model`], with up to `most` preemptions, for one that takes too long with two.
+///
+/// `LOOM_MAX_PREEMPTIONS` takes the place of the usual two, and moves every other bound by as much.
+/// `TRANSOM_LOOM_SCHEDULES` stops a model after that many schedules for each leader. Every model then
+/// says on stderr whether it was `complete` or `CUT`.
+#[track_caller]
+pub fn model_bounded(most: usize, body: impl Fn() + Send + Sync + 'static) {
+    let asked = setting("LOOM_MAX_PREEMPTIONS").unwrap_or(USUAL_PREEMPTIONS);
+    let preemptions = (most + asked).saturating_sub(USUAL_PREEMPTIONS);
+    let limit = setting("TRANSOM_LOOM_SCHEDULES");
+    let Explored { schedules, is_cut } = explore(preemptions, limit, body);
+    if limit.is_some() {
+        let verdict = if is_cut { "CUT" } else { "complete" };
+        let (test, place) = (thread::current(), panic::Location::caller());
+        let test = test.name().unwrap_or_default();
+        let line = format!(
+            "\n{verdict}: {place} {test}: {schedules} schedules, up to {preemptions} preemptions\n"
+        );
+        // Not by `eprint`, which the harness hides for a test that passes.
+        io::stderr().write_all(line.as_bytes()).expect("stderr");
+    }
+}
+
+fn setting(name: &str) -> Option<usize> {
+    let value = env::var(name).ok()?;
+    let number = value.parse();
+    Some(number.unwrap_or_else(|_| panic!("{name} is {value:?}, which is not a number")))
+}
+
+/// How far [`explore`] got.
+#[derive(Debug)]
+pub struct Explored {
+    /// How many times the body ran.
+    pub schedules: usize,
+    /// Whether it reached its limit, and so may have left schedules untried.
+    pub is_cut: bool,
+}
+
+/// Runs a model with exactly these bounds. `limit` is the most schedules for each leader.
+pub fn explore(
+    preemptions: usize,
+    limit: Option<usize>,
+    body: impl Fn() + Send + Sync + 'static,
+) -> Explored {
     if cfg!(not(crossbeam_loom)) {
         panic!("the library was built without loom: run the models with `cargo loom`");
     }
     watch_for_panics();
     let mut builder = loom::model::Builder::new();
-    let asked = builder.preemption_bound.unwrap_or(2);
-    builder.preemption_bound = Some(asked.clamp(*preemptions.start(), *preemptions.end()));
+    builder.preemption_bound = Some(preemptions);
     builder.max_branches = builder.max_branches.max(MAX_BRANCHES);
     builder.expect_explicit_explore = true;
+    // Loom's own limits come from the environment, and would pass a model without a word.
+    builder.max_duration = None;
+    builder.max_permutations = limit.map(|limit| limit + 1);
+    // It looks at the limit only at a checkpoint, before that schedule is run.
+    builder.checkpoint_interval = limit.map_or(builder.checkpoint_interval, |limit| limit + 1);
 
     let body = Arc::new(body);
+    let (mut schedules, mut is_cut) = (0, false);
     IN_MODEL.set(true);
     LEADER.set(0);
     MOST_SPAWNED.set(0);
     while LEADER.get() <= MOST_SPAWNED.get() {
         let body = Arc::clone(&body);
         builder.check(move || {
+            SCHEDULES.set(SCHEDULES.get() + 1);
             let body = Arc::clone(&body);
             // Loom's first thread has a small stack that cannot be changed.
             let first = with_stack(move || run_once(&*body));
             first.join().expect("loom passes panics on by itself");
         });
+        is_cut |= Some(SCHEDULES.get()) == limit;
+        schedules += SCHEDULES.take();
         LEADER.set(LEADER.get() + 1);
     }
     IN_MODEL.set(false);
     // Judged out here, where a panic fails one test and does not abort the rest.
     assert!(!PANICKED.take(), "a store contained a panic in the model");
     assert_eq!(LEAKED.take(), 0, "payloads leaked");
+    Explored { schedules, is_cut }
 }
 
 fn run_once(body: &impl Fn()) {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, panic};
 
 use loom::sync::atomic::AtomicBool;
-use transom_loom_tests::{Payload, model, spawn};
+use transom_loom_tests::{Payload, explore, model, spawn};
 
 #[test]
 #[should_panic = "payloads leaked"]
@@ -31,4 +31,20 @@ fn a_writer_that_loads_first_is_still_tried_before_the_reader() {
         writer.join();
     });
     assert!(SEEN.load(Relaxed));
+}
+
+#[test]
+fn a_model_that_is_cut_says_so() {
+    fn race() {
+        let flag = Arc::new(AtomicBool::new(false));
+        let other = Arc::clone(&flag);
+        let writer = spawn(move || (0..3).for_each(|_| _ = other.fetch_xor(true, Relaxed)));
+        (0..3).for_each(|_| _ = flag.fetch_xor(true, Relaxed));
+        writer.join();
+    }
+    let whole = explore(2, None, race);
+    let roomy = explore(2, Some(whole.schedules), race);
+    assert!(!whole.is_cut && !roomy.is_cut && roomy.schedules == whole.schedules);
+    let cut = explore(2, Some(2), race);
+    assert_eq!((cut.is_cut, cut.schedules), (true, 2 * 2));
 }

@@ -69,7 +69,27 @@ fn a_queues_earlier_deadline_is_not_missed() {
     });
 }
 
+/// Takes as much of the harness's command line as scripts/teeth needs: `--list`, and names.
 fn main() {
-    a_maps_earlier_deadline_is_not_missed();
-    a_queues_earlier_deadline_is_not_missed();
+    let models: [(&str, fn()); 2] = [
+        (
+            "a_maps_earlier_deadline_is_not_missed",
+            a_maps_earlier_deadline_is_not_missed,
+        ),
+        (
+            "a_queues_earlier_deadline_is_not_missed",
+            a_queues_earlier_deadline_is_not_missed,
+        ),
+    ];
+    let (flags, names): (Vec<_>, Vec<_>) = std::env::args()
+        .skip(1)
+        .partition(|argument| argument.starts_with('-'));
+    for (name, model) in models {
+        if flags.iter().any(|flag| flag == "--list") {
+            println!("{name}: test");
+        } else if names.is_empty() || names.iter().any(|part| name.contains(part)) {
+            model();
+            println!("test {name} ... ok");
+        }
+    }
 }

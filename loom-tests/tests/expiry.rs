@@ -99,6 +99,48 @@ fn a_stalled_read_does_not_extend_an_entry_that_was_found_expired() {
 }
 
 #[test]
+fn whoever_finds_a_deadline_sealed_reads_a_later_time() {
+    model(|| {
+        let rig = Rig::new(|map| map.expire_after_access(TTL), 0);
+        let other = rig.clone();
+        // Only a thread's outermost pin has a fence, which would hide a weak ordering.
+        let pinned = crossbeam_epoch::pin();
+        let sealer = spawn(move || {
+            let _pinned = crossbeam_epoch::pin();
+            other.clock.advance_to(at(10));
+            other.get(1)
+        });
+        assert!(rig.get(1).is_some() || rig.map.now() == at(10));
+        assert_eq!(sealer.join(), None);
+        drop(pinned);
+        assert_eq!(rig.finish(10), [(10, Cause::Expired)]);
+    });
+}
+
+#[test]
+fn a_save_does_not_take_an_overwritten_key_for_expired() {
+    model(|| {
+        let clock = ManualClock::default();
+        let builder = || {
+            let builder = TtlMap::<u64, u64>::builder().expire_after_access(TTL);
+            builder.hasher(FixedHasher::Spread).clock(clock.clone())
+        };
+        let map = unexplored(|| builder().build().unwrap());
+        unexplored(|| map.insert(1, 10));
+        let other = map.clone();
+        let writer = spawn(move || other.insert(1, 11));
+        let mut bytes = Vec::new();
+        map.save(&mut bytes).unwrap();
+        writer.join();
+        unexplored(|| {
+            let saved = builder().restore(&bytes[..]).unwrap().get(&1);
+            assert!(matches!(saved, Some(10 | 11)), "{saved:?}");
+            drop(map);
+        });
+    });
+}
+
+#[test]
 fn a_sweep_does_not_expire_an_entry_that_a_read_has_extended() {
     model(|| {
         let rig = Rig::new(|map| map.expire_after_access(TTL), 9);

@@ -1,12 +1,12 @@
 //! The hash index, through `Dedup`. Under loom a leaf starts with two slots, and a third key splits it.
 #![cfg(crossbeam_loom)]
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use transom::{Dedup, ManualClock, TtlMap};
-use transom_loom_tests::{
-    FixedHasher, Payload, flush_epoch, model, model_bounded, spawn, unexplored,
-};
+use loom::sync::atomic::{AtomicBool, Ordering};
+use transom::{Dedup, ManualClock, Timestamp, TtlMap};
+use transom_loom_tests::{FixedHasher, Payload, flush_epoch, model, spawn, unexplored};
 
 type Ids = Dedup<Payload, FixedHasher>;
 
@@ -113,7 +113,7 @@ fn a_merge_loses_no_insert() {
 
 #[test]
 fn a_merge_gives_way_to_a_split() {
-    model_bounded(2, || {
+    model(|| {
         let dedup = holding(FixedHasher::Spread, &[1, 2, 3]);
         unexplored(|| assert!(remove(&dedup, 1) && remove(&dedup, 2)));
         let other = dedup.clone();
@@ -136,6 +136,45 @@ fn a_removed_key_outlives_the_look_up_that_compares_it() {
         unexplored(|| dedup.sweep());
         assert!(reader.join());
         finish(dedup, &[2]);
+    });
+}
+
+#[test]
+fn an_expired_key_outlives_the_look_up_that_compares_it() {
+    model(|| {
+        let clock = ManualClock::default();
+        let dedup: Ids = unexplored(|| {
+            let builder = Dedup::builder(Duration::from_secs(10)).hasher(FixedHasher::Same);
+            builder.clock(clock.clone()).build().unwrap()
+        });
+        assert!(unexplored(|| insert(&dedup, 1)));
+        clock.advance_to(Timestamp::from_secs(10));
+        let other = dedup.clone();
+        let reader = spawn(move || contains(&other, 1));
+        // Nobody listens, so the timer lets go at once, and the index's reference is all that is left.
+        unexplored(|| dedup.sweep());
+        assert!(!reader.join());
+        finish(dedup, &[]);
+    });
+}
+
+#[test]
+fn whoever_finds_a_key_gone_sees_what_its_remover_did_first() {
+    model(|| {
+        let dedup = holding(FixedHasher::Spread, &[1]);
+        let (other, paid) = (dedup.clone(), Arc::new(AtomicBool::new(false)));
+        let pay = Arc::clone(&paid);
+        // Only a thread's outermost pin has a fence, which would hide a weak ordering.
+        let pinned = crossbeam_epoch::pin();
+        let remover = spawn(move || {
+            let _pinned = crossbeam_epoch::pin();
+            pay.store(true, Ordering::Relaxed);
+            remove(&other, 1)
+        });
+        assert!(contains(&dedup, 1) || paid.load(Ordering::Relaxed));
+        assert!(remover.join());
+        drop(pinned);
+        finish(dedup, &[]);
     });
 }
 

@@ -67,6 +67,16 @@ impl Rig {
         Self::new(true, len, |builder| builder)
     }
 
+    /// A soft queue with only item 2, in a full leaf that a pop cannot skip without a look at it.
+    fn with_a_lone_item() -> (Self, Ticket) {
+        let (rig, tickets) = Self::soft(2);
+        unexplored(|| {
+            rig.take(rig.queue.push_with_ttl(Payload::new(3), 9 * TTL).unwrap());
+            rig.take(tickets[0]);
+        });
+        (rig, tickets[1])
+    }
+
     fn spawn<R: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> R + Send + 'static,
@@ -287,6 +297,33 @@ fn a_pop_that_skips_a_stale_item_does_not_hide_its_renewal() {
             );
         });
     }
+}
+
+#[test]
+fn a_pop_does_not_hide_again_an_item_that_is_being_relisted() {
+    model(|| {
+        let (rig, ticket) = Rig::with_a_lone_item();
+        assert!(unexplored(|| rig.at(10).pop().is_none()));
+        let consumer = rig.spawn(Rig::pop);
+        assert!(rig.queue.renew(ticket));
+        let popped = consumer.join();
+        assert_eq!(popped.or_else(|| unexplored(|| rig.pop())), Some(2));
+    });
+}
+
+#[test]
+fn whoever_skips_what_another_pop_passed_reads_a_later_time() {
+    model(|| {
+        let (rig, _) = Rig::with_a_lone_item();
+        // Only a thread's outermost pin has a fence, which would hide a weak ordering.
+        let _pinned = crossbeam_epoch::pin();
+        let other = rig.spawn(|rig| {
+            let _pinned = crossbeam_epoch::pin();
+            rig.at(10).pop().is_none()
+        });
+        assert!(rig.pop().is_some() || rig.queue.now() == Timestamp::from_secs(10));
+        assert!(other.join());
+    });
 }
 
 #[test]

@@ -10,7 +10,7 @@
 //! line beside the levels, and never move.
 
 mod levels;
-#[cfg(test)]
+#[cfg(all(test, not(crossbeam_loom)))]
 mod tests;
 
 use std::mem;

@@ -148,6 +148,7 @@ impl<K: Shareable, C: Contents<K>> Loans<K, C> {
     fn swap(&self, shelf: Option<Box<Shelf<K, C>>>) -> Option<Box<Shelf<K, C>>> {
         let new = shelf.map_or(ptr::null_mut(), Box::into_raw);
         // AcqRel pairs with itself, and hands the shelf over.
+        // Beyond loom: it orders the two threads' uses of a plain `HashMap`, which loom does not watch.
         let old = self.shelf.swap(new, Ordering::AcqRel);
         // SAFETY: it is a box, and the swap gave it to this call alone.
         (!old.is_null()).then(|| unsafe { Box::from_raw(old) })

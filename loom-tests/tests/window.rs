@@ -305,7 +305,7 @@ fn a_read_does_not_judge_new_entries_by_old_bounds() {
 
 #[test]
 fn inserts_follow_the_last_of_two_changes_of_age() {
-    model_bounded(1, || {
+    model(|| {
         let Fixture { window, clock, .. } = fixture(&[], |b| b.max_age(Duration::from_secs(5)));
         let other = window.clone();
         let thread = spawn(move || other.set_max_age(Duration::from_secs(10)).unwrap());

@@ -140,7 +140,7 @@ fn a_removed_key_outlives_the_look_up_that_compares_it() {
 }
 
 #[test]
-fn an_expired_key_outlives_the_look_up_that_compares_it() {
+fn a_key_whose_timer_has_gone_outlives_the_look_up_that_compares_it() {
     model(|| {
         let clock = ManualClock::default();
         let dedup: Ids = unexplored(|| {
@@ -150,10 +150,13 @@ fn an_expired_key_outlives_the_look_up_that_compares_it() {
         assert!(unexplored(|| insert(&dedup, 1)));
         clock.advance_to(Timestamp::from_secs(10));
         let other = dedup.clone();
-        let reader = spawn(move || contains(&other, 1));
-        // Nobody listens, so the timer lets go at once, and the index's reference is all that is left.
-        unexplored(|| dedup.sweep());
-        assert!(!reader.join());
+        // The timer can let go between the remover's ending of the entry and its unlinking. The
+        // index's reference is then all that keeps the key for the look-up.
+        let reader = spawn(move || {
+            other.sweep();
+            contains(&other, 1)
+        });
+        assert!(!remove(&dedup, 1) && !reader.join());
         finish(dedup, &[]);
     });
 }

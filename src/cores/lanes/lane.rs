@@ -1,6 +1,7 @@
 //! What the holder of a lane does with it.
 
-use super::status::{Hint, Status};
+use super::rounds::Rounds;
+use super::status::{Posted, Status};
 use super::{Owner, TRIM_EVERY};
 use crate::base::report::Delivery;
 use crate::base::sync::{AtomicU64, Ordering, fence};
@@ -25,8 +26,7 @@ pub(super) struct State<O: Owner> {
     bin: Bin,
     /// Scratch space for the timers of one batch.
     firing: Vec<O::Timer>,
-    /// The lane that writes through this one look in on next.
-    pub(super) visiting: usize,
+    pub(super) rounds: Rounds,
 }
 
 impl<O: Owner> State<O> {
@@ -36,7 +36,7 @@ impl<O: Owner> State<O> {
             outbox: Line::default(),
             bin: Bin::default(),
             firing: Vec::new(),
-            visiting: 0,
+            rounds: Rounds::default(),
         }
     }
 }

@@ -12,6 +12,7 @@
 //! listener which blocks stops nobody's freeing.
 
 mod lane;
+mod rounds;
 mod status;
 
 use std::sync::Arc;
@@ -158,28 +159,25 @@ impl<O: Owner> Lanes<O> {
             return;
         }
         lane.trim(owner, now);
-        let other = lane.state.visiting % self.pool.len();
-        if other == lane.state.index() || !self.visit(owner, other, now) {
-            lane.state.visiting = other + 1;
+        let own = lane.state.index();
+        let rounds = &mut lane.state.rounds;
+        let Some((other, status)) = rounds.next(own, &self.pool) else {
+            return;
+        };
+        if !status.has_work(now) || !self.visit(owner, other, now) {
+            rounds.move_on();
         }
     }
 
-    /// Trims another lane if nobody has written there lately, and says whether more is due in it.
+    /// Trims a quiet lane, and says whether more is due in it.
     fn visit(&self, owner: &O, index: usize, now: Timestamp) -> bool {
-        let Some(status) = self
-            .pool
-            .shared(index)
-            .filter(|status| status.has_work(now) && status.is_quiet())
-        else {
-            return false;
-        };
         let Some(mut quiet) = self.try_claim(index) else {
             return false;
         };
         quiet.trim(owner, now);
         // No writes come here to free their shares.
         quiet.bin().free(4 * TRIM_EVERY, owner.context());
-        status.next_due().has_passed(now) || quiet.bin().has_ripe()
+        quiet.state.shared().next_due().has_passed(now) || quiet.bin().has_ripe()
     }
 
     /// Expires entries until `enough` says so, for a write that found the store full.

@@ -1,7 +1,9 @@
 //! Faults that users of other libraries met.
 
+use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Barrier, Mutex, OnceLock};
+use std::sync::{Arc, Barrier, OnceLock};
+use std::thread;
 use std::time::Duration;
 
 use transom::{Cause, Clock, ManualClock, Timestamp, TtlMap, WeakHandle};
@@ -32,35 +34,49 @@ fn sweep_at(
     expired.try_iter().collect()
 }
 
+thread_local! {
+    /// What happens while this thread is stalled, just after its next reading of the clock.
+    static MEANWHILE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+}
+
 #[test]
-fn a_read_that_stalls_on_its_clock_judges_a_later_write_at_that_writes_time() {
-    for (deadline, expected) in [(20, None), (50, None), (51, Some(2))] {
+fn a_stalled_read_gives_no_value_that_was_published_after_its_deadline() {
+    for (deadline, expected) in [(15, None), (20, None), (21, Some(2))] {
         let time = ManualClock::default();
-        let meanwhile = Arc::new(Mutex::new(None::<Box<dyn FnOnce() + Send>>));
-        let (source, hook) = (time.clone(), Arc::clone(&meanwhile));
-        let stalling = move || {
-            let (now, stall) = (source.now(), hook.lock().unwrap().take());
-            stall.into_iter().for_each(|stall| stall());
-            now
-        };
-        let builder = TtlMap::<u64, u64>::builder().expire_after_write(secs(10));
-        let map = builder.clock(Monotonic(stalling)).build().unwrap();
+        let builder = TtlMap::<u64, u64>::builder().expire_after_write(secs(100));
+        let map = builder.clock(Stalling(time.clone())).build().unwrap();
         map.insert(1, 1);
-        let writer = map.clone();
-        *meanwhile.lock().unwrap() = Some(Box::new(move || {
-            time.advance_to(at(50));
-            writer.insert_until(1, 2, at(deadline));
-        }));
+        let ((stalled, has_stalled), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
+        time.advance_to(at(5));
+        let other = map.clone();
+        let writer = thread::spawn(move || {
+            MEANWHILE.set(Some(Box::new(move || {
+                stalled.send(()).unwrap();
+                resumed.recv().unwrap()
+            })));
+            other.insert_until(1, 2, at(deadline));
+        });
+        has_stalled.recv().unwrap();
+        time.advance_to(at(10));
+        let other = map.clone();
+        MEANWHILE.set(Some(Box::new(move || {
+            time.advance_to(at(20));
+            assert_eq!(other.get(&1), Some(1));
+            resume.send(()).unwrap();
+            writer.join().unwrap();
+        })));
         assert_eq!(map.get(&1), expected, "until {deadline}");
     }
 }
 
 /// A clock that the store takes at its word, so that a stalled reading stays stale.
-struct Monotonic<F>(F);
+struct Stalling(ManualClock);
 
-impl<F: Clock> Clock for Monotonic<F> {
+impl Clock for Stalling {
     fn now(&self) -> Timestamp {
-        self.0.now()
+        let now = self.0.now();
+        MEANWHILE.take().into_iter().for_each(|stall| stall());
+        now
     }
 
     fn is_monotonic(&self) -> bool {

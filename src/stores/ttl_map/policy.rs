@@ -57,8 +57,6 @@ impl<K, V: Shareable> Contents<K> for Stored<V> {
     type Value = V;
     type Beside = ();
 
-    const STAMPED_BY_CLOCK: bool = true;
-
     fn value(&self, _key: &K) -> &V {
         &self.value
     }

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 
 use super::{Cell, CellLane, Cells, Change, Contents, Seen, State};
 use crate::base::report::{Cause, Count};
+use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 use crate::cores::index::KeyHash;
 use crate::cores::keyed::call::{Admission, Found};
@@ -27,7 +28,7 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
         let guard = crossbeam_epoch::pin();
         let search = self.index.seek(hash, &guard);
         // Reading the clock holds up the processor, so it is done while the slots are on their way.
-        let early = C::STAMPED_BY_CLOCK.then(|| self.context().now());
+        let early = Some(self.context().now());
         let entry = Found::by(search, key).0.entry()?;
         let mut lane = None;
         if let Some(seen) = self.live(entry, (early, touch), &mut lane) {
@@ -41,8 +42,9 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
     /// The entry's live version. If that has expired this ends the entry, in `lane`, so that a write
     /// which read the clock earlier cannot build on it.
     ///
-    /// `early` is a time that this call read before it found the entry. A version that was written
-    /// since then is judged at the time of that write, which is also within this call.
+    /// `early` is a time that this call read before it found the entry. A version may have been
+    /// published since, and too late ever to be live. So that time will do only for one that
+    /// [`was_live`](super::Version::was_live), and for any other the clock is read again.
     #[inline]
     fn live<'t, 'g>(
         &'t self,
@@ -52,16 +54,19 @@ impl<K: Shareable, C: Contents<K>> Table<Cells<K, C>> {
     ) -> Option<Seen<'g, K, C>> {
         loop {
             let state = State::load(entry)?;
-            let now = match early.take() {
-                Some(early) => early.max(state.version.timestamp),
-                None => self.context().now(),
-            };
+            let was_live = &state.version.was_live;
+            let is_unproven = early.is_some() && !was_live.load(Ordering::Relaxed);
+            let early = early.take().filter(|_| !is_unproven);
+            let now = early.unwrap_or_else(|| self.context().now());
             if state.deadline.has_passed(now) {
                 let lane = lane.get_or_insert_with(|| self.lanes.claim());
                 if state.end((self, lane), Cause::Expired, now) {
                     self.close_early(lane, entry);
                 }
             } else if !touch || state.touch(now) {
+                if is_unproven {
+                    was_live.store(true, Ordering::Relaxed);
+                }
                 return Some(state.seen());
             }
         }

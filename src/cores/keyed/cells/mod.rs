@@ -12,14 +12,14 @@ mod calls;
 mod saving;
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, offset_of};
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
 use super::entry::{Appointment, Entry, EntryRef, LatestTimer};
 use super::{Kind, Shareable, Table};
 use crate::base::report::{Cause, Count, Passing, Reporter, panics};
-use crate::base::sync::{AtomicPtr, AtomicU64, Ordering};
+use crate::base::sync::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::Hint;
 use crate::cores::lanes::{Lane, LaneId};
@@ -31,9 +31,6 @@ pub(crate) trait Contents<K>: Shareable {
     type Value: Shareable;
     /// What the store keeps in step with the versions, beside the table.
     type Beside: Shareable;
-
-    /// Whether a version's timestamp is always the store's time when it was written.
-    const STAMPED_BY_CLOCK: bool = false;
 
     fn value<'a>(&'a self, key: &'a K) -> &'a Self::Value;
 
@@ -80,10 +77,13 @@ pub(crate) enum Change<C> {
     Remove(Cause),
 }
 
+#[repr(C)] // what a read needs comes first
 struct Version<C> {
     deadline: AtomicU64,
-    timestamp: Timestamp,
+    /// A read has loaded it, then read the clock, and found it live. It publishes nothing but itself.
+    was_live: AtomicBool,
     contents: C,
+    timestamp: Timestamp,
 }
 
 pub(crate) struct Cell<C> {
@@ -130,6 +130,7 @@ impl<C> From<Draft<C>> for Box<Version<C>> {
     ) -> Self {
         Self::new(Version {
             deadline: AtomicU64::new(deadline.as_nanos()),
+            was_live: AtomicBool::new(false),
             timestamp,
             contents,
         })
@@ -412,6 +413,6 @@ impl<K: Shareable, C: Contents<K>> Kind for Cells<K, C> {
     fn prefetch(Hint(address): Hint) {
         let version = ptr::without_provenance::<Version<C>>(address);
         prefetch(version);
-        prefetch(version.wrapping_add(1).wrapping_byte_sub(1));
+        prefetch(version.wrapping_byte_add(offset_of!(Version<C>, timestamp) - 1));
     }
 }

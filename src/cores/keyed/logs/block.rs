@@ -21,7 +21,7 @@ use crate::base::report::panics;
 use crate::base::sync::{AtomicU32, Ordering, UnsafeCell};
 use crate::base::time::{HighWater, Timestamp};
 use crate::cores::index::Hint;
-use crate::cores::support::{Bin, Retired, prefetch};
+use crate::cores::support::{Bin, CACHE_LINE, Retired, prefetch};
 
 const EMPTY: u32 = u32::MAX;
 const FROZEN_LINK: u32 = u32::MAX - 1;
@@ -61,7 +61,6 @@ fn layout<V>(capacity: usize) -> Layout {
 /// A block's hint is its address, below the cache lines of its head and of its end, a byte each.
 const HEAD_SHIFT: u32 = 48;
 const END_SHIFT: u32 = 56;
-const CACHE_LINE: usize = 64;
 
 /// Starts to load a block's header and both ends of its values, all at once.
 #[inline]

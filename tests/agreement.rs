@@ -12,7 +12,7 @@ use transom::{
     WindowView,
 };
 
-use common::{Stores, at, each_store, secs};
+use common::{Stores, alone, at, each_store, secs};
 
 #[test]
 fn generic_code_can_maintain_any_store() {
@@ -26,22 +26,24 @@ fn generic_code_can_maintain_any_store() {
         store.name()
     }
 
-    let clock = ManualClock::default();
-    let stores = Stores::new(secs(10), &clock);
-    (0..100).for_each(|n| _ = stores.write(n));
-    clock.advance(secs(10));
-    assert_eq!(
-        each_store!(stores, |store| maintain(store)),
-        [
-            "Window",
-            "WindowMap",
-            "WindowSet",
-            "RateLimiter",
-            "TtlMap",
-            "Dedup",
-            "TtlQueue"
-        ]
-    );
+    alone(|| {
+        let clock = ManualClock::default();
+        let stores = Stores::new(secs(10), &clock);
+        (0..100).for_each(|n| _ = stores.write(n));
+        clock.advance(secs(10));
+        assert_eq!(
+            each_store!(stores, |store| maintain(store)),
+            [
+                "Window",
+                "WindowMap",
+                "WindowSet",
+                "RateLimiter",
+                "TtlMap",
+                "Dedup",
+                "TtlQueue"
+            ]
+        );
+    });
 }
 
 #[test]
@@ -264,4 +266,31 @@ fn every_setter_has_a_getter() {
     );
     assert_eq!(rules(), [3, 4, 5].map(|n| Some(secs(n))));
     assert_eq!((dedup.horizon(), queue.ttl()), (secs(6), secs(7)));
+}
+
+#[test]
+fn a_users_generic_code_meets_none_of_the_crates_private_names() {
+    trait Driven {
+        type Engine: Default;
+    }
+    impl Driven for Window<u8> {
+        type Engine = u8;
+    }
+    fn engine<S: Store + Driven>(_: &S) -> S::Engine {
+        S::Engine::default()
+    }
+    fn describe<V>(view: &WindowView<V>) -> String {
+        format!("{view:?}")
+    }
+    let window = Window::<u8>::builder().max_len(1).build().unwrap();
+    assert_eq!(engine(&window), 0);
+    assert!(describe(&window.read()).contains("len: 0"));
+}
+
+#[test]
+fn a_clock_can_be_chosen_at_run_time() {
+    let clock: Box<dyn transom::Clock> = Box::new(ManualClock::new(at(7)));
+    assert!(transom::Clock::is_monotonic(&clock));
+    let dedup = Dedup::<u8>::builder(secs(1)).clock(clock).build().unwrap();
+    assert_eq!(dedup.now(), at(7));
 }

@@ -67,6 +67,20 @@ impl<C: Clock + ?Sized> Clock for Arc<C> {
     }
 }
 
+impl Clock for Box<dyn Clock> {
+    fn now(&self) -> Timestamp {
+        (**self).now()
+    }
+
+    fn is_monotonic(&self) -> bool {
+        (**self).is_monotonic()
+    }
+
+    fn skew_origin(&self) -> Option<Timestamp> {
+        (**self).skew_origin()
+    }
+}
+
 /// A store's time: its clock, made monotonic, and never before the snapshot that it came from.
 pub(crate) struct StoreClock {
     clock: Box<dyn Clock>,

@@ -6,11 +6,11 @@ use std::{iter, ptr};
 use super::word::{Capacity, Link, Slot, freeze};
 use super::{Hint, HintCell, Item};
 use crate::base::sync::{AtomicUsize, Ordering, sized};
-use crate::cores::support::{Bin, prefetch};
+use crate::cores::support::{Bin, CACHE_LINE, prefetch};
 
 /// A probe longer than this is a reason to check how full the leaf is.
 const LONG_PROBE: usize = 40;
-const WORDS_PER_CACHE_LINE: usize = 8;
+const WORDS_PER_CACHE_LINE: usize = CACHE_LINE / size_of::<usize>();
 /// How many neighbouring slots must be vacant before a removal asks whether the leaf is sparse.
 const GAP: usize = 8;
 

@@ -11,9 +11,7 @@ use super::graveyard::Graveyard;
 use super::key::Place;
 use crate::base::sync::Arc;
 use crate::base::time::Timestamp;
-use crate::cores::support::prefetch;
-
-const CACHE_LINE: usize = 64;
+use crate::cores::support::{CACHE_LINE, prefetch};
 
 /// Enough bits for a slot's index.
 const SLOT_BITS: u32 = MAX_CHUNK.ilog2();

@@ -63,6 +63,13 @@ impl<V: Value, P: Default + 'static> Shards<V, P> {
     }
 }
 
+impl<V> Snapshot<V> {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+}
+
 impl<V: Value> Snapshot<V> {
     fn new(manifests: Vec<Arc<Manifest<V>>>, pieces: Vec<(usize, Piece<V>)>) -> Self {
         let sealed = manifests
@@ -95,11 +102,6 @@ impl<V: Value> Snapshot<V> {
                 .map(move |leaving| ((shard, &leaving.lane), leaving.reported()))
         });
         all.filter(|&((_, lane), reported)| reported < lane.len())
-    }
-
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.len
     }
 
     /// How many chunks hold its unsealed entries.

@@ -35,16 +35,17 @@ pub(crate) trait Engine: Any + Send + Sync {
 
 /// A store's public type, which is an [`EngineRef`] and nothing else.
 pub(crate) trait Handle: Sized {
-    type Engine: Engine;
+    /// Private as it is, it would make a user's `S::Engine` ambiguous if it had that name.
+    type StoreEngine: Engine;
 
     fn engine(&self) -> &EngineRef<Self>;
 
     fn from_engine(engine: EngineRef<Self>) -> Self;
 }
 
-/// An `Arc<H::Engine>` that is well formed, `Send` and `Sync` for any `H`.
+/// An `Arc<H::StoreEngine>` that is well formed, `Send` and `Sync` for any `H`.
 pub(crate) struct EngineRef<H> {
-    /// From `Arc::<H::Engine>::into_raw`. `owner` holds its count.
+    /// From `Arc::<H::StoreEngine>::into_raw`. `owner` holds its count.
     typed: *const (),
     owner: Arc<dyn Engine>,
     /// Invariant, since a subtype of `H` could have another engine.
@@ -68,7 +69,7 @@ impl<H> EngineRef<H> {
 }
 
 impl<H: Handle> EngineRef<H> {
-    pub(crate) fn new(engine: H::Engine) -> Self {
+    pub(crate) fn new(engine: H::StoreEngine) -> Self {
         Self::from_arc(Arc::new(engine))
     }
 
@@ -78,10 +79,10 @@ impl<H: Handle> EngineRef<H> {
         any.downcast().ok().map(Self::from_arc)
     }
 
-    fn from_arc(engine: Arc<H::Engine>) -> Self {
+    fn from_arc(engine: Arc<H::StoreEngine>) -> Self {
         let typed = Arc::into_raw(engine);
         // SAFETY: this takes back the count that `into_raw` gave up.
-        let owner: Arc<H::Engine> = unsafe { Arc::from_raw(typed) };
+        let owner: Arc<H::StoreEngine> = unsafe { Arc::from_raw(typed) };
         Self {
             typed: typed.cast(),
             owner,
@@ -91,7 +92,7 @@ impl<H: Handle> EngineRef<H> {
 
     /// Lends the `Arc`, without touching its counts.
     #[inline]
-    pub(crate) fn arc(&self) -> impl Deref<Target = Arc<H::Engine>> {
+    pub(crate) fn arc(&self) -> impl Deref<Target = Arc<H::StoreEngine>> {
         // SAFETY: `typed` came from `into_raw` at this type. The result borrows `self`, whose count
         // it shares, and it can be neither dropped nor moved out of its wrapper.
         ManuallyDrop::new(unsafe { Arc::from_raw(self.typed.cast()) })
@@ -99,11 +100,11 @@ impl<H: Handle> EngineRef<H> {
 }
 
 impl<H: Handle> Deref for EngineRef<H> {
-    type Target = H::Engine;
+    type Target = H::StoreEngine;
 
     #[inline(always)]
-    fn deref(&self) -> &H::Engine {
-        // SAFETY: `typed` points to an `H::Engine`, which `owner` keeps alive.
+    fn deref(&self) -> &H::StoreEngine {
+        // SAFETY: `typed` points to an `H::StoreEngine`, which `owner` keeps alive.
         unsafe { &*self.typed.cast() }
     }
 }

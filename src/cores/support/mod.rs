@@ -20,5 +20,5 @@ pub(crate) use line::Line;
 pub(crate) use once::OnceBox;
 pub(crate) use ordered::{Direction, Ordered};
 pub(crate) use pool::{Claim, OwnedClaim, Pool};
-pub(crate) use prefetch::prefetch;
+pub(crate) use prefetch::{CACHE_LINE, prefetch};
 pub(crate) use published::Published;

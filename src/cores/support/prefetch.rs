@@ -1,5 +1,8 @@
 //! A hint to start loading a cache line.
 
+/// The bytes in a cache line, on most processors.
+pub(crate) const CACHE_LINE: usize = 64;
+
 /// `address` need not be valid. Where Rust has no stable prefetch, this does nothing.
 #[inline]
 pub(crate) fn prefetch<T>(address: *const T) {

@@ -10,7 +10,7 @@ use crate::base::time::Timestamp;
 use crate::cores::support::{Engine, EngineRef, Handle};
 
 /// Any of this crate's stores, for the code that serves all of them. Each store has these
-/// methods without it too. It cannot be implemented elsewhere.
+/// methods without it too. It cannot be implemented elsewhere, and is for generics, not `dyn`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -130,7 +130,7 @@ macro_rules! store_handle {
                 /// Does all the trimming that is due. When it returns, and no other thread is
                 /// working on the store, every entry that is no longer live has been reported.
                 ///
-                /// Answers never depend on it. It brings notices and freeing forward.
+                /// Later calls answer the same without it. It brings notices and freeing forward.
                 pub fn sweep(&self) {
                     Store::sweep(self);
                 }
@@ -161,7 +161,7 @@ macro_rules! store_handle {
             impl<$($param),*> Store for $store<$($param),*> where $($bounds)* {}
 
             impl<$($param),*> Handle for $store<$($param),*> where $($bounds)* {
-                type Engine = $engine;
+                type StoreEngine = $engine;
 
                 #[inline]
                 fn engine(&self) -> &EngineRef<Self> {

@@ -68,7 +68,7 @@ where
     }
 
     /// The general form of [`update`](Self::update): `decide` may also decline, remove, or choose the
-    /// deadline. Returns the value that the key is left with.
+    /// deadline. Returns the value that it kept or wrote, even one whose deadline has already passed.
     pub fn compute<Q>(&self, key: &Q, mut decide: impl FnMut(Option<&V>) -> Update<V>) -> Option<V>
     where
         K: Borrow<Q> + From<Q::Owned>,

@@ -44,6 +44,12 @@ pub(super) struct Moment<V> {
     pub(super) dead: usize,
 }
 
+impl<V> Moment<V> {
+    pub(super) fn live(&self) -> usize {
+        self.snapshot.len() - self.dead
+    }
+}
+
 impl<V: Value> Moment<V> {
     pub(super) fn new(
         Sight {
@@ -60,10 +66,6 @@ impl<V: Value> Moment<V> {
             now,
             dead,
         }
-    }
-
-    pub(super) fn live(&self) -> usize {
-        self.snapshot.len() - self.dead
     }
 
     /// The oldest live entry, if the count bound is what keeps anything older out.

@@ -112,11 +112,11 @@ impl<'a, V: Clone + Send + Sync + 'static> IntoIterator for &'a WindowView<V> {
     }
 }
 
-impl<V: Clone + Send + Sync + 'static> fmt::Debug for WindowView<V> {
+impl<V> fmt::Debug for WindowView<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WindowView")
-            .field("now", &self.now())
-            .field("len", &self.len())
+            .field("now", &self.0.now)
+            .field("len", &self.0.live())
             .finish_non_exhaustive()
     }
 }

@@ -20,7 +20,8 @@ use crate::stores::common::DefaultHashBuilder;
 /// so `len` and the counts take time in proportion to their answers.
 ///
 /// It has the members that were live at [`now`](Self::now) and have not left since, each at its latest
-/// timestamp. A walk shows no member twice, but may miss one that is moved meanwhile.
+/// timestamp. A walk shows no member twice, but may miss one that is moved meanwhile. One that
+/// expires while the view is held leaves it when it is trimmed.
 ///
 /// It holds up no other call. Like a handle it keeps the set alive, and also the members that it has lent.
 ///

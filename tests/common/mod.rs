@@ -8,6 +8,7 @@
 //! | no value leaks, drops twice or is used once dropped | [`Tracker`] |
 //! | each entry leaves once, with one cause | [`Ledger`] |
 //! | every kind of store does something | [`Stores`] and [`each_store`] |
+//! | a call survives what happens after it reads the clock | [`Stalling`] |
 //! | colliding keys work | [`SameHash`] |
 //! | a property holds on random input | [`for_each_seed`] |
 //!
@@ -18,6 +19,7 @@ mod cells;
 pub mod heap;
 mod ledger;
 mod seeds;
+mod stalling;
 #[cfg(unix)]
 pub mod stopped;
 mod stores;
@@ -33,6 +35,7 @@ use transom::{Source, Timestamp, Watermark};
 pub use heap::Meter;
 pub use ledger::{CAUSES, Ledger};
 pub use seeds::for_each_seed;
+pub use stalling::Stalling;
 pub use stores::Stores;
 pub(crate) use stores::each_store;
 pub use tracked::{Hook, Tracked, Tracker};

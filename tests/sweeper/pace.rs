@@ -86,14 +86,18 @@ fn it_follows_a_manual_clock_and_a_watermark() {
 
 #[test]
 fn a_periodic_sweeper_does_all_that_is_due_and_then_waits() {
-    let (first, later) = (overdue_map(1_000, drop), overdue_map(1, drop));
+    let (sender, left) = mpsc::channel();
+    let first = overdue_map(1_000, move |key| sender.send(key).unwrap());
+    let later = overdue_map(1, drop);
     let sweeper = Sweeper::builder()
         .every(AN_HOUR)
         .slice(10)
         .store(&first)
         .build()
         .unwrap();
-    wait_until(|| first.stats().expired == 1_000);
+    // Polling `stats` could hold a lane at the moment when the one pass comes to it.
+    (0..1_000).for_each(|_| _ = left.recv_timeout(PATIENCE).unwrap());
+    assert_eq!(first.stats().expired, 1_000);
 
     let sweeper_of_nothing = Sweeper::builder().every(AN_HOUR).build().unwrap();
     wait_until(|| sweeper_of_nothing.health().passes == 1);

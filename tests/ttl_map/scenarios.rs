@@ -1,15 +1,14 @@
 //! Faults that users of other libraries met.
 
-use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Barrier, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use transom::{Cause, Clock, ManualClock, Timestamp, TtlMap, WeakHandle};
+use transom::{Cause, ManualClock, TtlMap, WeakHandle};
 
 use crate::api::map;
-use crate::common::{at, secs};
+use crate::common::{Stalling, at, secs};
 use crate::keyed::{DELIVERIES, on_threads};
 
 /// A map with a TTL of 10 seconds, and the values that have expired from it.
@@ -34,11 +33,6 @@ fn sweep_at(
     expired.try_iter().collect()
 }
 
-thread_local! {
-    /// What happens while this thread is stalled, just after its next reading of the clock.
-    static MEANWHILE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
-}
-
 #[test]
 fn a_stalled_read_gives_no_value_that_was_published_after_its_deadline() {
     for (deadline, expected) in [(15, None), (20, None), (21, Some(2))] {
@@ -50,37 +44,22 @@ fn a_stalled_read_gives_no_value_that_was_published_after_its_deadline() {
         time.advance_to(at(5));
         let other = map.clone();
         let writer = thread::spawn(move || {
-            MEANWHILE.set(Some(Box::new(move || {
+            Stalling::during_next_reading(move || {
                 stalled.send(()).unwrap();
                 resumed.recv().unwrap()
-            })));
+            });
             other.insert_until(1, 2, at(deadline));
         });
         has_stalled.recv().unwrap();
         time.advance_to(at(10));
         let other = map.clone();
-        MEANWHILE.set(Some(Box::new(move || {
+        Stalling::during_next_reading(move || {
             time.advance_to(at(20));
             assert_eq!(other.get(&1), Some(1));
             resume.send(()).unwrap();
             writer.join().unwrap();
-        })));
+        });
         assert_eq!(map.get(&1), expected, "until {deadline}");
-    }
-}
-
-/// A clock that the store takes at its word, so that a stalled reading stays stale.
-struct Stalling(ManualClock);
-
-impl Clock for Stalling {
-    fn now(&self) -> Timestamp {
-        let now = self.0.now();
-        MEANWHILE.take().into_iter().for_each(|stall| stall());
-        now
-    }
-
-    fn is_monotonic(&self) -> bool {
-        true
     }
 }
 

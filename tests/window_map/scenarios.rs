@@ -2,11 +2,31 @@
 
 use std::sync::Barrier;
 
-use transom::{Rejection, WindowMap};
+use transom::{ManualClock, Rejection, WindowMap};
 
 use crate::api::{map, values};
-use crate::common::{at, secs, wary_watermark};
+use crate::common::{Stalling, at, secs, wary_watermark};
 use crate::keyed::on_threads;
+
+#[test]
+fn an_insert_that_a_sweep_overtakes_is_judged_at_one_time() {
+    // Some of these find their block full, and the late ones all copy it.
+    for (recent, timestamp) in (1..12).flat_map(|recent| [(recent, 7), (recent, 9)]) {
+        let time = ManualClock::new(at(9));
+        let builder = WindowMap::<u64, u64>::builder().max_age(secs(10));
+        let map = builder.clock(Stalling(time.clone())).build().unwrap();
+        map.insert_at(&1, at(0), 0).unwrap();
+        (0..recent).for_each(|_| _ = map.insert_at(&1, at(8), 0).unwrap());
+        let other = map.clone();
+        Stalling::during_next_reading(move || {
+            time.advance_to(at(10));
+            other.sweep();
+        });
+        let view = map.insert_at_and_read(&1, at(timestamp), 0).unwrap();
+        let oldest_is_live = view.now() < at(10);
+        assert_eq!(view.len(), recent + 1 + usize::from(oldest_is_live));
+    }
+}
 
 #[test]
 fn equal_entries_are_all_kept() {

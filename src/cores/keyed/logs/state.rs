@@ -169,7 +169,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         };
         // SAFETY: this call took the entry's reference.
         unsafe { SharedBlock::<V>::from_raw(old) }.retire(lane.bin());
-        let overflowed = self.kept().positions.start.clamp(head, keep.max(head));
+        let overflowed = self.kept().positions.start.clamp(head, keep);
         self.dismiss((table, lane), head..overflowed, Cause::Overflow, now);
         self.dismiss((table, lane), overflowed..keep, cause, now);
         true
@@ -217,10 +217,10 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         let added_at = added.map(|added| new.push(added)).map(|()| split - first);
         copy(&mut new, split..len);
 
-        // Values that were reported during the copy must stay ahead of the added one.
-        let head = self.block.freeze(len).filter(|&head| head <= split);
+        // If a later call has reported values that this one found live, its time is too old to use.
+        let head = self.block.freeze(len).filter(|&head| head <= keep);
         let published = head.and_then(|head| {
-            let unreported = head.max(keep) - first..new.len();
+            let unreported = keep - first..new.len();
             let header = new.finish(unreported.start);
             Some((head, unreported, NonNull::new(header)?))
         });

@@ -231,7 +231,8 @@ fn the_last_handle_survives_a_destructor_whose_panic_panics_when_dropped() {
     struct Payload;
     impl Drop for Payload {
         fn drop(&mut self) {
-            panic!("the payload's destructor");
+            // The store forgets this second payload, so one with a size would count as a leak.
+            std::panic::panic_any(());
         }
     }
 

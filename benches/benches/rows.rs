@@ -15,6 +15,8 @@ use transom_benches::{Kind, Row, Setup, Side, Speed, rows};
 
 /// The criterion baseline that holds the run being judged.
 const LATEST: &str = "latest";
+/// A row has regressed if it is slower this many times running. On a shared machine once says little.
+const RUNS_TO_CONVICT: usize = 4;
 
 fn main() -> ExitCode {
     let Ok(mode) = env::var("TRANSOM_BASELINE") else {
@@ -61,32 +63,43 @@ fn with_baseline(save: bool) -> Result<(), String> {
     for (row, speed) in timed(&rows) {
         Estimate::read(row, &speed.sides[0], name)
             .map_err(|why| format!("{why}; `cargo baseline` saves one"))?;
+    }
+    let percent: u32 = *args.get_one("percent").expect("it has a default");
+    let mut suspects = rows;
+    for _ in 0..RUNS_TO_CONVICT {
+        suspects = slower_rows(suspects, name, 1.0 + f64::from(percent) / 100.0)?;
+        if suspects.is_empty() {
+            println!("Nothing has regressed since {name:?}.");
+            return Ok(());
+        }
+    }
+    let names: Vec<_> = suspects.iter().map(|row| &*row.name).collect();
+    Err(format!("regressed since {name:?}: {}", names.join(", ")))
+}
+
+/// Measures `rows`, and returns those that are slower than in `baseline`.
+fn slower_rows(rows: Vec<Row>, baseline: &str, factor: f64) -> Result<Vec<Row>, String> {
+    for (row, speed) in timed(&rows) {
         for side in &speed.sides {
             // It is absent before the first comparison. A skipped peer must not leave an old one.
             let _ = fs::remove_dir_all(folder(row, side).join(LATEST));
         }
     }
     measure(&mut criterion().save_baseline(LATEST.into()), &rows);
-    let percent: u32 = *args.get_one("percent").expect("it has a default");
-    let mut regressed = Vec::new();
-    for (row, speed) in timed(&rows) {
-        if has_regressed(row, speed, name, 1.0 + f64::from(percent) / 100.0)? {
-            regressed.push(&*row.name);
+    let mut slower = Vec::new();
+    for row in rows {
+        if let Kind::Speed(speed) = &row.kind
+            && is_slower(&row, speed, baseline, factor)?
+        {
+            slower.push(row);
         }
     }
-    if !regressed.is_empty() {
-        return Err(format!(
-            "regressed since {name:?}: {}",
-            regressed.join(", ")
-        ));
-    }
-    println!("Nothing has regressed since {name:?}.");
-    Ok(())
+    Ok(slower)
 }
 
 /// Whether our side is slower beyond its noise, and by `factor` both in time and beside the peers,
 /// which a slower machine would have slowed too.
-fn has_regressed(row: &Row, speed: &Speed, baseline: &str, factor: f64) -> Result<bool, String> {
+fn is_slower(row: &Row, speed: &Speed, baseline: &str, factor: f64) -> Result<bool, String> {
     let runs = |side| {
         Ok::<_, String>((
             Estimate::read(row, side, baseline)?,
@@ -104,7 +117,7 @@ fn has_regressed(row: &Row, speed: &Speed, baseline: &str, factor: f64) -> Resul
         .map(|(old, new)| (new.nanos / old.nanos).ln())
         .collect();
     let machine = (logs.iter().sum::<f64>() / logs.len().max(1) as f64).exp();
-    let regressed = new.least > old.most && slowdown > factor && slowdown / machine > factor;
+    let slower = new.least > old.most && slowdown > factor && slowdown / machine > factor;
     println!(
         "{:28} {:9.1} ns, was {:9.1}: {:+6.1}%, its peers {:+6.1}%{}",
         row.name,
@@ -112,9 +125,9 @@ fn has_regressed(row: &Row, speed: &Speed, baseline: &str, factor: f64) -> Resul
         old.nanos,
         100.0 * (slowdown - 1.0),
         100.0 * (machine - 1.0),
-        if regressed { "  REGRESSED" } else { "" },
+        if slower { "  SLOWER" } else { "" },
     );
-    Ok(regressed)
+    Ok(slower)
 }
 
 /// Criterion's median time of a call, and its confidence interval.

@@ -62,10 +62,12 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
         NonNull::new(word.map_addr(|bits| bits & !TAGS))
     }
 
+    /// # Safety
+    ///
     /// `word` was in `self` at some time since `_guard` was taken.
     #[inline]
-    fn lend<'g>(&'g self, word: *mut P::Target, _guard: &'g Guard) -> Option<Ref<'g, P>> {
-        // SAFETY: it is dropped with `self`, or was unlinked since and so outlives the guard.
+    unsafe fn to_ref<'g>(&'g self, word: *mut P::Target, _guard: &'g Guard) -> Option<Ref<'g, P>> {
+        // SAFETY: the target is dropped with `self`, or was unlinked since and so outlives the guard.
         Self::unpack(word).map(|target| unsafe { Ref::new(target) })
     }
 
@@ -74,7 +76,8 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
         // Acquire pairs with `exchange`.
         let word = self.word.load(Ordering::Acquire);
         Tagged {
-            target: self.lend(word, guard),
+            // SAFETY: it was loaded from `self` under the guard.
+            target: unsafe { self.to_ref(word, guard) },
             tags: word.addr() & TAGS,
         }
     }
@@ -100,10 +103,12 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
             .ok()
     }
 
-    /// Takes back a pointer that lost its exchange, and so was never shared.
+    /// # Safety
+    ///
+    /// `word` was packed from `P::into_raw` or is null, the caller owns it, and no [`Ref`] to it is left.
     #[inline]
-    fn withdraw(word: *mut P::Target) -> Option<P> {
-        // SAFETY: it came from `into_raw`, and nothing else refers to it.
+    unsafe fn into_owned(word: *mut P::Target) -> Option<P> {
+        // SAFETY: by the contract.
         Self::unpack(word).map(|target| unsafe { P::from_raw(target) })
     }
 
@@ -117,12 +122,14 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
     ) -> Result<Replaced<'g, P>, Option<P>> {
         let new = Self::pack(new.map(P::into_raw), 0);
         let Some(old) = self.exchange(seen.into(), new) else {
-            return Err(Self::withdraw(new));
+            // SAFETY: the exchange failed, so it was never shared.
+            return Err(unsafe { Self::into_owned(new) });
         };
         Ok(Replaced {
             // SAFETY: this exchange took it out.
             old: Self::unpack(old).map(|old| unsafe { Unlinked::new(old) }),
-            new: self.lend(new, guard),
+            // SAFETY: this exchange put it in, under the guard.
+            new: unsafe { self.to_ref(new, guard) },
         })
     }
 
@@ -131,7 +138,8 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
         let new = Self::pack(Some(new.into_raw()), 0);
         let won = self.exchange(None.into(), new).is_some();
         if !won {
-            Self::withdraw(new);
+            // SAFETY: the exchange failed, so it was never shared.
+            drop(unsafe { Self::into_owned(new) });
         }
         Self::unpack(new).filter(|_| won)
     }
@@ -143,18 +151,20 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
         self.exchange(seen, tagged).is_some()
     }
 
-    /// Every `Ref` borrows `self`, so none is left.
+    /// Takes the pointer out, and leaves null.
     #[inline]
     pub(crate) fn take(&mut self) -> Option<P> {
         let word = self.word.load(Ordering::Relaxed);
         self.word.store(ptr::null_mut(), Ordering::Relaxed);
-        Self::withdraw(word)
+        // SAFETY: `self` has given it up. Every `Ref` borrows `self`, so none is left.
+        unsafe { Self::into_owned(word) }
     }
 }
 
 impl<P: Pointer, const TAGS: usize> Drop for Atomic<P, TAGS> {
     #[inline]
     fn drop(&mut self) {
-        Self::withdraw(self.word.load(Ordering::Relaxed));
+        // SAFETY: as in `take`.
+        drop(unsafe { Self::into_owned(self.word.load(Ordering::Relaxed)) });
     }
 }

@@ -11,10 +11,11 @@
 //! # Rules
 //!
 //! * A [`Guard`] comes only from [`pin`], so it is always this collector's.
-//! * Only the CAS that takes a pointer out makes an [`Unlinked`], and only a [`RetireList`] frees one.
-//!   Dropping either of those leaks, and never frees under a reader.
+//! * A pointer that has been shared becomes an [`Unlinked`] only by the CAS that takes it out. A
+//!   [`RetireList`] frees it, or the collector does if it was an [`RcuCell`]'s. Dropping an `Unlinked`
+//!   or a `RetireList` leaks, and never frees under a reader.
 //! * A store frees its own lists at once when it is dropped. That rests on the one promise that types
-//!   do not check: it retires only its own pointers into them. Making its slots is `unsafe` for that.
+//!   do not check: it retires only its own pointers into them. `Locals::new` is `unsafe` for that.
 //! * The collector runs deferred functions inside any `pin`, so it is given nothing of the user's.
 //!   The user's destructors run when a store frees from its own lists, or pops its [`DropQueue`].
 //! * A view never holds a guard.

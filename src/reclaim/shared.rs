@@ -69,7 +69,7 @@ impl<T: Counted> Shared<T> {
 
     #[inline]
     pub(crate) fn get(&self) -> Ref<'_, Self> {
-        // SAFETY: `self` is counted.
+        // SAFETY: `self` holds a count for as long as it is borrowed.
         unsafe { Ref::new(self.0.0) }
     }
 
@@ -85,7 +85,7 @@ impl<T: Counted> Shared<T> {
     pub(crate) fn release(self) -> Option<Self> {
         let this = ManuallyDrop::new(self);
         let fewer = |word: u32| (word > 1).then(|| word - 1);
-        // Release pairs with `is_unique` and `let_go`.
+        // Release pairs with `is_unique` and `decrement`.
         let released = (this.count().0).fetch_update(Ordering::Release, Ordering::Relaxed, fewer);
         released.is_err().then(|| ManuallyDrop::into_inner(this))
     }
@@ -99,9 +99,13 @@ impl<T: Counted> Shared<T> {
             .then(|| *unsafe { Box::from_raw(last.into_raw().as_ptr()) })
     }
 
-    /// `self` is not used again.
+    /// Gives up this reference, and frees the target if it was the last.
+    ///
+    /// # Safety
+    ///
+    /// `self` is not used or dropped afterwards.
     #[inline]
-    fn let_go(&mut self, spares: Option<&mut Spares>) {
+    unsafe fn decrement(&mut self, spares: Option<&mut Spares>) {
         // Release pairs with the load below, on whichever thread lets go last.
         if self.count().0.fetch_sub(1, Ordering::Release) == 1 {
             self.count().0.load(Ordering::Acquire);
@@ -128,7 +132,8 @@ unsafe impl<T: Counted> Pointer for Shared<T> {
 
     #[inline]
     fn recycle(self, spares: &mut Spares) {
-        ManuallyDrop::new(self).let_go(Some(spares));
+        // SAFETY: `self` is consumed, and its destructor does not run.
+        unsafe { ManuallyDrop::new(self).decrement(Some(spares)) };
     }
 }
 
@@ -156,6 +161,7 @@ impl<T: Counted> Deref for Shared<T> {
 impl<T: Counted> Drop for Shared<T> {
     #[inline]
     fn drop(&mut self) {
-        self.let_go(None);
+        // SAFETY: this is the last use of `self`.
+        unsafe { self.decrement(None) };
     }
 }

@@ -167,19 +167,20 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
             Child::Leaf(leaf) => Some(leaf),
             Child::Branch(_) => None,
         });
-        let copy;
-        let unreachable = match leaves.collect::<Option<Vec<_>>>() {
-            Some(leaves) if Self::supersede(&branch, &leaves, None, copier) => &children[..],
-            Some(_) => &[],
+        let Some(leaves) = leaves.collect::<Option<Vec<_>>>() else {
             // A child split before its link froze, so the merge is off, and a copy thaws the branch.
-            None => {
-                copy = [Branch::build(children)];
-                &copy[usize::from(branch.replace::<F>(copy[0], copier.retired()))..]
+            let copy = Branch::build(children);
+            if !branch.replace::<F>(copy, copier.retired()) {
+                // SAFETY: the copy was never shared. Its children are not retired with it.
+                unsafe { copy.retire::<F>(copier.retired()) };
             }
+            return;
         };
-        for link in unreachable {
-            // SAFETY: it was never shared, or its only link was in the branch that this call unlinked.
-            unsafe { link.retire::<F>(copier.retired()) };
+        if Self::supersede(&branch, &leaves, None, copier) {
+            for leaf in children {
+                // SAFETY: its only link was in the branch that this call unlinked.
+                unsafe { leaf.retire::<F>(copier.retired()) };
+            }
         }
     }
 }

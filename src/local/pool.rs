@@ -224,10 +224,7 @@ impl<S, T> Pool<S, T> {
     fn add(&self, index: usize, (shared, owned): (S, T)) -> Option<Claim<'_, S, T>> {
         let mut block = &self.first;
         for _ in 0..index / BLOCK {
-            if block.next.get().is_none() {
-                block.next.set(Block::new());
-            }
-            block = block.next.get()?;
+            block = block.next.get_or_init(Block::new);
         }
         let link = &block.slots[index % BLOCK];
         let claimed = AtomicBool::new(true);

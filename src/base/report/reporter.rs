@@ -62,8 +62,6 @@ impl<K, V> Reporter<K, V> {
     /// The user's description of an entry. If making it panics, the event goes out without one.
     fn label(&self, key: &K, value: &V) -> Option<String> {
         let describe = self.label.as_ref()?;
-        let mut label = None;
-        self.context.contain(|| label = Some(describe(key, value)));
-        label
+        self.context.attempt(|| describe(key, value))
     }
 }

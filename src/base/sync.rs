@@ -35,7 +35,7 @@ pub(crate) fn between_seq_cst() {
     fence(Ordering::SeqCst);
 }
 
-/// The value, for exactly one of the threads that let go of it last. Only std's `Arc` promises the one.
+/// `Arc::into_inner`. Under loom and the simulation, two racing calls may both get `None`.
 pub(crate) fn into_inner<T>(arc: Arc<T>) -> Option<T> {
     #[cfg(any(crossbeam_loom, transom_simulation))]
     return Arc::try_unwrap(arc).ok();
@@ -116,8 +116,8 @@ pub(crate) const fn sized(shipped: usize, model: usize) -> usize {
     if cfg!(crossbeam_loom) { model } else { shipped }
 }
 
-/// How many threads can run at once. The first call asks the operating system, which opens files, so
-/// stores call it when they are built.
+/// How many threads can run at once, but at least 8. The first call asks the operating system, which
+/// opens files, so stores call it when they are built.
 pub(crate) fn cores() -> usize {
     // The affinity mask of a pinned caller says nothing about the threads that will use the store.
     const AT_LEAST: usize = if cfg!(transom_simulation) { 64 } else { 8 };

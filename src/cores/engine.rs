@@ -35,7 +35,8 @@ pub(crate) trait Engine: Any + Send + Sync {
 
 /// A store's public type, which is an [`EngineRef`] and nothing else.
 pub(crate) trait Handle: Sized {
-    /// Private as it is, it would make a user's `S::Engine` ambiguous if it had that name.
+    /// Not named `Engine`: that would make a user's own `S::Engine` ambiguous, though this trait is
+    /// private.
     type StoreEngine: Engine;
 
     fn engine(&self) -> &EngineRef<Self>;

@@ -15,7 +15,7 @@ pub(crate) trait Shareable: Send + Sync + 'static {}
 
 impl<T: Send + Sync + 'static> Shareable for T {}
 
-/// What a new entry meets in a full table, once nothing expired is left in it.
+/// What a full table does about a new entry, once nothing expired is left in it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WhenFull {
     Refuse,
@@ -97,6 +97,7 @@ impl<'q, K: Borrow<Q>, Q: ?Sized> Key<'q, K, Q> {
     }
 }
 
+/// A record table or an index table, as [`Keyed`] sees it.
 pub(crate) trait KeyedTable: Owner + Shareable {
     type Key;
 
@@ -128,7 +129,7 @@ impl<T: KeyedTable> HasTable for Arc<T> {
 
 type KeyOf<T> = <<T as HasTable>::Table as KeyedTable>::Key;
 
-/// `P` is whatever else the store's policy needs.
+/// A keyed store's engine: a table and its hasher. `P` is whatever else the store's policy needs.
 pub(crate) struct Keyed<T, S, P> {
     pub(crate) table: T,
     pub(crate) policy: P,

@@ -17,7 +17,7 @@ use std::{cmp, iter, mem};
 use crossbeam_utils::CachePadded;
 
 use super::pool::home;
-use super::status::{Posted, Status};
+use super::status::{SetIfChanged, Status};
 use super::upkeep::TRIM_EVERY;
 use super::{Local, Locals, Owner};
 use crate::base::sync::{AtomicU64, Ordering, between_seq_cst, cores, fence};
@@ -27,11 +27,12 @@ const ENTRIES: usize = 0;
 const WEIGHT: usize = 1;
 pub(super) const MEASURES: usize = 2;
 
-/// The slots between them may keep one part in this many of the weight as change from evictions.
-const CHANGE: u64 = 32;
+/// An eviction may free more weight than its write needs. The slots between them may keep one part in
+/// this many of the limit as such *slack*, without clearing `full_until`.
+const SLACK: u64 = 32;
 const SMALLEST_SHARE: u64 = 256;
-/// The permits of this many entries at once are a windfall.
-const WINDFALL: u64 = 16;
+/// A release of this many entries' permits at once may go to another slot.
+const BULK_RELEASE: u64 = 16;
 
 /// A number of entries, and a weight.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +42,7 @@ impl Room {
     pub(crate) const NONE: Self = Self([0; MEASURES]);
     pub(crate) const ONE_ENTRY: Self = Self::new(1, 0);
     pub(crate) const UNLIMITED: Self = Self([u64::MAX; MEASURES]);
-    /// A limit is below this. The counts wrap, so their difference needs a sign and some room.
+    /// A limit is below this. The counts wrap, so their difference must fit an `i64` with some to spare.
     pub(crate) const MAX: u64 = 1 << 62;
 
     #[inline]
@@ -90,12 +91,12 @@ impl Stock {
 
     #[inline]
     fn give(&self, permits: u64) {
-        // It releases to `given`. SeqCst pairs with the fence in `note_full`.
+        // It pairs with the Acquire in `given`. SeqCst also pairs with the fence in `note_full`.
         self.given.fetch_add(permits, Ordering::SeqCst);
     }
 
-    /// Takes what it can of `wanted` off that, and returns how many the stock had been given. An empty
-    /// stock is not written.
+    /// Takes up to `wanted` permits and subtracts them from `wanted`. Returns the `given` that it read.
+    /// An empty stock is not written.
     #[inline]
     fn take(&self, wanted: &mut u64) -> u64 {
         let (given, mut got) = (self.given(), 0);
@@ -129,7 +130,7 @@ struct Limit {
     most: u64,
     reserve: CachePadded<Stock>,
     shares: Box<[CachePadded<Stock>]>,
-    /// Before this time no timer is due, and no stock has more than change.
+    /// Before this time no timer is due, and no stock has more than its slack. Zero if not noted.
     full_until: AtomicU64,
 }
 
@@ -321,8 +322,8 @@ impl<O: Owner> Locals<O> {
         }
     }
 
-    /// Has `draw` visit the stocks until nothing is `left`. `None` if they had too little, but one was given
-    /// a permit meanwhile.
+    /// Calls `draw` on each stock until `left` is zero, and says whether it got there. `None` if they had
+    /// too little, but one was given a permit meanwhile.
     fn search(
         &self,
         (measure, limit): (usize, &Limit),
@@ -338,13 +339,13 @@ impl<O: Owner> Locals<O> {
         if *left == 0 {
             return Some(true);
         }
-        // It stays with its last lender while that has any. Each thread then goes on from a place of its
-        // own, or they would all gather at one.
-        let lender = self
+        // Start with the stock that last had permits for this slot. Each slot then tries the others in
+        // an order of its own, or all threads would contend for one stock.
+        let source = self
             .pool
             .shared(home())
-            .map(|own| &own.last_lender[measure]);
-        let offset = lender.map_or(0, |lender| lender.load(Ordering::Relaxed) as usize);
+            .map(|own| &own.last_source[measure]);
+        let offset = source.map_or(0, |source| source.load(Ordering::Relaxed) as usize);
         let (last, len) = (home() + offset, stocks());
         let others = (1..len).map(|step| last + 1 + (home() + step) % (len - 1));
         for index in iter::once(last)
@@ -354,8 +355,8 @@ impl<O: Owner> Locals<O> {
         {
             given = given.wrapping_add(stock(index).map_or(0, |stock| draw(stock, left)));
             if *left == 0 {
-                if let Some(lender) = lender.filter(|_| index != last % len) {
-                    lender.store(
+                if let Some(source) = source.filter(|_| index != last % len) {
+                    source.store(
                         ((index + len - home() % len) % len) as u64,
                         Ordering::Relaxed,
                     );
@@ -367,15 +368,15 @@ impl<O: Owner> Locals<O> {
         (parked.fold(limit.reserve.given(), u64::wrapping_add) == given).then_some(false)
     }
 
-    /// The most that one stock keeps without telling the other slots.
-    fn change(&self, measure: usize, limit: &Limit) -> i64 {
+    /// The most that one stock keeps without clearing `full_until`.
+    fn slack(&self, measure: usize, limit: &Limit) -> i64 {
         match measure {
-            WEIGHT => (limit.most / CHANGE / self.pool.len().max(1) as u64) as i64,
+            WEIGHT => (limit.most / SLACK / self.pool.len().max(1) as u64) as i64,
             _ => 0,
         }
     }
 
-    /// Spares later evictions the search that has left `permit` short of `wanted`.
+    /// Sets `full_until`, so that later evictions skip the search that left `permit` short of `wanted`.
     pub(crate) fn note_full(&self, permit: &Permit<'_>, wanted: Room) {
         let next_timer = || self.pool.iter().map(Status::next_timer).min();
         let is_short = |(measure, _): &(usize, _)| permit.held.0[*measure] < wanted.0[*measure];
@@ -384,10 +385,10 @@ impl<O: Owner> Locals<O> {
             limit.full_until.store(until.as_nanos(), Ordering::Relaxed);
             // Pairs with `Limit::give`, and with the fence in `bring_forward`.
             fence(Ordering::SeqCst);
-            let (change, stocks) = (self.change(measure, limit), self.pool.iter());
+            let (slack, stocks) = (self.slack(measure, limit), self.pool.iter());
             let mut stocks = stocks.map(|status| &status.permits[measure]);
             if limit.reserve.balance() > 0
-                || stocks.any(|stock| stock.balance() > change)
+                || stocks.any(|stock| stock.balance() > slack)
                 || next_timer().is_some_and(|next| next < until)
             {
                 limit.full_until.store(0, Ordering::Relaxed);
@@ -395,9 +396,9 @@ impl<O: Owner> Locals<O> {
         }
     }
 
-    /// Comes after a timer for `due` has been published, and a fence.
+    /// Clears `full_until` if it is after `due`. The caller has published a timer for `due`, and fenced.
     #[inline]
-    pub(super) fn doubt_fullness_from(&self, due: Deadline) {
+    pub(super) fn clear_full_note_for(&self, due: Deadline) {
         for (_, limit) in self.limits() {
             if due.as_nanos() < limit.full_until.load(Ordering::Relaxed) {
                 limit.full_until.set(0);
@@ -451,8 +452,8 @@ impl<O: Owner> Local<'_, O> {
     /// Gives back the permits of entries that the caller has removed.
     #[inline]
     pub(crate) fn release(&mut self, freed: Room) {
-        let heir = match freed.0[ENTRIES] >= WINDFALL && self.locals.is_limited() {
-            true => self.heir_to_windfall(),
+        let target = match freed.0[ENTRIES] >= BULK_RELEASE && self.locals.is_limited() {
+            true => self.slot_for_bulk_release(),
             false => self.status(),
         };
         for (measure, limit) in self.locals.limits() {
@@ -467,20 +468,20 @@ impl<O: Owner> Local<'_, O> {
                 permits -= debt;
             }
             if permits > 0 {
-                limit.give(&heir.permits[measure], permits);
+                limit.give(&target.permits[measure], permits);
             }
         }
     }
 
-    /// The poorer of this slot and one other. The few slots that drop whole leaves would otherwise lend
-    /// to all the rest, a permit at a time.
+    /// Whichever of this slot and one other has fewer permits. The few slots that drop whole leaves
+    /// would otherwise supply all the rest, a permit at a time.
     #[cold]
-    fn heir_to_windfall(&self) -> &Status {
+    fn slot_for_bulk_release(&self) -> &Status {
         let (own, pool) = (self.status(), &self.locals.pool);
         let turn = own.writes.load(Ordering::Relaxed) / TRIM_EVERY + self.state.index();
-        let wealth = |status: &&Status| status.permits.each_ref().map(Stock::balance);
+        let balances = |status: &&Status| status.permits.each_ref().map(Stock::balance);
         let other = pool.shared(turn % pool.len()).unwrap_or(own);
-        cmp::min_by_key(own, other, wealth)
+        cmp::min_by_key(own, other, balances)
     }
 
     /// Leaves `used` of a permit to the entry that was written, and parks the rest.
@@ -492,7 +493,7 @@ impl<O: Owner> Local<'_, O> {
                 held.0[measure] - used.0[measure],
                 &self.status().permits[measure],
             );
-            if left > 0 && own.balance() + left as i64 <= self.locals.change(measure, limit) {
+            if left > 0 && own.balance() + left as i64 <= self.locals.slack(measure, limit) {
                 own.give(left);
             } else {
                 rest.0[measure] = left;

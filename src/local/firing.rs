@@ -17,11 +17,11 @@ pub(crate) struct Turn {
     pub(crate) entries: usize,
     /// The next timer's deadline. A later entry would be reported out of order.
     pub(crate) until: Deadline,
-    /// Whether a write is paying. Later writes then go without whatever is done beyond `entries`.
+    /// Whether this is a write's trim. Work beyond `entries` is then taken off later trims' budgets.
     pub(crate) is_paced: bool,
 }
 
-/// What one timer came to.
+/// The result of firing one timer.
 pub(crate) struct Fired<T> {
     /// In entries, and not zero.
     pub(crate) work: usize,
@@ -40,8 +40,8 @@ impl<T> Fired<T> {
 }
 
 impl<O: Owner> Local<'_, O> {
-    /// Expires about `limit` entries. Returns the work that the timers did, and that with the moves
-    /// added, which is zero if nothing was due.
+    /// Expires about `limit` entries. Returns the work of the timers that fired, and the same plus the
+    /// cost of moving timers down the wheel. The second is zero only if nothing was due.
     pub(super) fn fire(
         &mut self,
         owner: &O,

@@ -57,7 +57,7 @@ use crate::reclaim::{Guard, RetireList};
 /// The core that a set of slots belongs to. None of these may unwind.
 pub(crate) trait Owner: Sized {
     type Timer: Timer;
-    /// A departure that has yet to be reported.
+    /// One or more entries that have left, and have yet to be reported.
     type Parcel;
     /// Whatever else the core keeps in each slot.
     type Scratch: Default;
@@ -121,7 +121,7 @@ pub(crate) struct Locals<O: Owner> {
     alarm: Arc<Alarm>,
     /// Where the next capped sweep starts, so that one slot cannot starve the others.
     next_swept: AtomicUsize,
-    /// The upkeep that nested writes have handed on.
+    /// The debt of nested writes, which the next trim on any slot takes over.
     nested_debt: Box<CachePadded<Statistic>>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::status::Posted;
+use super::status::SetIfChanged;
 use super::{ChunkedDeque, Local, Owner};
 use crate::base::sync::sized;
 use crate::base::time::Deadline;

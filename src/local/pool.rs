@@ -3,9 +3,10 @@
 //! A pool is a list of slots that only grows. Each slot has a part `S` that any thread may read,
 //! and a part `T` that belongs to whoever holds the slot's `claimed` flag. A caller that finds its
 //! usual slot taken moves to another, or adds one, so a stopped thread holds up only its own slot.
-//! So does one that keeps finding that another thread used it last: the two may never meet there,
-//! and would still pass its cache lines back and forth.
-//! There are never more slots than the cores or the claims held at one time, whichever is more,
+//! A caller also moves if it keeps finding that another thread used its slot last: the two may never
+//! meet there, and would still pass its cache lines back and forth.
+//!
+//! A pool grows to [`sync::cores`] slots, and beyond that only when a caller finds every slot taken,
 //! however many threads come and go.
 //!
 //! Slots and blocks are installed once, by CAS from null, and freed only with the pool. `len` counts
@@ -34,7 +35,7 @@ per_thread! {
 }
 
 per_thread! {
-    /// The same for calls from inside upkeep, whose own claim may be what they meet at `HOME`.
+    /// The same for calls from inside upkeep, where this thread may itself hold the slot at `HOME`.
     static NESTED_HOME: Cell<usize> = Cell::new(0);
 }
 
@@ -184,7 +185,7 @@ impl<S, T> Pool<S, T> {
         // Busy threads leave their slots free between calls, so up to one slot per core a new one is
         // better than a free one.
         let claim = self.claim_or_add(home + 1, self.cores, make);
-        // A home beyond the end was earned in a larger pool, and this one will grow to it.
+        // All pools share the hint. Keep one that is beyond this pool's end, while it may grow to it.
         if home <= claim.index || self.len() >= self.cores {
             let _ = hint.try_with(|home| home.set(claim.index));
         }
@@ -247,7 +248,7 @@ pub(crate) struct Claimed<P, S, T> {
     slot: Address<Slot<S, T>>,
     index: usize,
     _pool: P,
-    /// As a mutex's guard is, it is a `&mut T`.
+    /// The variance and auto traits of a `&mut T`, as a mutex's guard has.
     _lends: PhantomData<(T, fn(T))>,
 }
 

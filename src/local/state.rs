@@ -2,7 +2,7 @@
 
 use super::outbox::Outbox;
 use super::rounds::Rounds;
-use super::status::{Posted, Status};
+use super::status::{SetIfChanged, Status};
 use super::wheel::{Timer, Wheel};
 use super::{Claim, Locals, Owner};
 use crate::base::sync::{AtomicU64, Ordering, fence};
@@ -24,7 +24,7 @@ pub(super) struct State<O: Owner> {
     pub(super) rounds: Rounds,
     /// The upkeep that is owed, in timers or entries.
     pub(super) debt: usize,
-    /// What a trim did beyond its budget, which later trims go without.
+    /// What a trim did beyond its budget, which is taken off the budgets of later trims.
     pub(super) credit: usize,
     /// Whether the last batch of timers did more than it was asked to.
     pub(super) has_overspent: bool,
@@ -95,6 +95,7 @@ impl<'a, O: Owner> Local<'a, O> {
         &mut self.state.scratch
     }
 
+    /// Files a timer in this slot, and adds one to its debt.
     #[inline]
     pub(crate) fn schedule(&mut self, timer: O::Timer, now: Timestamp) {
         let (status, due) = (self.status(), timer.due());
@@ -108,13 +109,14 @@ impl<'a, O: Owner> Local<'a, O> {
         self.bring_forward(&status.next_timer, due);
     }
 
+    /// Lowers the slot's `next_timer` or `next_parcel` to `due`, and wakes a sweeper that would miss it.
     #[inline]
     pub(super) fn bring_forward(&self, published: &AtomicU64, due: Deadline) {
         if due.as_nanos() < published.load(Ordering::Relaxed) {
             published.store(due.as_nanos(), Ordering::Relaxed);
             // Pairs with the fences in `Alarm::set` and `note_full`.
             fence(Ordering::SeqCst);
-            self.locals.doubt_fullness_from(due);
+            self.locals.clear_full_note_for(due);
             self.locals.alarm.ring_if_before(due);
         }
     }

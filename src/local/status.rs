@@ -9,7 +9,7 @@ use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, Statistic}
 use crate::base::time::{Deadline, Timestamp};
 
 /// Apart from the permits these are hints and counts, so every access is relaxed. Only the slot's
-/// holder writes them, except for `cancelled` and the last two.
+/// holder writes them, except for `cancelled`, `permits` and `last_source`.
 pub(super) struct Status {
     /// No later than the earliest timer, or one that is being fired.
     pub(super) next_timer: AtomicU64,
@@ -28,16 +28,16 @@ pub(super) struct Status {
     gone: [Statistic; 5],
     pub(super) permits: [Stock; MEASURES],
     /// The stock in which this slot's callers last found a permit, counted from the slot's own index.
-    pub(super) last_lender: [Statistic; MEASURES],
+    pub(super) last_source: [Statistic; MEASURES],
 }
 
-/// A word that only the slot's holder writes.
-pub(super) trait Posted<T> {
+/// For a word that other cores read more often than it changes.
+pub(super) trait SetIfChanged<T> {
     /// A relaxed store, unless it would change nothing. That leaves the cache line with its readers.
     fn set(&self, value: T);
 }
 
-impl Posted<bool> for AtomicBool {
+impl SetIfChanged<bool> for AtomicBool {
     #[inline]
     fn set(&self, value: bool) {
         if self.load(Ordering::Relaxed) != value {
@@ -46,7 +46,7 @@ impl Posted<bool> for AtomicBool {
     }
 }
 
-impl Posted<u64> for AtomicU64 {
+impl SetIfChanged<u64> for AtomicU64 {
     #[inline]
     fn set(&self, value: u64) {
         if self.load(Ordering::Relaxed) != value {
@@ -67,7 +67,7 @@ impl Status {
             accepted: Statistic::default(),
             gone: Default::default(),
             permits: [0; MEASURES].map(Stock::new),
-            last_lender: Default::default(),
+            last_source: Default::default(),
         }
     }
 

@@ -158,7 +158,7 @@ impl<O: Owner> Local<'_, O> {
             if work == 0 {
                 owner.drop_queued(self, *left);
                 *left -= self.retired().flush(*left, context);
-                // Freeing a large key leaves most of it there.
+                // Freeing a large key pushes most of its values onto a drop queue.
                 is_queued = owner.drop_queued(self, *left);
                 self.state.wheel.shrink_if_empty();
                 self.retired().shrink_if_empty();

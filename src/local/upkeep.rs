@@ -10,7 +10,8 @@
 //!   fire nothing until that is used up.
 //! * **Visits.** A trim also visits a slot that has gone quiet, and takes over its debt. A nested write
 //!   never trims and leaves its slot quiet, so the writes that are not nested pay for it. Its timer may be
-//!   in any slot, so its debt is handed on, [`HANDED_ON`] at a time, to whichever trim comes next.
+//!   in any slot, so its debt moves to `Locals::nested_debt`, [`NESTED_DEBT_BATCH`] at a time, and the next
+//!   trim on any slot takes it over.
 //! * **Giving way.** A thread that loses its core while pinned holds up all freeing. So a write whose
 //!   slot is over its budget of garbage yields the core, unpinned. It waits for nobody.
 
@@ -27,14 +28,14 @@ pub(super) const TRIM_EVERY: usize = sized(8, 2);
 const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
 const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
 const DEBT_PER_EXTRA: usize = 256;
-const HANDED_ON: usize = 64;
+const NESTED_DEBT_BATCH: usize = 64;
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
 const ITEMS_PER_WRITE: usize = 4;
 /// The trims that visit no slot, after one has found a slot in use. Even a look takes a cache line
 /// from that slot's writer.
 const PAUSE: u8 = sized(7, 0) as u8;
 
-/// What one trim of a slot's timers came to.
+/// The result of one trim of a slot's timers.
 #[derive(Clone, Copy)]
 struct Trimmed {
     paid: usize,
@@ -60,7 +61,7 @@ impl<O: Owner> Locals<O> {
         let context = owner.context();
         local.owe(writes);
         if !context.is_inline() || nesting::depth(context) > 0 {
-            if local.state.debt >= HANDED_ON && context.is_inline() {
+            if local.state.debt >= NESTED_DEBT_BATCH && context.is_inline() {
                 let debt = mem::take(&mut local.state.debt) as u64;
                 self.nested_debt.fetch_add(debt, Ordering::Relaxed);
             }
@@ -91,7 +92,7 @@ impl<O: Owner> Locals<O> {
         };
         self.visit(local, now, PAUSE, |quiet| {
             other = quiet.trim_timers(owner, now, budget);
-            // No writes come here to free their shares.
+            // A quiet slot has no writes of its own to free its garbage.
             let freed = quiet
                 .retired()
                 .free(ITEMS_PER_WRITE * budget, owner.context());
@@ -179,7 +180,7 @@ impl<O: Owner> Local<'_, O> {
         if retired.is_heavy() {
             retired.flush(usize::MAX, owner.context());
         } else {
-            retired.free(writes * retired.share(), owner.context());
+            retired.free(writes * retired.free_quota(), owner.context());
         }
     }
 

@@ -15,10 +15,10 @@ pub(crate) struct Waiters {
     notify: Notify,
 }
 
-/// A task's place in the count.
-struct Counted<'a>(&'a AtomicUsize);
+/// Takes a task off `Waiters::count` when dropped.
+struct CountGuard<'a>(&'a AtomicUsize);
 
-impl Drop for Counted<'_> {
+impl Drop for CountGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -47,7 +47,7 @@ impl Waiters {
             return item;
         }
         self.count.fetch_add(1, Ordering::Relaxed);
-        let _counted = Counted(&self.count);
+        let _guard = CountGuard(&self.count);
         fence(Ordering::SeqCst);
         loop {
             let mut woken = pin!(self.notify.notified());

@@ -45,7 +45,7 @@ const PASSES: Metric = Metric(
     "transom_sweeper_passes_total",
     "Passes over all its stores.",
 );
-const SURVIVED: Metric = Metric("transom_sweeper_panics_total", "Panics on its thread.");
+const SWEEPER_PANICS: Metric = Metric("transom_sweeper_panics_total", "Panics on its thread.");
 const STORES: Metric = Metric("transom_sweeper_stores", "Stores that it serves.");
 const PUBLISHED: Metric = Metric(
     "transom_last_publish_timestamp_seconds",
@@ -77,15 +77,15 @@ const PUBLISHED: Metric = Metric(
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
 #[derive(Clone)]
-pub struct Metrics(Arc<RcuCell<Vec<Arc<Series>>>>);
+pub struct Metrics(Arc<RcuCell<Vec<Arc<Registration>>>>);
 
 /// The metrics under one label.
-struct Series {
+struct Registration {
     label: Label,
     subject: Subject,
     /// What earlier subjects of this name had counted, since a counter must not fall.
-    inherited: [u64; Series::COUNTERS],
-    published: [AtomicU64; Series::COUNTERS],
+    inherited: [u64; Registration::COUNTERS],
+    published: [AtomicU64; Registration::COUNTERS],
 }
 
 #[derive(Clone)]
@@ -130,10 +130,10 @@ impl Metrics {
     pub fn publish(&self) {
         describe();
         let all = self.0.load(&reclaim::pin()).to_vec();
-        for series in all {
-            match &series.subject {
-                Subject::Store(store) => series.publish_store(store),
-                Subject::Sweeper(sweeper) => series.publish_sweeper(sweeper),
+        for registered in all {
+            match &registered.subject {
+                Subject::Store(store) => registered.publish_store(store),
+                Subject::Sweeper(sweeper) => registered.publish_sweeper(sweeper),
             }
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -144,24 +144,24 @@ impl Metrics {
         let label = Label::new(kind, encoded(name));
         let mut taken = false;
         self.0.update(|all| {
-            let namesake = all.iter().find(|series| series.label == label);
-            taken = namesake.is_some_and(|series| !series.subject.has_ended());
+            let namesake = all.iter().find(|registered| registered.label == label);
+            taken = namesake.is_some_and(|registered| !registered.subject.has_ended());
             if taken {
                 return all.clone();
             }
-            let inherited = namesake.map_or([0; Series::COUNTERS], |series| {
-                series
+            let inherited = namesake.map_or([0; Registration::COUNTERS], |registered| {
+                registered
                     .published
                     .each_ref()
                     .map(|count| count.load(Ordering::Relaxed))
             });
-            let new = Arc::new(Series {
+            let new = Arc::new(Registration {
                 label: label.clone(),
                 subject: subject.clone(),
                 inherited,
                 published: inherited.map(AtomicU64::new),
             });
-            let others = all.iter().filter(|series| series.label != label);
+            let others = all.iter().filter(|registered| registered.label != label);
             others.cloned().chain([new]).collect()
         });
         if taken {
@@ -193,7 +193,7 @@ impl Subject {
     }
 }
 
-impl Series {
+impl Registration {
     const COUNTERS: usize = 8;
 
     fn publish_store(&self, store: &Weak<dyn Engine>) {
@@ -225,7 +225,7 @@ impl Series {
         let health = sweeper.health();
         self.set_counters([
             (PASSES, None, health.passes),
-            (SURVIVED, None, health.panics),
+            (SWEEPER_PANICS, None, health.panics),
         ]);
         self.set_gauge(HEALTHY, f64::from(health.is_healthy()));
         self.set_gauge(PASS_AGE, health.since_last_pass.as_secs_f64());
@@ -252,7 +252,7 @@ impl Series {
 
 /// Done at each publish, since the recorder may have been installed after the last.
 fn describe() {
-    for Metric(name, help) in [ACCEPTED, REFUSED, GONE, PANICS, PASSES, SURVIVED] {
+    for Metric(name, help) in [ACCEPTED, REFUSED, GONE, PANICS, PASSES, SWEEPER_PANICS] {
         describe_counter!(name, help);
     }
     for Metric(name, help) in [RESIDENT, HEALTHY, STORES] {

@@ -41,7 +41,7 @@ mod imp {
     pub(super) use crossbeam_epoch::{default_collector as collector, is_pinned, pin};
 }
 
-/// The first call makes the collector behind a lock, so every store makes one as it is built.
+/// The first call makes the collector behind a lock, so every store calls this as it is built.
 pub(crate) fn collector() -> &'static Collector {
     imp::collector()
 }

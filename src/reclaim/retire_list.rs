@@ -26,22 +26,22 @@ const BATCH_BYTES: usize = 32 << 10;
 const MAX_AGE: usize = 128;
 /// While the epoch is moving, about this many batches are waiting.
 const USUAL_BATCHES: usize = 3;
-/// The garbage that may wait for the epoch before its makers give way. A large store is allowed more.
+/// The garbage that may wait for the epoch before writes yield the core. A large store is allowed more.
 const BUDGET: Weight = Weight {
     items: 8_192,
     bytes: 256 << 10,
     load: 1 << 16,
 };
 /// An epoch that has not moved for this long is held by a thread that is stopped, and not merely
-/// preempted. Giving way would not help it.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// preempted. Yielding would not help it.
+const MAX_STALL: Duration = Duration::from_secs(1);
 
 /// About how much some garbage keeps alive.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Weight {
     items: usize,
     bytes: usize,
-    /// The user's own measure, scaled so that a slot may keep that of [`BUDGET`].
+    /// The weight by the user's `max_weight` function, scaled so that a slot may keep `BUDGET.load`.
     load: usize,
 }
 
@@ -69,7 +69,7 @@ impl Weight {
 
     /// A node of a trie. A large one counts as several items, so that a small store keeps few.
     #[inline]
-    pub(crate) fn leaf(bytes: usize) -> Self {
+    pub(crate) fn trie_node(bytes: usize) -> Self {
         let items = bytes.div_ceil(BATCH_BYTES / LARGEST_BATCH * 2);
         Self {
             items,
@@ -77,7 +77,7 @@ impl Weight {
         }
     }
 
-    /// The same, for a value that the user weighs at `weight`, where a slot may keep `allowance`.
+    /// Sets `load`, for a value that the user weighs at `weight`, where a slot may keep `allowance`.
     pub(crate) fn weighed(self, weight: u64, allowance: u64) -> Self {
         let load = (u128::from(weight) * BUDGET.load as u128).div_ceil(allowance.max(1).into());
         let load = load.min(2 * BUDGET.load as u128) as usize;
@@ -156,7 +156,7 @@ impl RetireList {
         self.open.push(Retired::new::<P>(item.0.0));
         self.len += 1;
         self.open_weight += weight;
-        if self.open_weight.items >= self.batch() || self.open_weight.bytes >= BATCH_BYTES {
+        if self.open_weight.items >= self.batch_size() || self.open_weight.bytes >= BATCH_BYTES {
             self.seal();
         }
     }
@@ -170,10 +170,10 @@ impl RetireList {
         }
     }
 
-    /// As large as is negligible beside the live entries. Each seal writes to the collector, which
-    /// all cores share.
+    /// The items at which a batch is sealed. It grows with the store, since each seal writes to the
+    /// collector, which all cores share.
     #[inline]
-    fn batch(&self) -> usize {
+    fn batch_size(&self) -> usize {
         (SMALLEST_BATCH + self.live / 64).min(LARGEST_BATCH)
     }
 
@@ -216,7 +216,7 @@ impl RetireList {
                 .stalled_since
                 .get_or_insert_with(Instant::now)
                 .elapsed()
-                < PATIENCE
+                < MAX_STALL
     }
 
     /// Starts the wait for the items that came in since the last seal.
@@ -259,14 +259,14 @@ impl RetireList {
         self.reclaimable.pop()
     }
 
-    /// One call's share of the freeing: one item, and more while the list is longer than usual.
+    /// How many items one write should free: one, and more while the list is longer than usual.
     ///
     /// Freeing at the pace of allocating keeps both within the allocator's per-thread cache.
     #[inline]
-    pub(crate) fn share(&self) -> usize {
-        const MOST: usize = 32;
-        let excess = self.len.saturating_sub(USUAL_BATCHES * self.batch());
-        1 + excess.div_ceil(16).min(MOST)
+    pub(crate) fn free_quota(&self) -> usize {
+        const MAX_EXTRA: usize = 32;
+        let excess = self.len.saturating_sub(USUAL_BATCHES * self.batch_size());
+        1 + excess.div_ceil(16).min(MAX_EXTRA)
     }
 
     /// Frees up to `limit` items whose readers have finished, and returns how many.
@@ -288,9 +288,9 @@ impl RetireList {
     /// even the newest item is reclaimable.
     pub(crate) fn flush(&mut self, limit: usize, context: &Context) -> usize {
         /// A batch is reclaimable two epochs after its seal, and may queue behind other threads' bags.
-        const NUDGES: usize = sized(8, 2);
+        const MAX_ADVANCES: usize = sized(8, 2);
         self.seal();
-        for _ in 0..NUDGES {
+        for _ in 0..MAX_ADVANCES {
             if self.sealed.back().is_none_or(Batch::seems_reclaimable) {
                 break;
             }

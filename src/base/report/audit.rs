@@ -13,8 +13,8 @@ use crate::base::time::Span;
 #[cfg(feature = "tracing")]
 const TARGET: &str = "transom::audit";
 
-/// An event that only a subscriber gets. With none, `tracing` may pass events on to `log`, but those about
-/// entries are never made, so it would get a trail with holes.
+/// An event that only a subscriber gets. With no subscriber, `tracing` may pass events on to `log`.
+/// The events about entries are then never made, so `log` would get a trail with holes.
 #[cfg(feature = "tracing")]
 macro_rules! if_subscribed {
     ($level:expr, $($fields:tt)*) => {

@@ -5,7 +5,7 @@
 //! | tag           | address of the item     | 0 | tombstone | frozen |
 //! ```
 //!
-//! With the tag in the slot, a rebuild reads no item.
+//! With the tag in the slot, a rebuild reads no item unless it splits the leaf.
 
 use std::ptr::NonNull;
 

@@ -36,7 +36,7 @@ pub(super) fn freeze(word: &AtomicUsize) {
     word.fetch_or(FROZEN, Ordering::Relaxed);
 }
 
-/// A leaf's size, in a unit of its format's, in 16 bits: a small number, and a shift.
+/// A leaf's size, in a unit that its format chooses: a number in the low byte, and a shift in the high.
 #[derive(Clone, Copy)]
 pub(crate) struct LeafSize(u16);
 

@@ -158,6 +158,6 @@ impl Link {
             Child::Leaf(leaf) => F::layout(leaf).size(),
             Child::Branch(_) => size_of::<Branch>(),
         };
-        retired.retire(node, Weight::leaf(bytes));
+        retired.retire(node, Weight::trie_node(bytes));
     }
 }

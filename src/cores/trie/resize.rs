@@ -19,11 +19,11 @@ pub(crate) enum Successor<F> {
 pub(crate) trait Copier<F> {
     fn retired(&mut self) -> &mut RetireList;
 
-    /// Freezes `leaves`, and copies them. With `depth` there is one, which that many bits lead to, and it
-    /// may be split.
+    /// Freezes `leaves`, and copies them. If `depth` is given there is one leaf, which that many bits of
+    /// hash lead to, and it may be split.
     fn copy(&mut self, leaves: &[RawLeaf<'_, F>], depth: Option<u32>) -> Successor<F>;
 
-    /// Follows each `copy`, and says whether that has taken the place of `leaves`.
+    /// Is called after each `copy`, and told whether the copy has taken the place of `leaves`.
     fn conclude(&mut self, _leaves: &[RawLeaf<'_, F>], _is_installed: bool) {}
 }
 
@@ -128,7 +128,7 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
         }
     }
 
-    /// Tries once to put a copy of `leaves` in the place of `node`, which is their only one or their parent.
+    /// Tries once to put a copy of `leaves` in the place of `node`: the one leaf, or the leaves' branch.
     fn supersede<N>(
         node: &Reached<'_, N>,
         leaves: &[RawLeaf<'_, F>],

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use super::health::Shared;
+use super::health::SweeperState;
 use super::roster::Roster;
 use super::worker::{Pace, Worker};
 use super::{Sweeper, SweeperMonitor};
@@ -130,7 +130,7 @@ impl SweeperBuilder {
             ));
         }
 
-        let shared = Arc::new(Shared::new(
+        let shared = Arc::new(SweeperState::new(
             self.name,
             self.roster,
             sleep.saturating_add(delay),

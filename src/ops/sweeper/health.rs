@@ -12,11 +12,11 @@ use crate::base::time::{HighWater, MonotonicClock};
 use crate::ops::Pinning;
 
 /// What the sweeper's thread shares with its handles.
-pub(super) struct Shared {
+pub(super) struct SweeperState {
     pub(super) roster: Roster,
     name: Box<str>,
     /// The longest healthy gap between passes: a sleep, plus `unhealthy_after`.
-    patience: Duration,
+    max_healthy_gap: Duration,
     /// Real time, whatever the stores' clocks are.
     clock: MonotonicClock,
     last_pass: HighWater,
@@ -26,13 +26,13 @@ pub(super) struct Shared {
     stopped: AtomicBool,
 }
 
-impl Shared {
-    pub(super) fn new(name: Box<str>, roster: Roster, patience: Duration) -> Self {
+impl SweeperState {
+    pub(super) fn new(name: Box<str>, roster: Roster, max_healthy_gap: Duration) -> Self {
         let clock = MonotonicClock::new();
         Self {
             roster,
             name,
-            patience,
+            max_healthy_gap,
             last_pass: HighWater::new(clock.now()),
             caught_up: HighWater::new(clock.now()),
             clock,
@@ -79,7 +79,7 @@ impl Shared {
 /// ```
 #[derive(Clone)]
 pub struct SweeperMonitor {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<SweeperState>,
     pub(super) pinning: Pinning,
 }
 
@@ -110,9 +110,9 @@ impl SweeperMonitor {
         let since_last_pass = now.duration_since(shared.last_pass.get());
         let status = if self.is_stopped() {
             SweeperStatus::Stopped
-        } else if since_last_pass > shared.patience {
+        } else if since_last_pass > shared.max_healthy_gap {
             SweeperStatus::Stalled
-        } else if now.duration_since(shared.caught_up.get()) > shared.patience {
+        } else if now.duration_since(shared.caught_up.get()) > shared.max_healthy_gap {
             SweeperStatus::Behind
         } else {
             SweeperStatus::Healthy

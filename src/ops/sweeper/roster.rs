@@ -23,7 +23,7 @@ impl Roster {
     }
 
     /// Whether it lists exactly `stores`, and each still has a handle.
-    pub(super) fn is<'a>(
+    pub(super) fn matches<'a>(
         &self,
         stores: impl ExactSizeIterator<Item = &'a Weak<dyn Engine>>,
     ) -> bool {

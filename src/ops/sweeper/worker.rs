@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::health::Shared;
+use super::health::SweeperState;
 use crate::base::report::panics::contain;
 use crate::base::sync::{AtomicBool, Ordering};
 use crate::base::time::{Deadline, Span};
@@ -25,22 +25,24 @@ pub(super) enum Pace {
 }
 
 pub(super) struct Worker {
-    shared: Arc<Shared>,
+    shared: Arc<SweeperState>,
     pace: Pace,
     slice: usize,
-    stores: Vec<Served>,
+    stores: Vec<SweptStore>,
     /// When the last full pass began. Between two of those, only the stores that are due have slices.
     last_full_pass: Option<Instant>,
 }
 
-struct Served {
+/// What the sweeper's thread knows of one store.
+struct SweptStore {
     engine: Weak<dyn Engine>,
     /// Set by `wake`, which the store's alarm calls for as long as it lives.
     has_rung: Arc<AtomicBool>,
     wake: Arc<Wake>,
     is_subscribed: bool,
-    /// How its last slice ended, and whether its alarm has been set since.
+    /// How its last slice ended.
     outcome: Outcome,
+    /// Whether its alarm has been set since that slice.
     is_alarm_set: bool,
     /// When it needs a slice, if that is known.
     due_at: Option<Instant>,
@@ -69,7 +71,7 @@ impl Pace {
 }
 
 impl Worker {
-    pub(super) fn new(shared: Arc<Shared>, pace: Pace, slice: usize) -> Self {
+    pub(super) fn new(shared: Arc<SweeperState>, pace: Pace, slice: usize) -> Self {
         Self {
             shared,
             pace,
@@ -86,7 +88,7 @@ impl Worker {
                 continue;
             }
             match self.pace {
-                Pace::Periodic { .. } => self.sleep_out(),
+                Pace::Periodic { .. } => self.sleep_until_full_pass(),
                 Pace::Continuous { max_sleep } => self.sleep_until_due(max_sleep),
             }
         }
@@ -99,7 +101,7 @@ impl Worker {
 
     /// Gives a slice to each store that is due, or in a full pass to all.
     fn pass(&mut self) -> Outcome {
-        let is_full = self.take_roll() || self.until_full_pass().is_zero();
+        let is_full = self.sync_with_roster() || self.until_full_pass().is_zero();
         let now = Instant::now();
         if is_full {
             self.last_full_pass = Some(now);
@@ -119,18 +121,18 @@ impl Worker {
     }
 
     /// Brings `stores` into line with the roster, and says whether that had changed.
-    fn take_roll(&mut self) -> bool {
+    fn sync_with_roster(&mut self) -> bool {
         let known = self.stores.iter().map(|store| &store.engine);
-        let changed = !self.shared.roster.is(known);
+        let changed = !self.shared.roster.matches(known);
         if changed {
-            let serve = |engine| Served::new(engine, thread::current());
+            let serve = |engine| SweptStore::new(engine, thread::current());
             self.stores = self.shared.roster.alive().into_iter().map(serve).collect();
             self.last_full_pass = None;
         }
         changed
     }
 
-    fn sleep_out(&self) {
+    fn sleep_until_full_pass(&self) {
         while !self.shared.is_stopped()
             && let rest = self.until_full_pass()
             && !rest.is_zero()
@@ -147,8 +149,11 @@ impl Worker {
         let wait = due_at.map(|due_at| due_at.saturating_duration_since(Instant::now()));
         let sleep = wait.unwrap_or(max_sleep).min(self.until_full_pass());
         // A listener that parks may have used up a wake-up, so look again.
-        let has_rung = |store: &Served| store.has_rung.load(Ordering::Relaxed);
-        if !self.take_roll() && !self.shared.is_stopped() && !self.stores.iter().any(has_rung) {
+        let has_rung = |store: &SweptStore| store.has_rung.load(Ordering::Relaxed);
+        if !self.sync_with_roster()
+            && !self.shared.is_stopped()
+            && !self.stores.iter().any(has_rung)
+        {
             thread::park_timeout(sleep.max(MIN_SLEEP).min(max_sleep));
         }
     }
@@ -161,7 +166,7 @@ impl Drop for Worker {
     }
 }
 
-impl Served {
+impl SweptStore {
     fn new(engine: Weak<dyn Engine>, sweeper: Thread) -> Self {
         let has_rung = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&has_rung);
@@ -215,6 +220,7 @@ impl Served {
         self.due_at = wait.and_then(|wait| Instant::now().checked_add(wait.max(floor)));
     }
 
+    /// Sets the store's alarm, and returns how long until it needs a slice, if it has a deadline.
     fn wait(&mut self, max_sleep: Duration) -> Option<Duration> {
         let store = self.engine.upgrade()?;
         if !self.is_subscribed {
@@ -228,8 +234,9 @@ impl Served {
         let next = store.next_deadline();
         let wait = next.arrival()?.duration_since(now);
 
-        // A deadline can outstay its time: the clock is not real time, or another thread holds the
-        // work. Sleeping for as long again as it is overdue doubles each sleep, instead of spinning.
+        // A deadline may still be there after its wait: the clock is not real time, or another thread
+        // holds the work. Sleeping for as long again as it is overdue doubles each sleep, instead
+        // of spinning.
         let real_now = Instant::now();
         let expected = match self.awaited {
             Some((deadline, expected)) if deadline == next => expected,

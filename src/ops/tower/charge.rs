@@ -116,7 +116,7 @@ impl<K: Send + Sync + 'static> Settle for Reservation<K> {
 }
 
 /// One layer's charge.
-struct Item<R: ?Sized> {
+struct BillItem<R: ?Sized> {
     outer: Option<RateLimitBill>,
     is_estimate: bool,
     reservation: R,
@@ -141,7 +141,7 @@ struct Item<R: ?Sized> {
 /// # assert_eq!(handle(Request::new("a".into())).body(), "A");
 /// ```
 #[derive(Clone)]
-pub struct RateLimitBill(Arc<Item<dyn Settle>>);
+pub struct RateLimitBill(Arc<BillItem<dyn Settle>>);
 
 impl RateLimitBill {
     pub(super) fn new<K: Send + Sync + 'static>(
@@ -149,7 +149,7 @@ impl RateLimitBill {
         is_estimate: bool,
         outer: Option<Self>,
     ) -> Self {
-        Self(Arc::new(Item {
+        Self(Arc::new(BillItem {
             outer,
             is_estimate,
             reservation,
@@ -173,7 +173,7 @@ impl RateLimitBill {
         self.0.reservation.cost()
     }
 
-    fn items(&self) -> impl Iterator<Item = &Item<dyn Settle>> {
+    fn items(&self) -> impl Iterator<Item = &BillItem<dyn Settle>> {
         iter::successors(Some(&*self.0), |item| Some(&*item.outer.as_ref()?.0))
     }
 }

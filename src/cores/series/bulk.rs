@@ -114,7 +114,7 @@ impl<V: Value> Series<V> {
         }
         bounds.limits.max_age = max_age;
         // If `max_len` does not explain the floor, it has been raised since the save.
-        let read_set = self.observe(usize::MAX).read_set;
+        let read_set = self.read().read_set;
         if read_set.len() - read_set.rank(bounds.limits.floor) < bounds.limits.max_len {
             bounds.refuse_before = bounds.refuse_before.max(bounds.limits.floor.timestamp());
         }

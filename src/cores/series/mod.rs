@@ -105,7 +105,8 @@ impl<V: Value> Series<V> {
 
     /// The live entries at this moment.
     pub(crate) fn read(&self) -> Moment<V> {
-        self.observe(usize::MAX)
+        let sight = self.observe_with_bounds(usize::MAX, &reclaim::pin()).0;
+        Moment::new(sight)
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -114,11 +115,6 @@ impl<V: Value> Series<V> {
 
     /// The store at one time. With a `depth` it leaves out unsealed chunks beyond that many a shard,
     /// so it may take dead entries for live, but never the reverse.
-    fn observe(&self, depth: usize) -> Moment<V> {
-        let sight = self.observe_with_bounds(depth, &reclaim::pin()).0;
-        Moment::new(sight)
-    }
-
     fn observe_with_bounds<'g>(&'g self, depth: usize, guard: &'g Guard) -> (Sight<V>, &'g Bounds) {
         let look = || self.shards.read_set(depth, guard);
         let (read_set, bounds, now) = self.under_one_bounds(look, guard);
@@ -235,7 +231,7 @@ impl<V: Value> Engine for Series<V> {
     }
 
     fn next_deadline(&self) -> Deadline {
-        let moment = self.observe(usize::MAX);
+        let moment = self.read();
         let oldest = moment.read_set.oldest();
         let expiry = oldest.map_or(Deadline::NEVER, |key| {
             moment.limits.max_age.after(key.timestamp())

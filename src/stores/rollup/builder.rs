@@ -7,8 +7,7 @@ use std::time::Duration;
 use super::Rollup;
 use crate::base::error::ConfigError;
 use crate::base::summary::Summary;
-use crate::base::time::Resolution;
-use crate::base::time::Span;
+use crate::base::time::{Resolution, Span};
 use crate::cores::series::RollupSeries;
 use crate::stores::common::{EngineRef, Options, builder_options};
 

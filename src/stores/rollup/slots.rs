@@ -5,8 +5,7 @@ use std::iter::FusedIterator;
 use std::marker::PhantomData;
 
 use crate::base::summary::Summary;
-use crate::base::time::Resolution;
-use crate::base::time::Timestamp;
+use crate::base::time::{Resolution, Timestamp};
 use crate::cores::series::TimeSlots;
 
 /// The start and the summary of each slot, oldest first, as they were when

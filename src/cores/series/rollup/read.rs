@@ -8,8 +8,7 @@ use super::fold::fold;
 use super::tree::{SlotTree, TimeSlot};
 use super::write::Entry;
 use crate::base::summary::Summary;
-use crate::base::time::Resolution;
-use crate::base::time::Timestamp;
+use crate::base::time::{Resolution, Timestamp};
 use crate::cores::series::chunk::Prefix;
 use crate::reclaim;
 

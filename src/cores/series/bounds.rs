@@ -30,13 +30,13 @@ impl Limits {
 }
 
 /// The shards and the limits, at one time.
-pub(super) struct Sight<V> {
+pub(super) struct Observation<V> {
     pub(crate) read_set: ReadSet<V>,
     pub(super) limits: Limits,
     pub(super) now: Timestamp,
 }
 
-/// A [`Sight`] whose dead entries have been counted.
+/// A [`Observation`] whose dead entries have been counted.
 pub(crate) struct Moment<V> {
     pub(crate) read_set: ReadSet<V>,
     pub(super) limits: Limits,
@@ -53,11 +53,11 @@ impl<V> Moment<V> {
 
 impl<V: Value> Moment<V> {
     pub(super) fn new(
-        Sight {
+        Observation {
             read_set,
             limits,
             now,
-        }: Sight<V>,
+        }: Observation<V>,
     ) -> Self {
         let overflow = read_set.len().saturating_sub(limits.max_len);
         let dead = read_set.rank(limits.floor_at(now)).max(overflow);
@@ -175,8 +175,8 @@ impl Bounds {
         new
     }
 
-    pub(super) fn judge(&self, now: Timestamp) -> Judge {
-        Judge {
+    pub(super) fn causes(&self, now: Timestamp) -> Causes {
+        Causes {
             rises: self.rises.clone(),
             max_age: self.limits.max_age,
             now,
@@ -199,13 +199,13 @@ impl Bounds {
 }
 
 /// Tells why dead entries left.
-pub(super) struct Judge {
+pub(super) struct Causes {
     pub(super) rises: Vec<Rise>,
     pub(super) max_age: Span,
     pub(super) now: Timestamp,
 }
 
-impl Judge {
+impl Causes {
     pub(super) fn passing(&self, key: Key) -> Passing {
         let timestamp = key.timestamp();
         match self

@@ -1,7 +1,7 @@
 //! A window's contents as a stream, for saving and restoring it.
 
 use super::bounds::{Bounds, Moment, Rise};
-use super::compactor::{Compactor, Reach};
+use super::compactor::{Compactor, SealScope};
 use super::walk::Walk;
 use super::{Key, Series, Value};
 use crate::base::report::Cause;
@@ -39,8 +39,8 @@ impl<V: Value> Series<V> {
     ) -> Result<(), E> {
         let (now, bounds, mut trees) = {
             let guard = reclaim::pin();
-            let (sight, bounds) = self.observe_with_bounds(usize::MAX, &guard);
-            let moment = Moment::new(sight);
+            let (observation, bounds) = self.observe_with_bounds(usize::MAX, &guard);
+            let moment = Moment::new(observation);
             (
                 moment.now,
                 bounds.fixed_at(&moment),
@@ -84,17 +84,17 @@ impl<V: Value> Series<V> {
     ) -> Result<(), E> {
         let mut bounds = Bounds::clone(&self.bounds.load(&reclaim::pin()));
         let max_age = bounds.limits.max_age;
-        let mut pen = self.shards.own();
-        let shard = pen.index();
+        let mut tail = self.shards.claim_owned();
+        let shard = tail.index();
         for record in records {
             match record? {
                 Record::Start { refuse_before, .. } => bounds.refuse_before = refuse_before,
                 Record::Entry(timestamp, value) => {
-                    if pen.push(timestamp, value, 0, |history| {
+                    if tail.push(timestamp, value, 0, |history| {
                         self.buffer(shard, self.pace.chunk_for(history.written as usize + 1, 0))
                     }) {
                         let mut compactor = Compactor::new(self, shard);
-                        if let Some((entries, _)) = compactor.seal(shard, Reach::Ended) {
+                        if let Some((entries, _)) = compactor.seal(shard, SealScope::Ended) {
                             compactor.merge(shard, entries);
                         }
                         let retired = compactor.local.retired();
@@ -108,7 +108,8 @@ impl<V: Value> Series<V> {
                     max_age,
                 } => {
                     bounds.limits.max_age = max_age;
-                    bounds.raise_floor(Key::before_sequence(timestamp, pen.next_sequence()), cause);
+                    bounds
+                        .raise_floor(Key::before_sequence(timestamp, tail.next_sequence()), cause);
                 }
             }
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Weak;
 
 use super::key::ShardKey;
-use super::summaries::Kept;
+use super::summaries::SummaryCache;
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::report::{Context, panics};
 use crate::base::sync::{Arc, AtomicUsize, Ordering, UnsafeCell, into_inner, sized};
@@ -133,7 +133,7 @@ pub(super) struct Chunk<V> {
     queue: Queue<V>,
     fill: AtomicUsize,
     /// Of its quarters as they fill, and of all its entries once it has ended.
-    summaries: Kept,
+    summaries: SummaryCache,
     _padding: [usize; CACHE_LINE / size_of::<usize>() - 2],
 }
 
@@ -184,7 +184,7 @@ impl<V> ChunkWriter<V> {
             numbering: first_sequence.map_or_else(listed, Numbering::From),
             buffer,
             queue,
-            summaries: Kept::new(),
+            summaries: SummaryCache::new(),
             _padding: Default::default(),
         };
         Self {
@@ -281,7 +281,7 @@ impl<V> Prefix<V> {
         self.fill.is_sorted()
     }
 
-    pub(super) fn summaries(&self) -> &Kept {
+    pub(super) fn summaries(&self) -> &SummaryCache {
         &self.chunk.summaries
     }
 

@@ -7,7 +7,7 @@ use super::chain::Current;
 use super::chunk::FULL_CHUNK;
 use super::key::Key;
 use super::manifest::{Leaving, Manifest};
-use super::merge::Step;
+use super::merge::MergeStep;
 use super::tree::{Grain, RunTree};
 use super::walk::Walk;
 use super::{Series, Value};
@@ -26,7 +26,7 @@ const MERGE_PACE: usize = 4;
 
 /// Which of a shard's unsealed entries to seal.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum SealScope {
     /// Those in chunks that have ended.
     Ended,
     /// Those in the open chunk too. Its writer carries on undisturbed.
@@ -66,21 +66,21 @@ impl<V> Revision<V> {
 pub(super) struct Batch<V> {
     /// With their shards. None is empty.
     parts: Vec<(usize, Arc<Leaving<V>>)>,
-    /// Whether manifests list the parts until they are reported.
-    listed: bool,
+    /// Whether reporting runs the user's code. The parts then stay in `Manifest::leaving` until they are
+    /// reported, so that other threads can see how far that has got.
+    is_watched: bool,
 }
 
 impl<V> Batch<V> {
-    /// `slow` says that reporting will run the user's code, so others must see how far it has got.
-    pub(super) fn new(slow: bool) -> Self {
+    pub(super) fn new(is_watched: bool) -> Self {
         Self {
             parts: Vec::new(),
-            listed: slow,
+            is_watched,
         }
     }
 
-    pub(super) fn is_slow(&self) -> bool {
-        self.listed
+    pub(super) fn is_watched(&self) -> bool {
+        self.is_watched
     }
 
     pub(super) fn len(&self) -> usize {
@@ -134,11 +134,11 @@ impl<'a, V: Value> Compactor<'a, V> {
 
     /// Seals a few chunks. Returns how many entries that was, and how many the shard has ever
     /// sealed, or `None` if there was nothing to seal.
-    pub(super) fn seal(&mut self, shard: usize, reach: Reach) -> Option<(usize, u64)> {
+    pub(super) fn seal(&mut self, shard: usize, scope: SealScope) -> Option<(usize, u64)> {
         self.update(shard, |seen| {
             let mut new = None;
             for (piece, has_ended) in seen.unsealed().take(CHUNKS_PER_SEAL) {
-                if has_ended || (reach == Reach::All && piece.len() > 0) {
+                if has_ended || (scope == SealScope::All && piece.len() > 0) {
                     let new = new.get_or_insert_with(|| Revision::of(seen));
                     new.manifest.seal(&piece, has_ended);
                     new.passed += usize::from(has_ended);
@@ -165,13 +165,13 @@ impl<'a, V: Value> Compactor<'a, V> {
         let mut steps = Vec::with_capacity(manifest.merges.len());
         for merge in &manifest.merges {
             let spares = &mut self.local.retired().spares;
-            let work = || steps.push(Step::work_out(merge, budget, &queue, spares));
+            let work = || steps.push(MergeStep::work_out(merge, budget, &queue, spares));
             self.series.reporter.context.contain(work);
         }
         self.update(shard, |seen| {
             let mut new = Revision::of(seen);
             steps.iter().for_each(|step| step.apply(&mut new.manifest));
-            new.released = steps.iter().map(Step::len).sum();
+            new.released = steps.iter().map(MergeStep::len).sum();
             Some((new, ()))
         });
     }
@@ -191,7 +191,7 @@ impl<'a, V: Value> Compactor<'a, V> {
             let count = trees.iter().map(RunTree::len).sum();
             let leaving = |tree| Arc::new(Leaving::new(tree));
             let parts: Vec<_> = trees.into_iter().map(leaving).collect();
-            if batch.listed {
+            if batch.is_watched {
                 new.manifest.leaving.extend(parts.iter().cloned());
             }
             new.released = count;
@@ -224,10 +224,10 @@ impl<'a, V: Value> Compactor<'a, V> {
         }
     }
 
-    /// Retires those of `shards`, which are in order, that are empty and not claimed, and lets go of their
+    /// Unlists those of `shards`, which are in order, that are empty and not claimed, and lets go of their
     /// open chunks. A window keeps one shard listed, and its chunk too unless that is long or
     /// destructors wait for it.
-    pub(super) fn retire_empty(&mut self, shards: impl IntoIterator<Item = usize>) {
+    pub(super) fn unlist_empty(&mut self, shards: impl IntoIterator<Item = usize>) {
         let all = &self.series.shards;
         let is_empty = |shard| {
             let guard = reclaim::pin();
@@ -240,20 +240,20 @@ impl<'a, V: Value> Compactor<'a, V> {
             let mut unsealed = all.get(shard).chain.load(&guard).unsealed();
             unsealed.any(|(piece, _)| piece.capacity() > FULL_CHUNK)
         };
-        let mut pens = Vec::new();
+        let mut tails = Vec::new();
         for shard in shards {
             if (Some(shard) != kept || mem::needs_drop::<V>() || has_long_chunk(shard))
                 && is_empty(shard)
-                && let Some(mut pen) = all.try_lend(shard)
-                // It may have been written, or retired, before the claim.
-                && *pen.is_listed()
+                && let Some(mut tail) = all.try_claim(shard)
+                // It may have been written, or unlisted, before the claim.
+                && *tail.is_listed()
                 && is_empty(shard)
             {
-                pen.end_chunk();
-                self.seal(shard, Reach::Ended);
-                pens.extend((Some(shard) != kept).then_some(pen));
+                tail.end_chunk();
+                self.seal(shard, SealScope::Ended);
+                tails.extend((Some(shard) != kept).then_some(tail));
             }
         }
-        all.retire(pens);
+        all.unlist(tails);
     }
 }

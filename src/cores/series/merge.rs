@@ -68,7 +68,7 @@ impl<'a, V> Source<'a, V> {
 }
 
 /// The next stretch of one merge's output.
-pub(super) struct Step<V> {
+pub(super) struct MergeStep<V> {
     merge: u64,
     /// What each source has had taken, before and after the step.
     from: [usize; 2],
@@ -76,7 +76,7 @@ pub(super) struct Step<V> {
     runs: Vec<Run<V>>,
 }
 
-impl<V: Value> Step<V> {
+impl<V: Value> MergeStep<V> {
     /// Does about `budget` entries' worth of `merge`. If a clone panics, nothing has changed.
     pub(super) fn work_out(
         merge: &Merge<V>,
@@ -179,7 +179,7 @@ mod tests {
                     merged: RunTree::default(),
                     sources: [tree(&[&[1, 3], &[5, 7, 8]]), tree(&[&[0, 2, 4, 6], &[9]])],
                 });
-                let step = Step::work_out(
+                let step = MergeStep::work_out(
                     &manifest.merges[0],
                     usize::MAX,
                     &Queue::new(),

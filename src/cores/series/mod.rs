@@ -42,7 +42,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use self::bounds::{Bounds, Judge, Sight};
+use self::bounds::{Bounds, Causes, Observation};
 pub(crate) use self::bounds::{Change, Limits, Moment};
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::Record;
@@ -105,8 +105,8 @@ impl<V: Value> Series<V> {
 
     /// The live entries at this moment.
     pub(crate) fn read(&self) -> Moment<V> {
-        let sight = self.observe_with_bounds(usize::MAX, &reclaim::pin()).0;
-        Moment::new(sight)
+        let observation = self.observe_with_bounds(usize::MAX, &reclaim::pin()).0;
+        Moment::new(observation)
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -115,12 +115,16 @@ impl<V: Value> Series<V> {
 
     /// The store at one time. With a `depth` it leaves out unsealed chunks beyond that many a shard,
     /// so it may take dead entries for live, but never the reverse.
-    fn observe_with_bounds<'g>(&'g self, depth: usize, guard: &'g Guard) -> (Sight<V>, &'g Bounds) {
+    fn observe_with_bounds<'g>(
+        &'g self,
+        depth: usize,
+        guard: &'g Guard,
+    ) -> (Observation<V>, &'g Bounds) {
         let look = || self.shards.read_set(depth, guard);
-        let (read_set, bounds, now) = self.under_one_bounds(look, guard);
+        let (read_set, bounds, now) = self.with_stable_bounds(look, guard);
         let limits = bounds.limits;
         (
-            Sight {
+            Observation {
                 read_set,
                 limits,
                 now,
@@ -131,7 +135,7 @@ impl<V: Value> Series<V> {
 
     /// Calls `look` and then reads the clock, with no change of the bounds meanwhile.
     #[inline]
-    fn under_one_bounds<'g, R>(
+    fn with_stable_bounds<'g, R>(
         &'g self,
         look: impl Fn() -> R,
         guard: &'g Guard,
@@ -154,16 +158,16 @@ impl<V: Value> Series<V> {
             let Some(change) = bounds.pending else {
                 return bounds;
             };
-            // Pairs with the fence in `under_one_bounds`.
+            // Pairs with the fence in `with_stable_bounds`.
             // Beyond loom: the thread that announced the change has just fenced inside the collector. A
             // model of another that completes it needs a third thread to read, and is too large.
             fence(Ordering::SeqCst);
-            let sight = Sight {
+            let observation = Observation {
                 read_set: self.shards.read_set(usize::MAX, guard),
                 limits: bounds.limits,
                 now: self.reporter.context.now(),
             };
-            let new = bounds.after(change, &Moment::new(sight));
+            let new = bounds.after(change, &Moment::new(observation));
             // If this fails, another thread has completed the change. The one that announced it may
             // have stopped or panicked since, so the cached bounds are not left to that one alone.
             if self.bounds.replace(bounds, new, guard) {
@@ -208,11 +212,11 @@ impl<V: Value> Series<V> {
     }
 
     /// The store at one time, and the causes of what is dead in it.
-    fn observe_and_judge(&self, depth: usize) -> (Sight<V>, Judge) {
+    fn observe_with_causes(&self, depth: usize) -> (Observation<V>, Causes) {
         let guard = reclaim::pin();
-        let (sight, bounds) = self.observe_with_bounds(depth, &guard);
-        let judge = bounds.judge(sight.now);
-        (sight, judge)
+        let (observation, bounds) = self.observe_with_bounds(depth, &guard);
+        let causes = bounds.causes(observation.now);
+        (observation, causes)
     }
 }
 
@@ -244,16 +248,19 @@ impl<V: Value> Engine for Series<V> {
     }
 
     fn stats(&self) -> Stats {
-        let (sight, judge) = self.observe_and_judge(usize::MAX);
-        let oldest = sight
+        let (observation, causes) = self.observe_with_causes(usize::MAX);
+        let oldest = observation
             .read_set
             .oldest_unreported()
-            .map(|key| judge.passing(key));
+            .map(|key| causes.passing(key));
         let expired = oldest.filter(|passing| passing.cause == Cause::Expired);
         let overdue = expired.map_or(Duration::ZERO, |passing| {
-            passing.deadline.lateness(sight.now)
+            passing.deadline.lateness(observation.now)
         });
-        self.locals
-            .stats(&self.reporter.context, sight.read_set.accepted(), overdue)
+        self.locals.stats(
+            &self.reporter.context,
+            observation.read_set.accepted(),
+            overdue,
+        )
     }
 }

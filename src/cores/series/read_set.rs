@@ -26,7 +26,7 @@ pub(crate) struct ReadSet<V> {
     /// The pieces as trees. Counting needs no order, so they are sorted only for a walk.
     sorted: OnceBox<Vec<(usize, RunTree<V>)>>,
     len: usize,
-    /// How many entries the retired shards have ever taken.
+    /// How many entries the unlisted shards have ever taken.
     accepted_by_others: u64,
 }
 

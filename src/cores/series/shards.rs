@@ -20,7 +20,7 @@
 //!   whatever it can reach from the manifest that it loaded, and needs no pin afterwards.
 //! - A chunk's last holder runs no destructor. It leaves the values in the shard's drop queue.
 //! - Reads and trims visit only the shards on the *roster*. Only the holder of a shard's tail lists it,
-//!   before writing, or **retires** it, when it is empty. So a shard that is not listed holds nothing.
+//!   before writing, or unlists it, when it is empty. So a shard that is not listed holds nothing.
 //! - A read loads the roster and every manifest, checks that the roster has not changed, and only then
 //!   reads any chunk's length. If it misses an entry because of a trim, it therefore holds all the
 //!   newer entries that the trim was based on.
@@ -33,7 +33,7 @@ use super::chain::{Chain, Current};
 use super::chunk::Buffer;
 use super::key::Sequencer;
 use super::schedule::Turns;
-use super::tail::{Pen, Tail};
+use super::tail::{Tail, TailClaim};
 use crate::base::sync;
 use crate::local::{OwnedClaim, Pool};
 use crate::reclaim::{self, DropQueue, Guard, RcuCell};
@@ -49,10 +49,10 @@ pub(crate) struct Shard<V: Value> {
 type ShardPool<V> = Pool<Shard<V>, Tail<V>>;
 
 /// A shard claimed for one call.
-pub(super) type LentPen<'a, V> = Pen<PhantomData<&'a ShardPool<V>>, Shard<V>, V>;
+pub(super) type BorrowedTail<'a, V> = TailClaim<PhantomData<&'a ShardPool<V>>, Shard<V>, V>;
 
 /// A shard claimed for as long as its holder likes.
-pub(super) type OwnedPen<V> = Pen<Arc<ShardPool<V>>, Shard<V>, V>;
+pub(super) type OwnedTail<V> = TailClaim<Arc<ShardPool<V>>, Shard<V>, V>;
 
 /// The shards that may hold entries.
 #[derive(Default)]
@@ -67,7 +67,7 @@ struct Roster {
 pub(super) struct Manifests<'g, V> {
     /// With their shards, in that order.
     pub(super) listed: Vec<(usize, Current<'g, V>)>,
-    /// How many entries the retired shards have ever taken.
+    /// How many entries the unlisted shards have ever taken.
     pub(super) accepted_by_others: u64,
 }
 
@@ -109,33 +109,33 @@ impl<V: Value> Shards<V> {
 
     /// Claims this thread's usual shard, or another, to write to.
     #[inline]
-    pub(super) fn lend(&self) -> LentPen<'_, V> {
-        let mut pen = Pen::new(self.pool.claim(|index| self.new_shard(index)));
-        if !*pen.is_listed() {
-            self.list(&mut pen);
+    pub(super) fn claim(&self) -> BorrowedTail<'_, V> {
+        let mut tail = TailClaim::new(self.pool.claim(|index| self.new_shard(index)));
+        if !*tail.is_listed() {
+            self.list(&mut tail);
         }
-        pen
+        tail
     }
 
-    /// Claims one shard, but not to write to: it may be retired.
-    pub(super) fn try_lend(&self, index: usize) -> Option<LentPen<'_, V>> {
-        self.pool.try_claim(index).map(Pen::new)
+    /// Claims one shard, but not to write to: it may be unlisted.
+    pub(super) fn try_claim(&self, index: usize) -> Option<BorrowedTail<'_, V>> {
+        self.pool.try_claim(index).map(TailClaim::new)
     }
 
-    /// Claims a shard to write to, until the pen is dropped.
-    pub(super) fn own(&self) -> OwnedPen<V> {
-        let mut pen = Pen::new(OwnedClaim::first_free(&self.pool, |index| {
+    /// Claims a shard to write to, until the claim is dropped.
+    pub(super) fn claim_owned(&self) -> OwnedTail<V> {
+        let mut tail = TailClaim::new(OwnedClaim::first_free(&self.pool, |index| {
             self.new_shard(index)
         }));
-        if !*pen.is_listed() {
-            self.list(&mut pen);
+        if !*tail.is_listed() {
+            self.list(&mut tail);
         }
-        pen
+        tail
     }
 
     #[cold]
-    fn list<P>(&self, pen: &mut Pen<P, Shard<V>, V>) {
-        let (index, written) = (pen.index(), pen.written());
+    fn list<P>(&self, tail: &mut TailClaim<P, Shard<V>, V>) {
+        let (index, written) = (tail.index(), tail.written());
         self.roster.update(|old| {
             let (before, after) = old
                 .listed
@@ -145,21 +145,21 @@ impl<V: Value> Shards<V> {
                 accepted_by_others: old.accepted_by_others - written,
             }
         });
-        *pen.is_listed() = true;
+        *tail.is_listed() = true;
     }
 
-    /// Takes shards off the roster. They are listed and in order, and each was found empty under its pen.
-    pub(super) fn retire(&self, mut pens: Vec<LentPen<'_, V>>) {
-        if pens.is_empty() {
+    /// Takes shards off the roster. They are listed and in order, and each was found empty while claimed.
+    pub(super) fn unlist(&self, mut tails: Vec<BorrowedTail<'_, V>>) {
+        if tails.is_empty() {
             return;
         }
-        let written: u64 = pens.iter().map(Pen::written).sum();
-        let stays = |shard: &usize| pens.binary_search_by_key(shard, Pen::index).is_err();
+        let written: u64 = tails.iter().map(TailClaim::written).sum();
+        let stays = |shard: &usize| tails.binary_search_by_key(shard, TailClaim::index).is_err();
         self.roster.update(|old| Roster {
             listed: old.listed.iter().copied().filter(stays).collect(),
             accepted_by_others: old.accepted_by_others + written,
         });
-        pens.iter_mut().for_each(|pen| *pen.is_listed() = false);
+        tails.iter_mut().for_each(|tail| *tail.is_listed() = false);
     }
 
     /// The shards on the roster, in order.

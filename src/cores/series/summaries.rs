@@ -4,7 +4,7 @@
 //!
 //! - A node never changes, and nor does a chunk that has ended, or a quarter of one that is full. So a
 //!   summary of all of one is true for good.
-//! - A [`Kept`] list only grows, by one CAS for each type. Readers that race each work the summary out,
+//! - A [`SummaryCache`] list only grows, by one CAS for each type. Readers that race each work the summary out,
 //!   and the first to finish is kept. Writers never look at it.
 //! - A summary is kept only once it is whole, so a panic in the user's code leaves nothing behind.
 
@@ -25,14 +25,14 @@ pub(super) const LEAST_SAVING: usize = sized(3, 0);
 const SMALLEST_QUARTER: usize = sized(256, 1);
 
 /// The summaries of one chunk, quarter or node, one of each type.
-pub(super) struct Kept(OnceBox<Item>);
+pub(super) struct SummaryCache(OnceBox<Item>);
 
 /// It is kept among the summaries of what it divides.
-struct Quarters([Kept; 4]);
+struct Quarters([SummaryCache; 4]);
 
 struct Item {
     summary: Option<Box<dyn Any + Send + Sync>>,
-    next: Kept,
+    next: SummaryCache,
 }
 
 impl Drop for Item {
@@ -41,7 +41,7 @@ impl Drop for Item {
     }
 }
 
-impl Kept {
+impl SummaryCache {
     pub(super) fn new() -> Self {
         Self(OnceBox::new())
     }
@@ -102,7 +102,7 @@ impl<S: Default> Gathering<S> {
     /// Takes in `range` of a chunk's indices, through the quarters of `span`, which `kept` is for.
     pub(super) fn add_range<V>(
         &mut self,
-        kept: &Kept,
+        kept: &SummaryCache,
         span: Range<usize>,
         range: &Range<usize>,
         walk: &impl Fn(&mut Self, Range<usize>),
@@ -116,7 +116,7 @@ impl<S: Default> Gathering<S> {
             return walk(self, within(&span));
         }
         if kept.get::<Quarters>().is_none() {
-            kept.add(Quarters(array::from_fn(|_| Kept::new())));
+            kept.add(Quarters(array::from_fn(|_| SummaryCache::new())));
         }
         let Some(Quarters(quarters)) = kept.get() else {
             return walk(self, within(&span));
@@ -145,8 +145,12 @@ impl<S: Default> Gathering<S> {
     }
 
     /// Takes in all `len` entries of a chunk, a quarter or a node: from its `kept` summary, or else by `gather`.
-    pub(super) fn add_whole<V>(&mut self, kept: &Kept, len: usize, gather: impl FnOnce(&mut Self))
-    where
+    pub(super) fn add_whole<V>(
+        &mut self,
+        kept: &SummaryCache,
+        len: usize,
+        gather: impl FnOnce(&mut Self),
+    ) where
         S: Summary<V>,
     {
         if let Some(summary) = kept.get() {

@@ -10,7 +10,7 @@
 
 use std::mem;
 
-use super::bounds::{Judge, Moment, Sight};
+use super::bounds::{Causes, Moment, Observation};
 use super::chunk::FULL_CHUNK;
 use super::compactor::Compactor;
 use super::order::cut_within;
@@ -28,7 +28,7 @@ const USUAL_TREES: usize = 32;
 /// What a survey found.
 pub(super) struct Survey {
     pub(super) cut: Key,
-    pub(super) judge: Judge,
+    pub(super) causes: Causes,
     pub(super) has_dead: bool,
 }
 
@@ -37,19 +37,19 @@ impl<V: Value> Series<V> {
     /// further than about `limit` entries for each shard.
     pub(super) fn survey(&self, grain: Grain, limit: usize) -> Survey {
         if grain == Grain::Entry {
-            let (sight, judge) = self.observe_and_judge(SAMPLED_DEPTH);
-            let moment = Moment::new(sight);
+            let (observation, causes) = self.observe_with_causes(SAMPLED_DEPTH);
+            let moment = Moment::new(observation);
             self.adapt(moment.live(), moment.read_set.shards().len());
             let (cut, has_dead) = (moment.cut(), moment.dead > 0);
             return Survey {
                 cut,
-                judge,
+                causes,
                 has_dead,
             };
         }
         let guard = reclaim::pin();
         let look = || self.shards.manifests(&guard).listed;
-        let (manifests, bounds, now) = self.under_one_bounds(look, &guard);
+        let (manifests, bounds, now) = self.with_stable_bounds(look, &guard);
         let mut trees = Vec::with_capacity(manifests.len());
         for (shard, current) in &manifests {
             trees.extend(current.trees().map(|tree| (*shard, tree)));
@@ -64,10 +64,10 @@ impl<V: Value> Series<V> {
         let below = |&(shard, tree): &(usize, &RunTree<V>)| tree.rank_by(grain, cut.on(shard));
         let dead: usize = trees.iter().map(below).sum();
         self.adapt((len - dead).min(bounds.limits.max_len), manifests.len());
-        let (judge, has_dead) = (bounds.judge(now), dead > 0);
+        let (causes, has_dead) = (bounds.causes(now), dead > 0);
         Survey {
             cut,
-            judge,
+            causes,
             has_dead,
         }
     }
@@ -95,7 +95,7 @@ impl<V: Value> Series<V> {
 
     /// The highest cut that is known without reading any shard but `own`. That one may be over the
     /// bound on count by itself, if it has up to `unsealed` entries beyond its sealed ones.
-    pub(super) fn known_cut(&self, own: usize, unsealed: usize) -> (Key, Judge) {
+    pub(super) fn known_cut(&self, own: usize, unsealed: usize) -> (Key, Causes) {
         let guard = reclaim::pin();
         let look = || {
             let current = self.shards.get(own).chain.load(&guard);
@@ -112,16 +112,16 @@ impl<V: Value> Series<V> {
                 may_overflow.then(|| alone().read_set(SAMPLED_DEPTH)),
             )
         };
-        let ((published, alone), bounds, now) = self.under_one_bounds(look, &guard);
+        let ((published, alone), bounds, now) = self.with_stable_bounds(look, &guard);
         let limits = bounds.limits;
         let own_cut = alone.map_or(limits.floor_at(now), |read_set| {
-            Moment::new(Sight {
+            Moment::new(Observation {
                 read_set,
                 limits,
                 now,
             })
             .cut()
         });
-        (published.max(own_cut), bounds.judge(now))
+        (published.max(own_cut), bounds.causes(now))
     }
 }

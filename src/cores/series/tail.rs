@@ -8,9 +8,9 @@ use crate::base::time::Timestamp;
 use crate::local::Claimed;
 
 /// An empty chunk with its link, so that beginning it allocates nothing.
-struct Unbegun<V>(ChunkWriter<V>, Box<Link<V>>);
+struct PreparedChunk<V>(ChunkWriter<V>, Box<Link<V>>);
 
-impl<V> Unbegun<V> {
+impl<V> PreparedChunk<V> {
     fn new(writer: ChunkWriter<V>) -> Self {
         let link = Link::new(writer.chunk());
         Self(writer, link)
@@ -35,7 +35,7 @@ pub(crate) struct Tail<V> {
     regular_from: u64,
     sequencer: Sequencer,
     /// They list their sequence numbers.
-    reserved: Vec<Unbegun<V>>,
+    reserved: Vec<PreparedChunk<V>>,
     queue: Queue<V>,
     schedule: Schedule,
     /// Whether the shard is on the roster.
@@ -49,7 +49,7 @@ impl<V> Tail<V> {
     ///
     /// The chain is not dropped while the tail is used.
     pub(super) unsafe fn new(queue: Queue<V>, sequencer: Sequencer) -> (Self, Chain<V>) {
-        let Unbegun(writer, first) = Unbegun::new(ChunkWriter::placeholder());
+        let PreparedChunk(writer, first) = PreparedChunk::new(ChunkWriter::placeholder());
         // SAFETY: by the contract.
         let (chain, last) = unsafe { Chain::new(first) };
         let tail = Self {
@@ -77,7 +77,7 @@ impl<V> Tail<V> {
 
     /// Makes the next sequence number no earlier than `earliest`, or than this thread's next.
     #[inline(always)]
-    fn reach(&mut self, earliest: u64) {
+    fn advance_sequence(&mut self, earliest: u64) {
         let earliest = earliest.max(self.sequencer.earliest());
         if earliest > self.next_sequence() {
             self.skip_to(earliest);
@@ -105,12 +105,12 @@ impl<V> Tail<V> {
                 written,
                 regular: written - self.regular_from,
             });
-            Unbegun::new(ChunkWriter::new(buffer, first, self.queue.clone()))
+            PreparedChunk::new(ChunkWriter::new(buffer, first, self.queue.clone()))
         });
         self.move_to(next);
     }
 
-    fn move_to(&mut self, Unbegun(writer, link): Unbegun<V>) {
+    fn move_to(&mut self, PreparedChunk(writer, link): PreparedChunk<V>) {
         self.sequence_base = self.next_sequence();
         self.written_before += self.writer.len() as u64;
         (self.end, self.plain_until, self.skipped) = (writer.capacity(), 0, false);
@@ -120,9 +120,9 @@ impl<V> Tail<V> {
 }
 
 /// A claim on a tail. It does not lend the tail, which must stay with its shard.
-pub(super) struct Pen<P, S, V>(Claimed<P, S, Tail<V>>);
+pub(super) struct TailClaim<P, S, V>(Claimed<P, S, Tail<V>>);
 
-impl<P, S, V> Pen<P, S, V> {
+impl<P, S, V> TailClaim<P, S, V> {
     #[inline]
     pub(super) fn new(claim: Claimed<P, S, Tail<V>>) -> Self {
         Self(claim)
@@ -167,7 +167,7 @@ impl<P, S, V> Pen<P, S, V> {
         earliest: u64,
     ) -> Result<(), V> {
         let tail = &mut *self.0;
-        tail.reach(earliest);
+        tail.advance_sequence(earliest);
         if tail.writer.len() >= tail.plain_until {
             return Err(value);
         }
@@ -206,7 +206,7 @@ impl<P, S, V> Pen<P, S, V> {
         buffer: impl FnOnce(History) -> Buffer<V>,
     ) -> bool {
         let tail = &mut *self.0;
-        tail.reach(earliest);
+        tail.advance_sequence(earliest);
         let began = tail.writer.len() == tail.end;
         if began {
             tail.open_next(buffer);
@@ -230,7 +230,7 @@ impl<P, S, V> Pen<P, S, V> {
         let chunks = n.saturating_sub(open + reserved).div_ceil(capacity);
         let fits = tail.reserved.try_reserve(chunks);
         fits.expect("the reservation fits in memory");
-        let make = |_| Unbegun::new(ChunkWriter::new(buffer(), None, tail.queue.clone()));
+        let make = |_| PreparedChunk::new(ChunkWriter::new(buffer(), None, tail.queue.clone()));
         tail.reserved.extend((0..chunks).map(make));
     }
 
@@ -243,7 +243,8 @@ impl<P, S, V> Pen<P, S, V> {
     /// Ends the open chunk, so that it can be freed once its entries have left.
     pub(super) fn end_chunk(&mut self) {
         if self.0.writer.capacity() > 0 {
-            self.0.move_to(Unbegun::new(ChunkWriter::placeholder()));
+            self.0
+                .move_to(PreparedChunk::new(ChunkWriter::placeholder()));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Taking dead entries out of shards and reporting them, and the sweep that does so for all.
 
-use super::bounds::{Judge, Moment};
+use super::bounds::{Causes, Moment};
 use super::chunk::drop_queued;
-use super::compactor::{Batch, Compactor, Reach};
+use super::compactor::{Batch, Compactor, SealScope};
 use super::tree::Grain;
 use super::{Key, Series, Value};
 use crate::base::report::{Cause, Context};
@@ -13,7 +13,7 @@ use crate::reclaim;
 pub(super) struct Trim<V> {
     /// All below it is dead.
     cut: Key,
-    judge: Judge,
+    causes: Causes,
     /// How many more entries it may take.
     left: usize,
     /// How many unsealed chunks of a shard it looks at. It seals a shard that has as many.
@@ -23,7 +23,7 @@ pub(super) struct Trim<V> {
 
 /// One shard against a cut.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Share {
+pub(super) struct ShardCounts {
     /// Its entries below the cut, and how many of those are not sealed. With [`Grain::Run`], none is.
     pub(super) below: usize,
     unsealed_below: usize,
@@ -75,7 +75,7 @@ impl<V: Value> Series<V> {
             }
             if !unreported {
                 let listed = self.shards.listed(&reclaim::pin()).to_vec();
-                compactor.retire_empty(listed);
+                compactor.unlist_empty(listed);
             }
             let mut local = compactor.local;
             local.retired().flush(usize::MAX, self.context());
@@ -91,14 +91,14 @@ impl<V: Value> Series<V> {
 
     /// Trims every shard exactly. Says whether it stopped at `limit` entries.
     fn trim_all(&self, compactor: &mut Compactor<'_, V>, limit: usize) -> bool {
-        let (sight, judge) = self.observe_and_judge(usize::MAX);
-        let moment = Moment::new(sight);
+        let (observation, causes) = self.observe_with_causes(usize::MAX);
+        let moment = Moment::new(observation);
         let shards: Vec<_> = moment.read_set.shards().collect();
         self.adapt(moment.live(), shards.len());
         if moment.dead == 0 {
             return false;
         }
-        let mut trim = self.begin_trim((moment.cut(), judge), limit, usize::MAX);
+        let mut trim = self.begin_trim((moment.cut(), causes), limit, usize::MAX);
         drop(moment);
         let trim_shard = |shard| self.trim_shard(compactor, &mut trim, shard, Grain::Entry);
         let unfinished = shards
@@ -119,38 +119,38 @@ impl<V: Value> Series<V> {
 
     pub(super) fn begin_trim(
         &self,
-        (cut, judge): (Key, Judge),
+        (cut, causes): (Key, Causes),
         limit: usize,
         depth: usize,
     ) -> Trim<V> {
         Trim {
             cut,
-            judge,
+            causes,
             left: limit,
             depth,
             batch: Batch::new(self.is_watched()),
         }
     }
 
-    pub(super) fn share(&self, trim: &Trim<V>, shard: usize, grain: Grain) -> Share {
+    pub(super) fn count_shard(&self, trim: &Trim<V>, shard: usize, grain: Grain) -> ShardCounts {
         let (guard, cut) = (reclaim::pin(), trim.cut.on(shard));
         let current = self.shards.get(shard).chain.load(&guard);
-        let mut share = Share {
+        let mut counts = ShardCounts {
             below: current.trees().map(|tree| tree.rank_by(grain, cut)).sum(),
             accepted: current.sealed(),
-            ..Share::default()
+            ..ShardCounts::default()
         };
         for (piece, _) in current.unsealed().take(trim.depth) {
-            share.unsealed_below += if grain == Grain::Entry {
+            counts.unsealed_below += if grain == Grain::Entry {
                 piece.rank(cut)
             } else {
                 0
             };
-            share.unsealed_chunks += usize::from(piece.len() > 0);
-            share.accepted += piece.len() as u64;
+            counts.unsealed_chunks += usize::from(piece.len() > 0);
+            counts.accepted += piece.len() as u64;
         }
-        share.below += share.unsealed_below;
-        share
+        counts.below += counts.unsealed_below;
+        counts
     }
 
     /// Takes a shard's dead entries into `trim`, and says whether it stopped short of them all.
@@ -161,55 +161,55 @@ impl<V: Value> Series<V> {
         shard: usize,
         grain: Grain,
     ) -> bool {
-        let share = self.share(trim, shard, grain);
-        let must_seal = share.unsealed_below > 0 || share.unsealed_chunks >= trim.depth;
-        let is_unsealed =
-            must_seal && (trim.left == 0 || Self::seal_share(compactor, shard, share, trim.left));
+        let counts = self.count_shard(trim, shard, grain);
+        let must_seal = counts.unsealed_below > 0 || counts.unsealed_chunks >= trim.depth;
+        let is_unsealed = must_seal
+            && (trim.left == 0 || Self::seal_counted(compactor, shard, counts, trim.left));
         let mut taken = 0;
-        if trim.left > 0 && (share.below > 0 || must_seal) {
+        if trim.left > 0 && (counts.below > 0 || must_seal) {
             taken = compactor.take(shard, (trim.cut, grain), trim.left, &mut trim.batch);
             trim.left -= taken;
         }
-        is_unsealed || (trim.left == 0 && taken < share.below)
+        is_unsealed || (trim.left == 0 && taken < counts.below)
     }
 
     pub(super) fn report(
         &self,
         compactor: &mut Compactor<'_, V>,
-        Trim { batch, judge, .. }: Trim<V>,
+        Trim { batch, causes, .. }: Trim<V>,
     ) {
-        if batch.is_slow() {
-            compactor.report(batch, |key| judge.passing(key));
+        if batch.is_watched() {
+            compactor.report(batch, |key| causes.passing(key));
         } else if batch.len() > 0 {
-            Self::count_gone(&mut compactor.local, &batch, &judge);
+            Self::count_gone(&mut compactor.local, &batch, &causes);
         }
     }
 
-    /// Seals the entries that a shard had when `share` was taken. Says whether it stopped at `limit`.
-    fn seal_share(
+    /// Seals the entries that a shard had when `counts` was taken. Says whether it stopped at `limit`.
+    fn seal_counted(
         compactor: &mut Compactor<'_, V>,
         shard: usize,
-        share: Share,
+        counts: ShardCounts,
         limit: usize,
     ) -> bool {
         let mut sealed = 0;
-        while let Some((entries, total)) = compactor.seal(shard, Reach::All) {
+        while let Some((entries, total)) = compactor.seal(shard, SealScope::All) {
             compactor.merge(shard, entries);
             sealed += entries;
-            if total >= share.accepted || sealed >= limit {
-                return total < share.accepted;
+            if total >= counts.accepted || sealed >= limit {
+                return total < counts.accepted;
             }
         }
         false
     }
 
     /// Counts a batch by cause, without visiting its entries.
-    fn count_gone(local: &mut Local<'_, Self>, batch: &Batch<V>, judge: &Judge) {
+    fn count_gone(local: &mut Local<'_, Self>, batch: &Batch<V>, causes: &Causes) {
         let (mut start, mut counted) = (Key::MIN, 0);
-        for edge in judge.edges().into_iter().map(Some).chain([None]) {
+        for edge in causes.edges().into_iter().map(Some).chain([None]) {
             let below = edge.map_or(batch.len(), |edge| batch.rank(edge));
             if below > counted {
-                local.count_gone(judge.passing(start).cause, below - counted);
+                local.count_gone(causes.passing(start).cause, below - counted);
             }
             (start, counted) = (edge.unwrap_or(start), below);
         }

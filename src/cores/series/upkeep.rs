@@ -7,7 +7,7 @@
 
 use std::mem;
 
-use super::compactor::{Compactor, Reach};
+use super::compactor::{Compactor, SealScope};
 use super::schedule::{Step, Task};
 use super::survey::{SAMPLED_DEPTH, Survey};
 use super::tree::Grain;
@@ -104,7 +104,7 @@ impl<V: Value> Series<V> {
 
     /// Seals a few of a shard's chunks, and says whether it had any that had ended.
     fn seal_ended(&self, compactor: &mut Compactor<'_, V>, shard: usize, depth: usize) -> bool {
-        let sealed = compactor.seal(shard, Reach::Ended);
+        let sealed = compactor.seal(shard, SealScope::Ended);
         // A merge runs the user's `Clone`.
         if let Some((entries, _)) = sealed.filter(|_| depth < nesting::MAX_DEPTH) {
             compactor.merge(shard, entries);
@@ -180,7 +180,7 @@ impl<V: Value> Series<V> {
         let unsealed = if grain == Grain::Entry { limit } else { 0 };
         let cut = survey.map_or_else(
             || self.known_cut(own, unsealed),
-            |survey| (survey.cut, survey.judge),
+            |survey| (survey.cut, survey.causes),
         );
         let mut trim = self.begin_trim(cut, limit, SAMPLED_DEPTH);
         let mut remains = self.trim_shard(compactor, &mut trim, own, grain);
@@ -193,7 +193,7 @@ impl<V: Value> Series<V> {
         }
         let (other, other_remains) = self.visit(compactor, &mut trim, own);
         self.report(compactor, trim);
-        compactor.retire_empty(other);
+        compactor.unlist_empty(other);
         remains || other_remains
     }
 
@@ -222,11 +222,11 @@ impl<V: Value> Series<V> {
         let Some(other) = other else {
             return (None, false);
         };
-        let share = self.share(trim, other, Grain::Run);
+        let counts = self.count_shard(trim, other, Grain::Run);
         let seen = turns.seen.load(Ordering::Relaxed);
-        let is_quiet = seen == share.accepted + 1;
-        let is_behind = share.below >= self.pace.budget(share.accepted)
-            || share.unsealed_chunks >= SAMPLED_DEPTH;
+        let is_quiet = seen == counts.accepted + 1;
+        let is_behind = counts.below >= self.pace.budget(counts.accepted)
+            || counts.unsealed_chunks >= SAMPLED_DEPTH;
         let remains =
             (is_quiet || is_behind) && self.trim_shard(compactor, trim, other, Grain::Entry);
         let stays = remains || seen == 0;
@@ -234,7 +234,7 @@ impl<V: Value> Series<V> {
             turns.visit.move_on();
         }
         (turns.seen).store(
-            if stays { share.accepted + 1 } else { 0 },
+            if stays { counts.accepted + 1 } else { 0 },
             Ordering::Relaxed,
         );
         ((is_quiet && !remains).then_some(other), remains)

@@ -256,8 +256,8 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
         }
         self.spare.clear();
         for (stretch, cursor) in &self.stretches {
-            let turns = (0..stretch.len()).map(|n| Self::key(cursor, n).sequence());
-            self.spare.extend(turns);
+            let sequences = (0..stretch.len()).map(|n| Self::key(cursor, n).sequence());
+            self.spare.extend(sequences);
         }
         for tied in self.words.chunk_by_mut(|a, b| a ^ b < indices) {
             tied.sort_by_key(|word| self.spare[(word & (indices - 1)) as usize]);

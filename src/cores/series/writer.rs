@@ -1,15 +1,15 @@
-//! Inserts, through a shard that is lent for one call or owned by a writer.
+//! Inserts, through a shard that is claimed for one call or owned by a writer.
 
 use super::chunk::{Buffer, MAX_CHUNK};
 use super::schedule::Task;
-use super::shards::{LentPen, OwnedPen, Shard};
-use super::tail::Pen;
+use super::shards::{BorrowedTail, OwnedTail, Shard};
+use super::tail::TailClaim;
 use super::{Series, Value};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::time::{Deadline, Span, Timestamp};
 
 /// A shard that is claimed for as long as its holder likes. Only its own series may be given it.
-pub(crate) struct OwnedShard<V: Value>(OwnedPen<V>);
+pub(crate) struct OwnedShard<V: Value>(OwnedTail<V>);
 
 impl<V: Value> OwnedShard<V> {
     #[inline]
@@ -22,7 +22,7 @@ impl<V: Value> Series<V> {
     /// Passes `value` through, unless its timestamp is refused.
     #[inline]
     pub(crate) fn admit(&self, timestamp: Timestamp, value: V) -> Result<V, Rejected<V>> {
-        match self.objection(timestamp) {
+        match self.rejection(timestamp) {
             None => Ok(value),
             Some(reason) => Err(Rejected::new(self.refuse(reason), value)),
         }
@@ -34,7 +34,7 @@ impl<V: Value> Series<V> {
     }
 
     #[inline]
-    fn objection(&self, timestamp: Timestamp) -> Option<Rejection> {
+    fn rejection(&self, timestamp: Timestamp) -> Option<Rejection> {
         if timestamp < self.cached.refuse_before() {
             return Some(Rejection::TooOld);
         }
@@ -42,11 +42,11 @@ impl<V: Value> Series<V> {
         if max_age == Span::FOREVER && self.max_skew.is_none() {
             return None;
         }
-        self.objection_by_clock(timestamp, max_age)
+        self.rejection_by_clock(timestamp, max_age)
     }
 
     #[inline(never)]
-    fn objection_by_clock(&self, timestamp: Timestamp, max_age: Span) -> Option<Rejection> {
+    fn rejection_by_clock(&self, timestamp: Timestamp, max_age: Span) -> Option<Rejection> {
         let clock = &self.reporter.context.clock;
         let now = clock.now();
         if max_age.after(timestamp).has_passed(now) {
@@ -61,28 +61,28 @@ impl<V: Value> Series<V> {
     /// Adds an entry to this thread's usual shard, or another.
     #[inline]
     pub(crate) fn insert(&self, timestamp: Timestamp, value: V) {
-        let mut pen = self.shards.lend();
-        if let Err(value) = self.try_write(&mut pen, timestamp, value) {
-            self.insert_with_task(pen, timestamp, value);
+        let mut tail = self.shards.claim();
+        if let Err(value) = self.try_write(&mut tail, timestamp, value) {
+            self.insert_with_task(tail, timestamp, value);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn insert_with_task(&self, mut pen: LentPen<'_, V>, timestamp: Timestamp, value: V) {
-        let (shard, task) = (pen.index(), self.write(&mut pen, timestamp, value));
+    fn insert_with_task(&self, mut tail: BorrowedTail<'_, V>, timestamp: Timestamp, value: V) {
+        let (shard, task) = (tail.index(), self.write(&mut tail, timestamp, value));
         // Upkeep needs no claim, so a listener that writes finds this shard free.
-        drop(pen);
+        drop(tail);
         if let Some(task) = task
             && self.run_task(shard, &task)
-            && let Some(mut pen) = self.shards.try_lend(shard)
+            && let Some(mut tail) = self.shards.try_claim(shard)
         {
-            pen.schedule().hurry();
+            tail.schedule().hurry();
         }
     }
 
     pub(crate) fn own_shard(&self) -> OwnedShard<V> {
-        OwnedShard(self.shards.own())
+        OwnedShard(self.shards.claim_owned())
     }
 
     #[inline(always)]
@@ -106,34 +106,34 @@ impl<V: Value> Series<V> {
     #[inline(always)]
     fn try_write<P>(
         &self,
-        pen: &mut Pen<P, Shard<V>, V>,
+        tail: &mut TailClaim<P, Shard<V>, V>,
         timestamp: Timestamp,
         value: V,
     ) -> Result<(), V> {
-        pen.try_push(timestamp, value, self.cached.earliest_sequence())?;
-        self.wake_sweeper(pen, timestamp);
+        tail.try_push(timestamp, value, self.cached.earliest_sequence())?;
+        self.wake_sweeper(tail, timestamp);
         Ok(())
     }
 
     /// Publishes an entry, and returns the upkeep that the write owes.
     fn write<P>(
         &self,
-        pen: &mut Pen<P, Shard<V>, V>,
+        tail: &mut TailClaim<P, Shard<V>, V>,
         timestamp: Timestamp,
         value: V,
     ) -> Option<Task> {
-        let shard = pen.index();
+        let shard = tail.index();
         let buffer = |history| self.buffer(shard, self.pace.chunk(history));
-        let began = pen.push(timestamp, value, self.cached.earliest_sequence(), buffer);
-        self.wake_sweeper(pen, timestamp);
-        pen.task(began, &self.pace)
+        let began = tail.push(timestamp, value, self.cached.earliest_sequence(), buffer);
+        self.wake_sweeper(tail, timestamp);
+        tail.task(began, &self.pace)
     }
 
     #[inline(always)]
-    fn wake_sweeper<P>(&self, pen: &Pen<P, Shard<V>, V>, timestamp: Timestamp) {
+    fn wake_sweeper<P>(&self, tail: &TailClaim<P, Shard<V>, V>, timestamp: Timestamp) {
         let max_age = self.cached.max_age();
         // Ringing pins and makes a system call, which a reserved write must not.
-        if max_age != Span::FOREVER && !pen.is_reserved() {
+        if max_age != Span::FOREVER && !tail.is_reserved() {
             self.locals.alarm().ring_if_before(max_age.after(timestamp));
         }
     }

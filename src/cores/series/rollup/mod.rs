@@ -33,7 +33,7 @@ use crossbeam_utils::CachePadded;
 use self::archive::Archive;
 pub(crate) use self::read::TimeSlots;
 pub(crate) use self::write::RollupShard;
-use self::write::{Entry, Pen, Shard};
+use self::write::{Entry, Shard, Tail};
 use super::chunk::{Buffer, drop_queued};
 use crate::base::report::{Context, Stats};
 use crate::base::summary::Summary;
@@ -45,7 +45,7 @@ use crate::reclaim::{Atomic, DropQueue};
 // Aligned, so that the handles' reference count is not on a line that every insert reads.
 #[repr(align(128))]
 pub(crate) struct RollupSeries<V: Send + Sync + 'static, S: Summary<V>> {
-    shards: Arc<Pool<Shard<V, S>, Pen<V, S>>>,
+    shards: Arc<Pool<Shard<V, S>, Tail<V, S>>>,
     archive: CachePadded<Atomic<Box<Archive<S>>>>,
     locals: Locals<Self>,
     drop_queue: Arc<DropQueue<Buffer<Entry<V>>>>,
@@ -82,17 +82,17 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Empties shards that nobody holds, trims up to `limit` time slots, and says whether work remains.
     fn empty_and_trim(&self, now: Timestamp, limit: usize) -> bool {
         let (mut local, mut left, mut remains) = (self.locals.claim(), limit, false);
-        for mut pen in (0..self.shards.len()).filter_map(|index| self.shards.try_claim(index)) {
+        for mut tail in (0..self.shards.len()).filter_map(|index| self.shards.try_claim(index)) {
             // A capped sweep leaves a busy shard to its writes, so that a loop of them ends.
             let is_wanted = |since| limit == usize::MAX || self.resolution.last(since) < now;
-            if !pen.open_since().is_some_and(is_wanted) {
+            if !tail.open_since().is_some_and(is_wanted) {
                 continue;
             } else if left == 0 {
                 remains = true;
                 break;
             }
-            left = left.saturating_sub(pen.unfolded().max(1));
-            self.close(&mut pen, now, &mut local);
+            left = left.saturating_sub(tail.unfolded().max(1));
+            self.close(&mut tail, now, &mut local);
         }
         if limit > 0 && self.next_deadline().has_passed(now) {
             while !self.try_update_archive(None, now, limit, &mut local) {}

@@ -13,7 +13,7 @@ use crate::cores::series::chunk::Prefix;
 use crate::reclaim;
 
 /// Holds every entry whose insert had returned when the read began, unless it has been trimmed.
-pub(super) struct Sight<V, S> {
+pub(super) struct ReadSet<V, S> {
     archive: Archive<S>,
     trees: Vec<SlotTree<S>>,
     chunks: Vec<Prefix<Entry<V>>>,
@@ -27,7 +27,7 @@ pub(super) struct Census {
     pub(super) oldest: Option<Timestamp>,
 }
 
-impl<V, S> Sight<V, S> {
+impl<V, S> ReadSet<V, S> {
     pub(super) fn census(&self, resolution: Resolution) -> Census {
         let floor = self.archive.floor;
         let mut census = Census {
@@ -89,7 +89,7 @@ impl<S> TimeSlots<S> {
 }
 
 impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
-    pub(super) fn observe(&self) -> Sight<V, S> {
+    pub(super) fn observe(&self) -> ReadSet<V, S> {
         let guard = reclaim::pin();
         loop {
             let archive = self.archive(&guard);
@@ -108,7 +108,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
                 chunks.extend(manifest.chunk.as_ref().map(Prefix::of));
             }
             if self.archive.address() == archive.as_raw().addr().get() {
-                return Sight {
+                return ReadSet {
                     archive: Archive::clone(&archive),
                     trees,
                     chunks,
@@ -122,7 +122,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         &self,
         range: impl FnOnce(Timestamp) -> RangeInclusive<Timestamp>,
     ) -> (Vec<SlotTree<S>>, RangeInclusive<Timestamp>) {
-        let Sight {
+        let ReadSet {
             archive,
             mut trees,
             chunks,

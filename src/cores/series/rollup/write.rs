@@ -49,7 +49,7 @@ pub(super) struct Manifest<V, S> {
 pub(super) type Shard<V, S> = Atomic<Box<Manifest<V, S>>>;
 
 /// The part of a shard that belongs to its holder.
-pub(super) struct Pen<V, S> {
+pub(super) struct Tail<V, S> {
     /// It has no room while the shard holds nothing.
     chunk: ChunkWriter<Entry<V>>,
     opened_at: Timestamp,
@@ -60,16 +60,16 @@ pub(super) struct Pen<V, S> {
     reserved: usize,
 }
 
-impl<V, S> Pen<V, S> {
+impl<V, S> Tail<V, S> {
     fn with_shard(_index: usize) -> (Shard<V, S>, Self) {
-        let pen = Self {
+        let tail = Self {
             chunk: ChunkWriter::placeholder(),
             opened_at: Timestamp::MIN,
             open: SlotTree::default(),
             usual: SMALLEST_CHUNK,
             reserved: 0,
         };
-        (Atomic::new(None), pen)
+        (Atomic::new(None), tail)
     }
 
     /// When its chunk was made, unless the shard holds nothing.
@@ -101,10 +101,10 @@ impl<V, S> Pen<V, S> {
     }
 }
 
-type Held<P, V, S> = Claimed<P, Shard<V, S>, Pen<V, S>>;
+type TailClaim<P, V, S> = Claimed<P, Shard<V, S>, Tail<V, S>>;
 
 /// A shard that is claimed for as long as its holder likes. Only its own rollup may be given it.
-pub(crate) struct RollupShard<V, S>(OwnedClaim<Shard<V, S>, Pen<V, S>>);
+pub(crate) struct RollupShard<V, S>(OwnedClaim<Shard<V, S>, Tail<V, S>>);
 
 impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Passes `value` through, unless its timestamp is refused.
@@ -128,19 +128,19 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Adds an entry to this thread's usual shard, or another.
     #[inline]
     pub(crate) fn insert(&self, timestamp: Timestamp, value: V) {
-        let mut pen = self.shards.claim(Pen::with_shard);
-        if pen.room() > 0 {
-            return self.push(&mut pen, timestamp, value);
+        let mut tail = self.shards.claim(Tail::with_shard);
+        if tail.room() > 0 {
+            return self.push(&mut tail, timestamp, value);
         }
-        let (local, now) = self.renew(&mut pen, 1);
-        self.push(&mut pen, timestamp, value);
+        let (local, now) = self.renew(&mut tail, 1);
+        self.push(&mut tail, timestamp, value);
         // Freeing needs no shard, so a destructor that writes finds this one free.
-        drop(pen);
+        drop(tail);
         self.free(local, now);
     }
 
     pub(crate) fn own_shard(&self) -> RollupShard<V, S> {
-        RollupShard(OwnedClaim::first_free(&self.shards, Pen::with_shard))
+        RollupShard(OwnedClaim::first_free(&self.shards, Tail::with_shard))
     }
 
     #[inline]
@@ -184,18 +184,18 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     }
 
     #[inline(always)]
-    fn push(&self, pen: &mut Pen<V, S>, timestamp: Timestamp, value: V) {
+    fn push(&self, tail: &mut Tail<V, S>, timestamp: Timestamp, value: V) {
         let is_skipped = AtomicBool::new(false);
-        pen.chunk.push(timestamp, 0, Entry { value, is_skipped });
+        tail.chunk.push(timestamp, 0, Entry { value, is_skipped });
         // Ringing pins and makes a system call, which a reserved write must not.
         let alarm = self.locals.alarm();
-        if alarm.sleeps_past(self.max_age.after(timestamp)) && pen.unfolded() > pen.reserved {
+        if alarm.sleeps_past(self.max_age.after(timestamp)) && tail.unfolded() > tail.reserved {
             alarm.ring_if_before(self.max_age.after(self.resolution.last(timestamp)));
         }
     }
 
-    fn end_reservation(&self, pen: &mut Pen<V, S>) {
-        if mem::take(&mut pen.reserved) > 0 {
+    fn end_reservation(&self, tail: &mut Tail<V, S>) {
+        if mem::take(&mut tail.reserved) > 0 {
             self.locals.alarm().ring_if_before(Deadline::PAST);
         }
     }
@@ -203,13 +203,13 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Folds the shard's chunk, and gives it one with room for `n`. The caller then calls `free`.
     #[cold]
     #[inline(never)]
-    fn renew<P>(&self, pen: &mut Held<P, V, S>, n: usize) -> (Local<'_, Self>, Timestamp) {
-        let (now, mut local) = (self.context.now(), self.locals.claim_for(pen.index()));
-        pen.adapt(now);
-        let buffer = Buffer::new(pen.usual.max(n), &mut local.retired().spares);
+    fn renew<P>(&self, tail: &mut TailClaim<P, V, S>, n: usize) -> (Local<'_, Self>, Timestamp) {
+        let (now, mut local) = (self.context.now(), self.locals.claim_for(tail.index()));
+        tail.adapt(now);
+        let buffer = Buffer::new(tail.usual.max(n), &mut local.retired().spares);
         let chunk = ChunkWriter::new(buffer, Some(0), StdArc::downgrade(&self.drop_queue));
         nesting::enter(&self.context, || {
-            self.replace_chunk(pen, chunk, now, &mut local)
+            self.replace_chunk(tail, chunk, now, &mut local)
         });
         (local, now)
     }
@@ -217,29 +217,29 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Moves all that the shard holds to the archive.
     pub(super) fn close<P>(
         &self,
-        pen: &mut Held<P, V, S>,
+        tail: &mut TailClaim<P, V, S>,
         now: Timestamp,
         local: &mut Local<'_, Self>,
     ) {
-        self.replace_chunk(pen, ChunkWriter::placeholder(), now, local);
+        self.replace_chunk(tail, ChunkWriter::placeholder(), now, local);
     }
 
     fn replace_chunk<P>(
         &self,
-        pen: &mut Held<P, V, S>,
+        tail: &mut TailClaim<P, V, S>,
         chunk: ChunkWriter<Entry<V>>,
         now: Timestamp,
         local: &mut Local<'_, Self>,
     ) {
-        self.end_reservation(pen);
-        let old = Prefix::of(mem::replace(&mut pen.chunk, chunk).chunk());
+        self.end_reservation(tail);
+        let old = Prefix::of(mem::replace(&mut tail.chunk, chunk).chunk());
         let folded = fold(&old, &ALL, self.resolution, &self.context);
-        let all = pen.open.with(&folded, &self.context);
+        let all = tail.open.with(&folded, &self.context);
         // The time slots that this chunk spanned are likely to be written again.
         let staying =
             folded
                 .span()
-                .filter(|_| pen.room() > 0)
+                .filter(|_| tail.room() > 0)
                 .map(|span| match all.inside(&span).len() {
                     ..=MAX_OPEN => span,
                     _ => *span.end()..=*span.end(),
@@ -249,12 +249,12 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             None => (SlotTree::default(), all),
         };
         let bytes = old.capacity() * size_of::<(Timestamp, Entry<V>)>();
-        let weight = Weight::holding::<V>(old.len(), bytes + pen.open.bytes());
-        (pen.open, pen.opened_at) = (open, now);
+        let weight = Weight::holding::<V>(old.len(), bytes + tail.open.bytes());
+        (tail.open, tail.opened_at) = (open, now);
         if leaving.len() > 0 {
-            return self.archive_all(pen, leaving, weight, now, local);
+            return self.archive_all(tail, leaving, weight, now, local);
         }
-        Self::publish(pen, (leaving, None), weight, local);
+        Self::publish(tail, (leaving, None), weight, local);
         if self.needs_trim(now) {
             // Whoever comes first trims too.
             self.try_update_archive(None, now, USUAL_TRIM, local);
@@ -265,7 +265,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// each loss shrinks it.
     fn archive_all<P>(
         &self,
-        pen: &Held<P, V, S>,
+        tail: &TailClaim<P, V, S>,
         mut waiting: SlotTree<S>,
         mut weight: Weight,
         now: Timestamp,
@@ -283,7 +283,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             );
             let moving = (rest.clone(), Some(leaving.clone()));
             Self::publish(
-                pen,
+                tail,
                 moving,
                 mem::replace(&mut weight, Weight::plain(0)),
                 local,
@@ -295,19 +295,19 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
                 batch = batch.div_ceil(8);
             }
         }
-        Self::publish(pen, (waiting, None), weight, local);
+        Self::publish(tail, (waiting, None), weight, local);
     }
 
     /// Replaces the shard's manifest. `weight` is that of what only the old one holds.
     fn publish<P>(
-        pen: &Held<P, V, S>,
+        tail: &TailClaim<P, V, S>,
         (waiting, leaving): (SlotTree<S>, Option<Leaving<S>>),
         weight: Weight,
         local: &mut Local<'_, Self>,
     ) {
-        let chunk = pen.open_since().map(|_| Arc::clone(pen.chunk.chunk()));
+        let chunk = tail.open_since().map(|_| Arc::clone(tail.chunk.chunk()));
         let is_empty = chunk.is_none() && leaving.is_none();
-        let open = pen.open.clone();
+        let open = tail.open.clone();
         let new = (!is_empty).then(|| {
             Box::new(Manifest {
                 chunk,
@@ -316,7 +316,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
                 leaving,
             })
         });
-        let (shard, guard) = (pen.published(), reclaim::pin());
+        let (shard, guard) = (tail.published(), reclaim::pin());
         let replaced = shard.replace(shard.load(&guard), new, &guard).ok();
         if let Some(old) = replaced
             .expect("only a shard's holder replaces its manifest")

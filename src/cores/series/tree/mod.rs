@@ -13,7 +13,7 @@ use std::ops::{Deref, Range};
 pub(crate) use self::debris::Debris;
 use super::key::ShardKey;
 use super::run::Run;
-use super::summaries::{Gathering, Kept};
+use super::summaries::{Gathering, SummaryCache};
 use crate::base::summary::Summary;
 use crate::base::sync::{Arc, sized};
 use crate::base::time::Timestamp;
@@ -51,7 +51,7 @@ enum Content<V> {
 struct Branch<V> {
     /// Never empty, and all of one height.
     children: Vec<Node<V>>,
-    summaries: Kept,
+    summaries: SummaryCache,
 }
 
 impl<V> Deref for Branch<V> {
@@ -115,7 +115,7 @@ impl<V> Node<V> {
             last: children[children.len() - 1].last,
             content: Content::Branch(Arc::new(Branch {
                 children,
-                summaries: Kept::new(),
+                summaries: SummaryCache::new(),
             })),
         }
     }

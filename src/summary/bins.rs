@@ -48,7 +48,7 @@ impl Bin {
     }
 }
 
-/// Half of each count, for the bins from `BINS` times its number on.
+/// The low or the high 32 bits of the counts of `BINS` bins, starting at bin `BINS * number`.
 #[derive(Clone, PartialEq)]
 struct Page {
     number: i32,

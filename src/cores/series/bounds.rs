@@ -36,7 +36,7 @@ pub(super) struct Observation<V> {
     pub(super) now: Timestamp,
 }
 
-/// A [`Observation`] whose dead entries have been counted.
+/// An [`Observation`] whose dead entries have been counted.
 pub(crate) struct Moment<V> {
     pub(crate) read_set: ReadSet<V>,
     pub(super) limits: Limits,
@@ -198,7 +198,7 @@ impl Bounds {
     }
 }
 
-/// Tells why dead entries left.
+/// Maps the key of a dead entry to why it left, as of `now`.
 pub(super) struct Causes {
     pub(super) rises: Vec<Rise>,
     pub(super) max_age: Span,

@@ -34,6 +34,8 @@ impl<V> End<V> {
     /// It neither allocates nor frees.
     pub(super) fn append(&mut self, link: Box<Link<V>>) {
         // SAFETY: the chain outlives this, and its cursor cannot pass a link that has no successor.
+        // This thread is not pinned, so the link may be freed as soon as `fill` has made its CAS. By
+        // then only the atomic word is borrowed, and it is not touched again.
         let added = unsafe { self.0.0.as_ref() }.next.fill(link);
         self.0 = Address(added.expect("only the end adds links"));
     }
@@ -104,7 +106,8 @@ impl<V> Drop for Chain<V> {
 impl<'g, V> Current<'g, V> {
     /// The links from the cursor on.
     fn links(&self) -> impl Iterator<Item = Ref<'g, Box<Link<V>>>> + use<'g, V> {
-        // SAFETY: the link is retired only after this head was replaced, and so outlives the guard.
+        // SAFETY: this link and those after it are retired only after this head was replaced, and so
+        // outlive the guard.
         let (first, guard) = (unsafe { Ref::new(self.head.link.0) }, self.guard);
         iter::successors(Some(first), move |link: &Ref<'g, Box<Link<V>>>| {
             link.get().next.load(guard)

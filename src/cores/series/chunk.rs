@@ -59,8 +59,8 @@ impl<V> Buffer<V> {
         Some(self.elements[self.len].with_mut(|element| unsafe { (*element).assume_init_read().1 }))
     }
 
-    /// Leaves its memory to `spares`, and its values to `drop_value` if they have destructors. Returns
-    /// how many did.
+    /// Gives its memory to `spares`, and its values to `drop_value` if they have destructors. Returns
+    /// how many values it gave.
     pub(super) fn recycle(mut self, spares: &mut Spares, drop_value: impl FnMut(V)) -> usize {
         let dropped = std::iter::from_fn(|| self.pop()).map(drop_value).count();
         spares.put_slice(mem::take(&mut self.elements));
@@ -77,7 +77,8 @@ impl<V> Drop for Buffer<V> {
     }
 }
 
-/// Drops about `limit` values from `queue`, less those that it did, and says whether it stopped at that.
+/// Drops about `limit` values from `queue`, and subtracts them from `limit`. Says whether it stopped
+/// with buffers still queued.
 pub(super) fn drop_queued<V>(
     queue: &DropQueue<Buffer<V>>,
     spares: &mut Spares,
@@ -125,14 +126,14 @@ enum Numbering {
 unsafe impl Sync for Numbering {}
 
 /// Each write stores to `fill`. It lies most of a cache line from both ends of the allocation, so it
-/// shares none with the chunk's count or with the allocator's other blocks.
+/// shares none with the `Arc`'s reference count or with the allocator's other blocks.
 #[repr(C)]
 pub(super) struct Chunk<V> {
     buffer: Buffer<V>,
     numbering: Numbering,
     queue: Queue<V>,
     fill: AtomicUsize,
-    /// Of its quarters as they fill, and of all its entries once it has ended.
+    /// The summaries of its quarters as they fill, and of all its entries once it has ended.
     summaries: SummaryCache,
     _padding: [usize; CACHE_LINE / size_of::<usize>() - 2],
 }
@@ -227,7 +228,7 @@ impl<V> ChunkWriter<V> {
         let (chunk, index) = (&*self.chunk, self.fill.len());
         let element = &chunk.buffer.elements[index];
         prefetch(std::ptr::from_ref(element).wrapping_byte_add(WRITE_AHEAD));
-        // SAFETY: neither is published yet, so only this writer touches them.
+        // SAFETY: the element and its number are not published yet, so only this writer touches them.
         unsafe {
             element.with_mut(|element| element.write(MaybeUninit::new((timestamp, value))));
             if let Numbering::Listed(numbers) = &chunk.numbering {

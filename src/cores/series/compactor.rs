@@ -33,7 +33,7 @@ pub(super) enum SealScope {
     All,
 }
 
-/// One thread's spell of upkeep. It holds a slot of its own, and nothing that others need.
+/// One call's upkeep. It holds a slot of `Series::locals`, and nothing that other threads need.
 pub(super) struct Compactor<'a, V: Value> {
     series: &'a Series<V>,
     pub(super) local: Local<'a, Series<V>>,

@@ -115,6 +115,7 @@ impl Sequencer {
             .unwrap_or(0)
     }
 
+    /// Notes that this thread has used `sequence`.
     #[inline]
     pub(super) fn take(self, sequence: u64) {
         // A thread's counters have no destructor, so they fail only under loom.

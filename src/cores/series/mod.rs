@@ -64,7 +64,7 @@ use crate::base::time::{Deadline, Span, Timestamp};
 use crate::local::{Alarm, Locals, Room};
 use crate::reclaim::{self, Atomic, Guard, RcuCell, Ref};
 
-/// What a series can hold. Values are cloned when runs that overlap are merged.
+/// What a series can hold. Values are cloned when runs that overlap, or are sparse, are merged.
 pub(crate) trait Value: Clone + Send + Sync + 'static {}
 
 impl<V: Clone + Send + Sync + 'static> Value for V {}

@@ -47,8 +47,8 @@ pub(super) fn split<V>(inputs: &[ShardTree<'_, V>], rank: usize) -> Vec<usize> {
     counts
 }
 
-/// A cut with at most `most` entries below it, found from the runs' summaries without reading an
-/// entry. It falls short of the exact cut by up to a run in each input.
+/// A cut with at most `most` entries below it, found from each run's length and last key without
+/// reading an entry. It falls short of the exact cut by up to a run in each input.
 pub(super) fn cut_within<V>(inputs: &[ShardTree<'_, V>], most: usize) -> Key {
     let run_at = |input: usize, index: usize| {
         let (end, last) = inputs[input].1.run_end(index)?;

@@ -97,8 +97,8 @@ impl Pace {
         self.trim_every.is_some()
     }
 
-    /// How finely such a shard is usually trimmed. With a long period, a run more or less in each tree
-    /// does not matter.
+    /// How finely a shard that has taken `written` entries is usually trimmed. With a long period, a
+    /// run more or less in each tree does not matter.
     pub(super) fn grain(&self, written: u64) -> Grain {
         match !self.is_fixed() && self.usual_period(written) >= FULL_CHUNK {
             true => Grain::Run,
@@ -170,7 +170,7 @@ impl Task {
 #[derive(Default)]
 pub(super) struct Turns {
     pub(super) trims: Turn,
-    /// Those since the last that surveyed.
+    /// The trims since the last that surveyed.
     pub(super) unsurveyed: Turn,
     /// The index in the roster of the shard to visit.
     pub(super) visit: Turn,

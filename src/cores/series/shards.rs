@@ -16,9 +16,9 @@
 //!   entries exactly once. Sealing, merging and trimming each build a new manifest and swap it in by
 //!   CAS, so any thread may do them, none holds a token, and none needs the tail.
 //! - The CAS that takes entries out of a manifest settles who reports them.
-//! - Chunks are counted, and a replaced manifest is retired. So a pinned thread may count
-//!   whatever it can reach from the manifest that it loaded, and needs no pin afterwards.
-//! - A chunk's last holder runs no destructor. It leaves the values in the shard's drop queue.
+//! - Chunks are in `Arc`s, and a replaced manifest is retired. So a pinned thread may clone any `Arc`
+//!   that it can reach from the manifest that it loaded, and needs no pin afterwards.
+//! - While the store lives, a chunk's last holder drops no value, but leaves it in the shard's drop queue.
 //! - Reads and trims visit only the shards on the *roster*. Only the holder of a shard's tail lists it,
 //!   before writing, or unlists it, when it is empty. So a shard that is not listed holds nothing.
 //! - A read loads the roster and every manifest, checks that the roster has not changed, and only then
@@ -59,7 +59,7 @@ pub(super) type OwnedTail<V> = TailClaim<Arc<ShardPool<V>>, Shard<V>, V>;
 struct Roster {
     /// In order.
     listed: Vec<usize>,
-    /// How many entries the others have ever taken.
+    /// How many entries the unlisted shards have ever taken.
     accepted_by_others: u64,
 }
 
@@ -94,7 +94,7 @@ impl<V: Value> Shards<V> {
             || Arc::new(DropQueue::new()),
             |earlier| Arc::clone(&earlier.drop_queue),
         );
-        // SAFETY: the pool keeps the two together.
+        // SAFETY: both go into one slot of the pool, which every claim on the tail keeps alive.
         let (tail, chain) = unsafe { Tail::new(Arc::downgrade(&drop_queue), self.sequencer) };
         let turns = Turns::default();
         (

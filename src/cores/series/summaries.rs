@@ -4,8 +4,8 @@
 //!
 //! - A node never changes, and nor does a chunk that has ended, or a quarter of one that is full. So a
 //!   summary of all of one is true for good.
-//! - A [`SummaryCache`] list only grows, by one CAS for each type. Readers that race each work the summary out,
-//!   and the first to finish is kept. Writers never look at it.
+//! - A [`SummaryCache`] only grows, by one CAS for each type. Readers that race each work the summary
+//!   out, and the first to finish is kept. Writers never look at it.
 //! - A summary is kept only once it is whole, so a panic in the user's code leaves nothing behind.
 
 use std::any::Any;

@@ -33,7 +33,7 @@ pub(super) struct Survey {
 }
 
 impl<V: Value> Series<V> {
-    /// Reads every shard. By [`Grain::Run`] it reads no entry and counts no reference, and goes no
+    /// Reads every shard. By [`Grain::Run`] it reads no entry and clones no `Arc`, and goes no
     /// further than about `limit` entries for each shard.
     pub(super) fn survey(&self, grain: Grain, limit: usize) -> Survey {
         if grain == Grain::Entry {

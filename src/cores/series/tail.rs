@@ -34,7 +34,7 @@ pub(crate) struct Tail<V> {
     /// The entries up to the end of the last chunk that was out of order or skipped.
     regular_from: u64,
     sequencer: Sequencer,
-    /// They list their sequence numbers.
+    /// The chunks that `reserve` has made. Each lists its sequence numbers.
     reserved: Vec<PreparedChunk<V>>,
     queue: Queue<V>,
     schedule: Schedule,
@@ -119,7 +119,7 @@ impl<V> Tail<V> {
     }
 }
 
-/// A claim on a tail. It does not lend the tail, which must stay with its shard.
+/// A claim on a tail. It gives out no `&mut Tail`, with which a tail could be parted from its chain.
 pub(super) struct TailClaim<P, S, V>(Claimed<P, S, Tail<V>>);
 
 impl<P, S, V> TailClaim<P, S, V> {

@@ -21,7 +21,7 @@ pub(super) struct Trim<V> {
     batch: Batch<V>,
 }
 
-/// One shard against a cut.
+/// One shard's entries, counted against a trim's cut.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ShardCounts {
     /// Its entries below the cut, and how many of those are not sealed. With [`Grain::Run`], none is.

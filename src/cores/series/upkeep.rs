@@ -240,9 +240,9 @@ impl<V: Value> Series<V> {
         ((is_quiet && !remains).then_some(other), remains)
     }
 
-    /// Frees a little more than the spell has retired. Replaced manifests hold no value last, so only
-    /// the drop queues depend on the delivery. `seals` starts the wait for the new garbage, which
-    /// writes to the shared epoch.
+    /// Frees a little more than `compactor` has retired. Freeing a manifest drops no value, so only
+    /// the drop queues depend on the `Delivery`. `seals` seals the retire list's open batch, which
+    /// writes to the shared collector.
     fn free(
         &self,
         compactor: &mut Compactor<'_, V>,

@@ -29,7 +29,7 @@ pub(super) struct Found<'a, V> {
     pub(super) input: usize,
 }
 
-/// A key in one input.
+/// A position in one input.
 struct Cursor<'a, V> {
     tree: &'a RunTree<V>,
     input: u32,
@@ -48,7 +48,7 @@ impl<V> Clone for Cursor<'_, V> {
 
 impl<V> Copy for Cursor<'_, V> {}
 
-/// Which entries go into a block. Its times and keys are turned as in [`Walk::key`].
+/// Which entries go into a block. Its times and keys are mirrored as in [`Walk::key`].
 struct Extent {
     first: u64,
     last: u64,
@@ -140,14 +140,14 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
         }
     }
 
-    /// The key of the entry `n` beyond a cursor, turned so that the walk meets the least first.
+    /// The key of the entry `n` beyond a cursor, mirrored if `BACK`, so that the least comes first.
     #[inline]
     fn key(cursor: &Cursor<'a, V>, n: usize) -> ShardKey {
         let in_shard = cursor.run.key(Self::ahead(cursor.in_run, n));
         if BACK { in_shard.mirrored() } else { in_shard }
     }
 
-    /// The first half of that key. Sequencer may be kept in memory of their own, which this spares.
+    /// The timestamp half of that key. It spares the load of a listed sequence number.
     #[inline]
     fn time(cursor: &Cursor<'a, V>, n: usize) -> u64 {
         Self::key(cursor, n).timestamp().as_nanos()
@@ -351,7 +351,6 @@ impl<'a, V, const BACK: bool> Iterator for Walk<'a, V, BACK> {
 
 #[cfg(all(test, not(crossbeam_loom)))]
 mod tests {
-
     use fastrand::Rng;
 
     use super::*;

@@ -138,7 +138,7 @@ impl<V: Value> Series<V> {
         }
     }
 
-    /// Memory for a shard's next chunk, from the spares of its slot.
+    /// Memory for a shard's next chunk, from the spares of its slot in `locals`.
     pub(super) fn buffer(&self, shard: usize, capacity: usize) -> Buffer<V> {
         assert!(capacity <= MAX_CHUNK);
         Buffer::new(capacity, &mut self.locals.claim_for(shard).retired().spares)

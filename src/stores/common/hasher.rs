@@ -1,4 +1,4 @@
-//! The default hasher, and how a store hashes a key.
+//! The default hasher.
 
 use std::fmt;
 use std::hash::{BuildHasher, Hasher, RandomState};

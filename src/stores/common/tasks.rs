@@ -15,7 +15,7 @@ use crate::base::report::Context;
 use crate::base::time::{Deadline, Span};
 use crate::local::Wake;
 
-/// The longest between two looks at a clock that is not keeping up with tokio's, or is not known to be.
+/// The longest sleep between two looks at a clock that is not keeping up with tokio's, or is not known to be.
 const SHORT_NAP: Duration = Duration::from_millis(50);
 /// The longest for one that is.
 const LONG_NAP: Duration = Duration::from_secs(1);

@@ -23,8 +23,9 @@ use crate::cores::series::{Change, Series};
 /// Timestamps may come in any order. Entries with equal timestamps are all kept, and those from one
 /// thread or one [`Writer`] stay in the order in which they were inserted.
 ///
-/// Values are cloned only where timestamps are far out of order. They are dropped a chunk at a time,
-/// which is some time after they have left.
+/// Writes clone values where timestamps are far out of order, and may clone a few where one thread
+/// writes through several shards. Values are dropped a chunk at a time, which is some time after they
+/// have left.
 ///
 /// ```
 /// use std::time::Duration;

@@ -55,7 +55,7 @@ impl<S> Archive<S> {
     /// Exact, if this archive is found to be still current afterwards.
     pub(super) fn has(&self, leaving: &Leaving<S>) -> bool {
         let is_last = |last| Arc::ptr_eq(last, &leaving.receipt);
-        // Acquire pairs with `update_archive`, so that the check sees the archive that the signer saw.
+        // Acquire pairs with `try_update_archive`, so that the check sees the archive that the signer saw.
         self.last_taken.as_ref().is_some_and(is_last) || leaving.receipt.load(Ordering::Acquire)
     }
 }

@@ -52,8 +52,9 @@ impl<S> Drop for Part<S> {
 
 /// The entries of one slot of time.
 pub(crate) struct TimeSlot<S> {
+    /// Its last nanosecond, which identifies it.
     pub(crate) last: Timestamp,
-    /// With those that were skipped.
+    /// How many were inserted, including those whose `add` panicked.
     pub(crate) entries: u64,
     /// Usually one. A large part waits for another of half its size, so that a summary which grows with
     /// its entries is not copied at each fold. Two whose merge panicked also stay apart.

@@ -326,7 +326,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         }
     }
 
-    /// Frees up to what a fold can retire, here and in one slot that has gone quiet.
+    /// Frees up to what a fold can retire, in `local` and in one other slot of `locals` that is quiet.
     #[cold]
     fn free(&self, mut local: Local<'_, Self>, now: Timestamp) {
         const ITEMS: usize = 16 + 4 * FULL_CHUNK;

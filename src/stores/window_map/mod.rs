@@ -17,7 +17,7 @@ use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::table::{Decision, Eviction, Log, Records, Table, Trim};
+use crate::cores::table::{Eviction, Log, Records, Table, Trim};
 
 /// The policy is `max_skew`.
 type Inner<K, V, S> = Keyed<Table<K, Log<V>>, S, Span>;
@@ -246,12 +246,12 @@ where
                         Rejection::TooNew
                     }
                     _ if !accept(live, now) => Rejection::Declined,
-                    _ => return Decision::Add(timestamp.unwrap_or(now), value),
+                    _ => return Some((timestamp.unwrap_or(now), value)),
                 };
                 rejected = Some(Rejected::new(reason, value));
-                Decision::Decline(None)
+                None
             },
-            |live, now| Some(read(live.expect("the map evicts when it is full"), now)),
+            read,
         );
         result.ok_or_else(|| {
             let rejected = rejected.expect("only a refusal has no result");

@@ -46,7 +46,7 @@ fn layout(capacity: usize, ledgers: usize) -> Layout {
 
 /// The indices at which the ring's searches start: the tail, and the heads of the first three limits.
 /// Later limits share the third's.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) struct Hints(u64);
 
 impl Hints {

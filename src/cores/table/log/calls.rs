@@ -18,14 +18,6 @@ use crate::cores::table::entry::Entry;
 use crate::cores::trie::KeyHash;
 use crate::reclaim::{self, DropQueue, Guard};
 
-/// What a write decides, once it has seen the key's live values.
-pub(crate) enum Decision<V, R> {
-    /// Adds a value that is live at the time of the call.
-    Add(Timestamp, V),
-    /// Writes nothing.
-    Decline(R),
-}
-
 /// When a new key makes room for itself in a full table.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Eviction {
@@ -42,17 +34,19 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
     /// Adds a value to `key`, trims it and reads it, in one atomic step.
     ///
     /// `decide` gets the live values, the time of the call, and the value that it offered last time if
-    /// that attempt failed. It runs pinned, and again until an attempt succeeds. `added` gets the live
-    /// values as of the add, or `None` if the key is new and the table is full. For a new key it too may
-    /// run again. With `Eviction::Afterwards`, a write that ends by declining has evicted nothing.
+    /// that attempt failed. It returns a value that is live at that time, or `None` to decline, which is
+    /// then the result. It runs pinned, and again until an attempt succeeds.
+    ///
+    /// `added` gets the live values as of the add. For a new key it too may run again. With
+    /// `Eviction::Afterwards`, a write that ends by declining has evicted nothing.
     #[inline]
     pub(crate) fn add<Q, R>(
         &self,
         mut key: Key<'_, K, Q>,
         eviction: Eviction,
-        mut decide: impl FnMut(&Records<'_, V>, Timestamp, Option<V>) -> Decision<V, R>,
-        mut added: impl FnMut(Option<&Records<'_, V>>, Timestamp) -> R,
-    ) -> R
+        mut decide: impl FnMut(&Records<'_, V>, Timestamp, Option<V>) -> Option<(Timestamp, V)>,
+        mut added: impl FnMut(&Records<'_, V>, Timestamp) -> R,
+    ) -> Option<R>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -82,9 +76,8 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             let live = state
                 .as_ref()
                 .map_or(Records::NONE, |state| state.live(now));
-            let (timestamp, value) = match decide(&live, now, unused.take()) {
-                Decision::Add(timestamp, value) => (timestamp, value),
-                Decision::Decline(result) => return Some(result),
+            let Some((timestamp, value)) = decide(&live, now, unused.take()) else {
+                return Some(None);
             };
             let outcome = match state {
                 Ok(state) => state
@@ -95,13 +88,13 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                         &mut attempt,
                         now,
                     )
-                    .map(|live| added(Some(&live), now)),
+                    .map(|live| added(&live, now)),
                 Err(vacancy) => match call.admit(&vacancy) {
                     Admission::Retry => Err(value),
-                    Admission::Full => return Some(added(None, now)),
+                    Admission::Full => unreachable!("a table of logs evicts when it is full"),
                     Admission::Granted => {
                         self.start(call, &vacancy, (timestamp, value), now, guard, |live| {
-                            added(Some(live), now)
+                            added(live, now)
                         })
                     }
                 },
@@ -110,6 +103,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                 .map_err(|value| unused = Some(value))
                 .ok()
                 .inspect(|_| call.local().count_accepted(1))
+                .map(Some)
         })
     }
 

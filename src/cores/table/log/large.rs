@@ -30,9 +30,7 @@ impl Trim {
 }
 
 /// What waits in the drop queue of a table of logs.
-pub(crate) struct Garbage<V>(pub(super) Litter<V>);
-
-pub(super) enum Litter<V> {
+pub(crate) enum Garbage<V> {
     /// From a view that was its last holder.
     Block(SharedBlock<V>),
     /// The rest of a tree that was too large to free at one go.
@@ -83,7 +81,7 @@ impl<V> Large<V> {
         if let Some(rest) = Debris::from(self.tree).free(runs, spares, drop_value)
             && let Some(queue) = self.queue.upgrade()
         {
-            queue.push(Garbage(Litter::Runs(rest)));
+            queue.push(Garbage::Runs(rest));
         }
     }
 }

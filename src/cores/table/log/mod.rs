@@ -24,7 +24,7 @@ mod state;
 mod unsorted;
 
 use self::block::{Block, SharedBlock, prefetch_ends};
-use self::large::{Litter, RUNS_PER_STEP};
+use self::large::RUNS_PER_STEP;
 use self::state::State;
 use self::unsorted::Unsorted;
 use super::body::At;
@@ -39,7 +39,7 @@ use crate::reclaim::{Atomic, Pointer, RetireList};
 
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedLog;
-pub(crate) use self::calls::{Decision, Eviction};
+pub(crate) use self::calls::Eviction;
 pub(crate) use self::iter::Iter;
 pub(crate) use self::large::{Garbage, Trim};
 pub(crate) use self::records::{Records, Run};
@@ -123,7 +123,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         } else {
             let is_expired =
                 |timestamp| verdict.on(timestamp, &self.settings).cause == Cause::Expired;
-            let expired = values.count_while(|timestamp, _| is_expired(timestamp));
+            let expired = values.count_while(is_expired);
             local.count_gone(Cause::Expired, expired);
             local.count_gone(verdict.cause, values.len() - expired);
         }
@@ -234,19 +234,22 @@ impl<V: Shareable + Clone> Body for Log<V> {
         retired.discard(departed.values.into_block());
     }
 
-    fn drop_garbage<K: Shareable>((table, local): At<'_, '_, K, Self>, lent: Garbage<V>) -> usize {
+    fn drop_garbage<K: Shareable>(
+        (table, local): At<'_, '_, K, Self>,
+        garbage: Garbage<V>,
+    ) -> usize {
         let context = table.context();
-        match lent.0 {
-            Litter::Block(block) => {
+        match garbage {
+            Garbage::Block(block) => {
                 let sealed = Block(block.get()).sealed();
                 context.contain(|| block.recycle(&mut local.retired().spares));
                 RUNS_PER_STEP.min(1 + sealed)
             }
-            Litter::Runs(runs) => {
+            Garbage::Runs(runs) => {
                 let drop_value = |value| context.contain(|| drop(value));
                 let rest = runs.free(RUNS_PER_STEP, &mut local.retired().spares, drop_value);
                 rest.into_iter()
-                    .for_each(|rest| table.drop_queue.push(Garbage(Litter::Runs(rest))));
+                    .for_each(|rest| table.drop_queue.push(Garbage::Runs(rest)));
                 RUNS_PER_STEP
             }
         }

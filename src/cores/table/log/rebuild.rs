@@ -81,9 +81,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             let capacity = capacity_for(copied.len() + usize::from(added.is_some()));
             let mut new = NewBlock::new(capacity, None, last_write, spares);
             let link = added.as_ref().map(|added| match copied.last() {
-                Some((last, _)) if last > added.0 => {
-                    copied.count_while(|other, _| other <= added.0)
-                }
+                Some((last, _)) if last > added.0 => copied.count_while(|other| other <= added.0),
                 _ => copied.len(),
             });
             let split = link.unwrap_or(copied.len());

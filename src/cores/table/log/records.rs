@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::block::{Block, SharedBlock};
 use super::iter::{Iter, Merged};
-use super::large::{Garbage, Litter};
+use super::large::Garbage;
 use super::unsorted::{Cut, Unsorted};
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
@@ -154,8 +154,8 @@ impl<'a, V> Records<'a, V> {
 
     /// How many entries at the front are `before`, which holds for a prefix of them.
     #[inline(always)]
-    pub(crate) fn count_while(&self, before: impl Fn(Timestamp, &V) -> bool) -> usize {
-        let before = |(timestamp, value): &(Timestamp, V)| before(*timestamp, value);
+    pub(super) fn count_while(&self, before: impl Fn(Timestamp) -> bool) -> usize {
+        let before = |entry: &(Timestamp, V)| before(entry.0);
         match self.small() {
             Some(block) => self.count_small(block, before),
             None => self.len() - self.clone().skip_while(before).len(),
@@ -328,6 +328,6 @@ impl<V> Run<V> {
     /// Like [`into_block`](Self::into_block), for the table's drop queue.
     #[must_use]
     pub(crate) fn release(self) -> Option<Garbage<V>> {
-        self.into_block().map(|last| Garbage(Litter::Block(last)))
+        self.into_block().map(Garbage::Block)
     }
 }

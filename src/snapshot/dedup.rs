@@ -1,10 +1,11 @@
 //! A [`Dedup`]'s snapshot.
 
 use std::hash::{BuildHasher, Hash};
+use std::io::Write;
 
 use super::keyed::{check_capacity, once, save_leaves};
 use super::records::{DedupRecord, StoreKind};
-use super::{Load, Portable, Result, Save, Sink};
+use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::engine::Handle;
 use crate::cores::horizon::end_after;
@@ -17,7 +18,7 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
     const KIND: StoreKind = StoreKind::Dedup;
     type Record = DedupRecord<K>;
 
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let Keyed { table, policy, .. } = &**self.engine();
         sink.start(self.now())?;
         save_leaves(

@@ -1,10 +1,11 @@
 //! What the keyed stores' snapshots have in common.
 
+use std::io::Write;
 use std::time::Duration;
 use std::vec::Drain;
 
 use super::records::LogRecord;
-use super::{Portable, Result, Sink, SnapshotError};
+use super::{Portable, RecordWriter, Result, SnapshotError};
 use crate::base::error::ConfigError;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::{KeyedTable, Shareable};
@@ -15,7 +16,7 @@ use crate::cores::trie::KeyHash;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Saves a table one leaf at a time: `copy` runs pinned, and `put` does not.
-pub(crate) fn save_leaves<T>(
+pub(super) fn save_leaves<T>(
     table: &impl KeyedTable,
     mut copy: impl FnMut(KeyHash, &mut Vec<T>) -> Option<KeyHash>,
     mut put: impl FnMut(T) -> Result<()>,
@@ -31,7 +32,7 @@ pub(crate) fn save_leaves<T>(
 }
 
 /// Fails if a loader did not add a key, because it had one that is equal.
-pub(crate) fn once(added: bool) -> Result<()> {
+pub(super) fn once(added: bool) -> Result<()> {
     added
         .then_some(())
         .ok_or(SnapshotError::Malformed("it has two keys that are equal"))
@@ -41,7 +42,7 @@ pub(crate) fn once(added: bool) -> Result<()> {
 ///
 /// A save that ran beside removals and inserts may hold more keys than the table ever held at once.
 /// A table that never evicts keeps them all, unless its capacity has been lowered.
-pub(crate) fn check_capacity(
+pub(super) fn check_capacity(
     fits: bool,
     table: &impl KeyedTable,
     (setting, saved_capacity): (&'static str, Option<u64>),
@@ -62,9 +63,9 @@ pub(crate) fn check_capacity(
 }
 
 /// Starts the snapshot of a table whose records are `LogRecord`s.
-pub(crate) fn start_logs<K: Portable, V: Portable>(
+pub(super) fn start_logs<K: Portable, V: Portable>(
     table: &impl KeyedTable,
-    sink: &mut impl Sink<LogRecord<K, V>>,
+    sink: &mut RecordWriter<impl Write, LogRecord<K, V>>,
 ) -> Result<()> {
     sink.start(table.context().now())?;
     let max_keys = table.locals().limit().map(|keys| keys as u64);
@@ -72,7 +73,7 @@ pub(crate) fn start_logs<K: Portable, V: Portable>(
 }
 
 /// Loads such a table. `add` gives one key's log to the loader, and says whether the key was new.
-pub(crate) fn load_logs<K: Shareable + Eq, V, B: Body>(
+pub(super) fn load_logs<K: Shareable + Eq, V, B: Body>(
     table: &Table<K, B>,
     records: impl Iterator<Item = Result<LogRecord<K, V>>>,
     add: impl Fn(&mut Loader<'_, K, B>, SavedLog<K, Drain<'_, (Timestamp, V)>>) -> bool,

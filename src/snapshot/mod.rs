@@ -30,7 +30,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::error::SnapshotError;
 use self::step::Step;
-use self::store::{Load, Portable, Result, Save, Sink, Source, load};
+use self::store::{Load, Portable, Result, Save, load};
 use self::stream::{RecordReader, RecordWriter};
 use crate::base::summary::Summary;
 use crate::cores::engine::Engine;

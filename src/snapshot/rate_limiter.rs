@@ -1,10 +1,11 @@
 //! A [`RateLimiter`]'s snapshot. It holds the time and cost of each call, and of each booking.
 
 use std::hash::{BuildHasher, Hash};
+use std::io::Write;
 
 use super::keyed::{load_logs, save_leaves, start_logs};
 use super::records::{LogRecord, StoreKind};
-use super::{Load, Portable, Result, Save, Sink};
+use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::Timestamp;
 use crate::cores::engine::Handle;
 use crate::cores::keyed::Shareable;
@@ -15,7 +16,7 @@ impl<K: Shareable + Portable + Clone + Eq, S: Shareable> Save for RateLimiter<K,
     const KIND: StoreKind = StoreKind::RateLimiter;
     type Record = LogRecord<K, u64>;
 
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let (table, mut saved) = (&*self.engine().table, SavedCalls::default());
         start_logs(table, sink)?;
         let copy = |from, keys: &mut _| table.keys(from, keys);

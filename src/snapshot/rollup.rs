@@ -1,7 +1,9 @@
 //! A [`Rollup`]'s live slots.
 
+use std::io::Write;
+
 use super::records::{RollupRecord, StoreKind};
-use super::{Load, Portable, Result, Save, Sink, SnapshotError};
+use super::{Load, Portable, RecordWriter, Result, Save, SnapshotError};
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::cores::engine::Handle;
@@ -14,7 +16,7 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Save for Rollup<V, S> {
     const KIND: StoreKind = StoreKind::Rollup;
     type Record = RollupRecord<S>;
 
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let mut slots = self.engine().slots(Timestamp::MIN..=Timestamp::MAX);
         sink.start(self.now())?;
         while let Some((last, pieces)) = slots.advance() {

@@ -9,7 +9,7 @@ use super::records::{
 };
 
 /// In nanoseconds.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) struct Step(pub(super) i64);
 
 impl Step {

@@ -10,7 +10,7 @@ use super::frames::{FrameReader, FrameWriter, MAX_RECORD};
 use super::records::StoreKind;
 use super::shape::{shape_of, variants_of};
 use super::step::{Step, Timed};
-use super::{Portable, Result, Sink, SnapshotError, Source};
+use super::{Portable, Result, SnapshotError};
 use crate::base::time::{StoreClock, Timestamp};
 
 /// Records are gathered into frames of up to this size. A larger one has a frame to itself.
@@ -94,6 +94,7 @@ fn changes_variant<T: Portable>(record: &T) -> bool {
     !again.is_ok_and(|again| variants_of(&again) == variants_of(record))
 }
 
+/// Writes records that will be restored as `T`.
 pub(super) struct RecordWriter<W, T> {
     frames: FrameWriter<W>,
     kind: StoreKind,
@@ -104,7 +105,7 @@ pub(super) struct RecordWriter<W, T> {
     _restored_as: PhantomData<fn() -> T>,
 }
 
-impl<W: Write, T> RecordWriter<W, T> {
+impl<W: Write, T: Portable> RecordWriter<W, T> {
     pub(super) fn new(writer: W, kind: StoreKind, step: Step) -> Self {
         let version = if step.0 == 0 { kind.version() } else { STEPPED };
         Self {
@@ -127,23 +128,8 @@ impl<W: Write, T> RecordWriter<W, T> {
         Ok(())
     }
 
-    pub(super) fn finish(mut self, now: Timestamp) -> Result<()> {
-        self.end_frame()?;
-        self.frames.write(&[])?;
-        encode(
-            &End {
-                records: self.records,
-                time: now.as_nanos(),
-            },
-            &mut self.frame,
-        )?;
-        self.end_frame()?;
-        Ok(self.frames.flush()?)
-    }
-}
-
-impl<W: Write, T: Portable> Sink<T> for RecordWriter<W, T> {
-    fn start(&mut self, now: Timestamp) -> Result<()> {
+    /// Comes first, with a time no earlier than the store's when the records were chosen.
+    pub(super) fn start(&mut self, now: Timestamp) -> Result<()> {
         encode(
             &Start {
                 kind: self.kind,
@@ -157,8 +143,9 @@ impl<W: Write, T: Portable> Sink<T> for RecordWriter<W, T> {
         self.end_frame()
     }
 
+    /// `record` is a `T`, or one that borrows its keys and values. The caller is not pinned.
     #[inline]
-    fn put(&mut self, record: &impl Serialize) -> Result<()> {
+    pub(super) fn put(&mut self, record: &impl Serialize) -> Result<()> {
         self.record.clear();
         encode(record, &mut self.record)?;
         // Some types serialize well and then cannot be read, and only for some of their values.
@@ -188,8 +175,23 @@ impl<W: Write, T: Portable> Sink<T> for RecordWriter<W, T> {
         self.records += 1;
         Ok(())
     }
+
+    pub(super) fn finish(mut self, now: Timestamp) -> Result<()> {
+        self.end_frame()?;
+        self.frames.write(&[])?;
+        encode(
+            &End {
+                records: self.records,
+                time: now.as_nanos(),
+            },
+            &mut self.frame,
+        )?;
+        self.end_frame()?;
+        Ok(self.frames.flush()?)
+    }
 }
 
+/// Gives back the records that a [`RecordWriter`] took.
 pub(super) struct RecordReader<R, T> {
     frames: FrameReader<R>,
     /// How much of the frame has been read.
@@ -228,6 +230,26 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
             has_ended: false,
             _restores: PhantomData,
         })
+    }
+
+    /// Comes first. From here on, times are on `clock`, which it starts no earlier than the save began.
+    pub(super) fn start(&mut self, clock: &StoreClock) {
+        // A clock from before the step has yet to take it too. With no step saved, times stay as they are.
+        let own = clock.system_step().filter(|_| self.step.0 != 0);
+        let step = own.map_or(0, |own| self.step.0.saturating_sub(own));
+        self.step = Step(if step.unsigned_abs() < SAME_STEP {
+            0
+        } else {
+            step
+        });
+        clock.start_no_earlier(self.time());
+    }
+
+    /// The store's time when the save began or, after the last record, when it ended.
+    pub(super) fn time(&self) -> Timestamp {
+        let mut time = self.time;
+        self.step.apply([&mut time]);
+        Timestamp::from_nanos(time)
     }
 
     #[inline]
@@ -279,25 +301,5 @@ impl<R: Read, T: Portable + Timed> Iterator for RecordReader<R, T> {
             record.shift(self.step);
         }
         Some(record)
-    }
-}
-
-impl<R: Read, T: Portable + Timed> Source<T> for RecordReader<R, T> {
-    fn start(&mut self, clock: &StoreClock) {
-        // A clock from before the step has yet to take it too. With no step saved, times stay as they are.
-        let own = clock.system_step().filter(|_| self.step.0 != 0);
-        let step = own.map_or(0, |own| self.step.0.saturating_sub(own));
-        self.step = Step(if step.unsigned_abs() < SAME_STEP {
-            0
-        } else {
-            step
-        });
-        clock.start_no_earlier(self.time());
-    }
-
-    fn time(&self) -> Timestamp {
-        let mut time = self.time;
-        self.step.apply([&mut time]);
-        Timestamp::from_nanos(time)
     }
 }

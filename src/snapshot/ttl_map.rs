@@ -1,10 +1,11 @@
 //! A [`TtlMap`]'s snapshot.
 
 use std::hash::{BuildHasher, Hash};
+use std::io::Write;
 
 use super::keyed::{once, save_leaves};
 use super::records::{StoreKind, TtlMapRecord};
-use super::{Load, Portable, Result, Save, Sink};
+use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::engine::Handle;
 use crate::cores::keyed::{Shareable, WhenFull};
@@ -21,7 +22,7 @@ where
     const KIND: StoreKind = StoreKind::TtlMap;
     type Record = TtlMapRecord<K, V>;
 
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let table = &self.engine().table;
         let record = |seen: Seen<'_, Entries<K, V>>| TtlMapRecord {
             key: seen.key().clone(),

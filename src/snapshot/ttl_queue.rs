@@ -1,7 +1,9 @@
 //! A [`TtlQueue`]'s snapshot.
 
+use std::io::{Read, Write};
+
 use super::records::{StoreKind, TtlQueueRecord};
-use super::{Portable, Result, Save, Sink, SnapshotError, Source};
+use super::{Portable, RecordReader, RecordWriter, Result, Save, SnapshotError};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::engine::Handle;
 use crate::cores::queue::{LoadError, Loader, Origin, Saved, Term};
@@ -11,7 +13,7 @@ impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
     const KIND: StoreKind = StoreKind::TtlQueue;
     type Record = TtlQueueRecord<T>;
 
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let mut items = self.engine().queue.saved();
         // Read second, so that no more than `max_len` of the items are live at this time.
         sink.start(self.now())?;
@@ -21,7 +23,13 @@ impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
 
 impl<T: Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
     /// A queue cannot be filled once it is built, since its items keep their tickets.
-    pub(crate) fn load(self, records: &mut impl Source<TtlQueueRecord<T>>) -> Result<TtlQueue<T>> {
+    pub(super) fn load(
+        self,
+        records: &mut RecordReader<impl Read, TtlQueueRecord<T>>,
+    ) -> Result<TtlQueue<T>>
+    where
+        T: Portable,
+    {
         let (ttl, settings, reporter) = self.into_parts()?;
         records.start(&reporter.context.clock);
         let mut loader = Loader::new(settings, reporter);

@@ -1,7 +1,9 @@
 //! A [`Window`]'s read set.
 
+use std::io::Write;
+
 use super::records::{FloorCause, StoreKind, WindowRecord};
-use super::{Load, Portable, Result, Save, Sink};
+use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
 use crate::cores::engine::Handle;
@@ -12,7 +14,7 @@ impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
     const KIND: StoreKind = StoreKind::Window;
     type Record = WindowRecord<V>;
 
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         self.engine().export(|record| {
             let record = match record {
                 Record::Start { now, refuse_before } => {

@@ -1,10 +1,11 @@
 //! A [`WindowMap`]'s snapshot.
 
 use std::hash::{BuildHasher, Hash};
+use std::io::Write;
 
 use super::keyed::{load_logs, save_leaves, start_logs};
 use super::records::{LogRecord, StoreKind};
-use super::{Load, Portable, Result, Save, Sink};
+use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::Timestamp;
 use crate::cores::engine::Handle;
 use crate::cores::keyed::Shareable;
@@ -19,7 +20,7 @@ where
     const KIND: StoreKind = StoreKind::WindowMap;
     type Record = LogRecord<K, V>;
 
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let table = &self.engine().table;
         start_logs(table, sink)?;
         let copy = |from, logs: &mut _| table.unreported(from, logs);

@@ -1,10 +1,11 @@
 //! A [`WindowSet`]'s snapshot.
 
 use std::hash::{BuildHasher, Hash};
+use std::io::Write;
 
 use super::keyed::{once, save_leaves};
 use super::records::{StoreKind, WindowSetRecord};
-use super::{Load, Portable, Result, Save, Sink};
+use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::engine::Handle;
 use crate::cores::keyed::Shareable;
@@ -17,7 +18,7 @@ impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
     type Record = WindowSetRecord<M>;
 
     // It goes through the index, which unlike the order misses no member that moves.
-    fn save_records(&self, sink: &mut impl Sink<Self::Record>) -> Result<()> {
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let table = self.engine().table();
         let record = |seen: Seen<'_, Memberships<M>>| WindowSetRecord {
             member: seen.key().clone(),

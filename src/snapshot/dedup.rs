@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
-use super::keyed::{check_capacity, once, save_leaves};
+use super::keyed::{check_added, check_capacity, save_leaves};
 use super::records::{DedupRecord, StoreKind};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
@@ -45,7 +45,7 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
             .saved(latest)
             .into_iter()
             .try_for_each(|(end, horizon)| {
-                sink.put(&Self::Record::Era {
+                sink.put(&Self::Record::PastHorizon {
                     end: end.as_nanos(),
                     horizon: horizon.as_nanos(),
                 })
@@ -72,11 +72,13 @@ where
         };
         for record in records {
             match record? {
-                DedupRecord::Id { id, deadline } => once(loader.insert(
+                DedupRecord::Id { id, deadline } => check_added(loader.insert(
                     self.engine().owned(id),
                     Draft::until((), started_at, Deadline::from_nanos(deadline)),
                 ))?,
-                DedupRecord::Era { end, horizon } => add_past(Timestamp::from_nanos(end), horizon),
+                DedupRecord::PastHorizon { end, horizon } => {
+                    add_past(Timestamp::from_nanos(end), horizon)
+                }
                 DedupRecord::Settings {
                     horizon,
                     latest,

@@ -13,7 +13,7 @@ use crate::cores::table::{Body, Loader, SavedLog, Table};
 use crate::cores::trie::KeyHash;
 
 /// How long a save waits for other calls to let go of the notices that it has to deliver.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Saves a table one leaf at a time: `copy` runs pinned, and `put` does not.
 pub(super) fn save_leaves<T>(
@@ -27,12 +27,12 @@ pub(super) fn save_leaves<T>(
         copies.drain(..).try_for_each(&mut put)?;
     }
     // These have left the index, so they would otherwise be neither saved nor reported.
-    table.locals().deliver(table, PATIENCE);
+    table.locals().deliver(table, DELIVERY_TIMEOUT);
     Ok(())
 }
 
 /// Fails if a loader did not add a key, because it had one that is equal.
-pub(super) fn once(added: bool) -> Result<()> {
+pub(super) fn check_added(added: bool) -> Result<()> {
     added
         .then_some(())
         .ok_or(SnapshotError::Malformed("it has two keys that are equal"))
@@ -93,7 +93,7 @@ pub(super) fn load_logs<K: Shareable + Eq, V, B: Body>(
             expired: expired as usize,
             values: values.drain(..),
         };
-        once(add(&mut loader, log))
+        check_added(add(&mut loader, log))
     };
     for record in records {
         match record? {

@@ -111,7 +111,7 @@ pub(crate) enum DedupRecord<K> {
         deadline: u64,
     },
     /// Ids stamped before `end` may have been remembered for no more than `horizon`.
-    Era {
+    PastHorizon {
         end: u64,
         horizon: u64,
     },

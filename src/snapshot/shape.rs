@@ -10,17 +10,22 @@ use serde::ser::{self, Serialize};
 /// The CRC-32 of the record's letters.
 #[cold]
 pub(super) fn shape_of(record: &impl Serialize) -> u32 {
-    crc32fast::hash(&Letters::<true>::of(record).0)
+    crc32fast::hash(&Letters::<true>::of(record).shape)
 }
 
 /// A hash of the names of the record's enum variants, whatever their order.
 #[inline]
 pub(super) fn variants_of(record: &impl Serialize) -> u64 {
-    Letters::<false>::of(record).1
+    Letters::<false>::of(record).variants
 }
 
-/// The letters, if they are `KEPT`, and the hash of the variants.
-struct Letters<const KEPT: bool>(Vec<u8>, u64);
+/// A serializer that walks a record for its shape or for its variants.
+struct Letters<const KEPT: bool> {
+    /// Empty unless `KEPT`.
+    shape: Vec<u8>,
+    /// The sum of the hashes of the variants' names.
+    variants: u64,
+}
 
 /// The inside of a compound value.
 struct Parts<'a, const KEPT: bool> {
@@ -33,7 +38,10 @@ struct Parts<'a, const KEPT: bool> {
 impl<const KEPT: bool> Letters<KEPT> {
     #[inline]
     fn of(record: &impl Serialize) -> Self {
-        let mut letters = Self(Vec::new(), 0);
+        let mut letters = Self {
+            shape: Vec::new(),
+            variants: 0,
+        };
         // A type that fails here fails at the same point when it is restored.
         _ = record.serialize(&mut letters);
         letters
@@ -46,14 +54,14 @@ impl<const KEPT: bool> Letters<KEPT> {
                 .wrapping_mul(0x9E37_79B9_7F4A_7C15)
                 .rotate_left(29)
         };
-        self.1 = self.1.wrapping_add(name.bytes().fold(1, mix));
+        self.variants = self.variants.wrapping_add(name.bytes().fold(1, mix));
         self
     }
 
     #[inline]
     fn parts(&mut self, ordered: bool) -> Result<Parts<'_, KEPT>, fmt::Error> {
         Ok(Parts {
-            unordered_from: (KEPT && !ordered).then_some(self.0.len()),
+            unordered_from: (KEPT && !ordered).then_some(self.shape.len()),
             letters: self,
         })
     }
@@ -63,7 +71,7 @@ macro_rules! leaves {
     ($($method:ident($($argument:ty),*) => $letters:literal,)*) => {$(
         fn $method(self, $(_: $argument),*) -> fmt::Result {
             if KEPT {
-                self.0.extend($letters);
+                self.shape.extend($letters);
             }
             Ok(())
         }
@@ -187,10 +195,10 @@ macro_rules! parts {
 
             fn end(self) -> fmt::Result {
                 if let Some(start) = self.unordered_from {
-                    let mut own = self.letters.0.split_off(start);
+                    let mut own = self.letters.shape.split_off(start);
                     own.sort_unstable();
                     own.dedup();
-                    self.letters.0.extend(own);
+                    self.letters.shape.extend(own);
                 }
                 Ok(())
             }

@@ -73,7 +73,7 @@ impl<K, V> Timed for TtlMapRecord<K, V> {
 impl<K> Timed for DedupRecord<K> {
     fn shift(&mut self, step: Step) {
         let (Self::Id { deadline: time, .. }
-        | Self::Era { end: time, .. }
+        | Self::PastHorizon { end: time, .. }
         | Self::Settings { latest: time, .. }) = self;
         step.apply([time]);
     }

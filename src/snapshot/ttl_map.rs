@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
-use super::keyed::{once, save_leaves};
+use super::keyed::{check_added, save_leaves};
 use super::records::{StoreKind, TtlMapRecord};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
@@ -68,7 +68,7 @@ where
                 timestamp: Timestamp::from_nanos(record.last_write),
                 deadline,
             };
-            once(loader.insert(self.engine().owned(record.key), draft))?;
+            check_added(loader.insert(self.engine().owned(record.key), draft))?;
         }
         loader.finish(WhenFull::Evict);
         Ok(())

@@ -30,7 +30,7 @@ where
                 last_write: log.last_write.as_nanos(),
                 expired: log.expired as u64,
             })?;
-            for (timestamp, value) in log.values.records().iter() {
+            for (timestamp, value) in log.values.get().iter() {
                 let timestamp = timestamp.as_nanos();
                 sink.put(&LogRecord::<K, &V>::Entry { timestamp, value })?;
             }

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
-use super::keyed::{once, save_leaves};
+use super::keyed::{check_added, save_leaves};
 use super::records::{StoreKind, WindowSetRecord};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Timestamp};
@@ -48,7 +48,7 @@ where
         // Written again in order, they break ties as they did, with sequence numbers that are sure to differ.
         let mut members = records.collect::<Result<Vec<_>>>()?;
         members.sort_unstable_by_key(|record| (record.timestamp, record.tie));
-        once(self.engine().load(members.into_iter().map(|record| {
+        check_added(self.engine().load(members.into_iter().map(|record| {
             let timestamp = Timestamp::from_nanos(record.timestamp);
             (
                 record.member,

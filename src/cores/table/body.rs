@@ -38,7 +38,7 @@ pub(crate) trait Body: Shareable + Sized {
     ) -> Option<Deadline>;
 
     /// Unless the entry has ended: its deadline as a whole, and its rank for eviction, lowest first.
-    fn standing<K: Shareable>(
+    fn deadline_and_rank<K: Shareable>(
         settings: &Self::Settings,
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)>;

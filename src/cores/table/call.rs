@@ -165,7 +165,7 @@ where
     }
 
     /// Takes an ended entry out of the way, for the next attempt.
-    pub(super) fn step_over<R>(&mut self, ended: EntryRef<'_, K, B>) -> Option<R> {
+    pub(super) fn unlink_and_retry<R>(&mut self, ended: EntryRef<'_, K, B>) -> Option<R> {
         self.table.unlink(self.local(), ended);
         None
     }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::Body;
-use super::latest_timer::{Appointment, LatestTimer};
+use super::latest_timer::{Filing, LatestTimer};
 use crate::base::time::Deadline;
 use crate::cores::index::{Hint, Item};
 use crate::cores::keyed::Shareable;
@@ -41,7 +41,7 @@ impl<K: Shareable, B: Body> Entry<K, B> {
 
     /// Whether it is alive, and `filing` is that of its latest timer.
     #[inline]
-    pub(super) fn wants(&self, filing: Appointment) -> bool {
+    pub(super) fn wants(&self, filing: Filing) -> bool {
         self.timer.is_latest(filing) && self.body.address() != 0
     }
 }
@@ -108,7 +108,7 @@ impl<K: Shareable, B: Body> Deref for EntryRef<'_, K, B> {
 
 pub(crate) struct Timer<K: Shareable, B: Body> {
     pub(super) entry: Shared<Entry<K, B>>,
-    pub(super) filing: Appointment,
+    pub(super) filing: Filing,
 }
 
 impl<K: Shareable, B: Body> Timer<K, B> {

@@ -65,8 +65,8 @@ impl<K: Shareable, B: Body> Table<K, B> {
     ) -> Option<Local<'_, Self>> {
         let guard = reclaim::pin();
         let sample = self.sample(self.samples.fetch_add(1, Ordering::Relaxed), &guard);
-        let standings = sample.into_iter().filter_map(|entry| {
-            let (deadline, rank) = B::standing(&self.settings, entry)?;
+        let candidates = sample.into_iter().filter_map(|entry| {
+            let (deadline, rank) = B::deadline_and_rank(&self.settings, entry)?;
             Some((
                 (
                     !deadline.has_passed(now),
@@ -76,7 +76,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
                 entry,
             ))
         });
-        let ((live, ..), entry) = standings.min_by_key(|(order, _)| *order)?;
+        let ((live, ..), entry) = candidates.min_by_key(|(order, _)| *order)?;
         if live && self.when_full == WhenFull::Refuse {
             return None;
         }

@@ -6,7 +6,7 @@ use crate::local::SlotId;
 
 /// When a timer fires, and which of its entry's timers it is.
 #[derive(Clone, Copy)]
-pub(crate) struct Appointment {
+pub(crate) struct Filing {
     pub(super) due: Deadline,
     number: u32,
 }
@@ -18,9 +18,9 @@ pub(crate) struct Appointment {
 pub(super) struct LatestTimer(AtomicU32);
 
 impl LatestTimer {
-    pub(super) fn new(slot: SlotId, due: Deadline) -> (Self, Appointment) {
+    pub(super) fn new(slot: SlotId, due: Deadline) -> (Self, Filing) {
         let number = u32::from(slot.0);
-        (Self(AtomicU32::new(number)), Appointment { due, number })
+        (Self(AtomicU32::new(number)), Filing { due, number })
     }
 
     pub(super) fn slot(&self) -> SlotId {
@@ -28,22 +28,22 @@ impl LatestTimer {
     }
 
     #[inline]
-    pub(super) fn is_latest(&self, appointment: Appointment) -> bool {
-        self.0.load(Ordering::Relaxed) == appointment.number
+    pub(super) fn is_latest(&self, filing: Filing) -> bool {
+        self.0.load(Ordering::Relaxed) == filing.number
     }
 
     /// Makes way for a timer in `slot`, and returns its filing and the slot of the one before.
     ///
     /// The filing's time must be read from the entry after this call: of two writes that race here,
     /// the later one then sees both deadlines.
-    pub(super) fn supersede(&self, slot: SlotId) -> (Appointment, SlotId) {
+    pub(super) fn supersede(&self, slot: SlotId) -> (Filing, SlotId) {
         let next = |number: u32| (number | 0xFF).wrapping_add(1) | u32::from(slot.0);
         // AcqRel pairs with itself, in the other write.
         let (Ok(old) | Err(old)) =
             self.0
                 .fetch_update(Ordering::AcqRel, Ordering::Relaxed, |old| Some(next(old)));
         (
-            Appointment {
+            Filing {
                 due: Deadline::PAST,
                 number: next(old),
             },
@@ -52,7 +52,7 @@ impl LatestTimer {
     }
 }
 
-impl Appointment {
+impl Filing {
     pub(super) fn moved_to(self, due: Deadline) -> Self {
         Self { due, ..self }
     }

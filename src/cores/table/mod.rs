@@ -29,7 +29,7 @@ mod log;
 mod owner;
 
 pub(crate) use self::body::Body;
-pub(crate) use self::log::{Bounds, Eviction, Garbage, Iter, Log, Records, Run, Trim};
+pub(crate) use self::log::{Bounds, Eviction, Garbage, Iter, Log, SharedValues, Trim, Values};
 pub(crate) use self::owner::Table;
 #[cfg(feature = "serde")]
 pub(crate) use self::{bulk::Loader, log::SavedLog};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Body;
 use super::entry::{Entry, EntryRef, Timer};
-use super::latest_timer::Appointment;
+use super::latest_timer::Filing;
 use crate::base::prefetch::prefetch;
 use crate::base::report::{Cause, Context, Reporter};
 use crate::base::sync::Statistic;
@@ -29,7 +29,7 @@ pub(crate) struct Table<K: Shareable, B: Body> {
 /// A departure that waits in an outbox, with the entry that has its key.
 pub(crate) struct Parcel<K: Shareable, B: Body> {
     entry: Shared<Entry<K, B>>,
-    remains: B::Departed,
+    departed: B::Departed,
 }
 
 impl<K: Shareable, B: Body> Table<K, B> {
@@ -106,10 +106,10 @@ impl<K: Shareable, B: Body> Table<K, B> {
         local: &mut Local<'_, Self>,
         entry: EntryRef<'_, K, B>,
         since: Deadline,
-        remains: B::Departed,
+        departed: B::Departed,
     ) {
         let entry = entry.share();
-        local.post(since, Parcel { entry, remains });
+        local.post(since, Parcel { entry, departed });
     }
 
     /// Clears up after the caller has ended `entry`.
@@ -155,18 +155,18 @@ impl<K: Shareable, B: Body> Table<K, B> {
         }
     }
 
-    fn rescheduled(&self, timer: &Timer<K, B>, guard: &Guard) -> Option<Appointment> {
+    fn rescheduled(&self, timer: &Timer<K, B>, guard: &Guard) -> Option<Filing> {
         let wanted = timer.entry.wants(timer.filing);
         wanted.then(|| self.refile(timer.entry(guard), timer.filing))?
     }
 
     /// The filing for the entry's present deadline, unless the entry has ended.
-    fn refile(&self, entry: EntryRef<'_, K, B>, filing: Appointment) -> Option<Appointment> {
+    fn refile(&self, entry: EntryRef<'_, K, B>, filing: Filing) -> Option<Filing> {
         Some(filing.moved_to(B::next_due(&self.settings, entry)?))
     }
 
     /// Files a new timer, after a write that brought the entry's deadline forward.
-    pub(super) fn hasten(
+    pub(super) fn file_earlier_timer(
         &self,
         local: &mut Local<'_, Self>,
         entry: EntryRef<'_, K, B>,
@@ -249,25 +249,25 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
     }
 
     fn deliver(&self, parcel: Parcel<K, B>, local: &mut Local<'_, Self>) -> Option<Parcel<K, B>> {
-        let Parcel { entry, remains } = parcel;
-        if let Some(remains) = B::report((self, local), remains, &entry.key) {
-            return Some(Parcel { entry, remains });
+        let Parcel { entry, departed } = parcel;
+        if let Some(departed) = B::report((self, local), departed, &entry.key) {
+            return Some(Parcel { entry, departed });
         }
         local.retired().discard(entry.release());
         None
     }
 
-    fn abandon(Parcel { entry, remains }: Parcel<K, B>, retired: &mut RetireList) {
-        B::abandon(remains, retired);
+    fn abandon(Parcel { entry, departed }: Parcel<K, B>, retired: &mut RetireList) {
+        B::abandon(departed, retired);
         retired.discard(Some(entry));
     }
 
     #[inline]
     fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
         while limit > 0
-            && let Some(lent) = self.drop_queue.pop()
+            && let Some(garbage) = self.drop_queue.pop()
         {
-            limit = limit.saturating_sub(B::drop_garbage((self, local), lent));
+            limit = limit.saturating_sub(B::drop_garbage((self, local), garbage));
         }
         limit == 0 && self.drop_queue.len() > 0
     }

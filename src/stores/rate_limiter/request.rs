@@ -126,7 +126,7 @@ where
         if !decision.is_allowed() {
             return Err(decision);
         }
-        let claim = self.limiter.inner.policy.claim(answer, self.cost);
+        let claim = self.limiter.inner.policy.reserved_call(answer, self.cost);
         Ok(Reservation { claim, decision })
     }
 

@@ -5,7 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::Decision;
 use crate::base::time::Timestamp;
-use crate::cores::table::limiter::Claim;
+use crate::cores::table::limiter::ReservedCall;
 
 /// A call that a [`RateLimiter`](crate::RateLimiter) has recorded, and whose cost can be corrected once.
 ///
@@ -23,7 +23,7 @@ use crate::cores::table::limiter::Claim;
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
 pub struct Reservation<K: Send + Sync + 'static> {
-    pub(crate) claim: Claim<K>,
+    pub(crate) claim: ReservedCall<K>,
     pub(super) decision: Decision,
 }
 

@@ -17,7 +17,7 @@ use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::table::{Eviction, Log, Records, Table, Trim};
+use crate::cores::table::{Eviction, Log, Table, Trim, Values};
 
 /// The policy is `max_skew`.
 type Inner<K, V, S> = Keyed<Table<K, Log<V>>, S, Span>;
@@ -175,7 +175,7 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let accept = |live: &Records<'_, V>, now| condition(&self.view(live, now));
+        let accept = |live: &Values<'_, V>, now| condition(&self.view(live, now));
         self.add(
             key,
             None,
@@ -201,7 +201,7 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let accept = |live: &Records<'_, V>, now| condition(&self.view(live, now));
+        let accept = |live: &Values<'_, V>, now| condition(&self.view(live, now));
         self.add(
             key,
             Some(timestamp),
@@ -217,8 +217,8 @@ where
         key: &Q,
         timestamp: Option<Timestamp>,
         value: V,
-        (mut accept, eviction): (impl FnMut(&Records<'_, V>, Timestamp) -> bool, Eviction),
-        read: impl Fn(&Records<'_, V>, Timestamp) -> R,
+        (mut accept, eviction): (impl FnMut(&Values<'_, V>, Timestamp) -> bool, Eviction),
+        read: impl Fn(&Values<'_, V>, Timestamp) -> R,
     ) -> Result<R, Rejected<V>>
     where
         K: Borrow<Q> + From<Q::Owned>,
@@ -330,11 +330,11 @@ where
 impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static, S: Send + Sync + 'static>
     WindowMap<K, V, S>
 {
-    fn view(&self, live: &Records<'_, V>, now: Timestamp) -> WindowMapView<V> {
+    fn view(&self, live: &Values<'_, V>, now: Timestamp) -> WindowMapView<V> {
         let sweeps = self.inner.table.context().delivery == Delivery::OnSweep && live.len() > 0;
         let drop_queue = sweeps.then(|| Arc::downgrade(self.inner.table.drop_queue()));
         WindowMapView {
-            run: live.to_run(),
+            values: live.share(),
             now,
             drop_queue,
         }

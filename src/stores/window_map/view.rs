@@ -8,7 +8,7 @@ use std::{fmt, mem};
 use super::WindowMapIter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::cores::table::{Garbage, Run};
+use crate::cores::table::{Garbage, SharedValues};
 use crate::reclaim::DropQueue;
 use crate::stores::common::{Ranked, summary_methods, view_methods};
 
@@ -46,7 +46,7 @@ use crate::stores::common::{Ranked, summary_methods, view_methods};
 /// ```
 #[must_use]
 pub struct WindowMapView<V> {
-    pub(super) run: Run<V>,
+    pub(super) values: SharedValues<V>,
     pub(super) now: Timestamp,
     /// The map's, if only its sweeps may run destructors.
     pub(super) drop_queue: Option<Weak<DropQueue<Garbage<V>>>>,
@@ -57,7 +57,7 @@ impl<V> WindowMapView<V> {
     summary_methods!(V);
 
     fn summarize_between<S: Summary<V>>(&self, from: Timestamp, to: Option<Timestamp>) -> S {
-        self.run.records().summarize(from, to)
+        self.values.get().summarize(from, to)
     }
 }
 
@@ -72,15 +72,15 @@ impl<V> Ranked for WindowMapView<V> {
     }
 
     fn total(&self) -> usize {
-        self.run.records().len()
+        self.values.get().len()
     }
 
     fn rank(&self, timestamp: Timestamp) -> usize {
-        self.total() - self.run.records().since(timestamp).len()
+        self.total() - self.values.get().since(timestamp).len()
     }
 
     fn entries(&self, ranks: Range<usize>) -> WindowMapIter<'_, V> {
-        WindowMapIter(self.run.records().range(ranks))
+        WindowMapIter(self.values.get().range(ranks))
     }
 }
 
@@ -95,7 +95,7 @@ impl<'a, V> IntoIterator for &'a WindowMapView<V> {
 
 impl<V> Drop for WindowMapView<V> {
     fn drop(&mut self) {
-        if let Some(last) = mem::take(&mut self.run).release()
+        if let Some(last) = mem::take(&mut self.values).release()
             && let Some(queue) = self.drop_queue.as_ref().and_then(Weak::upgrade)
         {
             queue.push(last);

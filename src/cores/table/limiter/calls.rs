@@ -165,7 +165,7 @@ impl<K: Shareable> Limiter<K> {
     {
         self.write(key, |call, found, guard| match found {
             Found::Nothing(vacancy) => self.answer_new(call, &vacancy, demand, guard).map(Some),
-            Found::Entry(entry) if Calls::block(entry).is_none() => call.step_over(entry),
+            Found::Entry(entry) if Calls::block(entry).is_none() => call.unlink_and_retry(entry),
             Found::Entry(_) => Some(None),
         })
     }
@@ -194,7 +194,7 @@ impl<K: Shareable> Limiter<K> {
         match call.admit(vacancy) {
             Admission::Retry => return None,
             Admission::Full if demand.cost == 0 => {}
-            Admission::Full => answer.verdict = verdict.for_want_of_room(),
+            Admission::Full => answer.verdict = verdict.refused_as_full(),
             Admission::Granted => {
                 let (calls, slot) = ([verdict.charge(demand.cost, now)], call.local().id());
                 let body = self.first_block(call.local(), calls, Reason::Growth, now);

@@ -35,7 +35,7 @@ enum Change {
 }
 
 impl<K: Shareable> State<'_, K> {
-    /// Records a call that was judged at `now`.
+    /// Values a call that was judged at `now`.
     #[inline(always)]
     pub(super) fn add(
         &self,
@@ -85,7 +85,7 @@ impl<K: Shareable> State<'_, K> {
         if deadline.has_passed(now) {
             table.close_early(local, self.entry);
         } else if deadline < self.deadline(limits) {
-            table.hasten(local, self.entry, now);
+            table.file_earlier_timer(local, self.entry, now);
         }
         true
     }

@@ -75,7 +75,7 @@ impl Verdict {
     }
 
     /// What becomes of an allowed call whose key is new in a full table.
-    pub(super) fn for_want_of_room(self) -> Self {
+    pub(super) fn refused_as_full(self) -> Self {
         Self {
             outcome: Outcome::Full,
             remaining: 0,

@@ -13,7 +13,7 @@
 //! * No call in the ring is before one in the ledgers, or after the time of the key's last change.
 //! * The exact limits share one ledger. A limit with a resolution has its own, with a record for each slot.
 //! * A booking is a call whose time has yet to come. It has a cost, and is in the exact ledger.
-//! * A call has no identity beyond its time and cost. A [`claim`] has those, and the entry that they are in.
+//! * A call has no identity beyond its time and cost. A [`ReservedCall`] has those, and the entry that they are in.
 //! * An entry ends when none of its calls counts any more. A reserved call of no cost counts for that.
 
 mod block;
@@ -21,12 +21,12 @@ mod block;
 mod bulk;
 mod calls;
 mod change;
-mod claim;
 mod draft;
 mod expiry;
 mod judge;
 mod ledger;
 mod limits;
+mod reserved;
 mod ring;
 mod rows;
 mod state;
@@ -47,9 +47,9 @@ use crate::reclaim::Atomic;
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedCalls;
 pub(crate) use self::calls::Answer;
-pub(crate) use self::claim::{Claim, Leases};
 pub(crate) use self::judge::{Demand, Outcome, Purpose, Verdict};
 pub(crate) use self::limits::{Lifetime, Limits};
+pub(crate) use self::reserved::{Leases, ReservedCall};
 
 pub(crate) type Limiter<K> = Table<K, Calls>;
 
@@ -93,10 +93,10 @@ impl Body for Calls {
     }
 
     fn next_due<K: Shareable>(limits: &Limits, entry: EntryRef<'_, K, Self>) -> Option<Deadline> {
-        Self::standing(limits, entry).map(|(deadline, _)| deadline)
+        Self::deadline_and_rank(limits, entry).map(|(deadline, _)| deadline)
     }
 
-    fn standing<K: Shareable>(
+    fn deadline_and_rank<K: Shareable>(
         limits: &Limits,
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)> {

@@ -6,7 +6,7 @@ use super::block::NewBlock;
 use super::large::Large;
 use super::rebuild::{LARGE_CAPACITY, MAX_SMALL, capacity_for};
 use super::state::State;
-use super::{Log, Run};
+use super::{Log, SharedValues};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::{Key, Shareable};
@@ -17,12 +17,12 @@ use crate::cores::trie::KeyHash;
 use crate::reclaim::{self, Spares};
 
 /// One key's unreported values.
-pub(crate) struct SavedLog<K, Values> {
+pub(crate) struct SavedLog<K, I> {
     pub(crate) key: K,
     pub(crate) last_write: Timestamp,
     /// How many of the oldest had expired. They stay so, whatever the bounds that they are loaded under.
     pub(crate) expired: usize,
-    pub(crate) values: Values,
+    pub(crate) values: I,
 }
 
 impl<K: Shareable + Clone, V: Shareable + Clone> Table<K, Log<V>> {
@@ -30,7 +30,7 @@ impl<K: Shareable + Clone, V: Shareable + Clone> Table<K, Log<V>> {
     pub(crate) fn unreported(
         &self,
         from: KeyHash,
-        logs: &mut Vec<SavedLog<K, Run<V>>>,
+        logs: &mut Vec<SavedLog<K, SharedValues<V>>>,
     ) -> Option<KeyHash> {
         // Read first, so that a key which is written meanwhile is not taken for idle.
         let now = self.context().now();
@@ -43,7 +43,7 @@ impl<K: Shareable + Clone, V: Shareable + Clone> Table<K, Log<V>> {
                 key: state.entry.key.clone(),
                 last_write: state.last_write,
                 expired: state.kept().len() - live,
-                values: state.kept().to_run(),
+                values: state.kept().share(),
             }
         }));
         next

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::block::{Attempt, Block, NewBlock, into_value};
 use super::rebuild::capacity_for;
 use super::state::State;
-use super::{Bounds, Garbage, Log, Records, Trim, Unsorted};
+use super::{Bounds, Garbage, Log, Trim, Unsorted, Values};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::cores::index::Vacancy;
@@ -44,8 +44,8 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         &self,
         mut key: Key<'_, K, Q>,
         eviction: Eviction,
-        mut decide: impl FnMut(&Records<'_, V>, Timestamp, Option<V>) -> Option<(Timestamp, V)>,
-        mut added: impl FnMut(&Records<'_, V>, Timestamp) -> R,
+        mut decide: impl FnMut(&Values<'_, V>, Timestamp, Option<V>) -> Option<(Timestamp, V)>,
+        mut added: impl FnMut(&Values<'_, V>, Timestamp) -> R,
     ) -> Option<R>
     where
         K: Borrow<Q>,
@@ -56,7 +56,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             call.evicts_afterwards = eviction == Eviction::Afterwards;
             let state = match found {
                 Found::Entry(entry) => match State::load(entry, self.bounds()) {
-                    None => return call.step_over(entry),
+                    None => return call.unlink_and_retry(entry),
                     Some(state) => Ok(state),
                 },
                 Found::Nothing(vacancy) => Err(vacancy),
@@ -73,9 +73,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             call.is_hot = state
                 .as_ref()
                 .is_ok_and(|state| is_hot(state.last_write, now));
-            let live = state
-                .as_ref()
-                .map_or(Records::NONE, |state| state.live(now));
+            let live = state.as_ref().map_or(Values::NONE, |state| state.live(now));
             let Some((timestamp, value)) = decide(&live, now, unused.take()) else {
                 return Some(None);
             };
@@ -115,7 +113,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         (timestamp, value): (Timestamp, V),
         now: Timestamp,
         guard: &Guard,
-        added: impl FnOnce(&Records<'_, V>) -> R,
+        added: impl FnOnce(&Values<'_, V>) -> R,
     ) -> Result<R, V>
     where
         K: Borrow<Q>,
@@ -129,7 +127,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         );
         new.push((timestamp, value));
         let block = new.finish();
-        let result = added(&Records::new(Block(block.get()), 0..1, Unsorted::NONE));
+        let result = added(&Values::new(Block(block.get()), 0..1, Unsorted::NONE));
         let Err(mut log) = call.add(vacancy, (Log::new(block), due), guard, |_| ()) else {
             return Ok(result);
         };
@@ -147,7 +145,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         &self,
         hash: KeyHash,
         key: &Q,
-        mut read: impl FnMut(&Records<'_, V>, Timestamp) -> R,
+        mut read: impl FnMut(&Values<'_, V>, Timestamp) -> R,
     ) -> R
     where
         K: Borrow<Q>,
@@ -159,7 +157,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                 .and_then(|entry| State::load(entry, self.bounds()));
             let now = call.now();
             let Some(state) = state else {
-                return Some(read(&Records::NONE, now));
+                return Some(read(&Values::NONE, now));
             };
             if !state.is_idle(now) {
                 return Some(read(&state.live(now), now));
@@ -176,7 +174,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
     pub(crate) fn visit(
         &self,
         from: KeyHash,
-        mut visit: impl FnMut(&K, &Records<'_, V>, Timestamp),
+        mut visit: impl FnMut(&K, &Values<'_, V>, Timestamp),
     ) -> Option<KeyHash> {
         let guard = reclaim::pin();
         let (entries, next) = self.scan(from, &guard);
@@ -210,7 +208,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             };
             let now = call.now();
             let live = state.live_unless_idle(now);
-            let keep = trim.leaves(&live);
+            let keep = trim.survivors(&live);
             let removed = live.len() - keep.len();
             if removed == 0 && keep.len() > 0 {
                 return Some(0);

@@ -1,70 +1,70 @@
-//! Reading one key's entries in order, from either end.
+//! Reading one key's values in order, from either end.
 
 use std::iter::FusedIterator;
 use std::ops::Range;
 use std::slice;
 
-use super::Records;
+use super::Values;
 use super::unsorted::{Order, Unsorted};
 use crate::base::time::Timestamp;
 use crate::cores::series::partition_point;
 
-/// [`Records`] whose unsorted entries have been put in order, so that any rank can be found.
+/// [`Values`] whose unsorted values have been put in order, so that any rank can be found.
 pub(super) struct Merged<'a, V> {
-    records: Records<'a, V>,
+    values: Values<'a, V>,
     order: Order,
 }
 
 impl<'a, V> Merged<'a, V> {
-    pub(super) fn new(records: Records<'a, V>) -> Self {
-        let order = match records.block.filter(|_| !records.unsorted.is_empty()) {
-            Some(block) => records.unsorted.order(|link| block.linked(link).0),
+    pub(super) fn new(values: Values<'a, V>) -> Self {
+        let order = match values.block.filter(|_| !values.unsorted.is_empty()) {
+            Some(block) => values.unsorted.order(|link| block.linked(link).0),
             None => Order::NONE,
         };
-        Self { records, order }
+        Self { values, order }
     }
 
     fn nth_unsorted(&self, index: usize) -> Option<&'a (Timestamp, V)> {
         Some(
-            self.records
+            self.values
                 .block?
                 .linked((*self.order.links().get(index)?).into()),
         )
     }
 
-    /// Whether the unsorted entry with one index comes before the sorted one with the other, or only
+    /// Whether the unsorted value with one index comes before the sorted one with the other, or only
     /// the first is there.
     fn precedes(&self, unsorted: usize, sorted: usize) -> bool {
         let is_before = |late: &(Timestamp, V)| {
-            self.records
+            self.values
                 .nth_sorted(sorted)
                 .is_none_or(|other| late.0 < other.0)
         };
         self.nth_unsorted(unsorted).is_some_and(is_before)
     }
 
-    /// How many of the oldest `len` entries are unsorted.
+    /// How many of the oldest `len` values are unsorted.
     fn unsorted_among(&self, len: usize) -> usize {
         partition_point(self.order.links().len().min(len), |index| {
             self.precedes(index, len - 1 - index)
         })
     }
 
-    /// Which of the oldest `len` entries are unsorted.
+    /// Which of the oldest `len` values are unsorted.
     pub(super) fn unsorted_before(&self, len: usize) -> Unsorted {
         let links = &self.order.links()[..self.unsorted_among(len)];
         links.iter().map(|&link| link.into()).collect()
     }
 
-    /// Entries with consecutive ranks that are neighbours in memory, and which of them has rank `index`.
-    /// They may reach past either end of the records.
+    /// Values with consecutive ranks that are neighbours in memory, and which of them has rank `index`.
+    /// They may reach past either end of the values.
     pub(super) fn stretch(&self, index: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
-        let (unsorted, sorted) = (self.unsorted_among(index), &self.records.sorted);
+        let (unsorted, sorted) = (self.unsorted_among(index), &self.values.sorted);
         if self.precedes(unsorted, index - unsorted) {
             return Some((slice::from_ref(self.nth_unsorted(unsorted)?), 0));
         }
         let position = sorted.clone().nth(index - unsorted)?;
-        let (stretch, index) = self.records.block?.stretch(position);
+        let (stretch, index) = self.values.block?.stretch(position);
         let (mut start, mut end) = (0, stretch.len());
         let up_to = |late: &(Timestamp, V)| stretch.partition_point(|entry| entry.0 <= late.0);
         if let Some(before) = unsorted
@@ -80,22 +80,22 @@ impl<'a, V> Merged<'a, V> {
     }
 }
 
-/// The entries of some [`Records`] between two ranks. In a large block it searches once for each run.
+/// The values of some [`Values`] between two ranks. In a large block it searches once for each run.
 pub(crate) struct Iter<'a, V> {
-    /// It is put in order only for an entry that is neither the oldest nor the newest.
+    /// It is put in order only for a value that is neither the oldest nor the newest.
     merged: Merged<'a, V>,
     ranks: Range<usize>,
-    /// The entries from the first rank on, and up to the last, as far as they have been found.
+    /// The values from the first rank on, and up to the last, as far as they have been found.
     front: &'a [(Timestamp, V)],
     back: &'a [(Timestamp, V)],
 }
 
 impl<'a, V> Iter<'a, V> {
     #[inline]
-    pub(super) fn new(records: Records<'a, V>, ranks: Range<usize>) -> Self {
+    pub(super) fn new(values: Values<'a, V>, ranks: Range<usize>) -> Self {
         Self {
             merged: Merged {
-                records,
+                values,
                 order: Order::NONE,
             },
             ranks,
@@ -104,16 +104,16 @@ impl<'a, V> Iter<'a, V> {
         }
     }
 
-    /// Whether the entry with this rank is found quickest by itself.
+    /// Whether the value with this rank is found quickest by itself.
     #[inline]
     fn is_direct(&self, rank: usize) -> bool {
-        let records = &self.merged.records;
-        records.small().is_some() || rank == 0 || rank + 1 == records.len()
+        let values = &self.merged.values;
+        values.small().is_some() || rank == 0 || rank + 1 == values.len()
     }
 
     fn stretch(&mut self, rank: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
-        if self.merged.order.links().len() < self.merged.records.unsorted.len() {
-            self.merged = Merged::new(self.merged.records.clone());
+        if self.merged.order.links().len() < self.merged.values.unsorted.len() {
+            self.merged = Merged::new(self.merged.values.clone());
         }
         self.merged.stretch(rank)
     }
@@ -123,7 +123,7 @@ impl<V> Clone for Iter<'_, V> {
     fn clone(&self) -> Self {
         Self {
             merged: Merged {
-                records: self.merged.records.clone(),
+                values: self.merged.values.clone(),
                 order: self.merged.order,
             },
             ranks: self.ranks.clone(),
@@ -140,7 +140,7 @@ impl<'a, V> Iterator for Iter<'a, V> {
         let rank = self.ranks.next()?;
         if self.front.is_empty() {
             if self.is_direct(rank) {
-                return self.merged.records.get(rank);
+                return self.merged.values.get(rank);
             }
             let (stretch, index) = self.stretch(rank)?;
             self.front = &stretch[index..];
@@ -158,8 +158,8 @@ impl<'a, V> Iterator for Iter<'a, V> {
     fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut state: B, mut step: F) -> B {
         let mut step =
             |state, (timestamp, value): &'a (Timestamp, V)| step(state, (*timestamp, value));
-        if let Some(block) = self.merged.records.small() {
-            let first = self.merged.records.sorted.start;
+        if let Some(block) = self.merged.values.small() {
+            let first = self.merged.values.sorted.start;
             return self
                 .ranks
                 .map(|rank| block.linked(first + rank))
@@ -189,7 +189,7 @@ impl<V> DoubleEndedIterator for Iter<'_, V> {
         let rank = self.ranks.next_back()?;
         if self.back.is_empty() {
             if self.is_direct(rank) {
-                return self.merged.records.get(rank);
+                return self.merged.values.get(rank);
             }
             let (stretch, index) = self.stretch(rank)?;
             self.back = &stretch[..=index];

@@ -2,7 +2,7 @@
 
 use std::sync::Weak;
 
-use super::Records;
+use super::Values;
 use super::block::SharedBlock;
 use crate::base::sync::{AtomicU64, sized};
 use crate::base::time::Timestamp;
@@ -21,7 +21,7 @@ pub(crate) enum Trim {
 
 impl Trim {
     /// What it leaves of `live`.
-    pub(super) fn leaves<'a, V>(self, live: &Records<'a, V>) -> Records<'a, V> {
+    pub(super) fn survivors<'a, V>(self, live: &Values<'a, V>) -> Values<'a, V> {
         match self {
             Self::Before(timestamp) => live.since(timestamp),
             Self::ToLen(len) => live.newest(len),

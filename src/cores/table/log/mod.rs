@@ -19,9 +19,9 @@ mod calls;
 mod iter;
 mod large;
 mod rebuild;
-mod records;
 mod state;
 mod unsorted;
+mod values;
 
 use self::block::{Block, SharedBlock, prefetch_ends};
 use self::large::RUNS_PER_STEP;
@@ -42,7 +42,7 @@ pub(crate) use self::bulk::SavedLog;
 pub(crate) use self::calls::Eviction;
 pub(crate) use self::iter::Iter;
 pub(crate) use self::large::{Garbage, Trim};
-pub(crate) use self::records::{Records, Run};
+pub(crate) use self::values::{SharedValues, Values};
 
 /// The bounds on each key's window. One that is not set is as large as it can be.
 #[derive(Clone, Copy)]
@@ -81,21 +81,21 @@ impl<V: Shareable + Clone> Log<V> {
 
 /// Values that left one key together.
 pub(crate) struct Departed<V> {
-    values: Run<V>,
-    verdict: Verdict,
+    values: SharedValues<V>,
+    departure: Departure,
 }
 
 /// Why values left, unless they had expired.
 #[derive(Clone, Copy)]
-struct Verdict {
+struct Departure {
     cause: Cause,
     last_write: Timestamp,
     now: Timestamp,
 }
 
-impl Verdict {
+impl Departure {
     #[inline]
-    fn on(self, timestamp: Timestamp, bounds: &Bounds) -> Passing {
+    fn passing(self, timestamp: Timestamp, bounds: &Bounds) -> Passing {
         let deadline = bounds.deadline(timestamp, self.last_write);
         Passing::judge(self.cause, timestamp, deadline, self.now)
     }
@@ -110,22 +110,22 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         &self,
         local: &mut LogLocal<'_, K, V>,
         entry: EntryRef<'_, K, Log<V>>,
-        values: &Records<'_, V>,
-        verdict: Verdict,
+        values: &Values<'_, V>,
+        departure: Departure,
     ) {
         let Some((oldest, _)) = values.get(0) else {
             return;
         };
-        if self.is_watched(verdict.cause) {
-            let (_, since) = verdict.on(oldest, &self.settings).due();
-            let values = values.to_run();
-            Self::depart(local, entry, since, Departed { values, verdict });
+        if self.is_watched(departure.cause) {
+            let (_, since) = departure.passing(oldest, &self.settings).due();
+            let values = values.share();
+            Self::depart(local, entry, since, Departed { values, departure });
         } else {
             let is_expired =
-                |timestamp| verdict.on(timestamp, &self.settings).cause == Cause::Expired;
+                |timestamp| departure.passing(timestamp, &self.settings).cause == Cause::Expired;
             let expired = values.count_while(is_expired);
             local.count_gone(Cause::Expired, expired);
-            local.count_gone(verdict.cause, values.len() - expired);
+            local.count_gone(departure.cause, values.len() - expired);
         }
     }
 
@@ -134,11 +134,11 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         &self,
         local: &mut LogLocal<'_, K, V>,
         values: Iter<'_, V>,
-        verdict: Verdict,
+        departure: Departure,
         key: &K,
     ) {
         for (timestamp, value) in values {
-            let passing = verdict.on(timestamp, &self.settings);
+            let passing = departure.passing(timestamp, &self.settings);
             local.count_gone(passing.cause, 1);
             self.reporter.report(key, value, passing);
         }
@@ -171,7 +171,7 @@ impl<V: Shareable + Clone> Body for Log<V> {
         State::load(entry, bounds)?.next_due()
     }
 
-    fn standing<K: Shareable>(
+    fn deadline_and_rank<K: Shareable>(
         bounds: &Bounds,
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)> {
@@ -211,20 +211,20 @@ impl<V: Shareable + Clone> Body for Log<V> {
         (table, local): At<'_, '_, K, Self>,
         Departed {
             mut values,
-            verdict,
+            departure,
         }: Departed<V>,
         key: &K,
     ) -> Option<Departed<V>> {
-        let len = values.records().len();
+        let len = values.get().len();
         // A call that removes or evicts entries reports them all before it returns.
-        let step = match verdict.cause {
+        let step = match departure.cause {
             Cause::Removed | Cause::Evicted => len,
             _ => len.min(NOTICES_PER_STEP),
         };
-        table.report_each(local, values.records().range(0..step), verdict, key);
+        table.report_each(local, values.get().range(0..step), departure, key);
         if step < len {
             values.skip(step);
-            return Some(Departed { values, verdict });
+            return Some(Departed { values, departure });
         }
         local.retired().discard(values.into_block());
         None

@@ -10,7 +10,7 @@
 
 use std::sync::Arc;
 
-use super::Records;
+use super::Values;
 use super::block::{Block, NewBlock, SPARE, SharedBlock, into_value};
 use super::large::{Large, Trim};
 use super::state::{At, State};
@@ -60,7 +60,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     fn successor(
         &self,
         (table, local): At<'_, '_, K, V>,
-        keep: &Records<'g, V>,
+        keep: &Values<'g, V>,
         added: Option<(Timestamp, V)>,
         now: Timestamp,
     ) -> Successor<V> {
@@ -173,7 +173,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     fn replace(
         &self,
         (table, local): At<'_, '_, K, V>,
-        (keep, is_announced): (&Records<'g, V>, bool),
+        (keep, is_announced): (&Values<'g, V>, bool),
         added: Option<(Timestamp, V)>,
         now: Timestamp,
     ) -> Result<(Self, usize), Option<V>> {
@@ -226,7 +226,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     fn cut_down_to(
         &self,
         (table, local): At<'_, '_, K, V>,
-        (keep, is_announced): (&Records<'g, V>, bool),
+        (keep, is_announced): (&Values<'g, V>, bool),
         now: Timestamp,
     ) -> bool {
         if keep.len() > 0 {
@@ -245,7 +245,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     #[inline]
     fn help(&self, at: At<'_, '_, K, V>, now: Timestamp) -> bool {
         let announced = self.block.large().and_then(Large::announced);
-        let keep = announced.map(|trim| trim.leaves(&self.live_unless_idle(now)));
+        let keep = announced.map(|trim| trim.survivors(&self.live_unless_idle(now)));
         keep.map(|keep| self.cut_down_to(at, (&keep, true), now))
             .is_some()
     }
@@ -254,7 +254,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     pub(super) fn retain(
         &self,
         (table, local): At<'_, '_, K, V>,
-        keep: &Records<'g, V>,
+        keep: &Values<'g, V>,
         now: Timestamp,
     ) -> bool {
         !self.help((table, local), now) && self.cut_down_to((table, local), (keep, false), now)
@@ -280,11 +280,11 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     pub(super) fn rebuild_with(
         self,
         (table, local): At<'_, '_, K, V>,
-        live: Records<'g, V>,
+        live: Values<'g, V>,
         (timestamp, value): (Timestamp, V),
         is_starved: bool,
         now: Timestamp,
-    ) -> Result<Records<'g, V>, V> {
+    ) -> Result<Values<'g, V>, V> {
         if (is_starved && self.hold_off_appends()) || self.help((table, local), now) {
             return Err(value);
         }
@@ -295,7 +295,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             now,
         );
         let (next, head) = rebuilt.map_err(|value| value.expect("the added value comes back"))?;
-        self.hasten((table, local), (timestamp, head), now);
+        self.file_timer_if_earlier((table, local), (timestamp, head), now);
         let live = next.kept();
         next.report_all_but((table, local), &live, Cause::Overflow, now);
         Ok(live)

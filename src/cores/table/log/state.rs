@@ -5,7 +5,7 @@
 use std::mem;
 
 use super::block::{Attempt, Block, Found, Unappended};
-use super::{Bounds, Log, LogLocal, Records, Verdict};
+use super::{Bounds, Departure, Log, LogLocal, Values};
 use crate::base::report::Cause;
 use crate::base::sync::{Ordering, fence};
 use crate::base::time::{Deadline, Timestamp};
@@ -47,8 +47,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     }
 
     #[inline]
-    pub(super) fn unreported(&self) -> Records<'g, V> {
-        Records::new(self.block, self.found.sorted.clone(), self.found.unsorted)
+    pub(super) fn unreported(&self) -> Values<'g, V> {
+        Values::new(self.block, self.found.sorted.clone(), self.found.unsorted)
     }
 
     #[inline]
@@ -83,13 +83,13 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
 
     /// The values that are within the count bound, expired or not.
     #[inline(always)]
-    pub(super) fn kept(&self) -> Records<'g, V> {
+    pub(super) fn kept(&self) -> Values<'g, V> {
         self.unreported().newest(self.bounds.max_len)
     }
 
     /// The values that are within the age and count bounds.
     #[inline(always)]
-    pub(super) fn live(&self, now: Timestamp) -> Records<'g, V> {
+    pub(super) fn live(&self, now: Timestamp) -> Values<'g, V> {
         match self.bounds.max_age.oldest_live(now) {
             Timestamp::MIN => self.kept(),
             oldest_live => self.kept().since(oldest_live),
@@ -97,9 +97,9 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     }
 
     /// Like [`live`](Self::live), but none if the key is idle. Only ending it makes that an answer.
-    pub(super) fn live_unless_idle(&self, now: Timestamp) -> Records<'g, V> {
+    pub(super) fn live_unless_idle(&self, now: Timestamp) -> Values<'g, V> {
         match self.is_idle(now) {
-            true => Records::NONE,
+            true => Values::NONE,
             false => self.live(now),
         }
     }
@@ -108,16 +108,16 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     pub(super) fn dismiss(
         &self,
         (table, local): At<'_, '_, K, V>,
-        values: &Records<'_, V>,
+        values: &Values<'_, V>,
         cause: Cause,
         now: Timestamp,
     ) {
-        let verdict = Verdict {
+        let departure = Departure {
             cause,
             last_write: self.last_write,
             now,
         };
-        table.dismiss(local, self.entry, values, verdict);
+        table.dismiss(local, self.entry, values, departure);
     }
 
     /// Reports for `cause` the values that are not in `rest`, unless the block is frozen, and says
@@ -126,7 +126,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     pub(super) fn report_all_but(
         &self,
         at: At<'_, '_, K, V>,
-        rest: &Records<'_, V>,
+        rest: &Values<'_, V>,
         cause: Cause,
         now: Timestamp,
     ) -> bool {
@@ -143,13 +143,13 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             self.block.claim_unsorted(dead)
         };
         let sorted = head.map_or(end, |head| head.min(end))..end;
-        let claimed = Records::new(self.block, sorted, dead.without(taken.unwrap_or(dead)));
+        let claimed = Values::new(self.block, sorted, dead.without(taken.unwrap_or(dead)));
         self.dismiss(at, &claimed, cause, now);
         head.is_some() && taken.is_some()
     }
 
     /// Files a timer for a value that was added at `now`, if it is due before the sorted value at `head`.
-    pub(super) fn hasten(
+    pub(super) fn file_timer_if_earlier(
         &self,
         (table, local): At<'_, '_, K, V>,
         (timestamp, head): (Timestamp, usize),
@@ -161,7 +161,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             self.bounds.deadline(first, self.last_write)
         });
         if due < filed {
-            table.hasten(local, self.entry, now);
+            table.file_earlier_timer(local, self.entry, now);
         }
     }
 
@@ -170,11 +170,11 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     pub(super) fn add(
         &self,
         (table, local): At<'_, '_, K, V>,
-        live: &Records<'g, V>,
+        live: &Values<'g, V>,
         (timestamp, mut value): (Timestamp, V),
         attempt: &mut Attempt,
         now: Timestamp,
-    ) -> Result<Records<'g, V>, V> {
+    ) -> Result<Values<'g, V>, V> {
         let (block, found) = (self.block, &self.found);
         let is_sorted = !found.has_unsorted && timestamp >= block.get(found.sorted.end - 1).0;
         if found.is_open && (is_sorted || block.sealed() > 0) {
@@ -214,17 +214,17 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     fn add_unsorted(
         mut self,
         (table, local): At<'_, '_, K, V>,
-        mut live: Records<'g, V>,
+        mut live: Values<'g, V>,
         timestamp: Timestamp,
         now: Timestamp,
-    ) -> Records<'g, V> {
+    ) -> Values<'g, V> {
         self.found.unsorted = self.found.unsorted.with(self.found.links);
         live.unsorted = live.unsorted.with(self.found.links);
         let live = live.newest(self.bounds.max_len);
         self.report_all_but((table, local), &live, Cause::Overflow, now);
         // Pairs with the fence in `next_due`.
         fence(Ordering::SeqCst);
-        self.hasten((table, local), (timestamp, self.block.head()), now);
+        self.file_timer_if_earlier((table, local), (timestamp, self.block.head()), now);
         live
     }
 

@@ -1,4 +1,4 @@
-//! Some of one key's entries, in timestamp order.
+//! Some of one key's values, in timestamp order.
 
 use std::ops::Range;
 
@@ -10,15 +10,15 @@ use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::cores::series::{Gathering, partition_point};
 
-/// Entries of one block, lent while a call is pinned or a [`Run`] holds the block. They are its sorted
+/// Values of one block, lent while a call is pinned or a [`SharedValues`] holds the block. They are its sorted
 /// values at some positions, merged with some of its unsorted ones, which come second in a tie.
-pub(crate) struct Records<'a, V> {
+pub(crate) struct Values<'a, V> {
     pub(super) block: Option<Block<'a, V>>,
     pub(super) sorted: Range<usize>,
     pub(super) unsorted: Unsorted,
 }
 
-impl<V> Clone for Records<'_, V> {
+impl<V> Clone for Values<'_, V> {
     #[inline]
     fn clone(&self) -> Self {
         Self {
@@ -28,7 +28,7 @@ impl<V> Clone for Records<'_, V> {
     }
 }
 
-impl<'a, V> Records<'a, V> {
+impl<'a, V> Values<'a, V> {
     pub(super) const NONE: Self = Self {
         block: None,
         sorted: 0..0,
@@ -55,7 +55,7 @@ impl<'a, V> Records<'a, V> {
         Some(self.block?.get(self.sorted.clone().nth(index)?))
     }
 
-    /// The unsorted entries with their links, in the order of those.
+    /// The unsorted values with their links, in the order of those.
     #[inline]
     fn each_unsorted(&self) -> impl Iterator<Item = (usize, &'a (Timestamp, V))> {
         let block = self.block;
@@ -64,7 +64,7 @@ impl<'a, V> Records<'a, V> {
             .map_while(move |link| Some((link, block?.linked(link))))
     }
 
-    /// The link of the oldest unsorted entry, if it is the oldest of all.
+    /// The link of the oldest unsorted value, if it is the oldest of all.
     fn oldest_if_unsorted(&self) -> Option<usize> {
         let (link, oldest) = self.each_unsorted().min_by_key(|(_, entry)| entry.0)?;
         self.nth_sorted(0)
@@ -78,7 +78,7 @@ impl<'a, V> Records<'a, V> {
         self.block.filter(|block| block.sealed() == 0)
     }
 
-    /// The entry that has `index` older ones.
+    /// The value that has `index` older ones.
     #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Option<(Timestamp, &'a V)> {
         let (timestamp, value) = match self.small() {
@@ -116,7 +116,7 @@ impl<'a, V> Records<'a, V> {
         )
     }
 
-    /// The entries with these ranks.
+    /// The values with these ranks.
     #[inline]
     pub(crate) fn range(self, ranks: Range<usize>) -> Iter<'a, V> {
         Iter::new(self, ranks)
@@ -131,7 +131,7 @@ impl<'a, V> Records<'a, V> {
         self.get(self.len().checked_sub(1)?)
     }
 
-    /// How many entries at the front of a small block are `before`.
+    /// How many values at the front of a small block are `before`.
     #[inline(always)]
     fn count_small(&self, block: Block<'a, V>, before: impl Fn(&(Timestamp, V)) -> bool) -> usize {
         gallop(|index| {
@@ -142,7 +142,7 @@ impl<'a, V> Records<'a, V> {
         })
     }
 
-    /// The entries after those that are `before`, which holds for a prefix of them.
+    /// The values after those that are `before`, which holds for a prefix of them.
     #[cold]
     fn skip_while(self, before: impl Fn(&(Timestamp, V)) -> bool) -> Self {
         let later = self.each_unsorted().filter(|(_, entry)| !before(entry));
@@ -152,7 +152,7 @@ impl<'a, V> Records<'a, V> {
         }
     }
 
-    /// How many entries at the front are `before`, which holds for a prefix of them.
+    /// How many values at the front are `before`, which holds for a prefix of them.
     #[inline(always)]
     pub(super) fn count_while(&self, before: impl Fn(Timestamp) -> bool) -> usize {
         let before = |entry: &(Timestamp, V)| before(entry.0);
@@ -162,7 +162,7 @@ impl<'a, V> Records<'a, V> {
         }
     }
 
-    /// The entries that are not older than `timestamp`.
+    /// The values that are not older than `timestamp`.
     #[inline(always)]
     pub(crate) fn since(&self, timestamp: Timestamp) -> Self {
         match self.small() {
@@ -192,7 +192,7 @@ impl<'a, V> Records<'a, V> {
         }
     }
 
-    /// The newest `len` entries, or all if there are fewer.
+    /// The newest `len` values, or all if there are fewer.
     #[inline(always)]
     pub(super) fn newest(&self, len: usize) -> Self {
         let older = self.len().saturating_sub(len);
@@ -215,7 +215,7 @@ impl<'a, V> Records<'a, V> {
         }
     }
 
-    /// The cut that has these entries and later sorted ones on its new side, and nothing else.
+    /// The cut that has these values and later sorted ones on its new side, and nothing else.
     #[inline]
     pub(super) fn start(&self) -> Cut {
         Cut {
@@ -224,7 +224,7 @@ impl<'a, V> Records<'a, V> {
         }
     }
 
-    /// The entries on the old side of `cut`, and the rest.
+    /// The values on the old side of `cut`, and the rest.
     #[inline]
     pub(super) fn split(&self, cut: Cut) -> [Self; 2] {
         let Range { start, end } = self.sorted;
@@ -243,7 +243,7 @@ impl<'a, V> Records<'a, V> {
         ]
     }
 
-    /// The summary of the entries from one time up to another, or to the end.
+    /// The summary of the values from one time up to another, or to the end.
     pub(crate) fn summarize<S: Summary<V>>(&self, from: Timestamp, to: Option<Timestamp>) -> S {
         let (mut wanted, mut gathering) = (self.since(from), Gathering::new());
         if let Some(to) = to {
@@ -264,11 +264,11 @@ impl<'a, V> Records<'a, V> {
         gathering.finish()
     }
 
-    /// Keeps the entries beyond the call.
+    /// Keeps the values beyond the call.
     #[inline]
-    pub(crate) fn to_run(&self) -> Run<V> {
+    pub(crate) fn share(&self) -> SharedValues<V> {
         let block = self.block.filter(|_| self.len() > 0);
-        Run {
+        SharedValues {
             block: block.map(|block| block.0.share()),
             sorted: self.sorted.clone(),
             unsorted: self.unsorted,
@@ -287,33 +287,33 @@ fn gallop(is_before: impl Fn(usize) -> bool) -> usize {
     low + partition_point(high - low, |index| is_before(low + index))
 }
 
-/// [`Records`] that hold their block, and need no pin.
-pub(crate) struct Run<V> {
+/// [`Values`] that hold their block, and need no pin.
+pub(crate) struct SharedValues<V> {
     block: Option<SharedBlock<V>>,
     sorted: Range<usize>,
     unsorted: Unsorted,
 }
 
-impl<V> Default for Run<V> {
+impl<V> Default for SharedValues<V> {
     fn default() -> Self {
-        Records::NONE.to_run()
+        Values::NONE.share()
     }
 }
 
-impl<V> Run<V> {
+impl<V> SharedValues<V> {
     #[inline]
-    pub(crate) fn records(&self) -> Records<'_, V> {
-        Records {
+    pub(crate) fn get(&self) -> Values<'_, V> {
+        Values {
             block: self.block.as_ref().map(|block| Block(block.get())),
             sorted: self.sorted.clone(),
             unsorted: self.unsorted,
         }
     }
 
-    /// Leaves out the oldest `len` entries.
+    /// Leaves out the oldest `len` values.
     pub(super) fn skip(&mut self, len: usize) {
-        let all = self.records();
-        let Records {
+        let all = self.get();
+        let Values {
             sorted, unsorted, ..
         } = all.newest(all.len() - len);
         (self.sorted, self.unsorted) = (sorted, unsorted);

@@ -14,7 +14,7 @@ use crate::cores::keyed::Shareable;
 /// Keeps a table alive. Its count is on a cache line of its own.
 type Lease<K> = Arc<CachePadded<Arc<Limiter<K>>>>;
 
-/// A lease for each core, so that their claims do not all count themselves in one word.
+/// A lease for each core, so that their reservations do not all count themselves in one word.
 pub(crate) struct Leases<K: Shareable>(Box<[Lease<K>]>);
 
 impl<K: Shareable> Leases<K> {
@@ -23,12 +23,12 @@ impl<K: Shareable> Leases<K> {
         Self((0..sync::cores()).map(lease).collect())
     }
 
-    /// The claim on an allowed call of `cost`.
+    /// `answer` allowed a call of `cost`.
     #[inline]
-    pub(crate) fn claim(&self, answer: Answer<K>, cost: u64) -> Claim<K> {
+    pub(crate) fn reserved_call(&self, answer: Answer<K>, cost: u64) -> ReservedCall<K> {
         let lease =
             |receipt: &Receipt<K>| Arc::clone(&self.0[usize::from(receipt.slot.0) % self.0.len()]);
-        Claim {
+        ReservedCall {
             call: answer.verdict.charge(cost, answer.now),
             recorded: answer.receipt.map(|receipt| (lease(&receipt), receipt)),
             is_settled: AtomicBool::new(false),
@@ -37,7 +37,7 @@ impl<K: Shareable> Leases<K> {
     }
 }
 
-pub(crate) struct Claim<K: Shareable> {
+pub(crate) struct ReservedCall<K: Shareable> {
     call: Charge,
     /// `None` for a call of no cost that found the table full.
     recorded: Option<(Lease<K>, Receipt<K>)>,
@@ -47,7 +47,7 @@ pub(crate) struct Claim<K: Shareable> {
     cost: Statistic,
 }
 
-impl<K: Shareable> Claim<K> {
+impl<K: Shareable> ReservedCall<K> {
     pub(crate) fn cost(&self) -> u64 {
         self.cost.load(Ordering::Relaxed)
     }
@@ -70,7 +70,7 @@ impl<K: Shareable> Claim<K> {
     }
 }
 
-impl<K: Shareable> Drop for Claim<K> {
+impl<K: Shareable> Drop for ReservedCall<K> {
     fn drop(&mut self) {
         // A call of no cost was recorded only so that it could be settled. A panic may be the clock's.
         if self.call.cost == 0 && !std::thread::panicking() {

@@ -11,7 +11,7 @@ use crc32fast::Hasher;
 use super::{Result, SnapshotError};
 
 const MAGIC: [u8; 8] = *b"\x89transom";
-/// The latest, and so the last that can be read.
+/// The newest format version that this release reads.
 const VERSION: u32 = 2;
 /// The most bytes in a record.
 pub(super) const MAX_RECORD: usize = 16 << 20;

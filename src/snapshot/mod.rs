@@ -1,4 +1,4 @@
-//! `save` on every store, and `restore` on every builder. `docs/snapshots.md` describes the format.
+//! `save` on every store, and `restore` on every builder.
 
 // The format.
 mod error;

@@ -13,7 +13,7 @@ use super::records::{
 pub(crate) struct Step(pub(super) i64);
 
 impl Step {
-    /// The ends of time stay, since they stand for bounds that are not set.
+    /// 0 and `u64::MAX` stay, since they stand for bounds that are not set.
     #[inline]
     pub(super) fn apply<const N: usize>(self, times: [&mut u64; N]) {
         for time in times

@@ -15,7 +15,8 @@ use crate::base::time::{StoreClock, Timestamp};
 
 /// Records are gathered into frames of up to this size. A larger one has a frame to itself.
 const FRAME: usize = 64 << 10;
-/// The first few records carry their shape, and then one in a prime number, so as to meet every sort.
+/// The first few records carry their shape, and then one in `SHAPED_EVERY`. That is prime, so that it does
+/// not fall into step with a pattern of records.
 const SHAPED_FIRST: u64 = 16;
 const SHAPED_EVERY: u64 = 1_021;
 
@@ -198,7 +199,7 @@ pub(super) struct RecordReader<R, T> {
     position: usize,
     records: u64,
     time: u64,
-    /// As it was saved, and from `start` on what the restore's clock needs.
+    /// The step that was saved. `start` changes it to what the restored store's clock has yet to take.
     step: Step,
     has_ended: bool,
     _restores: PhantomData<fn() -> T>,

@@ -1,4 +1,4 @@
-//! A [`Window`]'s read set.
+//! A [`Window`]'s snapshot.
 
 use std::io::Write;
 

@@ -10,7 +10,7 @@ use crate::local::Local;
 use crate::reclaim::RetireList;
 
 /// The part of an entry that its store decides: a pointer to a block, which is null once the entry has
-/// ended. None of these may unwind.
+/// ended. No method may unwind.
 pub(crate) trait Body: Shareable + Sized {
     /// What the builder set.
     type Settings: Shareable;
@@ -20,9 +20,10 @@ pub(crate) trait Body: Shareable + Sized {
     type Departed: Send;
     /// What waits in the table's drop queue.
     type Garbage: Shareable;
+    /// Buffers that each per-core slot keeps between calls.
     type Scratch: Default + Send;
 
-    /// Where its block is, or zero, without reading what is there.
+    /// The address of its block, or zero once the entry has ended. It does not read the block.
     fn address(&self) -> usize;
 
     /// What the next call on this entry should load first.
@@ -37,7 +38,7 @@ pub(crate) trait Body: Shareable + Sized {
         entry: EntryRef<'_, K, Self>,
     ) -> Option<Deadline>;
 
-    /// Unless the entry has ended: its deadline as a whole, and its rank for eviction, lowest first.
+    /// When the whole entry expires, and its rank for eviction, lowest first. `None` if it has ended.
     fn deadline_and_rank<K: Shareable>(
         settings: &Self::Settings,
         entry: EntryRef<'_, K, Self>,
@@ -73,5 +74,5 @@ pub(crate) trait Body: Shareable + Sized {
     fn drop_garbage<K: Shareable>(at: At<'_, '_, K, Self>, garbage: Self::Garbage) -> usize;
 }
 
-/// A table, and the slot of it that a call holds.
+/// A table, and the per-core slot of it that a call has claimed.
 pub(super) type At<'a, 't, K, B> = (&'a Table<K, B>, &'a mut Local<'t, Table<K, B>>);

@@ -13,12 +13,12 @@ use crate::cores::keyed::{Key, Shareable, WhenFull};
 use crate::local::{Local, Permit, Room};
 use crate::reclaim::{self, Guard};
 
-/// Whether a key was written so lately that it is still in some core's cache, and needs no hint. Other
-/// keys' hints share the cache line of its own.
+/// Whether a key was written so recently that it is still in some core's cache. Its hint is then not
+/// refreshed, which would write a cache line that it shares with other keys' hints.
 #[inline]
 pub(super) fn is_hot(last_write: Timestamp, now: Timestamp) -> bool {
     const HOT_NANOS: u64 = 1_000_000;
-    // A clock that stands still says nothing of how lately.
+    // A clock that stands still says nothing of how recently.
     (1..HOT_NANOS).contains(&now.as_nanos().wrapping_sub(last_write.as_nanos()))
 }
 
@@ -164,7 +164,7 @@ where
         self.local.get_or_insert_with(|| self.table.locals.claim())
     }
 
-    /// Takes an ended entry out of the way, for the next attempt.
+    /// Takes an ended entry out of the index, and returns `None` so that the write tries again.
     pub(super) fn unlink_and_retry<R>(&mut self, ended: EntryRef<'_, K, B>) -> Option<R> {
         self.table.unlink(self.local(), ended);
         None
@@ -192,7 +192,7 @@ where
         Some(())
     }
 
-    /// Finds a slot in the index and a permit.
+    /// Gets a permit for a new entry, and makes sure that its leaf has room.
     #[inline]
     pub(super) fn admit(&mut self, vacancy: &Vacancy<'_, Entry<K, B>>) -> Admission {
         if let Permission::Unasked = self.permission {
@@ -232,7 +232,8 @@ where
         let (timer, filing) = LatestTimer::new(self.local().id(), due);
         let [indexed, entry] = Entry::allocate(vacancy.hash(), timer, self.key.take(), body);
         if let Permission::Refused = self.permission {
-            // Calls in flight hold every permit, and may be stopped. So it comes and goes at once.
+            // Calls in flight hold every permit, and may be stopped. So the new entry is evicted at
+            // once, without going into the index.
             let local = self.local();
             B::end(
                 (table, local),

@@ -57,7 +57,8 @@ impl<K: Shareable, B: Body> Table<K, B> {
     }
 
     /// Ends an expired entry or, if the table evicts, the lowest in rank, from a sample of the index.
-    /// Returns the slot that holds its notice, or `None` if no entry would do. One under `spared` comes last.
+    /// A live entry whose hash is `spared` is chosen last. Returns the slot that holds the notice, or
+    /// `None` if no entry would do.
     pub(super) fn end_one_of_a_sample(
         &self,
         now: Timestamp,

@@ -32,7 +32,7 @@ impl LatestTimer {
         self.0.load(Ordering::Relaxed) == filing.number
     }
 
-    /// Makes way for a timer in `slot`, and returns its filing and the slot of the one before.
+    /// Makes a new timer in `slot` the latest. Returns its filing, and the slot of the previous timer.
     ///
     /// The filing's time must be read from the entry after this call: of two writes that race here,
     /// the later one then sees both deadlines.

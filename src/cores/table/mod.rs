@@ -8,14 +8,14 @@
 //!
 //! * An entry is alive until one CAS on its own state **ends** it, for good. That CAS settles every
 //!   race between removal, eviction and expiry, and its winner reports the departure.
-//! * An ended entry counts as absent. Its ender takes it out of the index, and so does any insert
-//!   that meets it, so that nobody waits for the ender.
+//! * An ended entry counts as absent. The thread that ended it takes it out of the index, and so does
+//!   any insert that meets it, so that nobody waits for that thread.
 //! * A write **loads the state, then reads the clock, then does one CAS**, and starts again if that
 //!   fails. So it never acts on a time earlier than the state that it changes. A limiter's state says
 //!   when it last changed, so there any reading from that time on will do.
 //! * A deadline that can be extended is found expired only by a CAS, which a stalled extension loses.
-//! * An entry is reference counted. The index's reference is retired, and so outlasts the epoch,
-//!   so a pinned thread may use, and count itself into, any entry that it found.
+//! * An entry is reference counted. The index's reference is retired rather than dropped, so a pinned
+//!   thread may use any entry that it found, and take a reference of its own.
 
 mod body;
 #[cfg(feature = "serde")]

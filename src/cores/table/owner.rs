@@ -100,7 +100,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
         self.reporter.is_watched(cause) || self.reporter.is_watched(Cause::Expired)
     }
 
-    /// Leaves what has left `entry` in the outbox. It was due to be reported at `since`.
+    /// Puts what has left `entry` in the slot's outbox. It was due to be reported at `since`.
     #[inline]
     pub(super) fn depart(
         local: &mut Local<'_, Self>,
@@ -155,6 +155,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
         }
     }
 
+    /// The timer's next filing, unless it has been superseded or its entry has ended.
     fn rescheduled(&self, timer: &Timer<K, B>, guard: &Guard) -> Option<Filing> {
         let wanted = timer.entry.wants(timer.filing);
         wanted.then(|| self.refile(timer.entry(guard), timer.filing))?

@@ -48,7 +48,7 @@ use crate::stores::common::{Ranked, summary_methods, view_methods};
 pub struct WindowMapView<V> {
     pub(super) values: SharedValues<V>,
     pub(super) now: Timestamp,
-    /// The map's, if only its sweeps may run destructors.
+    /// The map's drop queue under `Delivery::OnSweep`, where only a sweep may run destructors.
     pub(super) drop_queue: Option<Weak<DropQueue<Garbage<V>>>>,
 }
 

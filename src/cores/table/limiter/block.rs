@@ -45,6 +45,7 @@ fn layout(capacity: usize, ledgers: usize) -> Layout {
 }
 
 /// The indices at which the ring's searches start: the tail, and the heads of the first three limits.
+/// A limit's *head* is the oldest call in the ring that counts against it.
 /// Later limits share the third's.
 #[derive(Clone, Copy)]
 pub(super) struct Hints(u64);
@@ -77,7 +78,8 @@ impl Hints {
     }
 }
 
-/// An index's hint is a block's address, below the cache lines of its tail and of its oldest head, a byte each.
+/// The index's [`Hint`] is a block's address, below the cache lines of its tail and of its first limit's
+/// head, a byte each.
 const TAIL_SHIFT: u32 = 48;
 const HEAD_SHIFT: u32 = 56;
 
@@ -174,7 +176,7 @@ impl OwnedBlock {
             base: format.base,
             as_of,
             hints: AtomicU64::new(Hints::at_tail(calls.len()).0),
-            ledgers: ledgers.len().try_into().expect("there are fewer limits"),
+            ledgers: ledgers.len().try_into().expect("a limiter has few limits"),
             capacity: capacity.try_into().expect("a ring is small"),
             shift: format.shift,
             witness: Witness::new(),

@@ -27,7 +27,7 @@ const UPKEEP_EVERY: usize = sized(4, 1);
 /// Where a reserved call is recorded.
 pub(crate) struct Receipt<K: Shareable> {
     pub(super) entry: Shared<Entry<K, Calls>>,
-    /// The slot that the call held.
+    /// The per-core slot that the call held, which picks its lease.
     pub(super) slot: SlotId,
 }
 
@@ -59,7 +59,8 @@ impl<K: Shareable> Limiter<K> {
         &self.settings
     }
 
-    /// Judges a demand, and records it if it is allowed and is to be, in one atomic step.
+    /// Judges a demand and, if it is allowed and [is recorded](Demand::is_recorded), records it, in one
+    /// atomic step.
     #[inline(always)]
     pub(crate) fn answer<Q>(&self, mut key: Key<'_, K, Q>, demand: Demand<'_>) -> Answer<K>
     where
@@ -89,11 +90,12 @@ impl<K: Shareable> Limiter<K> {
                     None => continue,
                 }
             };
-            // A time from before the state will do, unless the key has changed since. Calls must stay in
-            // order even on a clock that broke its promise to be monotonic.
+            // A reading from before the state was loaded will do, unless the key has changed since. Calls
+            // must stay in order even on a clock that is not monotonic.
             let now = early.filter(|&early| early >= state.as_of());
             let now = now.unwrap_or_else(|| self.context().now().max(state.as_of()));
             let terms = state.terms(self.limits());
+            // The first arm repeats the terms as constants, so that it compiles with no loop or ledger.
             let step = match terms {
                 Terms {
                     limits: limits @ [_],

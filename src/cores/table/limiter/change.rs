@@ -21,8 +21,8 @@ use crate::reclaim::Weight;
 /// A smaller ring is not worth shrinking.
 const SMALL_RING: usize = sized(32, 3);
 
-/// So many calls in so short a time are taken to be from several cores. Only one of them then stores its hints,
-/// which leaves the header in all their caches.
+/// `CONTENDED_HINT_EVERY` calls within `CONTENDED_NANOS` are taken to be from several cores. Only one in that
+/// many then stores its hints, so that the header stays in all their caches.
 const CONTENDED_NANOS: u64 = 1_000;
 const CONTENDED_HINT_EVERY: usize = 4;
 

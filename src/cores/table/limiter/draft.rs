@@ -21,7 +21,7 @@ const MOST_CORRECTED: usize = sized(128, 3);
 /// The most under a resolution, where a key is to stay small.
 const MOST_SLOTTED: usize = sized(47, 2);
 
-/// A block that is being made. Each slot keeps one, for its buffers.
+/// A block that is being made. Each per-core slot keeps one, for its buffers.
 #[derive(Default)]
 pub(crate) struct Draft {
     /// The calls that are in no ledger, oldest first.
@@ -43,16 +43,19 @@ pub(super) struct Recipe<'a> {
     pub(super) as_of: Timestamp,
 }
 
+/// Why a block is made, which decides how many calls may stay in its ring.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reason {
+    /// The calls are in order, and the ring is new or changes size.
     Growth,
+    /// A call was given another cost.
     Correction,
     /// The ring cannot have the calls, since it must be neither ahead of the clock nor behind a ledger.
     Disorder,
 }
 
 impl Draft {
-    /// The slot's, with no calls.
+    /// Takes the per-core slot's draft, emptied of calls.
     pub(super) fn start<K: Shareable>(local: &mut Local<'_, Limiter<K>>) -> Box<Self> {
         let mut draft = local.scratch().take().unwrap_or_default();
         draft.calls.clear();
@@ -137,7 +140,7 @@ impl Draft {
     }
 }
 
-/// The cells for `len` calls, the tail and some growth. It takes few values, so that spares fit.
+/// The cells for `len` calls, the tail and some growth. It is rounded, so that a spare block is likely to fit.
 fn capacity_for(len: usize, limits: &Limits) -> usize {
     let wanted = len + len / 8 + sized(3, 1);
     let roomy = wanted

@@ -115,7 +115,7 @@ impl<K: Shareable> State<'_, K> {
         (head, self.ring.capacity() - head + in_ledger as usize)
     }
 
-    /// Counts what had `expired`, now that the change has been made.
+    /// Counts what had `expired`, once the change has been made.
     #[inline(always)]
     pub(super) fn dismiss(&self, (table, local): At<'_, '_, K>, expired: Expired) {
         match expired {

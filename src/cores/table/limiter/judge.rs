@@ -13,7 +13,7 @@ use crate::cores::keyed::Shareable;
 #[derive(Clone, Copy)]
 pub(crate) struct Demand<'a> {
     pub(crate) cost: u64,
-    /// In place of the first limits' own.
+    /// They replace the quotas of the first limits, in order.
     pub(crate) quotas: &'a [u64],
     pub(crate) purpose: Purpose,
 }

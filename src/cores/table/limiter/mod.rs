@@ -13,7 +13,8 @@
 //! * No call in the ring is before one in the ledgers, or after the time of the key's last change.
 //! * The exact limits share one ledger. A limit with a resolution has its own, with a record for each slot.
 //! * A booking is a call whose time has yet to come. It has a cost, and is in the exact ledger.
-//! * A call has no identity beyond its time and cost. A [`ReservedCall`] has those, and the entry that they are in.
+//! * A call has no identity beyond its time and cost. A [`ReservedCall`] has those, and its
+//!   key's entry.
 //! * An entry ends when none of its calls counts any more. A reserved call of no cost counts for that.
 
 mod block;

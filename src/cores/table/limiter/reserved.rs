@@ -43,7 +43,7 @@ pub(crate) struct ReservedCall<K: Shareable> {
     recorded: Option<(Lease<K>, Receipt<K>)>,
     /// It guards no memory: whoever sets it makes the one correction.
     is_settled: AtomicBool,
-    /// As it was last settled, for show.
+    /// The reserved cost, or the settled one. No decision reads it.
     cost: Statistic,
 }
 
@@ -72,7 +72,8 @@ impl<K: Shareable> ReservedCall<K> {
 
 impl<K: Shareable> Drop for ReservedCall<K> {
     fn drop(&mut self) {
-        // A call of no cost was recorded only so that it could be settled. A panic may be the clock's.
+        // A call of no cost was recorded only so that it could be settled. Settling reads the clock, which
+        // may be what panicked.
         if self.call.cost == 0 && !std::thread::panicking() {
             self.settle(0);
         }

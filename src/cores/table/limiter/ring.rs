@@ -19,7 +19,7 @@
 //! * A cell is reused only once its call has expired, and so for a later time. It never has the same
 //!   value twice, and a stalled CAS fails however many laps it has missed.
 //! * A frozen tail stays so. The block is then final, and whoever would write replaces it.
-//! * Hints only say where a search starts, so any value will do.
+//! * Hints only say where a search starts, so any index in the ring will do.
 
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU64, Ordering};
@@ -37,7 +37,7 @@ const NEAR: usize = 8;
 const FEWEST_TOTAL_BITS: u32 = 12;
 const MOST_TOTAL_BITS: u32 = 60;
 
-/// A ring that has been emptied has room for 2 to this power of calls like its last.
+/// An emptied ring's total has this many bits more than the cost of its last call needs.
 const HEADROOM_BITS: u32 = 7;
 
 /// One call.
@@ -309,7 +309,7 @@ impl<'a> Ring<'a> {
         self.replace_tail(self.format.cell(self.newest, call) | !self.seen & LAP)
     }
 
-    /// Makes the ring final, and says whether it is so as it was found.
+    /// Makes the ring final. Returns `false` if its tail has changed since it was loaded.
     pub(super) fn freeze(&self) -> bool {
         self.is_frozen() || self.replace_tail(self.seen | FROZEN)
     }

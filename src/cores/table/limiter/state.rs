@@ -46,7 +46,7 @@ impl Terms<'_> {
 /// The calls that count against one limit.
 #[derive(Clone, Copy)]
 pub(super) struct Usage<'g> {
-    /// With the cost of its calls that no longer count, and of those that do.
+    /// The limit's ledger, with the cost of its expired calls and then of its live ones.
     ledger: Option<(&'g Ledger, u128, u128)>,
     pub(super) in_ring: Suffix,
 }

@@ -37,15 +37,15 @@ use crate::reclaim::{Counted, Memory, Pointer, Ref, RefCount, Shared, Spares, We
 
 const EMPTY: u32 = u32::MAX;
 const FROZEN_LINK: u32 = u32::MAX - 1;
-/// Marks a link. Those that are empty or frozen are above it too.
+/// Set in a link whose value is unsorted. A link below this is committed and sorted.
 const UNSORTED: u32 = 1 << 30;
 
-/// Marks the bits of the unsorted values.
+/// Set in [`Large::reported`] once that is final.
 const FROZEN_BITS: u64 = 1 << 63;
 
-/// Marks `head`.
+/// Set in `head` once that is final.
 const FROZEN: u32 = 1 << 31;
-/// Marks `head`: a call has lost a rebuild to appends, and wants a successor that takes late values.
+/// Set in `head`: a call has lost a rebuild to appends, and wants a successor that takes late values.
 const CONTENDED: u32 = 1 << 30;
 const POSITION: u32 = CONTENDED - 1;
 
@@ -141,7 +141,7 @@ pub(super) struct Found {
     pub(super) is_contended: bool,
 }
 
-/// Whether a write has copied a block, and lost.
+/// Whether a write has already built a successor, and lost the race to install it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Attempt {
     First,
@@ -193,7 +193,7 @@ impl<'a, V> Block<'a, V> {
         self.header().sealed as usize
     }
 
-    /// What it is the last to keep alive: `links` values, and `released` in its tree.
+    /// What freeing it frees: `links` values in its records, and `released` in its tree.
     pub(super) fn weight(self, links: usize, released: usize) -> Weight {
         let bytes = self.capacity() * size_of::<Record<V>>();
         Weight::holding::<V>(
@@ -310,8 +310,8 @@ impl<'a, V> Block<'a, V> {
         }
     }
 
-    /// Commits a value after those that were `found`, as a write made at `now`. It must be
-    /// `is_sorted` in a small block, and not if any of those is unsorted.
+    /// Commits a value after those that were `found`, as a write made at `now`. `is_sorted` must be
+    /// true in a small block, and false if `found` has an unsorted link.
     #[inline(always)]
     pub(super) fn append(
         self,
@@ -338,6 +338,8 @@ impl<'a, V> Block<'a, V> {
         let cell = &records[reserved as usize].cell;
         // SAFETY: each cell is reserved once, and nothing reads it until a link names it.
         cell.with_mut(|cell| unsafe { (*cell).write((timestamp, value)) });
+        // Before the commit, so that whoever finds the value finds its write's time. A lost append
+        // leaves it raised.
         header.last_write.raise(now);
         let named = if is_sorted {
             reserved
@@ -368,7 +370,7 @@ impl<'a, V> Block<'a, V> {
         (self.header().head.load(Ordering::Relaxed) & POSITION) as usize
     }
 
-    /// Moves `head` up to `to`, and returns where it was, from which the caller must now report.
+    /// Moves `head` up to `to`, and returns where it was, from where the caller must report.
     /// `None` if the block is frozen, which leaves those values to its successor.
     #[inline]
     pub(super) fn claim(self, to: usize) -> Option<usize> {
@@ -380,7 +382,7 @@ impl<'a, V> Block<'a, V> {
         (head & FROZEN == 0).then_some((head & POSITION) as usize)
     }
 
-    /// Like [`claim`](Self::claim), for unsorted values. It returns those that had been claimed.
+    /// Like [`claim`](Self::claim), for unsorted values. It returns those that were already claimed.
     pub(super) fn claim_unsorted(self, values: Unsorted) -> Option<Unsorted> {
         let set = |old| (old & FROZEN_BITS == 0).then_some(old | values.0);
         // Release pairs with `find_unsorted`.
@@ -388,7 +390,7 @@ impl<'a, V> Block<'a, V> {
         old.ok().map(Unsorted)
     }
 
-    /// Whether `link` is frozen, as this call or another has made it, and not committed.
+    /// Freezes `link` if it is empty. Returns `false` if it is committed.
     fn freeze_link(self, link: usize) -> bool {
         self.records().get(link).is_none_or(|record| {
             let frozen = (record.link).compare_exchange(
@@ -406,7 +408,7 @@ impl<'a, V> Block<'a, V> {
         (found.links..).find(|&link| self.freeze_link(link));
     }
 
-    /// Marks it as contended, and says whether this call was the first to, and in time.
+    /// Marks it as contended, and says whether this call did: not if it was marked or frozen already.
     pub(super) fn mark_contended(self) -> bool {
         let mark = |head| (head & (FROZEN | CONTENDED) == 0).then_some(head | CONTENDED);
         let head = &self.header().head;
@@ -495,7 +497,7 @@ impl<V> NewBlock<V> {
         assert!(large.is_some() == (sealed > 0));
         assert!(
             sealed + capacity < POSITION as usize,
-            "one key holds fewer than 2^29 entries"
+            "one key holds fewer than 2^30 entries"
         );
         let start = spares.take(layout::<V>(capacity, sealed > 0)).into_raw();
         let header = Header {

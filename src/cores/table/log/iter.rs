@@ -32,8 +32,8 @@ impl<'a, V> Merged<'a, V> {
         )
     }
 
-    /// Whether the unsorted value with one index comes before the sorted one with the other, or only
-    /// the first is there.
+    /// Whether there is an unsorted value at index `unsorted`, and it comes before any sorted one at
+    /// index `sorted`.
     fn precedes(&self, unsorted: usize, sorted: usize) -> bool {
         let is_before = |late: &(Timestamp, V)| {
             self.values
@@ -57,7 +57,7 @@ impl<'a, V> Merged<'a, V> {
     }
 
     /// Values with consecutive ranks that are neighbours in memory, and which of them has rank `index`.
-    /// They may reach past either end of the values.
+    /// They may reach past either end of `self.values`.
     pub(super) fn stretch(&self, index: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
         let (unsorted, sorted) = (self.unsorted_among(index), &self.values.sorted);
         if self.precedes(unsorted, index - unsorted) {
@@ -80,7 +80,7 @@ impl<'a, V> Merged<'a, V> {
     }
 }
 
-/// The values of some [`Values`] between two ranks. In a large block it searches once for each run.
+/// Iterates over [`Values`] between two ranks. In a large block it searches once for each run.
 pub(crate) struct Iter<'a, V> {
     /// It is put in order only for a value that is neither the oldest nor the newest.
     merged: Merged<'a, V>,

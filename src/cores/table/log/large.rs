@@ -9,7 +9,7 @@ use crate::base::time::Timestamp;
 use crate::cores::series::{Debris, RunTree};
 use crate::reclaim::{DropQueue, OnceBox, Spares};
 
-/// The most runs of a tree that are freed at one go. A block that was replaced seldom has more to itself.
+/// The most runs of a tree that are freed at one go. A replaced block is seldom the last holder of more.
 pub(super) const RUNS_PER_STEP: usize = sized(32, 1);
 
 /// A call that removes a key's oldest values.
@@ -20,7 +20,7 @@ pub(crate) enum Trim {
 }
 
 impl Trim {
-    /// What it leaves of `live`.
+    /// The values of `live` that it keeps.
     pub(super) fn survivors<'a, V>(self, live: &Values<'a, V>) -> Values<'a, V> {
         match self {
             Self::Before(timestamp) => live.since(timestamp),
@@ -57,7 +57,7 @@ impl<V> Large<V> {
         }
     }
 
-    /// Says whether `trim` is now sure to be made by whoever replaces the block.
+    /// Leaves `trim` for whoever replaces the block. `false` if another is there, or trims are refused.
     pub(super) fn announce(&self, trim: Trim) -> bool {
         self.trim.set(Some(trim))
     }
@@ -66,7 +66,7 @@ impl<V> Large<V> {
         *self.trim.get()?
     }
 
-    /// Says whether no trim has been announced, in which case none can be.
+    /// Stops any trim from being announced. `false` if one has been already.
     pub(super) fn refuse_trims(&self) -> bool {
         self.trim.get_or_init(|| None).is_none()
     }

@@ -1,13 +1,13 @@
-//! Keys with a window of entries each.
+//! Keys that each have a window of timestamped values: the core of `WindowMap`.
 //!
 //! An entry points to a [`block`] of values. A value that arrives in order is appended in place. A full
 //! block or an explicit trim makes a successor, freezes the old block, and swaps the pointer
 //! ([`rebuild`]). Ending the entry freezes the block and swaps in null.
 //!
-//! A key of up to a few hundred values is one *small* block, which its successor copies, as does a late
-//! value. A *large* block keeps all but its newest values in a tree of runs, as a series' shard does, and
-//! takes a few late ones in place. Its successor copies only those, the runs that they fall in, and the
-//! paths to them.
+//! A key of up to a few hundred values is one *small* block, which its successor copies whole. A late
+//! value always needs a successor there. A *large* block keeps all but its newest values in a tree of
+//! runs, as a series' shard does, and takes a few late ones in place. Its successor copies only the values
+//! outside the tree, the runs that late ones fall in, and the paths to those runs.
 //!
 //! What is live follows from the bounds and the time alone. The block only records what has been
 //! reported, which is never everything: a key whose window empties is ended instead.
@@ -85,7 +85,7 @@ pub(crate) struct Departed<V> {
     departure: Departure,
 }
 
-/// Why values left, unless they had expired.
+/// Why and when values left a key. One that had expired by `now` is reported as expired instead.
 #[derive(Clone, Copy)]
 struct Departure {
     cause: Cause,
@@ -104,7 +104,7 @@ impl Departure {
 type LogLocal<'t, K, V> = Local<'t, Table<K, Log<V>>>;
 
 impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
-    /// Hands on values that have left, or just counts them if nobody is watching.
+    /// Puts values that have left in the slot's outbox, or just counts them if nobody is watching.
     #[inline(always)]
     fn dismiss(
         &self,

@@ -128,9 +128,10 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         }
     }
 
-    /// Puts `new`, or null, in the place of the frozen block, which has `reported` some values and is
-    /// the last to hold `released` in its tree. The others that are not in `keep` leave: for `cause`
-    /// those that were still live. Returns the new block, or hands it back.
+    /// Puts `new`, or null, in the place of the frozen block. Returns the new block, or hands it back.
+    ///
+    /// The values between the cuts `reported` and `keep` leave: as overflow if they are beyond `max_len`,
+    /// and otherwise for `cause`. `released` counts those of the old tree that `new` does not share.
     fn swap(
         &self,
         (table, local): At<'_, '_, K, V>,
@@ -169,7 +170,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     }
 
     /// Replaces the block by one with the values of `keep`, and `added`. Returns the new block and the
-    /// old one's last head, or else the added value. `is_announced` says that it makes the trim that was.
+    /// old one's last head, or else the added value. `is_announced` says that `keep` is what the block's
+    /// announced trim leaves.
     fn replace(
         &self,
         (table, local): At<'_, '_, K, V>,
@@ -241,7 +243,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         ended
     }
 
-    /// Tries to make the trim that has been announced, and says whether there was one.
+    /// Tries to make the trim that has been announced, and says whether there was one. If so, this
+    /// state is out of date.
     #[inline]
     fn help(&self, at: At<'_, '_, K, V>, now: Timestamp) -> bool {
         let announced = self.block.large().and_then(Large::announced);
@@ -250,7 +253,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             .is_some()
     }
 
-    /// Leaves only `keep`, and says whether it did.
+    /// Like [`cut_down_to`](Self::cut_down_to), but an announced trim comes first, and fails this call.
     pub(super) fn retain(
         &self,
         (table, local): At<'_, '_, K, V>,

@@ -19,7 +19,7 @@ pub(super) struct State<'g, K: Shareable, V: Shareable + Clone> {
     pub(super) entry: EntryRef<'g, K, Log<V>>,
     pub(super) bounds: &'g Bounds,
     pub(super) block: Block<'g, V>,
-    /// It has a value that has not been reported.
+    /// At least one of its values has not been reported.
     pub(super) found: Found,
     pub(super) last_write: Timestamp,
 }
@@ -96,7 +96,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         }
     }
 
-    /// Like [`live`](Self::live), but none if the key is idle. Only ending it makes that an answer.
+    /// Like [`live`](Self::live), but none if the key is idle. That is not final until the key is ended.
     pub(super) fn live_unless_idle(&self, now: Timestamp) -> Values<'g, V> {
         match self.is_idle(now) {
             true => Values::NONE,
@@ -120,8 +120,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         table.dismiss(local, self.entry, values, departure);
     }
 
-    /// Reports for `cause` the values that are not in `rest`, unless the block is frozen, and says
-    /// whether it was not.
+    /// Reports for `cause` the values that are not in `rest`. Returns `false` if the block is frozen,
+    /// which leaves them to its successor.
     #[inline(always)]
     pub(super) fn report_all_but(
         &self,
@@ -228,8 +228,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         live
     }
 
-    /// Has the block closed, and given a large successor that takes only unsorted values. There, appends
-    /// cannot starve a call that lost to them. Says whether that has put this state out of date.
+    /// Closes the block and marks it as contended, so that its successor is large, and appends cannot
+    /// starve a call that lost to them. Returns `true` if this call marked it, and must load it again.
     #[cold]
     pub(super) fn hold_off_appends(&self) -> bool {
         if self.found.has_unsorted {

@@ -10,8 +10,8 @@ use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::cores::series::{Gathering, partition_point};
 
-/// Values of one block, lent while a call is pinned or a [`SharedValues`] holds the block. They are its sorted
-/// values at some positions, merged with some of its unsorted ones, which come second in a tie.
+/// Values of one block, lent while a call is pinned or a [`SharedValues`] holds the block. They are its
+/// sorted values at some positions, merged with some of its unsorted ones, which come second in a tie.
 pub(crate) struct Values<'a, V> {
     pub(super) block: Option<Block<'a, V>>,
     pub(super) sorted: Range<usize>,
@@ -55,7 +55,7 @@ impl<'a, V> Values<'a, V> {
         Some(self.block?.get(self.sorted.clone().nth(index)?))
     }
 
-    /// The unsorted values with their links, in the order of those.
+    /// The unsorted values with their links, in link order.
     #[inline]
     fn each_unsorted(&self) -> impl Iterator<Item = (usize, &'a (Timestamp, V))> {
         let block = self.block;
@@ -264,7 +264,7 @@ impl<'a, V> Values<'a, V> {
         gathering.finish()
     }
 
-    /// Keeps the values beyond the call.
+    /// Counts a reference to the block, so that the values outlive the pin.
     #[inline]
     pub(crate) fn share(&self) -> SharedValues<V> {
         let block = self.block.filter(|_| self.len() > 0);

@@ -1,16 +1,16 @@
 //! Lock-free stores for data that ages, on multicore hot paths.
 //!
-//! | To | Use |
-//! |---|---|
-//! | keep the last 24 hours, or the last million, of one stream | [`Window`] |
-//! | keep such a window for each user, card or address | [`WindowMap`] |
-//! | ask either for a sum or a p99 | [`Totals`], [`Histogram`] or your own [`Summary`] |
-//! | keep only those, for a span too long or too busy to keep entries | [`Rollup`] |
-//! | know who was seen lately, each once | [`WindowSet`] |
-//! | limit each key's rate, exactly, with refunds and several limits | [`RateLimiter`] |
-//! | drop duplicate messages | [`Dedup`] |
-//! | hold values that expire, or schedule a callback per key | [`TtlMap`] |
-//! | queue work that goes stale | [`TtlQueue`] |
+//! | To | Use | Guide |
+//! |---|---|---|
+//! | keep the last 24 hours, or the last million, of one stream | [`Window`] | [latencies](guide::latencies) |
+//! | ask for a sum or a p99 | [`Totals`], [`Histogram`] or your own [`Summary`] | [latencies](guide::latencies) |
+//! | keep only those, for a span too long or too busy to keep entries | [`Rollup`] | [latencies](guide::latencies#a-day-of-percentiles) |
+//! | keep a window for each user, card or address | [`WindowMap`] | [velocity rules](guide::velocity) |
+//! | limit each key's rate, exactly, with refunds and several limits | [`RateLimiter`] | [rate limits](guide::rate_limits) |
+//! | drop duplicate messages | [`Dedup`] | [duplicates](guide::dedup) |
+//! | hold values that expire, or schedule a callback per key | [`TtlMap`] | [expiring state](guide::expiring_state) |
+//! | know who was seen lately, each once | [`WindowSet`] | [expiring state](guide::expiring_state#who-is-online) |
+//! | queue work that goes stale | [`TtlQueue`] | [stale work](guide::stale_work) |
 //!
 //! ```
 //! use std::time::Duration;
@@ -44,8 +44,7 @@
 //! | `metrics` | `Metrics`, which publishes statistics and the sweeper's health |
 //! | `tower` | `RateLimitLayer`, an HTTP middleware |
 //! | `tokio` | `acquire`, `pop_async` and `due`, which wait in a task, and `TokioClock` |
-//!
-//! The manual is in the package's `docs` folder.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 #![warn(missing_docs, clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -89,32 +88,5 @@ pub mod simulation {
     pub use crate::base::traced::{Access, OBSERVER};
 }
 
-/// Runs the manual's examples as doctests.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../README.md")]
-    struct Readme;
-    #[doc = include_str!("../docs/stores.md")]
-    struct Stores;
-    #[doc = include_str!("../docs/summaries.md")]
-    struct Summaries;
-    #[doc = include_str!("../docs/rate-limits.md")]
-    struct RateLimits;
-    #[doc = include_str!("../docs/dedup.md")]
-    struct Duplicates;
-    #[doc = include_str!("../docs/caches.md")]
-    struct Caches;
-    #[doc = include_str!("../docs/expiry.md")]
-    struct Expiry;
-    #[cfg(feature = "tokio")]
-    #[doc = include_str!("../docs/tasks.md")]
-    struct Tasks;
-    #[doc = include_str!("../docs/production.md")]
-    struct Production;
-    #[cfg(feature = "serde")]
-    #[doc = include_str!("../docs/snapshots.md")]
-    struct Snapshots;
-    #[cfg(feature = "serde")]
-    #[doc = include_str!("../docs/scaling-out.md")]
-    struct ScalingOut;
-}
+#[cfg(any(doc, doctest))]
+pub mod guide;

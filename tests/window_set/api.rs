@@ -206,6 +206,29 @@ fn members_whose_hashes_collide_stay_apart() {
 }
 
 #[test]
+fn the_oldest_goes_although_a_colliding_member_joined_long_before() {
+    let builder = WindowSet::<char>::builder()
+        .max_len(2)
+        .clock(ManualClock::default());
+    let set = builder.hasher(SameHash).build().unwrap();
+    set.insert_at(at(1), 'a').unwrap();
+    // So that the leaf is not full as 'b' joins, whose second attempt would take another number.
+    set.insert_at(at(7), 'a').unwrap();
+    // A view and a write use up 2^14 sequence numbers, so those of 'a' and 'b' agree in their low 32 bits.
+    for round in 1..1 << 18 {
+        drop(set.read());
+        set.overwrite_at(at(8 + round % 2), 'a').unwrap();
+    }
+    drop(set.read());
+    set.insert_at(at(1), 'b').unwrap();
+    set.insert_at(at(5), 'c').unwrap();
+    assert_eq!(
+        ['a', 'b', 'c'].map(|it| set.contains(&it)),
+        [true, false, true]
+    );
+}
+
+#[test]
 fn members_may_be_zero_sized_or_over_aligned() {
     #[derive(PartialEq, Eq, Hash)]
     #[repr(align(256))]

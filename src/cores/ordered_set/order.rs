@@ -27,7 +27,7 @@ use super::strand::{HintRef, Strand, Tail};
 use super::versioned_len::VersionedLen;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::keyed::Shareable;
-use crate::cores::records::Kind;
+use crate::cores::records::{Kind, Pinned, VersionRef};
 use crate::cores::trie::KeyHash;
 use crate::local::Pool;
 use crate::reclaim::{self, Guard};
@@ -108,6 +108,17 @@ impl<M: Shareable> Kind for Memberships<M> {
             order.withdraw(old);
         }
     }
+}
+
+/// The version that `hint` names or, if that is not current, the current one of its member.
+#[inline]
+pub(super) fn find_member<'g, M: Shareable>(
+    pinned: &Pinned<'g, Memberships<M>>,
+    Hint { key, lead }: Hint,
+) -> Option<VersionRef<'g, Memberships<M>>> {
+    // The sequence number comes first, since two members with one hash can have the same `lead`.
+    (pinned.find(lead.hash(), |version| version.sequence == key.sequence))
+        .or_else(|| pinned.find(lead.hash(), |version| lead.is_for(version.joined)))
 }
 
 /// The version that a write is about to publish.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
-use super::hint::{Hint, Sequence};
-use super::order::List;
+use super::hint::Sequence;
+use super::order::{List, find_member};
 use super::walk::Walk;
 use super::{Direction, Memberships, OrderedSet};
 use crate::base::report::Cause;
@@ -47,11 +47,11 @@ impl<M: Shareable, S> Reader<M, S> {
                 (List::Deadlines, Span::from(Duration::ZERO)),
             ] {
                 let from_the_back = (Bound::Unbounded, Direction::Descending);
-                order.scan(list, from_the_back, pinned.guard(), |Hint { key, lead }| {
-                    if !is_empty || life.after(key.time).has_passed(self.now) {
+                order.scan(list, from_the_back, pinned.guard(), |hint| {
+                    if !is_empty || life.after(hint.key.time).has_passed(self.now) {
                         return ControlFlow::Break(());
                     }
-                    let member = pinned.find(lead.hash(), |version| lead.is_for(version.joined));
+                    let member = find_member(pinned, hint);
                     is_empty = !member.map(|found| found.seen()).is_some_and(|seen| {
                         seen.value().joined < self.newcomers && !seen.deadline.has_passed(self.now)
                     });

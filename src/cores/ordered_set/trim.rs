@@ -9,7 +9,7 @@ use std::ops::{Bound, ControlFlow};
 
 use super::OrderedSet;
 use super::hint::{Hint, OrderKey};
-use super::order::{List, Memberships, Order};
+use super::order::{List, Memberships, Order, find_member};
 use super::skiplist::Direction;
 use super::versioned_len::Reading;
 use super::walk::Walk;
@@ -33,13 +33,12 @@ pub(super) fn next_to_go<'g, M: Shareable>(
             list,
             from_the_front,
             pinned.guard(),
-            |Hint { key, lead }| {
+            |hint @ Hint { key, .. }| {
                 if front.is_some_and(|front| front < key) {
                     return ControlFlow::Break(());
                 }
                 // A spare hint still leads to its member, whose current one may have been passed.
-                let Some(found) = pinned.find(lead.hash(), |version| lead.is_for(version.joined))
-                else {
+                let Some(found) = find_member(pinned, hint) else {
                     return ControlFlow::Continue(());
                 };
                 let seen = found.seen();

@@ -26,11 +26,11 @@ impl<K: Kind> RecordTable<K> {
     ) -> Option<KeyHash> {
         let guard = reclaim::pin();
         // A value that was replaced just now is sealed, but its key has not expired.
-        let is_current = |State { place, deadline }: &State<'_, K>| {
+        let is_current = |State { entry, deadline }: &State<'_, K>| {
             *deadline != Deadline::PAST
-                || self.seek(from, &guard).raw().start() == place.slot.leaf.raw().start()
-                    && (place.slot.reload())
-                        .is_some_and(|now| now.slot.number() == place.slot.number())
+                || self.seek(from, &guard).raw().start() == entry.slot.leaf.raw().start()
+                    && (entry.slot.reload())
+                        .is_some_and(|now| now.slot.number() == entry.slot.number())
         };
         loop {
             let (states, next) = self.scan(from, &guard);

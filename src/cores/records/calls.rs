@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use super::leaf::{Leaf, Place, Vacancy};
+use super::leaf::{Leaf, Occupied, Vacancy};
 use super::state::{Seen, State};
 use super::write::{Call, Over, Setback};
 use super::{Draft, Kind, RecordTable};
@@ -26,12 +26,12 @@ pub(crate) enum Change<V> {
 
 impl<'g, K: Kind> Leaf<'g, K> {
     #[inline(always)]
-    pub(super) fn find<Q>(self, hash: KeyHash, key: &Q) -> Result<Place<'g, K>, Vacancy<'g, K>>
+    pub(super) fn find<Q>(self, hash: KeyHash, key: &Q) -> Result<Occupied<'g, K>, Vacancy<'g, K>>
     where
         K::Key: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.probe(hash, |place| place.record.has_key(key))
+        self.probe(hash, |entry| entry.record.has_key(key))
     }
 }
 
@@ -50,12 +50,12 @@ impl<K: Kind> RecordTable<K> {
         Q: Eq + ?Sized,
     {
         let guard = reclaim::pin();
-        let place = self.seek(hash, &guard).probe_tags(hash, |_| true).ok()?;
+        let entry = self.seek(hash, &guard).probe_tags(hash, |_| true).ok()?;
         // Reading the clock holds up the processor, so it is done while the record is on its way.
-        place.record.prefetch();
+        entry.record.prefetch();
         let now = self.context().now();
-        if place.record.hash() == hash && place.record.has_key(key) && place.slot.is_as_seen() {
-            let state = State::load(place);
+        if entry.record.hash() == hash && entry.record.has_key(key) && entry.slot.is_as_seen() {
+            let state = State::load(entry);
             if !state.deadline.has_passed(now) && (!touch || state.touch(now)) {
                 return Some(read(state.seen()));
             }
@@ -78,8 +78,8 @@ impl<K: Kind> RecordTable<K> {
         Q: Eq + ?Sized,
     {
         let (mut call, mut result) = (Call::new(self, WhenFull::Refuse), None);
-        while let Ok(place) = self.seek(hash, &guard).find(hash, key) {
-            let (state, now) = (State::load(place), call.read_clock());
+        while let Ok(entry) = self.seek(hash, &guard).find(hash, key) {
+            let (state, now) = (State::load(entry), call.read_clock());
             if state.deadline.has_passed(now) {
                 if call.end(&state, Cause::Expired, &guard) {
                     break;
@@ -105,12 +105,12 @@ impl<K: Kind> RecordTable<K> {
         let leaf = self.seek(from, guard);
         leaf.prefetch_records(0..leaf.reserved());
         // Only after a merge does `from` fall inside a leaf.
-        let places: Vec<_> = leaf
-            .places()
-            .filter(|place| place.record.hash() >= from)
+        let entries: Vec<_> = leaf
+            .all_occupied()
+            .filter(|entry| entry.record.hash() >= from)
             .collect();
         // A key that left and came back meanwhile is in two slots, and the first is a tombstone by now.
-        let states = places.iter().filter_map(|place| place.slot.reload());
+        let states = entries.iter().filter_map(|entry| entry.slot.reload());
         (
             states.map(State::load).collect(),
             from.after_prefix(leaf.depth()),

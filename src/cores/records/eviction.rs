@@ -5,8 +5,8 @@
 
 use std::iter;
 
-use super::leaf::{Leaf, Lost, Place};
-use super::rebuild::Expired;
+use super::leaf::{Leaf, Lost, Occupied};
+use super::rebuild::ExpiredRecords;
 use super::record::Record;
 use super::state::State;
 use super::timers::Earliest;
@@ -26,7 +26,7 @@ const SEARCHED: usize = sized(8, 2);
 /// The most records with extended deadlines that are refiled for one eviction.
 const REFILED: usize = 64;
 
-/// Who goes first: by deadline, and among those that never expire by the time of their write.
+/// The order of eviction: by deadline, and then, for records that never expire, by timestamp.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank(u128);
 
@@ -93,10 +93,10 @@ impl<K: Kind> RecordTable<K> {
         now: Timestamp,
         guard: &'g Guard,
     ) -> Option<Earliest<'g, K>> {
-        let is_other = |place: Place<'g, K>| {
+        let is_other = |entry: Occupied<'g, K>| {
             newcomer
                 .replaces
-                .is_none_or(|own| !place.record.has_value_of(own))
+                .is_none_or(|own| !entry.record.has_value_of(own))
         };
         let leaf = self.seek(newcomer.hash, guard);
         let Some(own) = leaf.earliest(is_other) else {
@@ -105,7 +105,7 @@ impl<K: Kind> RecordTable<K> {
                 .find_map(|leaf| leaf.earliest(is_other));
         };
         let is_behind =
-            |other| Rank::of(own.place.record).is_well_behind(other, newcomer.rank, now);
+            |other| Rank::of(own.entry.record).is_well_behind(other, newcomer.rank, now);
         let sampling = &mut local.scratch().sampling;
         sampling.evictions += 1;
         let is_known =
@@ -117,10 +117,10 @@ impl<K: Kind> RecordTable<K> {
             .sample(local, guard)
             .take(2)
             .filter_map(|leaf| leaf.earliest(is_other));
-        let Some(other) = others.min_by_key(|other| Rank::of(other.place.record)) else {
+        let Some(other) = others.min_by_key(|other| Rank::of(other.entry.record)) else {
             return Some(own);
         };
-        let rank = Rank::of(other.place.record);
+        let rank = Rank::of(other.entry.record);
         local.scratch().sampling.rank = rank;
         Some(if is_behind(rank) { other } else { own })
     }
@@ -136,15 +136,15 @@ impl<K: Kind> RecordTable<K> {
     ) -> Option<Room> {
         let mut refiled = 0;
         loop {
-            let Earliest { place, is_unsorted } = self.victim(local, newcomer, now, guard)?;
-            let state = State::load(place);
-            let is_extended = state.deadline > place.record.due() && refiled < REFILED;
+            let Earliest { entry, is_unsorted } = self.victim(local, newcomer, now, guard)?;
+            let state = State::load(entry);
+            let is_extended = state.deadline > entry.record.due() && refiled < REFILED;
             refiled += usize::from(is_extended);
             if is_unsorted || is_extended && self.refile(local, &state, now) == Err(Lost::Closed) {
                 self.rebuild(
                     local,
-                    (place.slot.leaf, place.record.hash()),
-                    (Expired::Kept, now),
+                    (entry.slot.leaf, entry.record.hash()),
+                    (ExpiredRecords::Kept, now),
                     guard,
                 );
             } else if !is_extended
@@ -181,7 +181,7 @@ impl<K: Kind> RecordTable<K> {
                     while !permit.covers(wanted)
                         && let Some(state) = leaf
                             .earliest(|_| true)
-                            .map(|first| State::load(first.place))
+                            .map(|first| State::load(first.entry))
                         && state.deadline.has_passed(now)
                         && let Some(freed) =
                             self.take_out(&mut local, &state, (Cause::Expired, now), &guard)

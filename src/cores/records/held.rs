@@ -5,8 +5,9 @@ use crate::base::sync::AtomicU64;
 use crate::cores::keyed::Shareable;
 use crate::reclaim::{Counted, RefCount, RetireList, Reused, Shared, Unlinked, Weight};
 
-/// A value with more to it than a deadline.
-pub(super) struct Ruled<V> {
+/// A boxed value with its [`Limits`] and its weight.
+pub(super) struct LimitedValue<V> {
+    /// Read only if the record is sliding: reads extend it, and whoever takes the value out seals it.
     pub(super) deadline: AtomicU64,
     pub(super) limits: Limits,
     /// In permits.
@@ -65,13 +66,13 @@ fn discard<T: Shareable>(own: T, retired: &mut RetireList) {
 }
 
 /// A value that has left, and that readers may still have.
-pub(super) enum Gone<V> {
+pub(super) enum RemovedValue<V> {
     Own(V),
     Boxed(Unlinked<Reused<V>>),
-    Ruled(Unlinked<Reused<Ruled<V>>>),
+    Limited(Unlinked<Reused<LimitedValue<V>>>),
 }
 
-impl<V: Shareable> Gone<V> {
+impl<V: Shareable> RemovedValue<V> {
     /// A value that never got a record. Its weight, if it has one, counts as garbage like any other's.
     pub(super) fn unpublished(
         draft: Draft<V>,
@@ -81,13 +82,13 @@ impl<V: Shareable> Gone<V> {
         let Some(weight) = weight else {
             return Self::Own(draft.value);
         };
-        let ruled = Ruled {
+        let limited = LimitedValue {
             deadline: AtomicU64::new(draft.deadline.as_nanos()),
             limits: draft.limits,
             weight,
             value: draft.value,
         };
-        Self::Ruled(Reused::new(ruled, &mut retired.spares).into())
+        Self::Limited(Reused::new(limited, &mut retired.spares).into())
     }
 
     #[inline]
@@ -95,7 +96,7 @@ impl<V: Shareable> Gone<V> {
         match self {
             Self::Own(value) => value,
             Self::Boxed(value) => value.get().get(),
-            Self::Ruled(ruled) => &ruled.get().get().value,
+            Self::Limited(limited) => &limited.get().get().value,
         }
     }
 
@@ -105,13 +106,13 @@ impl<V: Shareable> Gone<V> {
         match self {
             Self::Own(value) => discard(value, retired),
             Self::Boxed(value) => retired.retire(value, Weight::holding::<V>(1, size_of::<V>())),
-            Self::Ruled(ruled) => {
-                let weight = Weight::holding::<V>(1, size_of::<Ruled<V>>());
-                let weight = match ruled.get().weight {
+            Self::Limited(limited) => {
+                let weight = Weight::holding::<V>(1, size_of::<LimitedValue<V>>());
+                let weight = match limited.get().weight {
                     0 => weight,
                     permits => weight.weighed(permits, allowance()),
                 };
-                retired.retire(ruled, weight);
+                retired.retire(limited, weight);
             }
         }
     }

@@ -47,7 +47,7 @@ pub(super) struct Slot<'g, K: Kind> {
 }
 
 /// A slot, and the record that it named.
-pub(super) struct Place<'g, K: Kind> {
+pub(super) struct Occupied<'g, K: Kind> {
     pub(super) slot: Slot<'g, K>,
     pub(super) record: Record<'g, K>,
 }
@@ -64,12 +64,12 @@ macro_rules! copy {
     )+};
 }
 
-copy!(Leaf, Slot, Place);
+copy!(Leaf, Slot, Occupied);
 
 /// Where a key that is absent would go.
 pub(super) struct Vacancy<'g, K: Kind> {
     pub(super) slot: Slot<'g, K>,
-    /// If not, the key has been absent for as long as the leaf has been in the trie.
+    /// If the probe passed no tombstone, the key has been absent for as long as the leaf has been in the trie.
     pub(super) is_past_a_tombstone: bool,
 }
 
@@ -204,7 +204,7 @@ impl<'g, K: Kind> Leaf<'g, K> {
 
     /// The slot at `shift` of a word that was loaded from this leaf, if it names a record.
     #[inline(always)]
-    fn place(self, word: &'g AtomicU64, seen: u64, shift: u32) -> Option<Place<'g, K>> {
+    fn occupied(self, word: &'g AtomicU64, seen: u64, shift: u32) -> Option<Occupied<'g, K>> {
         let slot = Slot {
             leaf: self,
             word,
@@ -213,7 +213,7 @@ impl<'g, K: Kind> Leaf<'g, K> {
         };
         // SAFETY: the slot names it.
         let record = unsafe { self.record(slot.number()?) };
-        Some(Place { slot, record })
+        Some(Occupied { slot, record })
     }
 
     /// Finds the record with `hash` that `matches`.
@@ -221,9 +221,9 @@ impl<'g, K: Kind> Leaf<'g, K> {
     pub(super) fn probe(
         self,
         hash: KeyHash,
-        mut matches: impl FnMut(Place<'g, K>) -> bool,
-    ) -> Result<Place<'g, K>, Vacancy<'g, K>> {
-        self.probe_tags(hash, |place| place.record.hash() == hash && matches(place))
+        mut matches: impl FnMut(Occupied<'g, K>) -> bool,
+    ) -> Result<Occupied<'g, K>, Vacancy<'g, K>> {
+        self.probe_tags(hash, |entry| entry.record.hash() == hash && matches(entry))
     }
 
     /// Finds the slot with the tag of `hash` that `matches`, and reads no record itself.
@@ -231,8 +231,8 @@ impl<'g, K: Kind> Leaf<'g, K> {
     pub(super) fn probe_tags(
         self,
         hash: KeyHash,
-        mut matches: impl FnMut(Place<'g, K>) -> bool,
-    ) -> Result<Place<'g, K>, Vacancy<'g, K>> {
+        mut matches: impl FnMut(Occupied<'g, K>) -> bool,
+    ) -> Result<Occupied<'g, K>, Vacancy<'g, K>> {
         let plan = self.plan();
         let (tags, mask) = (plan.tag(hash) * EACH, (SLOT & !plan.number_mask()) * EACH);
         let (mut at, mut tombstones) = (plan.home(hash), 0);
@@ -241,10 +241,10 @@ impl<'g, K: Kind> Leaf<'g, K> {
             let seen = self.load(word);
             let mut candidates = zeros((seen ^ tags) & mask);
             while candidates != 0 {
-                if let Some(place) = self.place(word, seen, first(candidates))
-                    && matches(place)
+                if let Some(entry) = self.occupied(word, seen, first(candidates))
+                    && matches(entry)
                 {
-                    return Ok(place);
+                    return Ok(entry);
                 }
                 candidates &= candidates - 1;
             }
@@ -267,27 +267,27 @@ impl<'g, K: Kind> Leaf<'g, K> {
 
     /// The slot that names a record, unless that has left.
     #[inline]
-    pub(super) fn place_of(self, number: usize, hash: KeyHash) -> Option<Place<'g, K>> {
-        self.probe_tags(hash, |place| place.slot.number() == Some(number))
+    pub(super) fn slot_of(self, number: usize, hash: KeyHash) -> Option<Occupied<'g, K>> {
+        self.probe_tags(hash, |entry| entry.slot.number() == Some(number))
             .ok()
     }
 
     /// Each slot that names a record.
     #[inline]
-    pub(super) fn places(self) -> impl Iterator<Item = Place<'g, K>> {
-        self.places_from(0)
+    pub(super) fn all_occupied(self) -> impl Iterator<Item = Occupied<'g, K>> {
+        self.occupied_from(0)
     }
 
-    /// The same, in the tail.
+    /// Each slot that names a record in the tail.
     #[inline]
-    pub(super) fn tail(self) -> impl Iterator<Item = Place<'g, K>> {
+    pub(super) fn tail(self) -> impl Iterator<Item = Occupied<'g, K>> {
         let sorted = self.header().sorted as usize;
         self.prefetch_records(sorted..self.reserved());
-        self.places_from(sorted)
+        self.occupied_from(sorted)
     }
 
     #[inline(always)]
-    fn places_from(self, lowest: usize) -> impl Iterator<Item = Place<'g, K>> {
+    fn occupied_from(self, lowest: usize) -> impl Iterator<Item = Occupied<'g, K>> {
         let numbers = self.plan().number_mask() * EACH;
         // A number that is high enough carries into the top bit of its slot.
         let carry = (TOMBSTONE - 1 - lowest as u64) * EACH;
@@ -297,7 +297,7 @@ impl<'g, K: Kind> Leaf<'g, K> {
             iter::from_fn(move || {
                 let shift = (wanted != 0).then(|| first(wanted))?;
                 wanted &= wanted - 1;
-                self.place(word, seen, shift)
+                self.occupied(word, seen, shift)
             })
         })
     }
@@ -385,9 +385,9 @@ impl<'g, K: Kind> Slot<'g, K> {
 
     /// What the slot names now.
     #[inline]
-    pub(super) fn reload(self) -> Option<Place<'g, K>> {
+    pub(super) fn reload(self) -> Option<Occupied<'g, K>> {
         self.leaf
-            .place(self.word, self.leaf.load(self.word), self.shift)
+            .occupied(self.word, self.leaf.load(self.word), self.shift)
     }
 
     /// Whether it and its neighbours are still as they were loaded.
@@ -464,7 +464,7 @@ impl<'g, K: Kind> Slot<'g, K> {
 
 /// What a new leaf's header starts with.
 #[derive(Clone, Copy)]
-pub(super) struct Opening {
+pub(super) struct NewHeader {
     pub(super) generation: u32,
     pub(super) armed: Deadline,
     pub(super) timer_slot: u8,
@@ -475,7 +475,7 @@ pub(super) struct Opening {
 pub(super) fn build<'g, K: Kind>(
     shape: &Shape<K>,
     (records, capacity): (impl Iterator<Item = Record<'g, K>>, usize),
-    opening: Opening,
+    new_header: NewHeader,
     (words, spares): (&mut Vec<u64>, &mut Spares),
 ) -> NewLeaf<Leaves<K>> {
     let size = LeafSize::about(capacity);
@@ -504,11 +504,11 @@ pub(super) fn build<'g, K: Kind>(
     let header = Header {
         reserved: AtomicU32::new(sorted as u32),
         sorted: sorted as u32,
-        generation: opening.generation,
+        generation: new_header.generation,
         bytes: u32::try_from(bytes).expect("the capacity has been checked"),
         earliest_in_tail: AtomicU64::new(Deadline::NEVER.as_nanos()),
-        armed: AtomicU64::new(opening.armed.as_nanos()),
-        timer_slot: Statistic::new(opening.timer_slot.into()),
+        armed: AtomicU64::new(new_header.armed.as_nanos()),
+        timer_slot: Statistic::new(new_header.timer_slot.into()),
         cursor: Statistic::new(0),
         ended: Statistic::new(0),
     };

@@ -71,13 +71,15 @@ pub(crate) trait Kind: Shareable + Sized {
 
     fn lent<'a>(key: &'a Self::Key, value: &'a Self::Value) -> &'a Self::Lent;
 
-    /// Stands in for the timestamp that a record without a value lacks.
+    /// The timestamp to report for a record of a kind without values, which stores none.
     fn timestamp(&self, deadline: Deadline) -> Timestamp {
         deadline.timestamp()
     }
 
-    /// Comes before a CAS that would take a value out. `leaves` is false for an amendment. A kind that
-    /// needs these two has a value with a destructor, so that no rebuild drops it.
+    /// Comes before a CAS that would take a value out. `leaves` is false for a [`Change::Amend`].
+    ///
+    /// A rebuild that drops expired records calls neither this nor `after_swap`. It drops none whose value
+    /// has a destructor, so a kind that needs these two must have such a value.
     #[inline]
     fn before_swap(&self, _old: &Self::Value, _leaves: bool) {}
 
@@ -138,7 +140,7 @@ type Weigh<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 
 /// A limit on the total weight of a table's entries.
 pub(crate) struct Budget<K, V> {
-    pub(crate) most: u64,
+    pub(crate) max_weight: u64,
     pub(crate) weigh: Weigh<K, V>,
 }
 
@@ -148,16 +150,16 @@ const TOO_HEAVY: u64 = u64::MAX;
 impl<K, V> Budget<K, V> {
     /// Permits are counted in units of this much weight.
     fn unit(&self) -> u64 {
-        self.most / Room::MAX + 1
+        self.max_weight / Room::MAX + 1
     }
 
     fn permits(&self) -> u64 {
-        self.most / self.unit()
+        self.max_weight / self.unit()
     }
 
     fn permits_for(&self, key: &K, value: &V) -> u64 {
         match (self.weigh)(key, value) {
-            weight if weight > self.most => TOO_HEAVY,
+            weight if weight > self.max_weight => TOO_HEAVY,
             weight => weight.div_ceil(self.unit()).min(self.permits()),
         }
     }
@@ -226,7 +228,7 @@ impl<K: Kind> RecordTable<K> {
     }
 
     /// Whether writes may let the leaf's expired records pile up until a rebuild drops them together.
-    /// Only the table's size then tells.
+    /// That is so only where no listener, value's destructor or weight would show the delay.
     fn is_lazy(&self, leaf: Leaf<'_, K>) -> bool {
         !std::mem::needs_drop::<K::Value>()
             && leaf.depth() >= LARGE_FROM_BITS
@@ -251,9 +253,9 @@ impl<K: Kind> Drop for RecordTable<K> {
             // SAFETY: the table's leaves all have its shape. A record that a slot names owns its value and a
             // count of its key, and nothing reads it any more.
             unsafe {
-                for place in Leaf::new(leaf, &self.shape, 0).places() {
-                    panics::contain(|| drop(place.record.withdraw_value()));
-                    panics::contain(|| drop(place.record.withdraw_key()));
+                for entry in Leaf::new(leaf, &self.shape, 0).all_occupied() {
+                    panics::contain(|| drop(entry.record.withdraw_value()));
+                    panics::contain(|| drop(entry.record.withdraw_key()));
                 }
             }
         });

@@ -100,18 +100,18 @@ impl<'g, K: Kind> Pinned<'g, K> {
         matches: impl Fn(&K::Value) -> bool,
     ) -> Option<VersionRef<'g, K>> {
         let found =
-            (self.table.seek(hash, self.guard)).probe(hash, |place| matches(place.record.value()));
-        found.ok().map(|place| VersionRef(State::load(place)))
+            (self.table.seek(hash, self.guard)).probe(hash, |entry| matches(entry.record.value()));
+        found.ok().map(|entry| VersionRef(State::load(entry)))
     }
 
     /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed.
     pub(crate) fn end(&mut self, found: &VersionRef<'g, K>, cause: Cause, now: Timestamp) -> bool {
-        let (mut place, record) = (found.0.place, found.0.place.record);
-        while !(self.end)(&State::load(place), cause, now, self.guard) {
+        let (mut entry, record) = (found.0.entry, found.0.entry.record);
+        while !(self.end)(&State::load(entry), cause, now, self.guard) {
             // A rebuild may only have moved it.
             let leaf = self.table.seek(record.hash(), self.guard);
             match leaf.probe(record.hash(), |other| other.record.has_value_of(record)) {
-                Ok(moved) => place = moved,
+                Ok(moved) => entry = moved,
                 Err(_) => return false,
             }
         }
@@ -153,7 +153,7 @@ impl<K: Shareable> RetainedKeys<K> {
     pub(crate) fn retain<T: Kind<Key = K>>(&self, found: &VersionRef<'_, T>) -> &K {
         let key = found
             .0
-            .place
+            .entry
             .record
             .counted_key()
             .expect("the kind lends its keys");

@@ -2,7 +2,7 @@
 
 use std::{array, iter, mem};
 
-use super::leaf::{self, Frozen, Leaf, Leaves, Opening};
+use super::leaf::{self, Frozen, Leaf, Leaves, NewHeader};
 use super::record::Form;
 use super::shape::Shape;
 use super::timers::Timer;
@@ -29,7 +29,7 @@ fn slack_for(records: usize) -> usize {
 }
 
 pub(super) fn empty<K: Kind>(shape: &Shape<K>, spares: &mut Spares) -> NewLeaf<Leaves<K>> {
-    let opening = Opening {
+    let new_header = NewHeader {
         generation: Timer::FIRST_GENERATION,
         armed: Deadline::NEVER,
         timer_slot: 0,
@@ -37,7 +37,7 @@ pub(super) fn empty<K: Kind>(shape: &Shape<K>, spares: &mut Spares) -> NewLeaf<L
     leaf::build(
         shape,
         (iter::empty(), slack_for(0)),
-        opening,
+        new_header,
         (&mut Vec::new(), spares),
     )
 }
@@ -67,7 +67,7 @@ struct Rebuild<'a, 't, K: Kind> {
     drops_at: Option<Timestamp>,
     /// For filing timers.
     now: Timestamp,
-    /// How many the last copy filed.
+    /// How many timers the last copy filed.
     timers: usize,
 }
 
@@ -109,7 +109,8 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
                 }
             });
             generation = generation.max(leaf.header().generation);
-            // Writers took every free record, and none published. With more than there are writers, one must.
+            // Writers reserved every free record, and none published. Doubling the free records until they
+            // outnumber the writers makes sure that one does.
             if leaf.reserved() == leaf.capacity() && !has_tail && leaf.ended() == 0 {
                 least_slack = 2 * (leaf.capacity() - leaf.header().sorted as usize);
             }
@@ -132,7 +133,7 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
                 self.timers += 1;
             }
             let capacity = part.len() + slack_for(part.len()).max(least_slack);
-            let opening = Opening {
+            let new_header = NewHeader {
                 generation,
                 armed,
                 timer_slot,
@@ -141,7 +142,7 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
             leaf::build(
                 &table.shape,
                 (part.iter().map(record), capacity),
-                opening,
+                new_header,
                 (words, spares),
             )
         };
@@ -190,9 +191,9 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
 
 /// What a rebuild does with records that have expired.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Expired {
+pub(super) enum ExpiredRecords {
     Kept,
-    /// Only if the table is lazy.
+    /// Only where [`RecordTable::is_lazy`] allows it.
     Dropped,
 }
 
@@ -204,10 +205,10 @@ impl<K: Kind> RecordTable<K> {
         &self,
         local: &mut Local<'_, K>,
         (leaf, hash): (Leaf<'_, K>, KeyHash),
-        (expired, now): (Expired, Timestamp),
+        (expired, now): (ExpiredRecords, Timestamp),
         guard: &Guard,
     ) -> usize {
-        let drops_at = (expired == Expired::Dropped && self.is_lazy(leaf)).then_some(now);
+        let drops_at = (expired == ExpiredRecords::Dropped && self.is_lazy(leaf)).then_some(now);
         let mut lists = mem::take(&mut local.scratch().lists);
         lists.kept.clear();
         lists.dropped.clear();
@@ -230,7 +231,7 @@ impl<K: Kind> RecordTable<K> {
 
     /// Shrinks a leaf that removals have left sparse, or merges it.
     #[inline]
-    pub(super) fn tidy(
+    pub(super) fn shrink_if_sparse(
         &self,
         local: &mut Local<'_, K>,
         at: (Leaf<'_, K>, KeyHash),
@@ -240,7 +241,7 @@ impl<K: Kind> RecordTable<K> {
         let leaf = at.0;
         let is_emptied = leaf.len() == 0 && leaf.header().sorted > 0 && leaf.depth() > 0;
         if is_emptied || leaf.capacity() > SMALL && leaf.len() * 4 < leaf.capacity() {
-            self.rebuild(local, at, (Expired::Kept, now), guard);
+            self.rebuild(local, at, (ExpiredRecords::Kept, now), guard);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use super::held::{CountedKey, Gone, HeldKey, Ruled, SharedKey};
+use super::held::{CountedKey, HeldKey, LimitedValue, RemovedValue, SharedKey};
 use super::shape::Shape;
 use super::{Draft, Kind, Limits};
 use crate::base::prefetch::prefetch;
@@ -21,8 +21,8 @@ use crate::reclaim::{Pointer, Ref, RefCount, RetireList, Reused, Spares, Unlinke
 pub(super) enum Form {
     Inline,
     Boxed,
-    /// In a [`Ruled`].
-    Ruled,
+    /// In a [`LimitedValue`].
+    Limited,
     /// The same, and reads extend the deadline there.
     Sliding,
 }
@@ -48,9 +48,10 @@ pub(super) enum KeySource<'g, K: Kind> {
 
 /// What a new record has besides its key and its draft.
 #[derive(Clone, Copy)]
-pub(super) struct Marks {
+pub(super) struct Metadata {
     pub(super) hash: KeyHash,
-    /// If the table has a budget. Its values are all boxed, so that an eviction knows the writer's own.
+    /// `Some` if the table has a budget. Its values are then all boxed, so that an eviction can tell by
+    /// address which one the writer is replacing.
     pub(super) weight: Option<u64>,
     pub(super) is_late: bool,
 }
@@ -75,17 +76,17 @@ impl<'g, K: Kind> Blank<'g, K> {
         self,
         key: KeySource<'g, K>,
         draft: Draft<K::Value>,
-        marks: Marks,
+        metadata: Metadata,
         spares: &mut Spares,
     ) -> Record<'g, K> {
         let (
             new,
-            Marks {
+            Metadata {
                 hash,
                 weight,
                 is_late,
             },
-        ) = (self.0, marks);
+        ) = (self.0, metadata);
         let Draft {
             value,
             timestamp,
@@ -95,7 +96,7 @@ impl<'g, K: Kind> Blank<'g, K> {
         let form = match () {
             () if !K::HAS_VALUES => Form::Inline,
             () if limits.after_access != Span::FOREVER => Form::Sliding,
-            () if weight.is_some() || limits != Limits::only(deadline) => Form::Ruled,
+            () if weight.is_some() || limits != Limits::only(deadline) => Form::Limited,
             () if new.shape.has_inline_values() => Form::Inline,
             () => Form::Boxed,
         };
@@ -122,16 +123,16 @@ impl<'g, K: Kind> Blank<'g, K> {
                 Form::Boxed => new
                     .value_part()
                     .write(Reused::new(value, spares).into_raw()),
-                Form::Ruled | Form::Sliding => {
+                Form::Limited | Form::Sliding => {
                     let deadline = AtomicU64::new(deadline.as_nanos());
-                    let ruled = Ruled {
+                    let limited = LimitedValue {
                         deadline,
                         limits,
                         weight: weight.unwrap_or(0),
                         value,
                     };
                     new.value_part()
-                        .write(Reused::new(ruled, spares).into_raw());
+                        .write(Reused::new(limited, spares).into_raw());
                 }
             }
             if K::HAS_VALUES {
@@ -308,19 +309,19 @@ impl<'g, K: Kind> Record<'g, K> {
     }
 
     #[inline(always)]
-    pub(super) fn ruled(self) -> Option<&'g Ruled<K::Value>> {
-        let is_ruled = matches!(self.form(), Form::Ruled | Form::Sliding);
+    pub(super) fn limited(self) -> Option<&'g LimitedValue<K::Value>> {
+        let is_limited = matches!(self.form(), Form::Limited | Form::Sliding);
         // SAFETY: by its form. The box is retired after the record has left.
-        is_ruled.then(|| unsafe { self.value_part::<NonNull<_>>().read().as_ref() })
+        is_limited.then(|| unsafe { self.value_part::<NonNull<_>>().read().as_ref() })
     }
 
     #[inline(always)]
     pub(super) fn value(self) -> &'g K::Value {
-        // SAFETY: as in `ruled`.
+        // SAFETY: as in `limited`.
         unsafe {
-            match (self.form(), self.ruled()) {
+            match (self.form(), self.limited()) {
                 (Form::Inline, _) => self.value_part().as_ref(),
-                (_, Some(ruled)) => &ruled.value,
+                (_, Some(limited)) => &limited.value,
                 (_, None) => self.value_part::<NonNull<_>>().read().as_ref(),
             }
         }
@@ -347,13 +348,13 @@ impl<'g, K: Kind> Record<'g, K> {
 
     #[inline]
     pub(super) fn weight(self) -> u64 {
-        self.ruled().map_or(0, |ruled| ruled.weight)
+        self.limited().map_or(0, |limited| limited.weight)
     }
 
-    /// Whether one is a copy of the other, where their values are boxed and not empty.
+    /// Whether both records point to the same value. It must be boxed, and the box not zero-sized.
     #[inline]
     pub(super) fn has_value_of(self, other: Self) -> bool {
-        match (self.ruled(), other.ruled()) {
+        match (self.limited(), other.limited()) {
             (Some(one), Some(other)) => ptr::eq(one, other),
             _ => ptr::eq(self.value(), other.value()),
         }
@@ -372,13 +373,15 @@ impl<'g, K: Kind> Record<'g, K> {
     ///
     /// The caller alone has just taken the record out of the table, and put no copy in its place.
     #[inline]
-    pub(super) unsafe fn take_value(self) -> Gone<K::Value> {
+    pub(super) unsafe fn take_value(self) -> RemovedValue<K::Value> {
         // SAFETY: by the contract and the form. An inline value is `Copy`.
         unsafe {
             match self.form() {
-                Form::Inline => Gone::Own(self.value_part().read()),
-                Form::Boxed => Gone::Boxed(Unlinked::new(self.value_part().read())),
-                Form::Ruled | Form::Sliding => Gone::Ruled(Unlinked::new(self.value_part().read())),
+                Form::Inline => RemovedValue::Own(self.value_part().read()),
+                Form::Boxed => RemovedValue::Boxed(Unlinked::new(self.value_part().read())),
+                Form::Limited | Form::Sliding => {
+                    RemovedValue::Limited(Unlinked::new(self.value_part().read()))
+                }
             }
         }
     }
@@ -408,8 +411,8 @@ impl<'g, K: Kind> Record<'g, K> {
             match self.form() {
                 Form::Inline => self.value_part().read(),
                 Form::Boxed => Reused::<K::Value>::from_raw(self.value_part().read()).into_inner(),
-                Form::Ruled | Form::Sliding => {
-                    Reused::<Ruled<_>>::from_raw(self.value_part().read())
+                Form::Limited | Form::Sliding => {
+                    Reused::<LimitedValue<_>>::from_raw(self.value_part().read())
                         .into_inner()
                         .value
                 }

@@ -83,9 +83,9 @@ impl<'t, K: Shareable> Call<'t, Ids<K>> {
             Err(reason) => return Some(Err(reason)),
         };
         match found {
-            Ok(place) if !place.record.due().has_passed(now) => Some(Ok(Sighting::Repeat)),
-            Ok(place) => {
-                self.end(&State::load(place), Cause::Expired, guard);
+            Ok(entry) if !entry.record.due().has_passed(now) => Some(Ok(Sighting::Repeat)),
+            Ok(entry) => {
+                self.end(&State::load(entry), Cause::Expired, guard);
                 None
             }
             Err(vacancy) => match self.put(
@@ -192,6 +192,6 @@ impl<K: Shareable> RecordTable<Ids<K>> {
     {
         let guard = reclaim::pin();
         let found = self.seek(hash, &guard).find(hash, key);
-        found.is_ok_and(|place| !place.record.due().has_passed(self.context().now()))
+        found.is_ok_and(|entry| !entry.record.due().has_passed(self.context().now()))
     }
 }

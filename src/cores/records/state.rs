@@ -3,9 +3,9 @@
 //! If reads extend a value's deadline, that is a second word to settle. Whoever finds it passed, or replaces
 //! the value, **seals** it at [`Deadline::PAST`] by CAS, and an extension that read the clock earlier loses.
 
-use super::held::{Gone, HeldKey, Ruled};
-use super::leaf::{Lost, Place};
-use super::rebuild::Expired;
+use super::held::{HeldKey, LimitedValue, RemovedValue};
+use super::leaf::{Lost, Occupied};
+use super::rebuild::ExpiredRecords;
 use super::record::{Form, Record};
 use super::{Kind, Limits, Local, RecordTable};
 use crate::base::report::{Cause, Passing, panics};
@@ -38,21 +38,21 @@ impl<'g, K: Kind> Seen<'g, K> {
 
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
-        (self.record.ruled()).map_or(Limits::only(self.deadline), |ruled| ruled.limits)
+        (self.record.limited()).map_or(Limits::only(self.deadline), |limited| limited.limits)
     }
 }
 
 pub(super) struct State<'g, K: Kind> {
-    pub(super) place: Place<'g, K>,
+    pub(super) entry: Occupied<'g, K>,
     pub(super) deadline: Deadline,
 }
 
 impl<'g, K: Kind> State<'g, K> {
     #[inline(always)]
-    pub(super) fn load(place: Place<'g, K>) -> Self {
+    pub(super) fn load(entry: Occupied<'g, K>) -> Self {
         let mut state = Self {
-            place,
-            deadline: place.record.due(),
+            entry,
+            deadline: entry.record.due(),
         };
         if let Some(sliding) = state.sliding() {
             // Acquire pairs with `move_deadline`: a clock read after seeing it sealed is later.
@@ -62,15 +62,15 @@ impl<'g, K: Kind> State<'g, K> {
     }
 
     #[inline(always)]
-    fn sliding(&self) -> Option<&'g Ruled<K::Value>> {
-        let record = self.place.record;
-        (record.form() == Form::Sliding).then(|| record.ruled())?
+    fn sliding(&self) -> Option<&'g LimitedValue<K::Value>> {
+        let record = self.entry.record;
+        (record.form() == Form::Sliding).then(|| record.limited())?
     }
 
     #[inline(always)]
     pub(super) fn seen(&self) -> Seen<'g, K> {
         Seen {
-            record: self.place.record,
+            record: self.entry.record,
             deadline: self.deadline,
         }
     }
@@ -78,11 +78,11 @@ impl<'g, K: Kind> State<'g, K> {
     /// The permits that it holds.
     #[inline]
     pub(super) fn room(&self) -> Room {
-        Room::new(1, self.place.record.weight())
+        Room::new(1, self.entry.record.weight())
     }
 
     #[inline]
-    fn move_deadline(&self, sliding: &Ruled<K::Value>, to: Deadline) -> bool {
+    fn move_deadline(&self, sliding: &LimitedValue<K::Value>, to: Deadline) -> bool {
         let (from, to) = (self.deadline.as_nanos(), to.as_nanos());
         // Release pairs with `load`.
         (sliding.deadline)
@@ -103,7 +103,7 @@ impl<'g, K: Kind> State<'g, K> {
 /// A departure that waits in an outbox.
 pub(crate) struct Parcel<K: Kind> {
     pub(super) key: HeldKey<K::Key>,
-    pub(super) value: Gone<K::Value>,
+    pub(super) value: RemovedValue<K::Value>,
     pub(super) passing: Passing,
 }
 
@@ -121,7 +121,7 @@ impl<K: Kind> RecordTable<K> {
         (cause, now): (Option<Cause>, Timestamp),
         exchange: impl FnOnce() -> Result<(), Lost>,
     ) -> Result<(), Lost> {
-        let (record, deadline) = (state.place.record, state.deadline);
+        let (record, deadline) = (state.entry.record, state.deadline);
         let timestamp = record
             .timestamp()
             .unwrap_or_else(|| self.kind.timestamp(deadline));
@@ -141,7 +141,7 @@ impl<K: Kind> RecordTable<K> {
         self.kind
             .after_swap(record.value(), cause.is_some(), outcome.is_ok());
         outcome?;
-        state.place.slot.leaf.count_ended();
+        state.entry.slot.leaf.count_ended();
         if let Some(sliding) = state.sliding() {
             // Release pairs with `State::load`.
             sliding
@@ -163,7 +163,7 @@ impl<K: Kind> RecordTable<K> {
         &self,
         local: &mut Local<'_, K>,
         key: impl FnOnce() -> HeldKey<K::Key>,
-        value: Gone<K::Value>,
+        value: RemovedValue<K::Value>,
         passing: Passing,
     ) {
         if self.reporter.is_watched(passing.cause) {
@@ -182,7 +182,7 @@ impl<K: Kind> RecordTable<K> {
     }
 
     #[inline(always)]
-    pub(super) fn retire(&self, value: Gone<K::Value>, retired: &mut RetireList) {
+    pub(super) fn retire(&self, value: RemovedValue<K::Value>, retired: &mut RetireList) {
         value.retire(retired, || self.locals.garbage_allowance());
     }
 
@@ -199,9 +199,9 @@ impl<K: Kind> RecordTable<K> {
         // SAFETY: the exchange leaves a tombstone.
         unsafe {
             self.swap(local, state, (Some(cause), now), || {
-                state.place.slot.clear()
+                state.entry.slot.clear()
             })?;
-            state.place.record.retire_key(local.retired());
+            state.entry.record.retire_key(local.retired());
         }
         local.add_len(-1);
         Ok(room)
@@ -216,11 +216,11 @@ impl<K: Kind> RecordTable<K> {
         (cause, now): (Cause, Timestamp),
         guard: &Guard,
     ) -> Option<Room> {
-        let at = (state.place.slot.leaf, state.place.record.hash());
+        let at = (state.entry.slot.leaf, state.entry.record.hash());
         let outcome = self.unlink(local, state, cause, now);
         match outcome {
-            Ok(_) => self.tidy(local, at, now, guard),
-            Err(Lost::Closed) => _ = self.rebuild(local, at, (Expired::Kept, now), guard),
+            Ok(_) => self.shrink_if_sparse(local, at, now, guard),
+            Err(Lost::Closed) => _ = self.rebuild(local, at, (ExpiredRecords::Kept, now), guard),
             Err(Lost::Changed) => {}
         }
         outcome.ok()

@@ -13,8 +13,8 @@
 use std::ops::ControlFlow;
 
 use super::eviction::Sampling;
-use super::leaf::{Leaf, Lost, Place};
-use super::rebuild::{Expired, Lists};
+use super::leaf::{Leaf, Lost, Occupied};
+use super::rebuild::{ExpiredRecords, Lists};
 use super::record::Form;
 use super::state::{Parcel, State};
 use super::{Kind, Local, RecordTable};
@@ -63,9 +63,9 @@ impl Timer {
             && header.armed.load(Ordering::Relaxed) == self.due.as_nanos()
     }
 
-    fn late_record<'g, K: Kind>(self, leaf: Leaf<'g, K>) -> Option<Place<'g, K>> {
+    fn late_record<'g, K: Kind>(self, leaf: Leaf<'g, K>) -> Option<Occupied<'g, K>> {
         let is_it =
-            |Place { record, .. }: Place<'g, K>| record.is_late() && record.due() == self.due;
+            |Occupied { record, .. }: Occupied<'g, K>| record.is_late() && record.due() == self.due;
         leaf.probe(self.hash, is_it).ok()
     }
 }
@@ -85,13 +85,13 @@ pub(crate) struct Scratch {
 
 /// A leaf's first record in deadline order.
 pub(super) struct Earliest<'g, K: Kind> {
-    pub(super) place: Place<'g, K>,
+    pub(super) entry: Occupied<'g, K>,
     /// Whether finding the next ones would take many more scans of the tail.
     pub(super) is_unsorted: bool,
 }
 
 impl<'g, K: Kind> Leaf<'g, K> {
-    /// Comes before a record for `due` is published.
+    /// Lowers `earliest_in_tail`, before a record for `due` is published.
     #[inline(always)]
     pub(super) fn announce(self, due: Deadline) {
         let earliest = &self.header().earliest_in_tail;
@@ -104,15 +104,15 @@ impl<'g, K: Kind> Leaf<'g, K> {
     #[inline]
     pub(super) fn earliest(
         self,
-        is_wanted: impl Fn(Place<'g, K>) -> bool,
+        is_wanted: impl Fn(Occupied<'g, K>) -> bool,
     ) -> Option<Earliest<'g, K>> {
         let start = self.cursor();
         let (mut number, mut passed, mut head) = (start, start, None);
         while head.is_none()
             && let Some((_, hash)) = self.sorted(number)
         {
-            match self.place_of(number, hash) {
-                Some(place) => head = Some(place).filter(|&place| is_wanted(place)),
+            match self.slot_of(number, hash) {
+                Some(entry) => head = Some(entry).filter(|&entry| is_wanted(entry)),
                 None if passed == number => passed += 1,
                 None => {}
             }
@@ -123,18 +123,18 @@ impl<'g, K: Kind> Leaf<'g, K> {
         }
         let (mut ahead, bound) = (0, head.map(|head| head.record.order()));
         if bound.is_none_or(|bound| self.has_tail_before(bound)) {
-            let key = |place: Place<'g, K>| (place.record.order(), place.slot.number());
+            let key = |entry: Occupied<'g, K>| (entry.record.order(), entry.slot.number());
             let is_ahead =
-                |place: &Place<'g, K>| bound.is_none_or(|bound| place.record.order() < bound);
+                |entry: &Occupied<'g, K>| bound.is_none_or(|bound| entry.record.order() < bound);
             self.tail()
-                .filter(|place| is_ahead(place) && is_wanted(*place))
-                .for_each(|place| {
+                .filter(|entry| is_ahead(entry) && is_wanted(*entry))
+                .for_each(|entry| {
                     ahead += 1;
-                    head = head.filter(|&head| key(head) < key(place)).or(Some(place));
+                    head = head.filter(|&head| key(head) < key(entry)).or(Some(entry));
                 });
         }
-        head.map(|place| Earliest {
-            place,
+        head.map(|entry| Earliest {
+            entry,
             is_unsorted: ahead > UNSORTED,
         })
     }
@@ -153,7 +153,7 @@ impl<'g, K: Kind> Leaf<'g, K> {
         armed
             .compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed)
             .ok()?;
-        // Pairs with the CAS that publishes a record, and the load in `cover`.
+        // Pairs with the CAS that publishes a record, and the load in `ensure_timer`.
         fence(Ordering::SeqCst);
         let mut due = next;
         if self.has_tail_before(next) {
@@ -165,14 +165,14 @@ impl<'g, K: Kind> Leaf<'g, K> {
 }
 
 /// When the leaf's timer should next look at a record.
-fn deadline_of<K: Kind>(place: Place<'_, K>) -> Deadline {
-    place.record.order().max(State::load(place).deadline)
+fn deadline_of<K: Kind>(entry: Occupied<'_, K>) -> Deadline {
+    entry.record.order().max(State::load(entry).deadline)
 }
 
 impl<K: Kind> RecordTable<K> {
-    /// Comes after a record for `due` has been published.
+    /// Comes after a record for `due` has been published, and files a timer if the leaf is armed for later.
     #[inline(always)]
-    pub(super) fn cover(
+    pub(super) fn ensure_timer(
         &self,
         local: &mut Local<'_, K>,
         (leaf, hash): (Leaf<'_, K>, KeyHash),
@@ -215,14 +215,14 @@ impl<K: Kind> RecordTable<K> {
         state: &State<'_, K>,
         now: Timestamp,
     ) -> Result<(), Lost> {
-        let (Place { slot, record }, due) = (state.place, state.deadline);
+        let (Occupied { slot, record }, due) = (state.entry, state.deadline);
         let (number, blank) = slot.reserve()?;
         blank.copy(record, due);
         slot.leaf.announce(due);
         // SAFETY: it has just been filled.
         unsafe { slot.publish(number, record.hash())? };
         slot.leaf.count_ended();
-        self.cover(local, (slot.leaf, record.hash()), due, now);
+        self.ensure_timer(local, (slot.leaf, record.hash()), due, now);
         Ok(())
     }
 
@@ -236,16 +236,16 @@ impl<K: Kind> RecordTable<K> {
         fired: &mut Fired<Timer>,
     ) -> ControlFlow<(), Deadline> {
         loop {
-            let Some(Earliest { place, is_unsorted }) = leaf.earliest(|_| true) else {
+            let Some(Earliest { entry, is_unsorted }) = leaf.earliest(|_| true) else {
                 return ControlFlow::Continue(Deadline::NEVER);
             };
-            let due = place.record.order();
+            let due = entry.record.order();
             if !due.has_passed(turn.now) || due > turn.until || fired.work >= turn.entries {
                 return ControlFlow::Continue(due);
             } else if is_unsorted {
                 return ControlFlow::Break(());
             }
-            let state = State::load(place);
+            let state = State::load(entry);
             let outcome = if state.deadline > due {
                 self.refile(local, &state, timer.due.timestamp())
             } else {
@@ -284,8 +284,8 @@ impl<K: Kind> RecordTable<K> {
             || Some(timer).filter(|timer| timer.is_for(self.seek(timer.hash, guard)));
         if turn.is_paced
             && self.is_lazy(leaf)
-            && let Some(Earliest { place, .. }) = leaf.earliest(|_| true)
-            && place.record.form() != Form::Sliding
+            && let Some(Earliest { entry, .. }) = leaf.earliest(|_| true)
+            && entry.record.form() != Form::Sliding
         {
             // Writes have a budget of two each, so each leaf's turn comes once in a third of its records' life.
             (price, turn.entries) = (price.max(2 * leaf.len() / 3), usize::MAX);
@@ -293,7 +293,7 @@ impl<K: Kind> RecordTable<K> {
                 .sorted(leaf.cursor() + leaf.len() / 6)
                 .is_some_and(|(due, _)| due.has_passed(turn.now))
             {
-                let dropped = self.rebuild(local, at, (Expired::Dropped, turn.now), guard);
+                let dropped = self.rebuild(local, at, (ExpiredRecords::Dropped, turn.now), guard);
                 return Fired {
                     work: price.max(dropped),
                     again: unless_rebuilt(),
@@ -306,10 +306,10 @@ impl<K: Kind> RecordTable<K> {
         match self.expire_in_order(local, (leaf, timer), turn, &mut fired) {
             ControlFlow::Continue(next) => {
                 fired.again = leaf.rearm(timer, next);
-                self.tidy(local, at, before, guard);
+                self.shrink_if_sparse(local, at, before, guard);
             }
             ControlFlow::Break(()) => {
-                self.rebuild(local, at, (Expired::Kept, before), guard);
+                self.rebuild(local, at, (ExpiredRecords::Kept, before), guard);
                 fired.again = unless_rebuilt();
             }
         }
@@ -344,10 +344,10 @@ impl<K: Kind> Owner for RecordTable<K> {
             return self.fire_for_leaf(local, (leaf, timer), turn, guard);
         }
         while timer.generation == Timer::LATE
-            && let Some(place) = timer.late_record(self.seek(timer.hash, guard))
+            && let Some(entry) = timer.late_record(self.seek(timer.hash, guard))
             && !self.end(
                 local,
-                &State::load(place),
+                &State::load(entry),
                 (Cause::Expired, turn.now),
                 guard,
             )
@@ -369,7 +369,7 @@ impl<K: Kind> Owner for RecordTable<K> {
         if !timer.is_for(leaf) {
             return self.keep(timer, retired, guard);
         }
-        let next = leaf.places().map(deadline_of).min();
+        let next = leaf.all_occupied().map(deadline_of).min();
         leaf.rearm(timer, next.unwrap_or(Deadline::NEVER))
     }
 

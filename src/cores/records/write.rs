@@ -3,10 +3,10 @@
 use std::borrow::Borrow;
 
 use super::eviction::{Newcomer, Rank};
-use super::held::{Gone, HeldKey};
+use super::held::{HeldKey, RemovedValue};
 use super::leaf::{Lost, Slot};
-use super::rebuild::Expired;
-use super::record::{KeySource, Marks};
+use super::rebuild::ExpiredRecords;
+use super::record::{KeySource, Metadata};
 use super::state::State;
 use super::timers::Timer;
 use super::{Draft, Kind, Local, RecordTable, TOO_HEAVY};
@@ -19,18 +19,18 @@ use crate::reclaim::Guard;
 
 /// How far a write has got in expiring entries, for a table that it found full.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Expiry {
+enum ExpiryPass {
     Unneeded,
     Wanted(Room),
-    /// It may have expired the key's own record, and the write then wants more.
+    /// A pass ran for this much room. If it expired the key's own record, the write then wants more.
     Done(Room),
 }
 
 /// Whether a record can go in.
 enum Admission {
     Granted,
-    /// It comes and goes at once.
-    Passing,
+    /// There is no room for it, so it is accepted and reported as evicted, and gets no record.
+    EvictedAtOnce,
     Unwritten(Setback),
 }
 
@@ -63,7 +63,7 @@ pub(super) struct Call<'t, K: Kind> {
     /// Claimed on first use, so that a call which changes nothing writes nothing.
     local: Option<Local<'t, K>>,
     permit: Permit<'t>,
-    expiry: Expiry,
+    expiry: ExpiryPass,
     when_full: WhenFull,
     pub(super) now: Timestamp,
 }
@@ -75,7 +75,7 @@ impl<'t, K: Kind> Call<'t, K> {
             table,
             local: None,
             permit: table.locals.empty_permit(),
-            expiry: Expiry::Unneeded,
+            expiry: ExpiryPass::Unneeded,
             when_full,
             now: Timestamp::MIN,
         }
@@ -99,23 +99,23 @@ impl<'t, K: Kind> Call<'t, K> {
         table.end(self.local(), state, (cause, now), guard)
     }
 
-    /// Comes after an attempt that failed, unpinned.
+    /// Comes after an attempt that failed, unpinned. If that found the table full, this expires entries.
     #[inline]
     pub(super) fn recover(&mut self, hash: KeyHash) {
-        if let Expiry::Wanted(wanted) = self.expiry {
+        if let ExpiryPass::Wanted(wanted) = self.expiry {
             if let Some(mut local) = self.local.take() {
                 local.settle(self.table);
             }
             self.table
                 .expire_for(&mut self.permit, wanted, (hash, self.when_full));
-            self.expiry = Expiry::Done(wanted);
+            self.expiry = ExpiryPass::Done(wanted);
         }
     }
 
     /// Comes between two writes of a batch.
     #[inline(always)]
     pub(super) fn start_over(&mut self) {
-        self.expiry = Expiry::Unneeded;
+        self.expiry = ExpiryPass::Unneeded;
     }
 
     /// Does the upkeep of `writes`, if any changed anything. The caller is unpinned.
@@ -140,9 +140,9 @@ impl<'t, K: Kind> Call<'t, K> {
     fn admit<'g>(
         &mut self,
         newcomer: &Newcomer<'g, K>,
-        Marks {
+        Metadata {
             weight, is_late, ..
-        }: Marks,
+        }: Metadata,
         guard: &'g Guard,
     ) -> Admission
     where
@@ -150,7 +150,7 @@ impl<'t, K: Kind> Call<'t, K> {
     {
         let (table, now, evicts) = (self.table, self.now, self.when_full == WhenFull::Evict);
         let no_room = match evicts {
-            true => Admission::Passing,
+            true => Admission::EvictedAtOnce,
             false => Admission::Unwritten(Setback::Full),
         };
         let weight = weight.unwrap_or(0);
@@ -168,8 +168,8 @@ impl<'t, K: Kind> Call<'t, K> {
         match gathered {
             Ok(()) => return Admission::Granted,
             Err(_) if is_late && evicts => return no_room,
-            Err(Shortage::Found) if self.expiry != Expiry::Done(wanted) => {
-                self.expiry = Expiry::Wanted(wanted);
+            Err(Shortage::Found) if self.expiry != ExpiryPass::Done(wanted) => {
+                self.expiry = ExpiryPass::Wanted(wanted);
                 return Admission::Unwritten(Setback::Retry);
             }
             Err(_) if !evicts => return no_room,
@@ -200,13 +200,13 @@ impl<'t, K: Kind> Call<'t, K> {
         't: 'g,
     {
         let (table, now, hash, due) = (self.table, self.now, key.hash, draft.deadline);
-        let old = over.state().map(|old| old.place.record);
+        let old = over.state().map(|old| old.entry.record);
         let budget = table.budget.as_ref().filter(|_| K::HAS_VALUES);
         let weight = budget.map(|budget| match old {
             Some(old) => budget.permits_for(old.key(), &draft.value),
             None => budget.permits_for(key.as_owned(), &draft.value),
         });
-        let marks = Marks {
+        let metadata = Metadata {
             hash,
             weight,
             is_late: K::HAS_VALUES && due.has_passed(now),
@@ -219,25 +219,32 @@ impl<'t, K: Kind> Call<'t, K> {
                 rank: Rank::new(due, draft.timestamp),
                 replaces: old,
             };
-            match self.admit(&newcomer, marks, guard) {
+            match self.admit(&newcomer, metadata, guard) {
                 Admission::Granted => {}
-                Admission::Passing => return self.pass(key, &over, (draft, weight), guard),
+                Admission::EvictedAtOnce => {
+                    return self.evict_at_once(key, &over, (draft, weight), guard);
+                }
                 Admission::Unwritten(setback) => return Err((draft.value, setback)),
             }
         }
         let (slot, source) = match &over {
             Over::Nothing(slot) => (*slot, KeySource::New(key.take())),
-            Over::Record(old, _) => (old.place.slot, KeySource::SameAs(old.place.record)),
+            Over::Record(old, _) => (old.entry.slot, KeySource::SameAs(old.entry.record)),
         };
         let local = self.local.get_or_insert_with(|| table.locals.claim());
         let Ok((number, blank)) = slot.reserve() else {
             if let KeySource::New(unused) = source {
                 key.put_back(unused);
             }
-            table.rebuild(local, (slot.leaf, hash), (Expired::Dropped, now), guard);
+            table.rebuild(
+                local,
+                (slot.leaf, hash),
+                (ExpiredRecords::Dropped, now),
+                guard,
+            );
             return Err((draft.value, Setback::Retry));
         };
-        let new = blank.fill(source, draft, marks, &mut local.retired().spares);
+        let new = blank.fill(source, draft, metadata, &mut local.retired().spares);
         slot.leaf.announce(new.order());
         // SAFETY: the record has just been filled, with a value of its own. If it is not published, no
         // other thread has seen it.
@@ -255,7 +262,12 @@ impl<'t, K: Kind> Call<'t, K> {
                 match lost {
                     Lost::Changed => slot.leaf.count_ended(),
                     Lost::Closed => {
-                        _ = table.rebuild(local, (slot.leaf, hash), (Expired::Dropped, now), guard)
+                        _ = table.rebuild(
+                            local,
+                            (slot.leaf, hash),
+                            (ExpiredRecords::Dropped, now),
+                            guard,
+                        )
                     }
                 }
                 return Err((value, Setback::Retry));
@@ -273,17 +285,17 @@ impl<'t, K: Kind> Call<'t, K> {
             over.state().inspect(|old| self.permit.absorb(old.room()));
             local.spend(&mut self.permit, Room::new(1, weight.unwrap_or(0)));
         }
-        if marks.is_late {
+        if metadata.is_late {
             local.schedule(Timer::for_late_record(hash, due), now);
         } else {
-            table.cover(local, (slot.leaf, hash), due, now);
+            table.ensure_timer(local, (slot.leaf, hash), due, now);
         }
         Ok(())
     }
 
-    /// Has an entry that finds no room replace its key's value, and leave at once.
+    /// For a draft that finds no room: removes its key's old value as replaced, and reports the draft as evicted.
     #[cold]
-    fn pass<Q: ?Sized>(
+    fn evict_at_once<Q: ?Sized>(
         &mut self,
         key: &mut Key<'_, K::Key, Q>,
         over: &Over<'_, K>,
@@ -299,12 +311,12 @@ impl<'t, K: Kind> Call<'t, K> {
         );
         let mut held = Some(match over.state() {
             None => HeldKey::Own(key.take()),
-            Some(old) if self.end(old, Cause::Replaced, guard) => old.place.record.hold_key(),
+            Some(old) if self.end(old, Cause::Replaced, guard) => old.entry.record.hold_key(),
             Some(_) => return Err((draft.value, Setback::Retry)),
         });
         let local = self.local();
         local.count_accepted(1);
-        let value = Gone::unpublished(draft, weight, local.retired());
+        let value = RemovedValue::unpublished(draft, weight, local.retired());
         table.depart(
             local,
             || held.take().expect("it is taken once"),

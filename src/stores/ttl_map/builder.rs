@@ -30,7 +30,7 @@ struct Settings<K, V> {
 
 impl<K, V> fmt::Debug for Settings<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let max_weight = self.budget.as_ref().map(|budget| budget.most);
+        let max_weight = self.budget.as_ref().map(|budget| budget.max_weight);
         write!(f, "{:?}, max_weight: {max_weight:?}", self.bounds)
     }
 }
@@ -130,7 +130,10 @@ where
         weigh: impl Fn(&K, &V) -> u64 + Send + Sync + 'static,
     ) -> Self {
         let weigh = Box::new(weigh);
-        self.settings.budget = Some(Budget { most, weigh });
+        self.settings.budget = Some(Budget {
+            max_weight: most,
+            weigh,
+        });
         self
     }
 
@@ -187,7 +190,7 @@ where
         };
         ConfigError::optional(
             "max_weight",
-            budget.as_ref().map(|budget| budget.most as usize),
+            budget.as_ref().map(|budget| budget.max_weight as usize),
         )?;
         let settings = records::Settings {
             max_len: ConfigError::optional("max_len", max_len)?,

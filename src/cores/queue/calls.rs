@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{iter, mem};
 
-use super::item::{Item, OnLoan, Seen, Spare};
+use super::item::{Item, OnLoan, PromptCopy, Seen};
 use super::life::{Life, Origin, Standing, Term};
 use super::log::{Found, Location};
 use super::node::Number;
@@ -27,7 +27,7 @@ impl<'g, T> FoundItem<'g, T> {
         self.entry().see(self.guard)
     }
 
-    /// Its state, unless it has been won.
+    /// The item's state, unless a call has closed it.
     #[inline]
     pub(super) fn open(&self) -> Option<Seen<'g>> {
         Some(self.see()).filter(|seen| !seen.is_closed())
@@ -85,7 +85,7 @@ impl<T: Send + 'static> Queue<T> {
             let reason = self.context().refuse(Rejection::Full, ttl);
             return Err(Rejected::new(reason, value));
         };
-        let spare = self.spare_of(&value);
+        let prompt_copy = self.copy_for_prompts(&value);
         permit.keep();
         let end = self.max_lifetime.after(now);
         let origin = Origin {
@@ -95,7 +95,7 @@ impl<T: Send + 'static> Queue<T> {
         };
         let mut local = self.expiries.claim();
         let life = (origin, Term::first(&origin));
-        let ticket = self.admit(value, spare, self.issuer, life, &mut local, now);
+        let ticket = self.admit(value, prompt_copy, self.issuer, life, &mut local, now);
         #[cfg(feature = "tokio")]
         self.consumers.wake_one();
         self.after_write(local, now);
@@ -103,8 +103,10 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     #[inline]
-    pub(super) fn spare_of(&self, value: &T) -> Option<Arc<Spare<T>>> {
-        self.revalidation.as_ref().map(|soft| (soft.spare)(value))
+    pub(super) fn copy_for_prompts(&self, value: &T) -> Option<Arc<PromptCopy<T>>> {
+        self.revalidation
+            .as_ref()
+            .map(|soft| (soft.make_copy)(value))
     }
 
     /// Appends an item that has its permit, and files its timers.
@@ -112,7 +114,7 @@ impl<T: Send + 'static> Queue<T> {
     pub(super) fn admit<'a>(
         &'a self,
         value: T,
-        spare: Option<Arc<Spare<T>>>,
+        prompt_copy: Option<Arc<PromptCopy<T>>>,
         issuer: Issuer,
         (origin, term): (Origin, Term),
         local: &mut Local<'a, Self>,
@@ -121,11 +123,11 @@ impl<T: Send + 'static> Queue<T> {
         let life = Life {
             origin,
             term,
-            soft: spare.is_some(),
+            soft: prompt_copy.is_some(),
         };
         let mut prompts = life.awaits_prompt().then(|| self.prompts.claim());
         let slots = (prompts.as_ref().unwrap_or(local).id(), local.id());
-        let item = Item::new(value, spare, issuer, life, slots);
+        let item = Item::new(value, prompt_copy, issuer, life, slots);
         // Counted first, so that no count of departures is ever ahead of it.
         local.count_accepted(1);
         local.add_len(1);

@@ -9,9 +9,9 @@
 //! | `renew`, the prompt | installs a new revision, and clears `PASSED` |
 //! | `pop`, on skipping a stale item | sets `PASSED`, so that a renewal knows to relist it |
 //!
-//! The value is settled apart, in `loans`, because a snapshot may be cloning it just as the winner
-//! wants to move it out. The winner does not wait: it takes a clone too, and the original is dropped
-//! with the item.
+//! The race for the value is settled separately, in `loans`, because a snapshot may be cloning it just
+//! as the winner wants to move it out. The winner does not wait: it takes a clone too, and the original is
+//! dropped with the item.
 
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
@@ -34,12 +34,12 @@ const MOVED: u32 = 1 << 31;
 const CLONED: u32 = 1 << 30;
 
 /// The clone that prompts borrow, so that they never touch a value that `take` can move.
-pub(super) struct Spare<T>(T);
+pub(super) struct PromptCopy<T>(T);
 
 // SAFETY: the only constructor requires `T: Sync`.
-unsafe impl<T> Sync for Spare<T> {}
+unsafe impl<T> Sync for PromptCopy<T> {}
 
-impl<T> Spare<T> {
+impl<T> PromptCopy<T> {
     pub(super) fn of(value: &T) -> Arc<Self>
     where
         T: Clone + Sync,
@@ -56,7 +56,7 @@ impl<T> Spare<T> {
 #[repr(align(8))] // its address has room for the three tags
 pub(super) struct Revision {
     term: Term,
-    /// Where the timer for this term is.
+    /// The core's slot that holds the timer for this term.
     slot: SlotId,
     /// Whether searches may still be skipping the item, since its renewal has yet to relist it.
     unlisted: AtomicBool,
@@ -67,7 +67,7 @@ pub(super) struct Item<T> {
     pub(super) issuer: Issuer,
     origin: Origin,
     /// Present if the queue revalidates.
-    pub(super) spare: Option<Arc<Spare<T>>>,
+    pub(super) prompt_copy: Option<Arc<PromptCopy<T>>>,
     loans: AtomicU32,
     /// Where the push filed the timer for its first term, and the one for its lifetime.
     first_slot: SlotId,
@@ -84,7 +84,7 @@ unsafe impl<T: Send> Sync for Item<T> {}
 pub(super) struct Seen<'g> {
     word: Tagged<'g, Box<Revision>>,
     pub(super) life: Life,
-    /// Where the timer for this term is.
+    /// The core's slot that holds the timer for this term.
     pub(super) slot: SlotId,
 }
 
@@ -134,7 +134,7 @@ impl<T> Item<T> {
     #[inline]
     pub(super) fn new(
         value: T,
-        spare: Option<Arc<Spare<T>>>,
+        prompt_copy: Option<Arc<PromptCopy<T>>>,
         issuer: Issuer,
         Life { origin, term, .. }: Life,
         (first_slot, lifetime_slot): (SlotId, SlotId),
@@ -144,7 +144,7 @@ impl<T> Item<T> {
             state: Atomic::new(revision),
             issuer,
             origin,
-            spare,
+            prompt_copy,
             loans: AtomicU32::new(0),
             first_slot,
             lifetime_slot,
@@ -159,7 +159,7 @@ impl<T> Item<T> {
             Some(revision) => (revision.term, revision.slot),
             None => (Term::first(&self.origin), self.first_slot),
         };
-        let (origin, soft) = (self.origin, self.spare.is_some());
+        let (origin, soft) = (self.origin, self.prompt_copy.is_some());
         let life = Life { origin, term, soft };
         Seen { word, life, slot }
     }
@@ -249,7 +249,7 @@ pub(super) struct OnLoan<'a, T>(&'a Item<T>);
 
 impl<T> OnLoan<'_, T> {
     pub(super) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        // SAFETY: it is never moved now, and there was a loan, so `T` is `Sync`.
+        // SAFETY: only `move_out` moves the value, and its one call has left it. There was a loan, so `T` is `Sync`.
         self.0.value.with(|value| read(unsafe { &*value }))
     }
 }
@@ -263,9 +263,10 @@ impl<T> Drop for Item<T> {
                 .value
                 .with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) });
             // Both destructors may panic, and a panic during unwinding would abort.
-            let spare = panic::catch_unwind(AssertUnwindSafe(|| drop(self.spare.take())));
+            let prompt_copy =
+                panic::catch_unwind(AssertUnwindSafe(|| drop(self.prompt_copy.take())));
             drop(value);
-            spare.unwrap_or_else(|payload| panic::resume_unwind(payload));
+            prompt_copy.unwrap_or_else(|payload| panic::resume_unwind(payload));
         }
     }
 }

@@ -96,7 +96,7 @@ impl Life {
         }
     }
 
-    /// `now`, or the later time that the item's last writer read while this call was under way.
+    /// `now`, or the start of the term if a racing push or renewal read a later time.
     #[inline]
     pub(super) fn time(&self, now: Timestamp) -> Timestamp {
         now.max(self.term.started_at)

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::{LoadError, Loader, Saved};
-use self::item::{Item, Spare};
+use self::item::{Item, PromptCopy};
 pub(crate) use self::life::Life;
 #[cfg(feature = "serde")]
 pub(crate) use self::life::{Origin, Term};
@@ -54,16 +54,15 @@ type Prompt<T> = Box<dyn Fn(Ticket, &T) + Send + Sync>;
 pub(crate) struct Revalidation<T> {
     pub(crate) grace: Span,
     prompt: Prompt<T>,
-    spare: fn(&T) -> Arc<Spare<T>>,
+    make_copy: fn(&T) -> Arc<PromptCopy<T>>,
 }
 
 impl<T: Clone + Sync> Revalidation<T> {
     pub(crate) fn new(grace: Span, prompt: Prompt<T>) -> Self {
-        let spare = Spare::of;
         Self {
             grace,
             prompt,
-            spare,
+            make_copy: PromptCopy::of,
         }
     }
 }

@@ -186,7 +186,7 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Acts on a timer that is due.
     #[inline]
-    fn settle(&self, timer: Timer, now: Timestamp, local: &mut Local<'_, Self>, guard: &Guard) {
+    fn fire_timer(&self, timer: Timer, now: Timestamp, local: &mut Local<'_, Self>, guard: &Guard) {
         let Some(found) = self.log.get(timer.number(), guard) else {
             return;
         };
@@ -239,13 +239,13 @@ impl<T: Send + 'static> Queue<T> {
             }
         };
         Self::file_term(found.number(), &life, &mut local, now);
-        let (ticket, spare) = (found.ticket(), found.entry().spare.clone()?);
+        let (ticket, prompt_copy) = (found.ticket(), found.entry().prompt_copy.clone()?);
         drop(guard);
         let passing = passing(&life, life.stale_at(), now);
-        self.reporter.prompted(&ticket, spare.get(), passing);
+        self.reporter.prompted(&ticket, prompt_copy.get(), passing);
         self.context()
-            .contain(|| (revalidation.prompt)(ticket, spare.get()));
-        self.context().contain(|| drop(spare));
+            .contain(|| (revalidation.prompt)(ticket, prompt_copy.get()));
+        self.context().contain(|| drop(prompt_copy));
         Some(())
     }
 }
@@ -293,7 +293,7 @@ impl<T: Send + 'static> Owner for Queue<T> {
         local: &mut Local<'_, Self>,
         guard: &Guard,
     ) -> Fired<Timer> {
-        self.settle(timer, turn.now, local, guard);
+        self.fire_timer(timer, turn.now, local, guard);
         Fired::ONE
     }
 

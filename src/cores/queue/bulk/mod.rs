@@ -93,11 +93,11 @@ impl<T: Send + 'static> Loader<T> {
             return Err(LoadError::Ticket);
         }
         let (queue, now) = (&self.queue, self.now);
-        let spare = queue.spare_of(&value);
+        let prompt_copy = queue.copy_for_prompts(&value);
         let life = Life {
             origin,
             term,
-            soft: spare.is_some(),
+            soft: prompt_copy.is_some(),
         };
         // What has expired takes no permit, so a queue that was full can always be restored.
         let expired = life.standing(now) == Standing::Expired;
@@ -109,7 +109,14 @@ impl<T: Send + 'static> Loader<T> {
         let mut local = queue.expiries.claim();
         // SAFETY: only this loader has the queue, and `next` follows its last append.
         unsafe { queue.log.skip(self.next, ticket.number, local.retired()) };
-        queue.admit(value, spare, ticket.issuer, (origin, term), &mut local, now);
+        queue.admit(
+            value,
+            prompt_copy,
+            ticket.issuer,
+            (origin, term),
+            &mut local,
+            now,
+        );
         self.next = ticket.number.after(0);
         if expired {
             let guard = reclaim::pin();

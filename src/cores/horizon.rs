@@ -1,4 +1,5 @@
-//! What a longer horizon must not pass as new: the ids that a shorter one may have forgotten.
+//! `Dedup`'s past horizons. After a raise, an id that the shorter horizon may have forgotten must be refused
+//! as too old, and not accepted as new.
 //!
 //! The history has a *record* for each past horizon. It says that ids stamped before its end may have
 //! been remembered for only that horizon.

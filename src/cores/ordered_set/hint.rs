@@ -32,12 +32,12 @@ impl OrderKey {
     }
 }
 
-/// Finds a member in the index without its key, and wherever it has moved since: its hash, and the
+/// Finds a member in the table without its key, and wherever it has moved since: its hash, and the
 /// low half of the sequence number with which it joined.
 #[derive(Clone, Copy)]
-pub(super) struct Lead(pub(super) u64);
+pub(super) struct Locator(pub(super) u64);
 
-impl Lead {
+impl Locator {
     #[inline]
     pub(super) fn new(hash: KeyHash, joined: Sequence) -> Self {
         Self(joined.0 << u32::BITS | u64::from(hash.to_bits()))
@@ -54,9 +54,9 @@ impl Lead {
     }
 }
 
-/// Says that a version may be at `key`. The index has the last word.
+/// Says that a version may be at `key`. The table has the last word.
 #[derive(Clone, Copy)]
 pub(super) struct Hint {
     pub(super) key: OrderKey,
-    pub(super) lead: Lead,
+    pub(super) locator: Locator,
 }

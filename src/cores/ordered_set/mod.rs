@@ -31,7 +31,7 @@ use crate::base::report::{Context, Stats};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::local::Alarm;
 
-/// The policy is `max_skew`.
+/// The `Span` is `max_skew`.
 pub(crate) struct OrderedSet<M: Shareable, S>(
     pub(crate) Keyed<RecordTable<Memberships<M>>, S, Span>,
 );
@@ -47,20 +47,20 @@ pub(crate) enum Stamp {
 
 /// Where a write's deadline comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Life {
-    MaxAge,
+pub(crate) enum Expires {
+    ByMaxAge,
     /// From the time of the call.
-    For(Span),
-    Until(Deadline),
+    After(Span),
+    At(Deadline),
 }
 
-impl Life {
+impl Expires {
     #[inline]
     fn deadline(self, order: &Order, timestamp: Timestamp, now: Timestamp) -> Deadline {
         match self {
-            Self::MaxAge => order.max_age.after(timestamp),
-            Self::For(ttl) => ttl.after(now),
-            Self::Until(deadline) => deadline,
+            Self::ByMaxAge => order.max_age.after(timestamp),
+            Self::After(ttl) => ttl.after(now),
+            Self::At(deadline) => deadline,
         }
     }
 }
@@ -92,27 +92,32 @@ impl<M: Shareable, S> OrderedSet<M, S> {
 impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
     /// Adds or moves `member`, and says whether it was added.
     #[inline]
-    pub(crate) fn write(&self, member: M, stamp: Stamp, life: Life) -> Result<bool, Rejected<M>> {
+    pub(crate) fn write(
+        &self,
+        member: M,
+        stamp: Stamp,
+        expires: Expires,
+    ) -> Result<bool, Rejected<M>> {
         let (order, context) = (self.order(), self.table().context());
         let hash = self.0.hash(&member);
         let mut key = Key::owned(hash, member);
         let mut attempt = Attempt(order, None);
         let outcome = self.table().change(&mut key, |old, now, _| {
             drop(mem::replace(&mut attempt, Attempt(order, None)));
-            let asked = match self.judge(stamp, life, now) {
+            let asked = match self.judge(stamp, expires, now) {
                 Ok(asked) => asked,
                 Err(reason) => return (Change::Keep, Err(reason)),
             };
             let timestamp = match (&old, stamp) {
                 (Some(old), Stamp::Now | Stamp::AtLeast(_)) if asked <= old.timestamp() => {
-                    if life == Life::MaxAge {
+                    if expires == Expires::ByMaxAge {
                         return (Change::Keep, Ok(false));
                     }
                     old.timestamp()
                 }
                 _ => asked,
             };
-            let deadline = life.deadline(order, timestamp, now);
+            let deadline = expires.deadline(order, timestamp, now);
             if old
                 .as_ref()
                 .is_some_and(|old| (old.timestamp(), old.deadline) == (timestamp, deadline))
@@ -148,12 +153,17 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
 
     /// The timestamp that a call at `now` asks for, if it is allowed.
     #[inline]
-    fn judge(&self, stamp: Stamp, life: Life, now: Timestamp) -> Result<Timestamp, Rejection> {
+    fn judge(
+        &self,
+        stamp: Stamp,
+        expires: Expires,
+        now: Timestamp,
+    ) -> Result<Timestamp, Rejection> {
         let at = match stamp {
             Stamp::Now => return Ok(now),
             Stamp::AtLeast(at) | Stamp::Exactly(at) => at,
         };
-        if life.deadline(self.order(), at, now).has_passed(now) {
+        if expires.deadline(self.order(), at, now).has_passed(now) {
             Err(Rejection::TooOld)
         } else if self
             .table()

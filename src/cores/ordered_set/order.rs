@@ -1,8 +1,9 @@
-//! The members' order, kept as hints beside the index.
+//! The members' order, kept as hints beside the table of records.
 //!
 //! # Rules
 //!
-//! * The index is the authority. A hint counts only while the version that it names is current.
+//! * Each write of a member makes a new *version* of it. The table is the authority: a hint counts only
+//!   while the version that it names is current.
 //! * A write files its hint **before** the CAS that publishes its version, and withdraws it if that
 //!   fails. Whoever swaps a version out withdraws its hint **afterwards**. So every current version
 //!   has a hint, and a stopped thread leaves only a spare one, which readers step over.
@@ -20,7 +21,7 @@
 use std::marker::PhantomData;
 use std::ops::{Bound, ControlFlow};
 
-use super::hint::{Hint, Lead, OrderKey, Sequence};
+use super::hint::{Hint, Locator, OrderKey, Sequence};
 use super::sequences::Sequences;
 use super::skiplist::{Direction, Ordered};
 use super::strand::{HintRef, Strand, Tail};
@@ -38,9 +39,9 @@ pub(crate) struct Order {
     pub(super) sequences: Sequences,
     len: VersionedLen,
     strands: Pool<Strand, Tail>,
-    strays: Ordered<OrderKey, Lead>,
-    exceptions: Ordered<OrderKey, Lead>,
-    deadlines: Ordered<OrderKey, Lead>,
+    strays: Ordered<OrderKey, Locator>,
+    exceptions: Ordered<OrderKey, Locator>,
+    deadlines: Ordered<OrderKey, Locator>,
 }
 
 /// A part of the hints.
@@ -101,7 +102,7 @@ impl<M: Shareable> Kind for Memberships<M> {
         let order = &self.0;
         match (won, leaves) {
             (false, true) => order.len().add(old.sequence, 1),
-            (true, false) => order.len().spoil_if_over(),
+            (true, false) => order.len().invalidate_if_over(),
             _ => {}
         }
         if won {
@@ -114,11 +115,11 @@ impl<M: Shareable> Kind for Memberships<M> {
 #[inline]
 pub(super) fn find_member<'g, M: Shareable>(
     pinned: &Pinned<'g, Memberships<M>>,
-    Hint { key, lead }: Hint,
+    Hint { key, locator }: Hint,
 ) -> Option<VersionRef<'g, Memberships<M>>> {
-    // The sequence number comes first, since two members with one hash can have the same `lead`.
-    (pinned.find(lead.hash(), |version| version.sequence == key.sequence))
-        .or_else(|| pinned.find(lead.hash(), |version| lead.is_for(version.joined)))
+    // The sequence number comes first, since two members with one hash can have the same `locator`.
+    (pinned.find(locator.hash(), |version| version.sequence == key.sequence))
+        .or_else(|| pinned.find(locator.hash(), |version| locator.is_for(version.joined)))
 }
 
 /// The version that a write is about to publish.
@@ -166,29 +167,29 @@ impl Order {
     ) -> Membership {
         let sequence = self.sequences.next(timestamp);
         let joined = joined.unwrap_or(sequence);
-        let (key, lead) = (
+        let (key, locator) = (
             OrderKey {
                 time: timestamp,
                 sequence,
             },
-            Lead::new(hash, joined),
+            Locator::new(hash, joined),
         );
         let filed = if deadline != self.max_age.after(timestamp) {
             let guard = reclaim::pin();
-            self.exceptions.insert(key, lead, &guard);
+            self.exceptions.insert(key, locator, &guard);
             self.deadlines.insert(
                 OrderKey {
                     time: deadline.timestamp(),
                     sequence,
                 },
-                lead,
+                locator,
                 &guard,
             );
             Filed::Exception(timestamp, deadline)
-        } else if !is_ahead && let Some(slot) = self.append(Hint { key, lead }) {
+        } else if !is_ahead && let Some(slot) = self.append(Hint { key, locator }) {
             Filed::Strand(slot)
         } else {
-            self.strays.insert(key, lead, &reclaim::pin());
+            self.strays.insert(key, locator, &reclaim::pin());
             Filed::Stray(timestamp)
         };
         Membership {
@@ -254,8 +255,8 @@ impl Order {
             List::Exceptions => &self.exceptions,
             List::Deadlines => &self.deadlines,
         };
-        singles.scan(start, direction, guard, |key, &lead| {
-            each(Hint { key, lead })
+        singles.scan(start, direction, guard, |key, &locator| {
+            each(Hint { key, locator })
         });
     }
 }

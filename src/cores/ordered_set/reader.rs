@@ -19,6 +19,7 @@ use crate::cores::records::{RetainedKeys, VersionRef};
 /// What a view holds: the set, the time at which it judges expiry, and the keys that it has lent.
 pub(crate) struct Reader<M: Shareable, S> {
     set: Arc<OrderedSet<M, S>>,
+    /// Members that joined with this sequence number or a later one came after the view, and are left out.
     newcomers: Sequence,
     pub(crate) now: Timestamp,
     retained: RetainedKeys<M>,
@@ -42,13 +43,13 @@ impl<M: Shareable, S> Reader<M, S> {
     pub(crate) fn is_empty(&self) -> bool {
         let (order, mut is_empty) = (self.set.order(), true);
         self.set.table().pinned(|pinned| {
-            for (list, life) in [
+            for (list, age) in [
                 (List::Regular, order.max_age),
                 (List::Deadlines, Span::from(Duration::ZERO)),
             ] {
                 let from_the_back = (Bound::Unbounded, Direction::Descending);
                 order.scan(list, from_the_back, pinned.guard(), |hint| {
-                    if !is_empty || life.after(hint.key.time).has_passed(self.now) {
+                    if !is_empty || age.after(hint.key.time).has_passed(self.now) {
                         return ControlFlow::Break(());
                     }
                     let member = find_member(pinned, hint);

@@ -14,7 +14,7 @@ use crate::cores::trie::KeyHash;
 /// From one of a counter's numbers to its next.
 const STEP: u64 = 1 << u8::BITS;
 const STRIDE: u64 = sized(64, 2) as u64 * STEP;
-/// In the floor's word: a write has come since a view last raised it.
+/// In the floor's word: a write has taken a number since `cutoff` last raised the floor.
 const USED: u64 = 1;
 
 /// How many words the writes are spread over. It is a power of two.

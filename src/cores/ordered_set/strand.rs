@@ -12,7 +12,7 @@ use std::array;
 use std::ops::{Bound, ControlFlow, RangeBounds};
 use std::sync::Arc;
 
-use super::hint::{Hint, Lead, OrderKey, Sequence};
+use super::hint::{Hint, Locator, OrderKey, Sequence};
 use super::skiplist::{Direction, Ordered};
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, sized};
 use crate::base::time::Timestamp;
@@ -31,8 +31,8 @@ struct Block {
 
 impl Block {
     #[inline]
-    fn write(&self, slot: usize, Hint { key, lead }: Hint) {
-        let words = [key.time.as_nanos(), key.sequence.0, lead.0];
+    fn write(&self, slot: usize, Hint { key, locator }: Hint) {
+        let words = [key.time.as_nanos(), key.sequence.0, locator.0];
         for (cell, word) in self.slots[slot].iter().zip(words) {
             cell.store(word, Ordering::Relaxed);
         }
@@ -42,13 +42,13 @@ impl Block {
 
     #[inline]
     fn read(&self, slot: usize) -> Hint {
-        let [time, sequence, lead] = self.slots[slot]
+        let [time, sequence, locator] = self.slots[slot]
             .each_ref()
             .map(|cell| cell.load(Ordering::Relaxed));
         let (time, sequence) = (Timestamp::from_nanos(time), Sequence(sequence));
         Hint {
             key: OrderKey { time, sequence },
-            lead: Lead(lead),
+            locator: Locator(locator),
         }
     }
 

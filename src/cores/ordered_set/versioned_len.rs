@@ -20,7 +20,7 @@ const CHANGE: u64 = 1 << COUNT_BITS;
 /// A member can leave before its own insert has counted it.
 const ZERO: u64 = CHANGE / 2;
 
-/// Both only rise.
+/// Both counts only rise.
 #[derive(Default)]
 struct Stripe {
     added: CachePadded<AtomicU64>,
@@ -74,12 +74,12 @@ impl VersionedLen {
         Reading { word, in_stripes }
     }
 
-    /// Counts one member in or out. `any` only spreads the writes.
+    /// Counts one member in or out. `sequence` only picks the stripe.
     #[inline]
-    pub(super) fn add(&self, any: Sequence, members: i64) {
+    pub(super) fn add(&self, sequence: Sequence, members: i64) {
         let Some(stripe) = self
             .stripes
-            .get(any.0 as usize & self.stripes.len().wrapping_sub(1))
+            .get(sequence.0 as usize & self.stripes.len().wrapping_sub(1))
         else {
             return self.change(members);
         };
@@ -92,7 +92,7 @@ impl VersionedLen {
         count.fetch_add(1, Ordering::Release);
     }
 
-    /// Even zero spoils the readings taken so far.
+    /// Also counts one change, so even zero makes `claim` fail for every earlier reading.
     #[inline]
     fn change(&self, members: i64) {
         // Release pairs with `read`.
@@ -103,7 +103,7 @@ impl VersionedLen {
     /// Comes after the CAS that moves a member. A search for the oldest may have passed its new hint, and
     /// be about to miss the old one.
     #[inline]
-    pub(super) fn spoil_if_over(&self) {
+    pub(super) fn invalidate_if_over(&self) {
         let Some(max_len) = self.max_len else { return };
         between_seq_cst();
         // SeqCst pairs with the fence of the pin that a search takes after its reading.

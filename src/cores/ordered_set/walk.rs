@@ -12,8 +12,8 @@ use crate::cores::records::{Pinned, VersionRef};
 /// Batches double from one hint up to this many, so that the first few members come cheaply.
 const MAX_BATCH: usize = 128;
 
-/// It holds nothing up between steps. It meets every member that stays where it is, and may meet one
-/// that moves twice, or not at all.
+/// It holds nothing up between steps. It meets every member that stays where it is. One that moves
+/// meanwhile may be met twice, or not at all.
 #[derive(Clone)]
 pub(super) struct Walk<'o> {
     order: &'o Order,
@@ -24,10 +24,11 @@ pub(super) struct Walk<'o> {
     newcomers: Sequence,
     /// Members that expire by `max_age` are left out below this.
     first_live: OrderKey,
-    /// It follows members that move ahead of it, but only for this many more hints, which is worked out
-    /// once the walk is long. It then ignores writes from `horizon` on, so that it ends however fast they come.
-    patience: Option<usize>,
-    horizon: Option<Sequence>,
+    /// For how many more hints the walk follows members that move ahead of it. It is set once batches are full.
+    hints_left: Option<usize>,
+    /// Set when `hints_left` runs out. Writes from this one on are ignored, so that the walk ends however
+    /// fast they come.
+    cutoff: Option<Sequence>,
 }
 
 impl<'o> Walk<'o> {
@@ -53,8 +54,8 @@ impl<'o> Walk<'o> {
             batch: 1,
             newcomers,
             first_live: OrderKey::before(Timestamp::MIN),
-            patience: None,
-            horizon: None,
+            hints_left: None,
+            cutoff: None,
         }
     }
 
@@ -84,18 +85,18 @@ impl<'o> Walk<'o> {
             Direction::Descending => (low, Bound::Excluded(last.key)),
         });
         self.batch = MAX_BATCH.min(2 * self.batch);
-        if self.batch == MAX_BATCH && self.horizon.is_none() {
-            let patience = self
-                .patience
+        if self.batch == MAX_BATCH && self.cutoff.is_none() {
+            let hints_left = self
+                .hints_left
                 .get_or_insert_with(|| 2 * pinned.len() + MAX_BATCH);
-            *patience = patience.saturating_sub(hints.len());
-            self.horizon = (*patience == 0).then(|| self.order.sequences.cutoff());
+            *hints_left = hints_left.saturating_sub(hints.len());
+            self.cutoff = (*hints_left == 0).then(|| self.order.sequences.cutoff());
         }
         hints
             .iter()
-            .for_each(|hint| pinned.prefetch(hint.lead.hash()));
-        for Hint { key, lead } in hints {
-            let found = pinned.find(lead.hash(), |version| version.sequence == key.sequence);
+            .for_each(|hint| pinned.prefetch(hint.locator.hash()));
+        for Hint { key, locator } in hints {
+            let found = pinned.find(locator.hash(), |version| version.sequence == key.sequence);
             if let Some(found) = found.filter(|found| found.seen().value().joined < self.newcomers)
             {
                 each(pinned, found);
@@ -134,10 +135,7 @@ impl<'o> Walk<'o> {
                     if !range.contains(&hint.key) || hint.key < floor {
                         return ControlFlow::Break(());
                     }
-                    if self
-                        .horizon
-                        .is_none_or(|horizon| hint.key.sequence < horizon)
-                    {
+                    if self.cutoff.is_none_or(|cutoff| hint.key.sequence < cutoff) {
                         hints.push(hint);
                     }
                     if hints.len() == full_at {

@@ -1,7 +1,7 @@
 //! Works out event time from the sources' progress.
 //!
 //! `time` and each source's `newest` only rise. Whoever changes something that `time` depends on
-//! then calls [`Progress::settle`], which raises `time` to the least `newest` among active sources.
+//! then calls [`Progress::raise_time`], which raises `time` to the least `newest` among active sources.
 //!
 //! - **Two sources move at once.** Each writes, fences and reads its neighbours, at each level of the
 //!   [`roster`]'s tree. At least one sees both writes, so `time` is never left behind.
@@ -113,7 +113,7 @@ impl Progress {
             }
             Roster::new(places, roster.as_of)
         });
-        self.settle(None, &guard);
+        self.raise_time(None, &guard);
     }
 
     pub(crate) fn check_jump(&self, timestamp: Timestamp) -> Result<(), Rejection> {
@@ -133,14 +133,14 @@ impl Progress {
                 .fetch_max(as_origin(timestamp), Ordering::Relaxed);
         }
         source.idle_at.raise(idle_at.timestamp());
-        // Release pairs with the tree's loads, after which `settle` sees every source that joined before.
+        // Release pairs with the tree's loads, after which `raise_time` sees every source that joined before.
         source
             .newest
             .fetch_max(timestamp.as_nanos(), Ordering::Release);
         if !source.is_heard.load(Ordering::Relaxed) {
             source.is_heard.store(true, Ordering::Release);
         }
-        self.settle(Some(source), &guard);
+        self.raise_time(Some(source), &guard);
     }
 
     /// Catches up with idleness, and says when a source that is heard now goes idle.
@@ -169,7 +169,7 @@ impl Progress {
         }
         loop {
             let roster = self.roster.load(&guard);
-            self.settle(None, &guard);
+            self.raise_time(None, &guard);
             let span = |(first, last): (Deadline, Deadline), it| (first.min(it), last.max(it));
             let times = roster.active().map(SourceState::idle_at);
             let (first, last) = times.fold((Deadline::NEVER, Deadline::PAST), span);
@@ -189,7 +189,7 @@ impl Progress {
     }
 
     /// Brings `time` up to date, after a change of the roster or a move of one source.
-    fn settle(&self, moved: Option<&SourceState>, guard: &Guard) {
+    fn raise_time(&self, moved: Option<&SourceState>, guard: &Guard) {
         loop {
             let roster = self.roster.load(guard);
             // Pairs with the same fence in a racing call.

@@ -15,7 +15,7 @@ use super::common::{DefaultHashBuilder, EngineRef, store_handle};
 use crate::base::error::Rejected;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::keyed::Key;
-use crate::cores::ordered_set::{Life, Memberships, OrderedSet, Reader, Stamp};
+use crate::cores::ordered_set::{Expires, Memberships, OrderedSet, Reader, Stamp};
 use crate::cores::records::{Change, Seen};
 
 /// Distinct members in timestamp order, like a Redis sorted set with both trims built into the add.
@@ -62,7 +62,7 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     /// it had a deadline of its own.
     #[inline]
     pub fn insert(&self, member: M) -> bool {
-        self.write_now(member, Life::MaxAge)
+        self.write_now(member, Expires::ByMaxAge)
     }
 
     /// Like [`insert`](Self::insert), at `timestamp`. A known member keeps the later timestamp, as with
@@ -75,7 +75,7 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     #[inline]
     pub fn insert_at(&self, timestamp: Timestamp, member: M) -> Result<bool, Rejected<M>> {
         self.inner
-            .write(member, Stamp::AtLeast(timestamp), Life::MaxAge)
+            .write(member, Stamp::AtLeast(timestamp), Expires::ByMaxAge)
     }
 
     /// Like [`insert_at`](Self::insert_at), but it can also move a member back, as with a plain `ZADD`.
@@ -85,12 +85,12 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     /// As for `insert_at`.
     pub fn overwrite_at(&self, timestamp: Timestamp, member: M) -> Result<bool, Rejected<M>> {
         self.inner
-            .write(member, Stamp::Exactly(timestamp), Life::MaxAge)
+            .write(member, Stamp::Exactly(timestamp), Expires::ByMaxAge)
     }
 
     /// Like [`insert`](Self::insert), and the member expires `ttl` from now in place of by `max_age`.
     pub fn insert_with_ttl(&self, member: M, ttl: Duration) -> bool {
-        self.write_now(member, Life::For(ttl.into()))
+        self.write_now(member, Expires::After(ttl.into()))
     }
 
     /// Like [`insert`](Self::insert), and the member expires at `deadline` in place of by `max_age`. If
@@ -109,7 +109,7 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     /// # Ok::<(), transom::ConfigError>(())
     /// ```
     pub fn insert_until(&self, member: M, deadline: Timestamp) -> bool {
-        self.write_now(member, Life::Until(Deadline::at(deadline)))
+        self.write_now(member, Expires::At(Deadline::at(deadline)))
     }
 
     /// Like [`insert_at`](Self::insert_at), and the member expires at `deadline` in place of by
@@ -128,14 +128,14 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
         self.inner.write(
             member,
             Stamp::AtLeast(timestamp),
-            Life::Until(Deadline::at(deadline)),
+            Expires::At(Deadline::at(deadline)),
         )
     }
 
     #[inline]
-    fn write_now(&self, member: M, life: Life) -> bool {
+    fn write_now(&self, member: M, expires: Expires) -> bool {
         self.inner
-            .write(member, Stamp::Now, life)
+            .write(member, Stamp::Now, expires)
             .expect("a member stamped now is never refused")
     }
 

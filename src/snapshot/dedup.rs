@@ -95,7 +95,7 @@ where
             }
         }
         check_capacity(
-            loader.finish(WhenFull::Refuse),
+            loader.fit(WhenFull::Refuse),
             table,
             ("max_len", saved_capacity),
         )

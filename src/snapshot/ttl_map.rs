@@ -70,7 +70,7 @@ where
             };
             check_added(loader.insert(self.engine().owned(record.key), draft))?;
         }
-        loader.finish(WhenFull::Evict);
+        loader.fit(WhenFull::Evict);
         Ok(())
     }
 }

@@ -186,6 +186,23 @@ fn a_restore_under_a_smaller_budget_evicts_down_to_it() {
     assert!(restored.try_insert(1_000, 1).is_err());
 }
 
+#[cfg(feature = "serde")]
+#[test]
+fn a_restore_evicts_down_to_a_budget_although_the_weights_overflow_their_sum() {
+    const WEIGHT: u64 = 1 << 61;
+    for entries in 1..=20 {
+        let (saved, _) = map(|b| b.max_len(1_000));
+        (0..entries).for_each(|key| saved.insert(key, WEIGHT));
+        let mut bytes = Vec::new();
+        saved.save(&mut bytes).unwrap();
+        let builder = TtlMap::<u64, u64>::builder().max_weight(WEIGHT, |_, weight| *weight);
+        let builder = builder.clock(ManualClock::default());
+        let restored = builder.restore(&bytes[..]).unwrap();
+        restored.sweep();
+        assert_eq!((restored.len(), restored.stats().evicted), (1, entries - 1));
+    }
+}
+
 #[test]
 fn a_try_insert_that_cannot_fit_takes_no_room_from_others() {
     let (map, _) = map(|b| b.max_weight(1_000, |_, weight| *weight));

@@ -46,11 +46,17 @@ impl<K: Kind> RecordTable<K> {
 pub(crate) struct Loader<'t, K: Kind> {
     table: &'t RecordTable<K>,
     loaded: usize,
+    /// The weight added since the table was last within its capacity.
+    weight: u64,
 }
 
 impl<'t, K: Kind<Key: Eq>> Loader<'t, K> {
     pub(crate) fn new(table: &'t RecordTable<K>) -> Self {
-        Self { table, loaded: 0 }
+        Self {
+            table,
+            loaded: 0,
+            weight: 0,
+        }
     }
 
     /// Adds a key, live or not and whatever the capacity, unless it has been added already.
@@ -59,13 +65,21 @@ impl<'t, K: Kind<Key: Eq>> Loader<'t, K> {
         mut key: Key<'_, K::Key, K::Key>,
         mut draft: Draft<K::Value>,
     ) -> bool {
+        // Before the overdraft can overflow. A table with weights is one that evicts.
+        if self.weight >= Room::MAX {
+            self.fit(WhenFull::Evict);
+            self.weight = 0;
+        }
         // Its time stays at the epoch, so that nothing has expired yet.
         let (table, mut call) = (self.table, Call::new(self.table, WhenFull::Evict));
         match (table.budget.as_ref())
             .map_or(0, |budget| budget.permits_for(key.get(), &draft.value))
         {
             TOO_HEAVY => _ = call.read_clock(),
-            weight => call.overdraw(Room::new(1, weight)),
+            weight => {
+                self.weight += weight;
+                call.overdraw(Room::new(1, weight));
+            }
         }
         loop {
             let guard = reclaim::pin();
@@ -102,7 +116,7 @@ impl<'t, K: Kind<Key: Eq>> Loader<'t, K> {
 
     /// Brings the table within its capacity, by expiry and then maybe by eviction. Returns whether that
     /// was enough.
-    pub(crate) fn finish(self, when_full: WhenFull) -> bool {
+    pub(crate) fn fit(&self, when_full: WhenFull) -> bool {
         let (table, now) = (self.table, self.table.context().now());
         let (mut local, fits) = (table.locals.claim(), || !table.locals.is_overdrawn());
         let mut next = Some(KeyHash::FIRST);

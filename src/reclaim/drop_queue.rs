@@ -23,7 +23,9 @@ pub(crate) struct DropQueue<T> {
 
 struct Node<T> {
     item: T,
-    below: *mut Self,
+    /// An exposed address. The node there may be freed, and another pushed at that address, between a
+    /// push's load and its exchange, so a pointer could have the wrong provenance.
+    below: usize,
 }
 
 impl<T> DropQueue<T> {
@@ -44,11 +46,11 @@ impl<T> DropQueue<T> {
 
     pub(crate) fn push(&self, item: T) {
         self.len.fetch_add(1, Ordering::Relaxed);
-        let below = ptr::null_mut();
-        let node = Box::into_raw(Box::new(Node { item, below }));
-        let on_top_of = |top| {
+        let node = Box::into_raw(Box::new(Node { item, below: 0 }));
+        node.expose_provenance();
+        let on_top_of = |top: *mut Node<T>| {
             // SAFETY: the node is not shared until the exchange succeeds.
-            unsafe { (*node).below = top };
+            unsafe { (*node).below = top.addr() };
             Some(node)
         };
         // Release pairs with `pop`. The closure never declines.
@@ -67,8 +69,11 @@ impl<T> DropQueue<T> {
         self.is_popping
             .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)
             .ok()?;
-        // SAFETY: only a pop frees a node, and this thread holds the flag.
-        let below = |top: *mut Node<T>| unsafe { top.as_ref() }.map(|node| node.below);
+        let below = |top: *mut Node<T>| {
+            // SAFETY: only a pop frees a node, and this thread holds the flag.
+            let node = unsafe { top.as_ref() }?;
+            Some(ptr::with_exposed_provenance_mut(node.below))
+        };
         // Acquire pairs with `push`. The exchange needs none: it finds the node that was loaded.
         let top = (self.top).fetch_update(Ordering::Relaxed, Ordering::Acquire, below);
         // Beyond loom: as for the acquire above.

@@ -164,7 +164,8 @@ where
     ///
     /// # Errors
     ///
-    /// [`Rejection::Declined`] if it does not hold. The call then creates, evicts and refreshes no key.
+    /// [`Rejection::Declined`] if it does not hold. The call then creates, evicts and refreshes no key,
+    /// except that `max_idle` may restart if `condition` held at first and the call then lost a race.
     pub fn insert_if<Q>(
         &self,
         key: &Q,

@@ -107,13 +107,42 @@ fn a_peek_sees_one_state_of_a_ring_that_goes_round() {
         clock.advance_to(at(10));
         let other = limiter.clone();
         let peeker = spawn(move || other.request(&1).limits(&[100]).peek().remaining());
+        // A caller that is already pinned gets no fence from the epoch.
+        let pinned = crossbeam_epoch::pin();
         for (second, cost) in [(10, 3), (10, 4), (20, 20)] {
             clock.advance_to(at(second));
             assert!(limiter.check_with(&1, cost, 100).is_allowed());
         }
+        drop(pinned);
         let used = 100 - peeker.join();
         assert!([0, 3, 7, 20].contains(&used), "{used}");
         unexplored(|| drop(limiter));
+    });
+}
+
+#[test]
+fn a_save_has_one_state_of_a_ring_that_goes_round() {
+    model(|| {
+        let clock = ManualClock::default();
+        let limiter = limiter(2, 2, &clock);
+        clock.advance_to(at(10));
+        let other = limiter.clone();
+        let saver = spawn(move || {
+            let mut bytes = Vec::new();
+            other.save(&mut bytes).unwrap();
+            bytes
+        });
+        for cost in [3, 4] {
+            assert!(unexplored(|| limiter.check_with(&1, cost, 100)).is_allowed());
+        }
+        let bytes = saver.join();
+        unexplored(|| {
+            let builder = RateLimiter::<u64>::builder(100, AGE).hasher(FixedHasher::Spread);
+            let restored = builder.clock(clock).restore(&bytes[..]).unwrap();
+            let used = 100 - restored.peek(&1).remaining();
+            assert!([0, 3, 7].contains(&used), "{used}");
+            drop((limiter, restored));
+        });
     });
 }
 

@@ -180,6 +180,28 @@ fn a_store_that_is_never_full_refuses_nobody_while_its_permits_move() {
     });
 }
 
+/// The taker has not fenced since the other permit was given, as the giver has.
+#[test]
+fn a_store_that_is_never_full_refuses_nobody_while_a_third_thread_takes_a_permit() {
+    model_deep(|| {
+        let shared = Arc::new((Permits::full(2), AtomicBool::new(false)));
+        shared.0.release_in(1);
+        let [giver, taker] = [(); 2].map(|()| Arc::clone(&shared));
+        let giver = spawn(move || {
+            unexplored(|| giver.0.release_in(0));
+            giver.1.store(true, Ordering::Release);
+        });
+        let taker = spawn(move || {
+            let (store, is_given) = &*taker;
+            unexplored(|| drop([store.0.claim(), store.0.claim()]));
+            assert!(!is_given.load(Ordering::Acquire) || store.take());
+        });
+        assert!(shared.0.take());
+        giver.join();
+        taker.join();
+    });
+}
+
 #[test]
 fn a_count_of_free_weight_refuses_nobody_while_that_weight_moves() {
     const ONE: Room = Room::new(0, 1);
@@ -234,5 +256,27 @@ fn a_sweeper_sees_the_earlier_deadline_or_is_woken() {
         let saw = brought_forward.load(Ordering::Relaxed);
         writer.join();
         assert!(saw || woken.load(Ordering::Relaxed));
+    });
+}
+
+#[test]
+fn a_ring_wakes_a_new_sweeper_whose_setting_it_overwrites() {
+    model(|| {
+        let woken = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&woken);
+        let sweeper: Arc<dyn Fn() + Send + Sync> =
+            Arc::new(move || flag.store(true, Ordering::Relaxed));
+        let alarm = Arc::new(Alarm::new());
+        alarm.set(Deadline::from_nanos(1));
+        let other = Arc::clone(&alarm);
+        let writer = spawn(move || {
+            // A caller that is already pinned gets no fence from the epoch.
+            let _pinned = crossbeam_epoch::pin();
+            other.ring_if_before(Deadline::PAST);
+        });
+        alarm.subscribe(&sweeper);
+        alarm.set(Deadline::NEVER);
+        writer.join();
+        assert!(alarm.sleeps_past(Deadline::PAST) || woken.load(Ordering::Relaxed));
     });
 }

@@ -1,7 +1,7 @@
-//! The naming of an entry's latest timer.
+//! Small parts of the cores, each held to its own rules.
 //!
 //! Inside a store, the fence of a pin or the claim of a slot lies on nearly every path between two
-//! writes, and hides a weak ordering. So its file is compiled into this test, and used alone.
+//! writes, and hides a weak ordering. So their files are compiled into this test, and used alone.
 #![cfg(crossbeam_loom)]
 #![allow(unexpected_cfgs)] // The features in those files are the library's.
 
@@ -12,18 +12,92 @@ mod shipped {
     pub mod local;
     pub mod reclaim;
 }
+#[path = "../../src/cores"]
+#[allow(unused)]
+mod cores {
+    pub mod horizon;
+    pub mod trie;
+}
+#[allow(unused)]
+#[path = "../../src/cores/ordered_set/hint.rs"]
+mod hint;
 #[allow(unused)]
 #[path = "../../src/cores/table/latest_timer.rs"]
 mod latest_timer;
+#[allow(unused)]
+#[path = "../../src/cores/queue/log.rs"]
+mod log;
+#[allow(unused)]
+#[path = "../../src/cores/queue/node.rs"]
+mod node;
+#[allow(unused)]
+#[path = "../../src/cores/ordered_set/sequences.rs"]
+mod sequences;
+#[allow(unused)]
+#[path = "../../src/cores/ordered_set/skiplist.rs"]
+mod skiplist;
+#[allow(unused)]
+#[path = "../../src/cores/ordered_set/strand.rs"]
+mod strand;
+#[allow(unused)]
+#[path = "../../src/cores/ordered_set/versioned_len.rs"]
+mod versioned_len;
 
+use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
+use std::time::Duration;
 
 use base::sync::{AtomicBool, Ordering};
-use base::time::Deadline;
+use base::time::{AtomicSpan, Deadline, Span, Timestamp};
+use cores::horizon::HorizonHistory;
+use hint::{Hint, Locator, OrderKey, Sequence};
 use latest_timer::LatestTimer;
 use local::SlotId;
+use log::Log;
+use reclaim::Spares;
+use sequences::Sequences;
 use shipped::{base, local, reclaim};
-use transom_loom_tests::{model, spawn};
+use skiplist::Direction;
+use strand::{HintRef, Strand, Tail};
+use transom_loom_tests::{JoinHandle, model, spawn, unexplored};
+use versioned_len::VersionedLen;
+
+const fn at(secs: u64) -> Timestamp {
+    Timestamp::from_secs(secs)
+}
+
+fn span(secs: u64) -> Span {
+    Duration::from_secs(secs).into()
+}
+
+/// A part, and a flag with no ordering of its own, which stands for what a caller did before its call.
+struct Rig<T> {
+    part: T,
+    flag: AtomicBool,
+}
+
+impl<T: Send + Sync + 'static> Rig<T> {
+    fn new(part: impl FnOnce() -> T) -> Arc<Self> {
+        let (part, flag) = (unexplored(part), AtomicBool::new(false));
+        Arc::new(Self { part, flag })
+    }
+
+    /// Sets the flag and then does `work`, on another thread.
+    fn flag_and<R: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&T) -> R + Send + 'static,
+    ) -> JoinHandle<R> {
+        let rig = Arc::clone(self);
+        spawn(move || {
+            rig.flag.store(true, Ordering::Relaxed);
+            work(&rig.part)
+        })
+    }
+
+    fn is_flagged(&self) -> bool {
+        self.flag.load(Ordering::Relaxed)
+    }
+}
 
 #[test]
 fn the_later_of_two_timers_is_filed_knowing_both_writes() {
@@ -42,5 +116,154 @@ fn the_later_of_two_timers_is_filed_knowing_both_writes() {
             .iter()
             .filter(|(filing, _)| shared.0.is_latest(*filing));
         assert_eq!(Vec::from_iter(wanted.map(|&(_, saw)| saw)), [true]);
+    });
+}
+
+/// A history, and a horizon of 1 s.
+fn horizon() -> (HorizonHistory, AtomicSpan) {
+    (HorizonHistory::new(), AtomicSpan::new(span(1)))
+}
+
+#[test]
+fn whoever_reads_a_new_interval_sees_what_was_prepared_for_it() {
+    model(|| {
+        let rig = Rig::new(|| (AtomicSpan::new(span(1)), AtomicBool::new(false)));
+        let setter = rig.flag_and(|(interval, prepared)| {
+            interval.change(span(100), |_| prepared.store(true, Ordering::Relaxed))
+        });
+        let (interval, prepared) = &rig.part;
+        assert!(interval.get() == span(1) || prepared.load(Ordering::Relaxed));
+        setter.join();
+    });
+}
+
+#[test]
+fn an_insert_under_the_old_horizon_is_covered_whoever_announced_its_time() {
+    model(|| {
+        let rig = Rig::new(horizon);
+        let setter = rig.flag_and(|(history, horizon)| {
+            horizon.replace(span(100));
+            history.latest(at(0))
+        });
+        let other = rig.flag_and(|(history, _)| history.announce(at(10)));
+        let (history, horizon) = &rig.part;
+        history.announce(at(10));
+        let is_old = horizon.get() == span(1);
+        other.join();
+        assert!(setter.join() >= at(10) || !is_old);
+    });
+}
+
+#[test]
+fn a_record_covers_its_ids_while_it_is_being_closed() {
+    model(|| {
+        let rig = Rig::new(horizon);
+        let (history, horizon) = &rig.part;
+        unexplored(|| history.change(horizon, span(100)));
+        let setter = rig.flag_and(|(history, _)| history.close(|| at(5)));
+        assert!(history.may_have_forgotten(at(0), at(5)));
+        setter.join();
+    });
+}
+
+fn hint(number: u64) -> Hint {
+    let (time, sequence) = (at(number), Sequence(number));
+    Hint {
+        key: OrderKey { time, sequence },
+        locator: Locator(number),
+    }
+}
+
+/// A strand with one full block.
+fn two_hints() -> (Strand, [HintRef; 2]) {
+    let (strand, mut tail) = (Strand::new(0), Tail::default());
+    let hints = [1, 2].map(|number| strand.append(&mut tail, hint(number)));
+    (strand, hints)
+}
+
+/// The numbers of the hints that stand, each of which must be whole.
+fn standing(strand: &Strand) -> Vec<u64> {
+    let (mut numbers, guard) = (Vec::new(), reclaim::pin());
+    strand.scan(Bound::Unbounded, Direction::Ascending, &guard, |found| {
+        assert_eq!(found.key, hint(found.locator.0).key);
+        numbers.push(found.locator.0);
+        ControlFlow::Continue(())
+    });
+    numbers
+}
+
+#[test]
+fn a_scan_sees_only_whole_hints() {
+    model(|| {
+        let (rig, mut tail) = (Rig::new(|| Strand::new(0)), Tail::default());
+        unexplored(|| rig.part.append(&mut tail, hint(1)));
+        let writer = rig.flag_and(move |strand| _ = strand.append(&mut tail, hint(2)));
+        assert!(matches!(standing(&rig.part)[..], [1] | [1, 2]));
+        writer.join();
+    });
+}
+
+#[test]
+fn whoever_misses_a_hint_sees_why_it_was_struck() {
+    model(|| {
+        let rig = Rig::new(two_hints);
+        let striker = rig.flag_and(|(_, hints)| hints[0].strike());
+        assert!(standing(&rig.part.0) == [1, 2] || rig.is_flagged());
+        striker.join();
+    });
+}
+
+#[test]
+fn the_last_strike_of_a_block_follows_the_others() {
+    model(|| {
+        let rig = Rig::new(two_hints);
+        let other = rig.flag_and(|(_, hints)| hints[0].strike());
+        let is_last = rig.part.1[1].strike();
+        assert!(!is_last || rig.is_flagged());
+        assert_ne!(other.join(), is_last);
+    });
+}
+
+#[test]
+fn a_member_that_is_counted_can_be_found() {
+    for max_len in [None, Some(1)] {
+        model(move || {
+            let rig = Rig::new(|| VersionedLen::new(max_len));
+            let writer = rig.flag_and(|len| len.add(Sequence(1), 1));
+            assert!(rig.part.read().members() == 0 || rig.is_flagged());
+            writer.join();
+        });
+    }
+}
+
+#[test]
+fn a_write_below_a_views_cutoff_read_the_clock_before_the_view() {
+    model(|| {
+        let rig = Rig::new(Sequences::new);
+        unexplored(|| rig.part.next(at(0)));
+        let writer = rig.flag_and(|sequences| sequences.next(at(0)));
+        let (cutoff, is_later) = (rig.part.cutoff(), rig.is_flagged());
+        assert!(writer.join() >= cutoff || is_later);
+    });
+}
+
+/// A push fences afterwards, to wake a task, and loom cannot switch threads before a fence.
+#[test]
+fn a_search_does_not_skip_a_leaf_that_a_wanted_entry_has_just_filled() {
+    model(|| {
+        let rig = Rig::new(Log::<u64>::new);
+        let append = |log: &Log<u64>, until| {
+            let deadline = Deadline::at(at(until));
+            log.append(until, deadline, &mut Spares::default(), &reclaim::pin())
+        };
+        let find = || {
+            let guard = reclaim::pin();
+            (rig.part).find(at(10), &guard, |found| (*found.entry() > 10).then_some(()))
+        };
+        unexplored(|| [10, 10].map(|until| append(&rig.part, until)));
+        let writer = rig.flag_and(move |log| append(log, 99));
+        let found = find();
+        writer.join();
+        assert!(found.or_else(find).is_some());
     });
 }

@@ -134,6 +134,8 @@ impl Progress {
         }
         source.idle_at.raise(idle_at.timestamp());
         // Release pairs with the tree's loads, after which `raise_time` sees every source that joined before.
+        // Beyond loom: a join and the pin above both fence. Only a caller that was pinned already, and
+        // learnt of the join from a third thread, needs it.
         source
             .newest
             .fetch_max(timestamp.as_nanos(), Ordering::Release);

@@ -133,6 +133,7 @@ impl Roster {
     /// Brings the tree up to date with `moved`, or fills it if nobody has. The caller has fenced.
     pub(super) fn update(&self, moved: Option<&SourceState>) -> Reading {
         // Acquire pairs with the store below.
+        // Beyond loom: the fence after each level orders the nodes too.
         let is_filled = self.is_filled.load(Ordering::Acquire);
         let moved = moved.filter(|moved| self.has(moved));
         let has_revived = match is_filled {
@@ -153,6 +154,7 @@ impl Roster {
             fence(Ordering::SeqCst);
         }
         if !is_filled {
+            // Beyond loom: as for the acquire above.
             self.is_filled.store(true, Ordering::Release);
         }
         let least = Timestamp::from_nanos(self.least_below(self.levels.len(), 0));

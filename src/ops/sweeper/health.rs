@@ -52,6 +52,7 @@ impl SweeperState {
         self.panics
             .store(panics::contained_here(), Ordering::Relaxed);
         // Release pairs with `health`: whoever counts a pass also sees what it did.
+        // Beyond loom: the sweeper is a real thread, which loom cannot run.
         self.passes.fetch_add(1, Ordering::Release);
     }
 
@@ -106,6 +107,7 @@ impl SweeperMonitor {
         // Read before the marks, so that a delay on this thread is not blamed on the sweeper.
         let now = shared.clock.now();
         // Acquire pairs with `record_pass`.
+        // Beyond loom: as there.
         let passes = shared.passes.load(Ordering::Acquire);
         let since_last_pass = now.duration_since(shared.last_pass.get());
         let status = if self.is_stopped() {

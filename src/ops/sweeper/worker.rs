@@ -172,6 +172,7 @@ impl SweptStore {
         let flag = Arc::clone(&has_rung);
         let wake = move || {
             // Release pairs with `is_due`, so that the slice finds what the write did.
+            // Beyond loom: the sweeper is a real thread, which loom cannot run.
             flag.store(true, Ordering::Release);
             sweeper.unpark();
         };
@@ -188,6 +189,8 @@ impl SweptStore {
     }
 
     fn is_due(&self, now: Instant) -> bool {
+        // Acquire pairs with the wake-up in `new`.
+        // Beyond loom: as there.
         let has_rung =
             self.has_rung.load(Ordering::Relaxed) && self.has_rung.swap(false, Ordering::Acquire);
         has_rung

@@ -116,6 +116,8 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         });
         if let Some(receipt) = &old.last_taken {
             // Release pairs with `Archive::has`.
+            // Beyond loom: a signer that runs as one step has pinned, and so fenced, since it first saw
+            // that archive. A model that splits it, beside a mover and a reader, is too large.
             receipt.store(true, Ordering::Release);
         }
         let guard = reclaim::pin();

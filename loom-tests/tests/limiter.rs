@@ -133,7 +133,7 @@ fn a_save_has_one_state_of_a_ring_that_goes_round() {
             bytes
         });
         for cost in [3, 4] {
-            assert!(unexplored(|| limiter.check_with(&1, cost, 100)).is_allowed());
+            assert!(limiter.check_with(&1, cost, 100).is_allowed());
         }
         let bytes = saver.join();
         unexplored(|| {

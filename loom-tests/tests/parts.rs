@@ -31,6 +31,9 @@ mod log;
 #[path = "../../src/cores/queue/node.rs"]
 mod node;
 #[allow(unused)]
+#[path = "../../src/cores/progress/roster.rs"]
+mod roster;
+#[allow(unused)]
 #[path = "../../src/cores/ordered_set/sequences.rs"]
 mod sequences;
 #[allow(unused)]
@@ -44,17 +47,18 @@ mod strand;
 mod versioned_len;
 
 use std::ops::{Bound, ControlFlow};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use base::sync::{AtomicBool, Ordering};
-use base::time::{AtomicSpan, Deadline, Span, Timestamp};
+use base::sync::{AtomicBool, AtomicU64, Ordering};
+use base::time::{AtomicSpan, Deadline, HighWater, Span, Timestamp};
 use cores::horizon::HorizonHistory;
 use hint::{Hint, Locator, OrderKey, Sequence};
 use latest_timer::LatestTimer;
 use local::SlotId;
 use log::Log;
 use reclaim::Spares;
+use roster::{Reading, Roster, SourceState};
 use sequences::Sequences;
 use shipped::{base, local, reclaim};
 use skiplist::Direction;
@@ -238,13 +242,16 @@ fn a_member_that_is_counted_can_be_found() {
 
 #[test]
 fn a_write_below_a_views_cutoff_read_the_clock_before_the_view() {
-    model(|| {
-        let rig = Rig::new(Sequences::new);
-        unexplored(|| rig.part.next(at(0)));
-        let writer = rig.flag_and(|sequences| sequences.next(at(0)));
-        let (cutoff, is_later) = (rig.part.cutoff(), rig.is_flagged());
-        assert!(writer.join() >= cutoff || is_later);
-    });
+    // The timestamp picks the counter. A write on a fresh one leaves the floor alone.
+    for second in 0..4 {
+        model(move || {
+            let rig = Rig::new(Sequences::new);
+            unexplored(|| rig.part.next(at(0)));
+            let writer = rig.flag_and(move |sequences| sequences.next(at(second)));
+            let (cutoff, is_later) = (rig.part.cutoff(), rig.is_flagged());
+            assert!(writer.join() >= cutoff || is_later);
+        });
+    }
 }
 
 /// A push fences afterwards, to wake a task, and loom cannot switch threads before a fence.
@@ -265,5 +272,34 @@ fn a_search_does_not_skip_a_leaf_that_a_wanted_entry_has_just_filled() {
         let found = find();
         writer.join();
         assert!(found.or_else(find).is_some());
+    });
+}
+
+/// So a call that reads progress from an old roster also sees that a source has joined.
+#[test]
+fn whoever_reads_a_raised_node_sees_what_came_before_the_move() {
+    model(|| {
+        let source = |(place, newest)| {
+            Some(Arc::new(SourceState {
+                place,
+                newest: AtomicU64::new(newest).into(),
+                is_heard: AtomicBool::new(true),
+                idle_at: HighWater::new(Timestamp::MAX),
+                handles: Weak::new(),
+            }))
+        };
+        // Under loom a node has two children.
+        let places = || [(0, 1), (1, 9), (2, 9)].map(source).into();
+        let rig = Rig::new(|| Roster::new(places(), Timestamp::MIN));
+        unexplored(|| rig.part.update(None));
+        let mover = rig.flag_and(|roster| {
+            let first = roster.active().next().unwrap();
+            first.newest.store(5, Ordering::Relaxed);
+            roster.update(Some(first));
+        });
+        let has_moved =
+            matches!(rig.part.update(None), Reading::Slowest(Some(it)) if it.as_nanos() == 5);
+        assert!(!has_moved || rig.is_flagged());
+        mover.join();
     });
 }

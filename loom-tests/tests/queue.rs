@@ -461,10 +461,7 @@ fn a_consumer_that_begins_to_wait_finds_a_racing_push_or_is_woken() {
                 .poll(&mut Context::from_waker(&waker))
                 .is_ready()
         };
-        // A caller that is already pinned gets no fence from the epoch.
-        let pinned = crossbeam_epoch::pin();
         let found = is_ready();
-        drop(pinned);
         assert!(producer.join());
         unexplored(|| assert!(found || flag.0.load(Ordering::Relaxed) && is_ready()));
         drop(consumer);

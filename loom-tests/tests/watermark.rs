@@ -118,24 +118,3 @@ fn a_source_that_has_been_heard_has_its_timestamp() {
         other.join();
     });
 }
-
-/// One call raises a node of the old tree to a timestamp from after the join, and another reads that node.
-#[test]
-fn a_newcomer_holds_back_progress_that_passes_through_an_old_node() {
-    model(|| {
-        let watermark = Watermark::builder().build().unwrap();
-        let [first, middle, last] = unexplored(|| [(); 3].map(|()| watermark.source()));
-        unexplored(|| [&middle, &last].map(|source| source.advance_to(at(100))));
-        let clone = first.clone();
-        let raising = spawn(move || clone.advance_to(at(10)));
-        let reading = spawn(move || last.advance_to(at(101)));
-        let _newcomer = unexplored(|| {
-            let newcomer = watermark.source();
-            first.advance_to(at(20));
-            newcomer
-        });
-        raising.join();
-        reading.join();
-        assert!(watermark.now() <= at(10));
-    });
-}

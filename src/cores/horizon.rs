@@ -190,6 +190,7 @@ impl HorizonHistory {
             )
         });
         // Release pairs with `may_have_forgotten`.
+        // Beyond loom: the update has just fenced, inside the collector.
         self.unclosed.fetch_sub(closed, Ordering::Release);
     }
 }

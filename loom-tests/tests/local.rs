@@ -19,7 +19,7 @@ use base::public::*;
 use base::report::Context;
 use base::sync::{AtomicBool, Ordering, fence};
 use base::time::Deadline;
-use local::{Alarm, Fired, Local, Locals, Owner, Permit, Pool, Room, Turn};
+use local::{Alarm, Amount, Fired, FiringLimit, Local, Locals, Owner, Permit, Pool};
 use reclaim::{Guard, RetireList};
 use shipped::{base, local, reclaim};
 use transom_loom_tests::{Payload, model, model_deep, spawn, unexplored};
@@ -83,7 +83,7 @@ impl Owner for Permits {
     fn fire(
         &self,
         _: Infallible,
-        _: Turn,
+        _: FiringLimit,
         _: &mut Local<'_, Self>,
         _: &Guard,
     ) -> Fired<Infallible> {
@@ -106,10 +106,13 @@ impl Owner for Permits {
 impl Permits {
     /// Two slots, with every permit in use.
     fn full(limit: usize) -> Arc<Self> {
-        Self::full_to(Room::for_entries(Some(limit)), Room::new(limit as u64, 0))
+        Self::full_to(
+            Amount::for_entries(Some(limit)),
+            Amount::new(limit as u64, 0),
+        )
     }
 
-    fn full_to(limit: Room, used: Room) -> Arc<Self> {
+    fn full_to(limit: Amount, used: Amount) -> Arc<Self> {
         unexplored(|| {
             // SAFETY: it retires nothing.
             let store = Self(unsafe { Locals::new(limit) });
@@ -119,7 +122,7 @@ impl Permits {
         })
     }
 
-    fn take_whole(&self, wanted: Room) -> bool {
+    fn take_whole(&self, wanted: Amount) -> bool {
         let mut permit = self.0.empty_permit();
         let is_whole = self.0.gather_whole(&mut permit, wanted).is_ok();
         is_whole.then(|| permit.keep()).is_some()
@@ -204,9 +207,9 @@ fn a_store_that_is_never_full_refuses_nobody_while_a_third_thread_takes_a_permit
 
 #[test]
 fn a_count_of_free_weight_refuses_nobody_while_that_weight_moves() {
-    const ONE: Room = Room::new(0, 1);
+    const ONE: Amount = Amount::new(0, 1);
     model_deep(|| {
-        let store = Permits::full_to(Room::UNLIMITED.and_weight(2), Room::new(0, 2));
+        let store = Permits::full_to(Amount::UNLIMITED.and_weight(2), Amount::new(0, 2));
         store.0.claim_for(1).release(ONE);
         let other = Arc::clone(&store);
         let mover = spawn(move || {
@@ -225,11 +228,13 @@ fn a_note_that_the_store_is_full_does_not_hide_a_permit() {
         let store = Permits::full(1);
         let other = Arc::clone(&store);
         let remover = spawn(move || other.release_in(1));
-        store.0.note_full(&store.0.empty_permit(), Room::ONE_ENTRY);
+        store
+            .0
+            .note_full(&store.0.empty_permit(), Amount::ONE_ENTRY);
         remover.join();
         let gathered = (store.0).gather(
             &mut store.0.empty_permit(),
-            Room::ONE_ENTRY,
+            Amount::ONE_ENTRY,
             Some(Timestamp::MIN),
         );
         assert!(gathered.is_ok());

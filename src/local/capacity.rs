@@ -36,9 +36,9 @@ const BULK_RELEASE: u64 = 16;
 
 /// A number of entries, and a weight.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Room([u64; MEASURES]);
+pub(crate) struct Amount([u64; MEASURES]);
 
-impl Room {
+impl Amount {
     pub(crate) const NONE: Self = Self([0; MEASURES]);
     pub(crate) const ONE_ENTRY: Self = Self::new(1, 0);
     pub(crate) const UNLIMITED: Self = Self([u64::MAX; MEASURES]);
@@ -139,7 +139,7 @@ impl Limit {
         let all = if most == u64::MAX {
             0
         } else {
-            most.min(Room::MAX)
+            most.min(Amount::MAX)
         };
         let shares = (all / SMALLEST_SHARE).min(cores() as u64);
         let each = all.checked_div(shares).unwrap_or(0);
@@ -165,8 +165,8 @@ impl Limit {
 pub(super) struct Capacity([Limit; MEASURES]);
 
 impl Capacity {
-    pub(super) fn new(limit: Room) -> Option<Box<Self>> {
-        (limit != Room::UNLIMITED).then(|| Box::new(Self(limit.0.map(Limit::new))))
+    pub(super) fn new(limit: Amount) -> Option<Box<Self>> {
+        (limit != Amount::UNLIMITED).then(|| Box::new(Self(limit.0.map(Limit::new))))
     }
 }
 
@@ -181,7 +181,7 @@ fn limits(capacity: Option<&Capacity>) -> impl Iterator<Item = (usize, &Limit)> 
 #[must_use]
 pub(crate) struct Permit<'a> {
     capacity: Option<&'a Capacity>,
-    held: Room,
+    held: Amount,
 }
 
 impl Permit<'_> {
@@ -193,12 +193,12 @@ impl Permit<'_> {
 
     /// Takes over the permits of an entry that the caller has removed.
     #[inline]
-    pub(crate) fn absorb(&mut self, freed: Room) {
+    pub(crate) fn absorb(&mut self, freed: Amount) {
         (0..MEASURES).for_each(|measure| self.held.0[measure] += freed.0[measure]);
     }
 
     #[inline]
-    pub(crate) fn covers(&self, wanted: Room) -> bool {
+    pub(crate) fn covers(&self, wanted: Amount) -> bool {
         limits(self.capacity).all(|(measure, _)| self.held.0[measure] >= wanted.0[measure])
     }
 }
@@ -239,7 +239,7 @@ impl<O: Owner> Locals<O> {
     pub(crate) fn empty_permit(&self) -> Permit<'_> {
         Permit {
             capacity: self.capacity.as_deref(),
-            held: Room::NONE,
+            held: Amount::NONE,
         }
     }
 
@@ -247,7 +247,7 @@ impl<O: Owner> Locals<O> {
     #[inline]
     pub(crate) fn try_permit(&self) -> Option<Permit<'_>> {
         let mut permit = self.empty_permit();
-        let is_whole = self.gather(&mut permit, Room::ONE_ENTRY, None).is_ok();
+        let is_whole = self.gather(&mut permit, Amount::ONE_ENTRY, None).is_ok();
         is_whole.then_some(permit)
     }
 
@@ -257,7 +257,7 @@ impl<O: Owner> Locals<O> {
     pub(crate) fn gather(
         &self,
         permit: &mut Permit<'_>,
-        wanted: Room,
+        wanted: Amount,
         now: Option<Timestamp>,
     ) -> Result<(), Shortage> {
         let mut outcome = Ok(());
@@ -288,7 +288,7 @@ impl<O: Owner> Locals<O> {
     pub(crate) fn gather_whole(
         &self,
         permit: &mut Permit<'_>,
-        wanted: Room,
+        wanted: Amount,
     ) -> Result<(), Shortage> {
         let lacking = wanted.0[WEIGHT].saturating_sub(permit.held.0[WEIGHT]);
         if lacking > 0 {
@@ -296,7 +296,7 @@ impl<O: Owner> Locals<O> {
             if weight.is_some_and(|weight| !self.is_parked(weight, lacking)) {
                 return Err(Shortage::Found);
             }
-            self.gather(permit, Room::new(wanted.0[ENTRIES], 0), None)?;
+            self.gather(permit, Amount::new(wanted.0[ENTRIES], 0), None)?;
         }
         self.gather(permit, wanted, None)
     }
@@ -377,7 +377,7 @@ impl<O: Owner> Locals<O> {
     }
 
     /// Sets `full_until`, so that later evictions skip the search that left `permit` short of `wanted`.
-    pub(crate) fn note_full(&self, permit: &Permit<'_>, wanted: Room) {
+    pub(crate) fn note_full(&self, permit: &Permit<'_>, wanted: Amount) {
         let next_timer = || self.pool.iter().map(Status::next_timer).min();
         let is_short = |(measure, _): &(usize, _)| permit.held.0[*measure] < wanted.0[*measure];
         for (measure, limit) in self.limits().filter(is_short) {
@@ -429,7 +429,7 @@ impl<O: Owner> Locals<O> {
     }
 
     /// A permit even if there is none, for a restore, or for a write that evicts afterwards.
-    pub(crate) fn overdraw(&self, wanted: Room) -> Permit<'_> {
+    pub(crate) fn overdraw(&self, wanted: Amount) -> Permit<'_> {
         let mut permit = self.empty_permit();
         if self.gather(&mut permit, wanted, None).is_err() {
             for (measure, limit) in self.limits() {
@@ -446,12 +446,12 @@ impl<O: Owner> Local<'_, O> {
     /// Gives back the permit of an entry that the caller has removed.
     #[inline]
     pub(crate) fn release_permit(&mut self) {
-        self.release(Room::ONE_ENTRY);
+        self.release(Amount::ONE_ENTRY);
     }
 
     /// Gives back the permits of entries that the caller has removed.
     #[inline]
-    pub(crate) fn release(&mut self, freed: Room) {
+    pub(crate) fn release(&mut self, freed: Amount) {
         let target = match freed.0[ENTRIES] >= BULK_RELEASE && self.locals.is_limited() {
             true => self.slot_for_bulk_release(),
             false => self.status(),
@@ -486,8 +486,8 @@ impl<O: Owner> Local<'_, O> {
 
     /// Leaves `used` of a permit to the entry that was written, and parks the rest.
     #[inline]
-    pub(crate) fn spend(&mut self, permit: &mut Permit<'_>, used: Room) {
-        let (held, mut rest) = (mem::replace(&mut permit.held, Room::NONE), Room::NONE);
+    pub(crate) fn spend(&mut self, permit: &mut Permit<'_>, used: Amount) {
+        let (held, mut rest) = (mem::replace(&mut permit.held, Amount::NONE), Amount::NONE);
         for (measure, limit) in self.locals.limits() {
             let (left, own) = (
                 held.0[measure] - used.0[measure],
@@ -499,7 +499,7 @@ impl<O: Owner> Local<'_, O> {
                 rest.0[measure] = left;
             }
         }
-        if rest != Room::NONE {
+        if rest != Amount::NONE {
             self.release(rest);
         }
     }

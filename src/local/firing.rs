@@ -11,7 +11,7 @@ const MOVES_PER_FIRING: usize = 4;
 
 /// How far one timer may go. Only one that stands for many entries needs more than `now`.
 #[derive(Clone, Copy)]
-pub(crate) struct Turn {
+pub(crate) struct FiringLimit {
     pub(crate) now: Timestamp,
     /// The most entries to expire, unless it is paced. It is not zero.
     pub(crate) entries: usize,
@@ -90,13 +90,13 @@ impl<O: Owner> Local<'_, O> {
             let (due, state) = (timer.due(), &*self.state);
             let until = (state.firing.last()).map_or_else(|| state.wheel.next_due(), Timer::due);
             let entries = limit - work;
-            let turn = Turn {
+            let firing = FiringLimit {
                 now,
                 entries,
                 until,
                 is_paced,
             };
-            let fired = owner.fire(timer, turn, self, &guard);
+            let fired = owner.fire(timer, firing, self, &guard);
             work += fired.work;
             self.state.has_shared_expiry |= fired.has_shared_expiry;
             if let Some(again) = fired.again {

@@ -36,9 +36,9 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use self::alarm::{Alarm, Wake};
 use self::capacity::Capacity;
-pub(crate) use self::capacity::{Permit, Room, Shortage};
+pub(crate) use self::capacity::{Amount, Permit, Shortage};
 use self::chunked_deque::ChunkedDeque;
-pub(crate) use self::firing::{Fired, Turn};
+pub(crate) use self::firing::{Fired, FiringLimit};
 pub(crate) use self::outbox::NOTICES_PER_STEP;
 pub(crate) use self::pool::{Claim, Claimed, OwnedClaim, Pool};
 use self::state::State;
@@ -71,7 +71,7 @@ pub(crate) trait Owner: Sized {
     fn fire(
         &self,
         timer: Self::Timer,
-        turn: Turn,
+        firing: FiringLimit,
         local: &mut Local<'_, Self>,
         guard: &Guard,
     ) -> Fired<Self::Timer>;
@@ -132,7 +132,7 @@ impl<O: Owner> Locals<O> {
     ///
     /// They become part of one `O`, which retires into them only what no thread can read without
     /// borrowing it. Their garbage is freed with them, without a wait for the epoch.
-    pub(crate) unsafe fn new(limit: Room) -> Self {
+    pub(crate) unsafe fn new(limit: Amount) -> Self {
         Self {
             pool: Pool::new(),
             capacity: Capacity::new(limit),

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use super::{Fired, Local, Owner, Turn};
+use super::{Fired, FiringLimit, Local, Owner};
 use crate::base::report::Context;
 use crate::reclaim::{Guard, RetireList};
 
@@ -25,7 +25,7 @@ impl<O: Untimed> Owner for O {
     fn fire(
         &self,
         timer: Infallible,
-        _: Turn,
+        _: FiringLimit,
         _: &mut Local<'_, Self>,
         _: &Guard,
     ) -> Fired<Infallible> {

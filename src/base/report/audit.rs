@@ -7,7 +7,7 @@
 #[cfg(feature = "tracing")]
 use tracing::Level;
 
-use super::{Cause, Passing};
+use super::{Cause, Removal};
 use crate::base::time::Span;
 
 #[cfg(feature = "tracing")]
@@ -27,18 +27,18 @@ macro_rules! if_subscribed {
 /// An event about one entry. It is a macro because an event's level is a constant.
 #[cfg(feature = "tracing")]
 macro_rules! entry_event {
-    ($level:expr, $cause:literal, $message:literal, $store:ident, $passing:ident, $label:ident) => {
+    ($level:expr, $cause:literal, $message:literal, $store:ident, $removal:ident, $label:ident) => {
         tracing::event!(
             target: TARGET,
             $level,
             store = escaped($store),
             cause = $cause,
-            age_seconds = $passing.removed_at.duration_since($passing.timestamp).as_secs_f64(),
-            interval_seconds = $passing
+            age_seconds = $removal.removed_at.duration_since($removal.timestamp).as_secs_f64(),
+            interval_seconds = $removal
                 .deadline
                 .arrival()
-                .map(|deadline| deadline.duration_since($passing.timestamp).as_secs_f64()),
-            lateness_seconds = $passing.deadline.lateness($passing.removed_at).as_secs_f64(),
+                .map(|deadline| deadline.duration_since($removal.timestamp).as_secs_f64()),
+            lateness_seconds = $removal.deadline.lateness($removal.removed_at).as_secs_f64(),
             label = $label.as_deref().map(escaped),
             $message
         )
@@ -59,16 +59,16 @@ pub(super) fn records(cause: Cause) -> bool {
     false
 }
 
-pub(super) fn left(store: &str, passing: Passing, label: Option<String>) {
+pub(super) fn left(store: &str, removal: Removal, label: Option<String>) {
     #[cfg(feature = "tracing")]
-    match passing.cause {
+    match removal.cause {
         Cause::Expired => {
             entry_event!(
                 Level::INFO,
                 "expired",
                 "entry expired",
                 store,
-                passing,
+                removal,
                 label
             );
         }
@@ -78,7 +78,7 @@ pub(super) fn left(store: &str, passing: Passing, label: Option<String>) {
                 "evicted",
                 "live entry shed",
                 store,
-                passing,
+                removal,
                 label
             );
         }
@@ -86,14 +86,14 @@ pub(super) fn left(store: &str, passing: Passing, label: Option<String>) {
     }
 }
 
-pub(super) fn prompted(store: &str, passing: Passing, label: Option<String>) {
+pub(super) fn prompted(store: &str, removal: Removal, label: Option<String>) {
     #[cfg(feature = "tracing")]
     entry_event!(
         Level::INFO,
         "prompted",
         "stale item prompted",
         store,
-        passing,
+        removal,
         label
     );
 }

@@ -8,7 +8,7 @@ mod reporter;
 mod stats;
 
 pub(crate) use context::Context;
-pub(crate) use notice::Passing;
+pub(crate) use notice::Removal;
 pub use notice::{Cause, Delivery, Notice};
 pub(crate) use reporter::{Label, Listener, Reporter};
 pub use stats::Stats;

@@ -64,7 +64,7 @@ pub enum Delivery {
 
 /// When and why an entry left.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Passing {
+pub(crate) struct Removal {
     pub(crate) cause: Cause,
     /// The time of its last write.
     pub(crate) timestamp: Timestamp,
@@ -72,7 +72,7 @@ pub(crate) struct Passing {
     pub(crate) removed_at: Timestamp,
 }
 
-impl Passing {
+impl Removal {
     /// Its cause, and the time from which its notice is overdue.
     #[inline]
     pub(crate) fn due(&self) -> (Cause, Deadline) {
@@ -125,21 +125,21 @@ impl Passing {
 pub struct Notice<'a, K, V> {
     key: &'a K,
     value: &'a V,
-    passing: Passing,
+    removal: Removal,
 }
 
 impl<'a, K, V> Notice<'a, K, V> {
-    pub(crate) fn new(key: &'a K, value: &'a V, passing: Passing) -> Self {
+    pub(crate) fn new(key: &'a K, value: &'a V, removal: Removal) -> Self {
         Self {
             key,
             value,
-            passing,
+            removal,
         }
     }
 
     /// Why the entry left.
     pub fn cause(&self) -> Cause {
-        self.passing.cause
+        self.removal.cause
     }
 
     /// The entry's key.
@@ -154,18 +154,18 @@ impl<'a, K, V> Notice<'a, K, V> {
 
     /// The timestamp of the entry's last write.
     pub fn timestamp(&self) -> Timestamp {
-        self.passing.timestamp
+        self.removal.timestamp
     }
 
     /// The store's time at the call that removed the entry.
     pub fn removed_at(&self) -> Timestamp {
-        self.passing.removed_at
+        self.removal.removed_at
     }
 
     /// How long after its deadline the entry was removed. Zero unless it expired.
     pub fn lateness(&self) -> Duration {
-        match self.passing.cause {
-            Cause::Expired => self.passing.deadline.lateness(self.passing.removed_at),
+        match self.removal.cause {
+            Cause::Expired => self.removal.deadline.lateness(self.removal.removed_at),
             _ => Duration::ZERO,
         }
     }

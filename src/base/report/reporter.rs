@@ -1,6 +1,6 @@
 //! Sends each departure to the audit trail and the listener.
 
-use super::{Cause, Context, Notice, Passing, audit};
+use super::{Cause, Context, Notice, Removal, audit};
 
 pub(crate) type Listener<K, V> = Box<dyn Fn(Notice<'_, K, V>) + Send + Sync>;
 
@@ -36,26 +36,26 @@ impl<K, V> Reporter<K, V> {
     ///
     /// The caller must not be pinned: a listener that blocks would stop all freeing.
     #[inline]
-    pub(crate) fn report(&self, key: &K, value: &V, passing: Passing) {
-        if audit::records(passing.cause) {
+    pub(crate) fn report(&self, key: &K, value: &V, removal: Removal) {
+        if audit::records(removal.cause) {
             self.context
-                .contain(|| audit::left(&self.context.name, passing, self.label(key, value)));
+                .contain(|| audit::left(&self.context.name, removal, self.label(key, value)));
         }
         if let Some(listener) = &self.listener {
             self.context
-                .contain(|| listener(Notice::new(key, value, passing)));
+                .contain(|| listener(Notice::new(key, value, removal)));
         }
     }
 
     /// Audits the prompt for an item that has reached its TTL. It never unwinds.
     ///
-    /// `passing` holds the item's last push or renewal, the end of that TTL, and the time of the
+    /// `removal` holds the item's last push or renewal, the end of that TTL, and the time of the
     /// prompt. Its cause is not read.
-    pub(crate) fn prompted(&self, key: &K, value: &V, passing: Passing) {
+    pub(crate) fn prompted(&self, key: &K, value: &V, removal: Removal) {
         // A prompt is logged at the level of an expiry.
         if audit::records(Cause::Expired) {
             self.context
-                .contain(|| audit::prompted(&self.context.name, passing, self.label(key, value)));
+                .contain(|| audit::prompted(&self.context.name, removal, self.label(key, value)));
         }
     }
 

@@ -37,7 +37,7 @@ use crate::base::sync::{AtomicPtr, Statistic};
 use crate::base::time::{Deadline, Span, Timestamp};
 #[cfg(feature = "tokio")]
 use crate::local::Waiters;
-use crate::local::{Alarm, Locals, Room};
+use crate::local::{Alarm, Amount, Locals};
 
 /// An expired item on its way to the listener.
 pub(crate) struct Lapsed<T> {
@@ -99,8 +99,8 @@ impl<T: Send + 'static> Queue<T> {
         // SAFETY: the log, its items and their revisions are read only through a borrow of the queue.
         let (expiries, mut prompts) = unsafe {
             (
-                Locals::new(Room::for_entries(settings.max_len)),
-                Locals::new(Room::UNLIMITED),
+                Locals::new(Amount::for_entries(settings.max_len)),
+                Locals::new(Amount::UNLIMITED),
             )
         };
         prompts.share_alarm_of(&expiries);

@@ -13,10 +13,10 @@ use super::item::{Item, Seen};
 use super::life::{Life, Standing, Term};
 use super::node::Number;
 use super::{Lapsed, Queue};
-use crate::base::report::{Cause, Context, Passing};
+use crate::base::report::{Cause, Context, Removal};
 use crate::base::time::{Deadline, Timestamp};
 use crate::local::wheel;
-use crate::local::{Fired, Local, Owner, Turn};
+use crate::local::{Fired, FiringLimit, Local, Owner};
 use crate::reclaim::{self, Guard, RetireList};
 
 /// In a timer's word, above every number.
@@ -170,8 +170,8 @@ impl<T: Send + 'static> Queue<T> {
         let Some(value) = value else {
             return;
         };
-        let passing = passing(&life, life.expiry(), removed_at);
-        self.reporter.report(&ticket, &value, passing);
+        let removal = removal(&life, life.expiry(), removed_at);
+        self.reporter.report(&ticket, &value, removal);
         self.context().contain(|| {
             if let Some(on_expire) = &self.on_expire {
                 on_expire(Lapsed {
@@ -241,8 +241,8 @@ impl<T: Send + 'static> Queue<T> {
         Self::file_term(found.number(), &life, &mut local, now);
         let (ticket, prompt_copy) = (found.ticket(), found.entry().prompt_copy.clone()?);
         drop(guard);
-        let passing = passing(&life, life.stale_at(), now);
-        self.reporter.prompted(&ticket, prompt_copy.get(), passing);
+        let removal = removal(&life, life.stale_at(), now);
+        self.reporter.prompted(&ticket, prompt_copy.get(), removal);
         self.context()
             .contain(|| (revalidation.prompt)(ticket, prompt_copy.get()));
         self.context().contain(|| drop(prompt_copy));
@@ -266,8 +266,8 @@ fn has_term_timer(life: &Life) -> bool {
 }
 
 #[inline]
-fn passing(life: &Life, deadline: Deadline, removed_at: Timestamp) -> Passing {
-    Passing {
+fn removal(life: &Life, deadline: Deadline, removed_at: Timestamp) -> Removal {
+    Removal {
         cause: Cause::Expired,
         timestamp: life.term.started_at,
         deadline,
@@ -289,11 +289,11 @@ impl<T: Send + 'static> Owner for Queue<T> {
     fn fire(
         &self,
         timer: Timer,
-        turn: Turn,
+        firing: FiringLimit,
         local: &mut Local<'_, Self>,
         guard: &Guard,
     ) -> Fired<Timer> {
-        self.fire_timer(timer, turn.now, local, guard);
+        self.fire_timer(timer, firing.now, local, guard);
         Fired::ONE
     }
 

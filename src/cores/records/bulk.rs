@@ -11,7 +11,7 @@ use crate::base::report::Cause;
 use crate::base::time::Deadline;
 use crate::cores::keyed::{Key, WhenFull};
 use crate::cores::trie::KeyHash;
-use crate::local::Room;
+use crate::local::Amount;
 use crate::reclaim;
 
 /// The leaves that the table has outgrown are freed once in this many entries.
@@ -66,7 +66,7 @@ impl<'t, K: Kind<Key: Eq>> Loader<'t, K> {
         mut draft: Draft<K::Value>,
     ) -> bool {
         // Before the overdraft can overflow. A table with weights is one that evicts.
-        if self.weight >= Room::MAX {
+        if self.weight >= Amount::MAX {
             self.fit(WhenFull::Evict);
             self.weight = 0;
         }
@@ -78,7 +78,7 @@ impl<'t, K: Kind<Key: Eq>> Loader<'t, K> {
             TOO_HEAVY => _ = call.read_clock(),
             weight => {
                 self.weight += weight;
-                call.overdraw(Room::new(1, weight));
+                call.overdraw(Amount::new(1, weight));
             }
         }
         loop {

@@ -16,7 +16,7 @@ use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::keyed::WhenFull;
 use crate::cores::trie::KeyHash;
-use crate::local::{Expiry, Permit, Room};
+use crate::local::{Amount, Expiry, Permit};
 use crate::reclaim::{self, Guard};
 
 /// In a large table, a sample serves this many evictions, unless a victim looks late beside it.
@@ -133,7 +133,7 @@ impl<K: Kind> RecordTable<K> {
         newcomer: &Newcomer<'g, K>,
         now: Timestamp,
         guard: &'g Guard,
-    ) -> Option<Room> {
+    ) -> Option<Amount> {
         let mut refiled = 0;
         loop {
             let Earliest { entry, is_unsorted } = self.victim(local, newcomer, now, guard)?;
@@ -160,7 +160,7 @@ impl<K: Kind> RecordTable<K> {
     pub(super) fn expire_for(
         &self,
         permit: &mut Permit<'_>,
-        wanted: Room,
+        wanted: Amount,
         (hash, when_full): (KeyHash, WhenFull),
     ) {
         let now = self.context().now();

@@ -51,7 +51,7 @@ use super::trie::{KeyHash, Trie};
 use crate::base::report::{Cause, Context, Reporter, panics};
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::local::{Locals, Room};
+use crate::local::{Amount, Locals};
 use crate::reclaim::{DropQueue, Guard, Spares};
 
 /// A leaf that this many bits of hash lead to is in a large table, of over 7,000 keys.
@@ -150,7 +150,7 @@ const TOO_HEAVY: u64 = u64::MAX;
 impl<K, V> Budget<K, V> {
     /// Permits are counted in units of this much weight.
     fn unit(&self) -> u64 {
-        self.max_weight / Room::MAX + 1
+        self.max_weight / Amount::MAX + 1
     }
 
     fn permits(&self) -> u64 {
@@ -192,7 +192,7 @@ impl<K: Kind> RecordTable<K> {
             inlining,
         } = settings;
         let shape = Shape::new(inlining);
-        let entries = Room::for_entries(max_len);
+        let entries = Amount::for_entries(max_len);
         let limit =
             (budget.as_ref()).map_or(entries, |budget| entries.and_weight(budget.permits()));
         Self {

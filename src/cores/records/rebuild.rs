@@ -11,7 +11,7 @@ use crate::base::report::Cause;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::trie::{Copier, KeyHash, NewLeaf, RawLeaf, Successor};
-use crate::local::{Room, SlotId};
+use crate::local::{Amount, SlotId};
 use crate::reclaim::{Guard, RetireList, Spares};
 
 /// A leaf that is rebuilt with more records than this becomes a branch.
@@ -184,7 +184,7 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
         if let dropped @ 1.. = self.lists.dropped.len() {
             self.local.count_gone(Cause::Expired, dropped);
             self.local.add_len(-dropped.cast_signed());
-            self.local.release(Room::new(dropped as u64, 0));
+            self.local.release(Amount::new(dropped as u64, 0));
         }
     }
 }

@@ -8,10 +8,10 @@ use super::leaf::{Lost, Occupied};
 use super::rebuild::ExpiredRecords;
 use super::record::{Form, Record};
 use super::{Kind, Limits, Local, RecordTable};
-use crate::base::report::{Cause, Passing, panics};
+use crate::base::report::{Cause, Removal, panics};
 use crate::base::sync::Ordering;
 use crate::base::time::{Deadline, Timestamp};
-use crate::local::Room;
+use crate::local::Amount;
 use crate::reclaim::{Guard, RetireList};
 
 /// A key's value, as one call found it.
@@ -77,8 +77,8 @@ impl<'g, K: Kind> State<'g, K> {
 
     /// The permits that it holds.
     #[inline]
-    pub(super) fn room(&self) -> Room {
-        Room::new(1, self.entry.record.weight())
+    pub(super) fn room(&self) -> Amount {
+        Amount::new(1, self.entry.record.weight())
     }
 
     #[inline]
@@ -104,7 +104,7 @@ impl<'g, K: Kind> State<'g, K> {
 pub(crate) struct Parcel<K: Kind> {
     pub(super) key: HeldKey<K::Key>,
     pub(super) value: RemovedValue<K::Value>,
-    pub(super) passing: Passing,
+    pub(super) removal: Removal,
 }
 
 impl<K: Kind> RecordTable<K> {
@@ -125,13 +125,13 @@ impl<K: Kind> RecordTable<K> {
         let timestamp = record
             .timestamp()
             .unwrap_or_else(|| self.kind.timestamp(deadline));
-        let mut passing =
-            Passing::judge(cause.unwrap_or(Cause::Replaced), timestamp, deadline, now);
-        if let Some(sliding) = state.sliding().filter(|_| passing.cause == Cause::Expired) {
+        let mut removal =
+            Removal::judge(cause.unwrap_or(Cause::Replaced), timestamp, deadline, now);
+        if let Some(sliding) = state.sliding().filter(|_| removal.cause == Cause::Expired) {
             if deadline == Deadline::PAST && record.due() != Deadline::PAST {
                 // Another call sealed it, perhaps after this one read the clock.
-                passing.removed_at = panics::contain(|| self.context().now()).unwrap_or(now);
-                passing.deadline = Deadline::at(passing.removed_at);
+                removal.removed_at = panics::contain(|| self.context().now()).unwrap_or(now);
+                removal.deadline = Deadline::at(removal.removed_at);
             } else if !state.move_deadline(sliding, Deadline::PAST) {
                 return Err(Lost::Changed);
             }
@@ -151,7 +151,7 @@ impl<K: Kind> RecordTable<K> {
         // SAFETY: by the contract, and the exchange won.
         let value = unsafe { record.take_value() };
         match cause {
-            Some(_) => self.depart(local, || record.hold_key(), value, passing),
+            Some(_) => self.depart(local, || record.hold_key(), value, removal),
             None => self.retire(value, local.retired()),
         }
         Ok(())
@@ -164,19 +164,19 @@ impl<K: Kind> RecordTable<K> {
         local: &mut Local<'_, K>,
         key: impl FnOnce() -> HeldKey<K::Key>,
         value: RemovedValue<K::Value>,
-        passing: Passing,
+        removal: Removal,
     ) {
-        if self.reporter.is_watched(passing.cause) {
+        if self.reporter.is_watched(removal.cause) {
             local.post(
-                passing.due().1,
+                removal.due().1,
                 Parcel {
                     key: key(),
                     value,
-                    passing,
+                    removal,
                 },
             );
         } else {
-            local.count_gone(passing.cause, 1);
+            local.count_gone(removal.cause, 1);
             self.retire(value, local.retired());
         }
     }
@@ -194,7 +194,7 @@ impl<K: Kind> RecordTable<K> {
         state: &State<'_, K>,
         cause: Cause,
         now: Timestamp,
-    ) -> Result<Room, Lost> {
+    ) -> Result<Amount, Lost> {
         let room = state.room();
         // SAFETY: the exchange leaves a tombstone.
         unsafe {
@@ -215,7 +215,7 @@ impl<K: Kind> RecordTable<K> {
         state: &State<'_, K>,
         (cause, now): (Cause, Timestamp),
         guard: &Guard,
-    ) -> Option<Room> {
+    ) -> Option<Amount> {
         let at = (state.entry.slot.leaf, state.entry.record.hash());
         let outcome = self.unlink(local, state, cause, now);
         match outcome {

@@ -22,7 +22,7 @@ use crate::base::report::{Cause, Context};
 use crate::base::sync::{Ordering, between_seq_cst, fence, sized};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::trie::KeyHash;
-use crate::local::{Fired, Owner, SlotId, Turn, wheel};
+use crate::local::{Fired, FiringLimit, Owner, SlotId, wheel};
 use crate::reclaim::{self, Guard, RetireList};
 
 /// With more records than this in its tail that come before all the others, a leaf is worth sorting.
@@ -232,7 +232,7 @@ impl<K: Kind> RecordTable<K> {
         &self,
         local: &mut Local<'_, K>,
         (leaf, timer): (Leaf<'_, K>, Timer),
-        turn: Turn,
+        firing: FiringLimit,
         fired: &mut Fired<Timer>,
     ) -> ControlFlow<(), Deadline> {
         loop {
@@ -240,7 +240,7 @@ impl<K: Kind> RecordTable<K> {
                 return ControlFlow::Continue(Deadline::NEVER);
             };
             let due = entry.record.order();
-            if !due.has_passed(turn.now) || due > turn.until || fired.work >= turn.entries {
+            if !due.has_passed(firing.now) || due > firing.until || fired.work >= firing.entries {
                 return ControlFlow::Continue(due);
             } else if is_unsorted {
                 return ControlFlow::Break(());
@@ -249,7 +249,7 @@ impl<K: Kind> RecordTable<K> {
             let outcome = if state.deadline > due {
                 self.refile(local, &state, timer.due.timestamp())
             } else {
-                let freed = self.unlink(local, &state, Cause::Expired, turn.now);
+                let freed = self.unlink(local, &state, Cause::Expired, firing.now);
                 fired.has_shared_expiry |= freed.is_ok();
                 freed.map(|freed| local.release(freed))
             };
@@ -264,7 +264,7 @@ impl<K: Kind> RecordTable<K> {
         &self,
         local: &mut Local<'_, K>,
         (leaf, timer): (Leaf<'_, K>, Timer),
-        mut turn: Turn,
+        mut firing: FiringLimit,
         guard: &Guard,
     ) -> Fired<Timer> {
         let (mut fired, at, mut price) = (
@@ -275,25 +275,25 @@ impl<K: Kind> RecordTable<K> {
             (leaf, timer.hash),
             1,
         );
-        turn.until = match self.reporter.is_watched(Cause::Expired) {
-            true => turn.until.max(timer.due),
+        firing.until = match self.reporter.is_watched(Cause::Expired) {
+            true => firing.until.max(timer.due),
             false => Deadline::NEVER,
         };
         // A rebuild can lose to a merge that is then called off, and files no timer.
         let unless_rebuilt =
             || Some(timer).filter(|timer| timer.is_for(self.seek(timer.hash, guard)));
-        if turn.is_paced
+        if firing.is_paced
             && self.is_lazy(leaf)
             && let Some(Earliest { entry, .. }) = leaf.earliest(|_| true)
             && entry.record.form() != Form::Sliding
         {
             // Writes have a budget of two each, so each leaf's turn comes once in a third of its records' life.
-            (price, turn.entries) = (price.max(2 * leaf.len() / 3), usize::MAX);
+            (price, firing.entries) = (price.max(2 * leaf.len() / 3), usize::MAX);
             if leaf
                 .sorted(leaf.cursor() + leaf.len() / 6)
-                .is_some_and(|(due, _)| due.has_passed(turn.now))
+                .is_some_and(|(due, _)| due.has_passed(firing.now))
             {
-                let dropped = self.rebuild(local, at, (ExpiredRecords::Dropped, turn.now), guard);
+                let dropped = self.rebuild(local, at, (ExpiredRecords::Dropped, firing.now), guard);
                 return Fired {
                     work: price.max(dropped),
                     again: unless_rebuilt(),
@@ -303,7 +303,7 @@ impl<K: Kind> RecordTable<K> {
         }
         // New timers must not take the wheel's cursor past those that are still due.
         let before = timer.due.timestamp();
-        match self.expire_in_order(local, (leaf, timer), turn, &mut fired) {
+        match self.expire_in_order(local, (leaf, timer), firing, &mut fired) {
             ControlFlow::Continue(next) => {
                 fired.again = leaf.rearm(timer, next);
                 self.shrink_if_sparse(local, at, before, guard);
@@ -335,20 +335,20 @@ impl<K: Kind> Owner for RecordTable<K> {
     fn fire(
         &self,
         timer: Timer,
-        turn: Turn,
+        firing: FiringLimit,
         local: &mut Local<'_, K>,
         guard: &Guard,
     ) -> Fired<Timer> {
         let leaf = self.seek(timer.hash, guard);
         if timer.is_for(leaf) {
-            return self.fire_for_leaf(local, (leaf, timer), turn, guard);
+            return self.fire_for_leaf(local, (leaf, timer), firing, guard);
         }
         while timer.generation == Timer::LATE
             && let Some(entry) = timer.late_record(self.seek(timer.hash, guard))
             && !self.end(
                 local,
                 &State::load(entry),
-                (Cause::Expired, turn.now),
+                (Cause::Expired, firing.now),
                 guard,
             )
         {}
@@ -378,13 +378,13 @@ impl<K: Kind> Owner for RecordTable<K> {
         Parcel {
             key,
             value,
-            passing,
+            removal,
         }: Parcel<K>,
         local: &mut Local<'_, K>,
     ) -> Option<Parcel<K>> {
-        local.count_gone(passing.cause, 1);
+        local.count_gone(removal.cause, 1);
         self.reporter
-            .report(key.get(), K::lent(key.get(), value.get()), passing);
+            .report(key.get(), K::lent(key.get(), value.get()), removal);
         self.retire(value, local.retired());
         key.retire(local.retired());
         None

@@ -10,20 +10,20 @@ use super::record::{KeySource, Metadata};
 use super::state::State;
 use super::timers::Timer;
 use super::{Draft, Kind, Local, RecordTable, TOO_HEAVY};
-use crate::base::report::{Cause, Passing};
+use crate::base::report::{Cause, Removal};
 use crate::base::time::Timestamp;
 use crate::cores::keyed::{Key, WhenFull};
 use crate::cores::trie::KeyHash;
-use crate::local::{Permit, Room, Shortage};
+use crate::local::{Amount, Permit, Shortage};
 use crate::reclaim::Guard;
 
 /// How far a write has got in expiring entries, for a table that it found full.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ExpiryPass {
     Unneeded,
-    Wanted(Room),
+    Wanted(Amount),
     /// A pass ran for this much room. If it expired the key's own record, the write then wants more.
-    Done(Room),
+    Done(Amount),
 }
 
 /// Whether a record can go in.
@@ -132,7 +132,7 @@ impl<'t, K: Kind> Call<'t, K> {
 
     /// Gives it permits for `room`, whatever the table's capacity.
     #[cfg(feature = "serde")]
-    pub(super) fn overdraw(&mut self, room: Room) {
+    pub(super) fn overdraw(&mut self, room: Amount) {
         self.permit = self.table.locals.overdraw(room);
     }
 
@@ -158,8 +158,8 @@ impl<'t, K: Kind> Call<'t, K> {
             return no_room;
         }
         let wanted = match newcomer.replaces {
-            Some(old) => Room::new(0, weight.saturating_sub(old.weight())),
-            None => Room::new(1, weight),
+            Some(old) => Amount::new(0, weight.saturating_sub(old.weight())),
+            None => Amount::new(1, weight),
         };
         let gathered = match evicts && !is_late {
             true => table.locals.gather(&mut self.permit, wanted, Some(now)),
@@ -283,7 +283,7 @@ impl<'t, K: Kind> Call<'t, K> {
         }
         if needs_permits {
             over.state().inspect(|old| self.permit.absorb(old.room()));
-            local.spend(&mut self.permit, Room::new(1, weight.unwrap_or(0)));
+            local.spend(&mut self.permit, Amount::new(1, weight.unwrap_or(0)));
         }
         if metadata.is_late {
             local.schedule(Timer::for_late_record(hash, due), now);
@@ -305,9 +305,9 @@ impl<'t, K: Kind> Call<'t, K> {
     where
         K::Key: Borrow<Q>,
     {
-        let (table, passing) = (
+        let (table, removal) = (
             self.table,
-            Passing::judge(Cause::Evicted, draft.timestamp, draft.deadline, self.now),
+            Removal::judge(Cause::Evicted, draft.timestamp, draft.deadline, self.now),
         );
         let mut held = Some(match over.state() {
             None => HeldKey::Own(key.take()),
@@ -321,7 +321,7 @@ impl<'t, K: Kind> Call<'t, K> {
             local,
             || held.take().expect("it is taken once"),
             value,
-            passing,
+            removal,
         );
         if let Some(unwatched) = held {
             unwatched.retire(local.retired());

@@ -1,7 +1,7 @@
 //! The record that says which entries are live, and why the others are not.
 
 use super::{Key, ReadSet, Value};
-use crate::base::report::{Cause, Passing};
+use crate::base::report::{Cause, Removal};
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
 
@@ -206,19 +206,19 @@ pub(super) struct Causes {
 }
 
 impl Causes {
-    pub(super) fn passing(&self, key: Key) -> Passing {
+    pub(super) fn removal(&self, key: Key) -> Removal {
         let timestamp = key.timestamp();
         match self
             .rises
             .get(self.rises.partition_point(|rise| rise.below <= key))
         {
-            Some(&Rise { cause, max_age, .. }) if cause != Cause::Overflow => Passing {
+            Some(&Rise { cause, max_age, .. }) if cause != Cause::Overflow => Removal {
                 cause,
                 timestamp,
                 deadline: max_age.after(timestamp),
                 removed_at: self.now,
             },
-            _ => Passing::judge(
+            _ => Removal::judge(
                 Cause::Overflow,
                 timestamp,
                 self.max_age.after(timestamp),

@@ -11,7 +11,7 @@ use super::merge::MergeStep;
 use super::tree::{Grain, RunTree};
 use super::walk::Walk;
 use super::{Series, Value};
-use crate::base::report::Passing;
+use crate::base::report::Removal;
 use crate::base::sync::Arc;
 use crate::base::time::Timestamp;
 use crate::local::Local;
@@ -205,13 +205,13 @@ impl<'a, V: Value> Compactor<'a, V> {
     }
 
     /// Counts and reports each entry of `batch`, oldest first. The thread is not pinned meanwhile.
-    pub(super) fn report(&mut self, mut batch: Batch<V>, passing: impl Fn(Key) -> Passing) {
+    pub(super) fn report(&mut self, mut batch: Batch<V>, removal: impl Fn(Key) -> Removal) {
         batch.parts.sort_by_key(|&(shard, _)| shard);
         let inputs = batch.parts.iter().map(|(shard, part)| (*shard, &part.tree));
         for found in Walk::<V, false>::new(&inputs.collect::<Vec<_>>(), 0) {
-            let passing = passing(found.key);
-            self.local.count_gone(passing.cause, 1);
-            self.series.reporter.report(&(), found.value, passing);
+            let removal = removal(found.key);
+            self.local.count_gone(removal.cause, 1);
+            self.series.reporter.report(&(), found.value, removal);
             batch.parts[found.input].1.note_one_reported();
         }
         for parts in batch.parts.chunk_by(|a, b| a.0 == b.0) {

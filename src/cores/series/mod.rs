@@ -54,14 +54,14 @@ pub(crate) use self::rollup::{RollupSeries, RollupShard, TimeSlots};
 pub(crate) use self::run::partition_point;
 use self::schedule::Pace;
 use self::shards::Shards;
-pub(crate) use self::summaries::Gathering;
-pub(crate) use self::tree::{Debris, RunTree};
+pub(crate) use self::summaries::Summarizer;
+pub(crate) use self::tree::{DeadTree, RunTree};
 pub(crate) use self::writer::OwnedShard;
 use super::engine::Engine;
 use crate::base::report::{Cause, Context, Reporter, Stats};
 use crate::base::sync::{Ordering, fence};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::local::{Alarm, Locals, Room};
+use crate::local::{Alarm, Amount, Locals};
 use crate::reclaim::{self, Atomic, Guard, RcuCell, Ref};
 
 /// What a series can hold. Values are cloned when runs that overlap, or are sparse, are merged.
@@ -98,7 +98,7 @@ impl<V: Value> Series<V> {
             max_skew,
             pace: Pace::new(trim_every, size_of::<V>()),
             // SAFETY: manifests, links and cuts are read only through a borrow of the series.
-            locals: unsafe { Locals::new(Room::UNLIMITED) },
+            locals: unsafe { Locals::new(Amount::UNLIMITED) },
             reporter,
         }
     }
@@ -252,10 +252,10 @@ impl<V: Value> Engine for Series<V> {
         let oldest = observation
             .read_set
             .oldest_unreported()
-            .map(|key| causes.passing(key));
-        let expired = oldest.filter(|passing| passing.cause == Cause::Expired);
-        let overdue = expired.map_or(Duration::ZERO, |passing| {
-            passing.deadline.lateness(observation.now)
+            .map(|key| causes.removal(key));
+        let expired = oldest.filter(|removal| removal.cause == Cause::Expired);
+        let overdue = expired.map_or(Duration::ZERO, |removal| {
+            removal.deadline.lateness(observation.now)
         });
         self.locals.stats(
             &self.reporter.context,

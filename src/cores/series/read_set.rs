@@ -10,7 +10,7 @@ use super::manifest::Manifest;
 use super::order::ShardTree;
 use super::run::Piece;
 use super::shards::{Manifests, Shards};
-use super::summaries::Gathering;
+use super::summaries::Summarizer;
 use super::tree::RunTree;
 use super::walk::Walk;
 use crate::base::summary::Summary;
@@ -152,12 +152,12 @@ impl<V: Value> ReadSet<V> {
 
     /// The summary of the entries from one cut up to another, or to the end.
     pub(crate) fn summarize<S: Summary<V>>(&self, from: Key, to: Option<Key>) -> S {
-        let mut gathering = Gathering::new();
+        let mut summarizer = Summarizer::new();
         for (shard, tree) in self.inputs() {
             let end = to.map_or(tree.len(), |to| tree.rank(to.on(shard)));
-            tree.summarize(tree.rank(from.on(shard))..end, &mut gathering);
+            tree.summarize(tree.rank(from.on(shard))..end, &mut summarizer);
         }
-        gathering.finish()
+        summarizer.finish()
     }
 
     pub(crate) fn entries(&self, ranks: Range<usize>) -> Entries<'_, V> {

@@ -5,7 +5,7 @@ use std::sync::Arc as StdArc;
 
 use super::chunk::{Buffer, Chunk, ChunkWriter, MAX_CHUNK, Prefix};
 use super::key::ShardKey;
-use super::summaries::Gathering;
+use super::summaries::Summarizer;
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::summary::Summary;
 use crate::base::sync::Arc;
@@ -195,12 +195,12 @@ impl<V> Run<V> {
     }
 
     /// Adds some of its entries to a summary.
-    pub(super) fn summarize<S: Summary<V>>(&self, range: Range<usize>, into: &mut Gathering<S>) {
-        let gather = |into: &mut Gathering<S>| {
+    pub(super) fn summarize<S: Summary<V>>(&self, range: Range<usize>, into: &mut Summarizer<S>) {
+        let gather = |into: &mut Summarizer<S>| {
             if self.order.is_some() {
                 return into.add(self.pairs(range.clone()));
             }
-            let walk = |into: &mut Gathering<S>, indices| into.add(self.prefix.walk(indices));
+            let walk = |into: &mut Summarizer<S>, indices| into.add(self.prefix.walk(indices));
             let (start, kept) = (usize::from(self.start), self.prefix.summaries());
             let indices = start + range.start..start + range.end;
             into.add_range(kept, 0..self.prefix.capacity(), &indices, &walk);

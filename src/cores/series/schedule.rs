@@ -168,22 +168,22 @@ impl Task {
 /// Where a shard's trims have got to in their rounds. Trims of one shard seldom overlap, and if they do
 /// they only repeat or skip a turn.
 #[derive(Default)]
-pub(super) struct Turns {
-    pub(super) trims: Turn,
+pub(super) struct UpkeepCounters {
+    pub(super) trims: Counter,
     /// The trims since the last that surveyed.
-    pub(super) unsurveyed: Turn,
+    pub(super) unsurveyed: Counter,
     /// The index in the roster of the shard to visit.
-    pub(super) visit: Turn,
+    pub(super) visit: Counter,
     /// One more than the entries which that shard had taken at the last look, or zero before the first.
     pub(super) seen: Statistic,
     /// The other drop queue to empty.
-    pub(super) queue: Turn,
+    pub(super) queue: Counter,
 }
 
 #[derive(Default)]
-pub(super) struct Turn(Statistic);
+pub(super) struct Counter(Statistic);
 
-impl Turn {
+impl Counter {
     pub(super) fn get(&self) -> usize {
         self.0.load(Ordering::Relaxed) as usize
     }

@@ -32,7 +32,7 @@ use super::Value;
 use super::chain::{Chain, Current};
 use super::chunk::Buffer;
 use super::key::Sequencer;
-use super::schedule::Turns;
+use super::schedule::UpkeepCounters;
 use super::tail::{Tail, TailClaim};
 use crate::base::sync;
 use crate::local::{OwnedClaim, Pool};
@@ -43,7 +43,7 @@ pub(crate) struct Shard<V: Value> {
     pub(super) chain: Chain<V>,
     /// Shards whose numbers are a multiple of the cores apart have the same one.
     pub(super) drop_queue: Arc<DropQueue<Buffer<V>>>,
-    pub(super) turns: Turns,
+    pub(super) counters: UpkeepCounters,
 }
 
 type ShardPool<V> = Pool<Shard<V>, Tail<V>>;
@@ -96,12 +96,12 @@ impl<V: Value> Shards<V> {
         );
         // SAFETY: both go into one slot of the pool, which every claim on the tail keeps alive.
         let (tail, chain) = unsafe { Tail::new(Arc::downgrade(&drop_queue), self.sequencer) };
-        let turns = Turns::default();
+        let counters = UpkeepCounters::default();
         (
             Shard {
                 chain,
                 drop_queue,
-                turns,
+                counters,
             },
             tail,
         )

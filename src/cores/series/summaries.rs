@@ -72,13 +72,13 @@ impl SummaryCache {
 }
 
 /// One read's summary, as it is gathered.
-pub(crate) struct Gathering<S> {
+pub(crate) struct Summarizer<S> {
     summary: S,
     /// A part of up to this many entries is not worth keeping, going by those tried since one was kept.
     too_few: usize,
 }
 
-impl<S: Default> Gathering<S> {
+impl<S: Default> Summarizer<S> {
     pub(crate) fn new() -> Self {
         Self {
             summary: S::default(),

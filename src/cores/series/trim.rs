@@ -179,7 +179,7 @@ impl<V: Value> Series<V> {
         Trim { batch, causes, .. }: Trim<V>,
     ) {
         if batch.is_watched() {
-            compactor.report(batch, |key| causes.passing(key));
+            compactor.report(batch, |key| causes.removal(key));
         } else if batch.len() > 0 {
             Self::count_gone(&mut compactor.local, &batch, &causes);
         }
@@ -209,7 +209,7 @@ impl<V: Value> Series<V> {
         for edge in causes.edges().into_iter().map(Some).chain([None]) {
             let below = edge.map_or(batch.len(), |edge| batch.rank(edge));
             if below > counted {
-                local.count_gone(causes.passing(start).cause, below - counted);
+                local.count_gone(causes.removal(start).cause, below - counted);
             }
             (start, counted) = (edge.unwrap_or(start), below);
         }

@@ -114,8 +114,8 @@ impl<V: Value> Series<V> {
 
     fn round(&self, own: usize, grain: Grain, limit: usize) -> Round {
         // Shards that write at one rate take their turns at different times.
-        let turns = &self.shards.get(own).turns;
-        let turn = turns.trims.get() + own;
+        let counters = &self.shards.get(own).counters;
+        let turn = counters.trims.get() + own;
         let stride = (self.shards.listed_len() / SHARDS_PER_SURVEY).max(1);
         let is_exact = turn.is_multiple_of(EXACT_EVERY * stride);
         Round {
@@ -123,7 +123,7 @@ impl<V: Value> Series<V> {
             limit,
             grain: if is_exact { Grain::Entry } else { grain },
             // The stride may have changed since the last survey.
-            surveys: turn.is_multiple_of(stride) || turns.unsurveyed.get() >= stride,
+            surveys: turn.is_multiple_of(stride) || counters.unsurveyed.get() >= stride,
             is_shared: stride > 1,
         }
     }
@@ -161,11 +161,11 @@ impl<V: Value> Series<V> {
         let Round {
             own, limit, grain, ..
         } = round;
-        let turns = &self.shards.get(own).turns;
-        turns.trims.move_on();
+        let counters = &self.shards.get(own).counters;
+        counters.trims.move_on();
         match round.surveys {
-            true => turns.unsurveyed.start_again(),
-            false => turns.unsurveyed.move_on(),
+            true => counters.unsurveyed.start_again(),
+            false => counters.unsurveyed.move_on(),
         }
         compactor.local.note_writes(1);
         self.locals
@@ -205,17 +205,17 @@ impl<V: Value> Series<V> {
         trim: &mut Trim<V>,
         own: usize,
     ) -> (Option<usize>, bool) {
-        let turns = &self.shards.get(own).turns;
+        let counters = &self.shards.get(own).counters;
         let other = {
             let guard = reclaim::pin();
             let listed = self.shards.listed(&guard);
             let at_turn = || {
                 listed
-                    .get(turns.visit.get().checked_rem(listed.len())?)
+                    .get(counters.visit.get().checked_rem(listed.len())?)
                     .copied()
             };
             if at_turn() == Some(own) {
-                turns.visit.move_on();
+                counters.visit.move_on();
             }
             at_turn().filter(|&other| other != own)
         };
@@ -223,7 +223,7 @@ impl<V: Value> Series<V> {
             return (None, false);
         };
         let counts = self.count_shard(trim, other, Grain::Run);
-        let seen = turns.seen.load(Ordering::Relaxed);
+        let seen = counters.seen.load(Ordering::Relaxed);
         let is_quiet = seen == counts.accepted + 1;
         let is_behind = counts.below >= self.pace.budget(counts.accepted)
             || counts.unsealed_chunks >= SAMPLED_DEPTH;
@@ -231,9 +231,9 @@ impl<V: Value> Series<V> {
             (is_quiet || is_behind) && self.trim_shard(compactor, trim, other, Grain::Entry);
         let stays = remains || seen == 0;
         if !stays {
-            turns.visit.move_on();
+            counters.visit.move_on();
         }
-        (turns.seen).store(
+        (counters.seen).store(
             if stays { counts.accepted + 1 } else { 0 },
             Ordering::Relaxed,
         );
@@ -263,7 +263,7 @@ impl<V: Value> Series<V> {
             &mut compactor.local,
             limit.saturating_add(compactor.released),
         );
-        let turn = &self.shards.get(shard).turns.queue;
+        let turn = &self.shards.get(shard).counters.queue;
         let other = turn.get() % self.shards.drop_queues();
         if !self.empty_queue(shard, local, &mut limit)
             && seals

@@ -10,7 +10,7 @@ use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::{Hint, HintCell, Lookup, Search, Vacancy};
 use crate::cores::keyed::{Key, Shareable, WhenFull};
-use crate::local::{Local, Permit, Room};
+use crate::local::{Amount, Local, Permit};
 use crate::reclaim::{self, Guard};
 
 /// Whether a key was written so recently that it is still in some core's cache. Its hint is then not
@@ -181,7 +181,7 @@ where
         guard: &Guard,
     ) -> Option<()> {
         vacancy.has_room(self.local().retired()).then_some(())?;
-        self.permission = Permission::Granted(self.table.locals.overdraw(Room::ONE_ENTRY));
+        self.permission = Permission::Granted(self.table.locals.overdraw(Amount::ONE_ENTRY));
         self.now = now;
         assert!(
             self.add(vacancy, make(), guard, |_| ()).is_ok(),
@@ -198,7 +198,7 @@ where
         if let Permission::Unasked = self.permission {
             let locals = &self.table.locals;
             let permit = match self.evicts_afterwards {
-                true => Some(locals.overdraw(Room::ONE_ENTRY)),
+                true => Some(locals.overdraw(Amount::ONE_ENTRY)),
                 false => locals.try_permit(),
             };
             self.permission = permit.map_or(Permission::Wanted, Permission::Granted);

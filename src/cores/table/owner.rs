@@ -12,7 +12,7 @@ use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::{Hint, Index, Item};
 use crate::cores::keyed::{KeyedTable, Shareable, WhenFull};
 use crate::cores::trie::KeyHash;
-use crate::local::{Fired, Local, Locals, Owner, Room, Turn};
+use crate::local::{Amount, Fired, FiringLimit, Local, Locals, Owner};
 use crate::reclaim::{self, DropQueue, Guard, RetireList, Shared, Weight};
 
 pub(crate) struct Table<K: Shareable, B: Body> {
@@ -42,7 +42,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
         Self {
             index: Index::new(),
             // SAFETY: entries, bodies and leaves are read through a borrow of the table, or are counted.
-            locals: unsafe { Locals::new(Room::for_entries(limit.map(|(entries, _)| entries))) },
+            locals: unsafe { Locals::new(Amount::for_entries(limit.map(|(entries, _)| entries))) },
             when_full: limit.map_or(WhenFull::Refuse, |(_, when_full)| when_full),
             samples: Statistic::new(0),
             drop_queue: Arc::new(DropQueue::new()),
@@ -209,7 +209,7 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
     fn fire(
         &self,
         timer: Timer<K, B>,
-        Turn { now, .. }: Turn,
+        FiringLimit { now, .. }: FiringLimit,
         local: &mut Local<'_, Self>,
         guard: &Guard,
     ) -> Fired<Timer<K, B>> {

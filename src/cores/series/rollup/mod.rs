@@ -39,7 +39,7 @@ use crate::base::report::{Context, Stats};
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Resolution, Span, Timestamp};
 use crate::cores::engine::Engine;
-use crate::local::{Alarm, Local, Locals, Pool, Room, Untimed, nesting};
+use crate::local::{Alarm, Amount, Local, Locals, Pool, Untimed, nesting};
 use crate::reclaim::{Atomic, DropQueue};
 
 // Aligned, so that the handles' reference count is not on a line that every insert reads.
@@ -66,7 +66,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             shards: Arc::new(Pool::new()),
             archive: Atomic::new(Some(Box::default())).into(),
             // SAFETY: manifests and archives are read only through a borrow of the rollup.
-            locals: unsafe { Locals::new(Room::UNLIMITED) },
+            locals: unsafe { Locals::new(Amount::UNLIMITED) },
             drop_queue: Arc::new(DropQueue::new()),
             max_age,
             resolution,

@@ -5,15 +5,15 @@
 //! only at the back and shrink only at the front. A large key's tree also takes entries anywhere, in
 //! [`insert`].
 
-mod debris;
+mod dead_tree;
 mod insert;
 
 use std::ops::{Deref, Range};
 
-pub(crate) use self::debris::Debris;
+pub(crate) use self::dead_tree::DeadTree;
 use super::key::ShardKey;
 use super::run::Run;
-use super::summaries::{Gathering, SummaryCache};
+use super::summaries::{Summarizer, SummaryCache};
 use crate::base::summary::Summary;
 use crate::base::sync::{Arc, sized};
 use crate::base::time::Timestamp;
@@ -153,12 +153,12 @@ impl<V> Node<V> {
     }
 
     /// `range` is not empty, and is within its `len` entries.
-    fn summarize<S: Summary<V>>(&self, len: usize, range: Range<usize>, into: &mut Gathering<S>) {
+    fn summarize<S: Summary<V>>(&self, len: usize, range: Range<usize>, into: &mut Summarizer<S>) {
         let branch = match &self.content {
             Content::Leaf(run) => return run.summarize(range, into),
             Content::Branch(branch) => branch,
         };
-        let gather = |into: &mut Gathering<S>| {
+        let gather = |into: &mut Summarizer<S>| {
             for (index, child) in branch.iter().enumerate() {
                 let start = start_of(branch, index);
                 let (from, to) = (range.start.max(start), range.end.min(child.end));
@@ -263,7 +263,7 @@ impl<V> RunTree<V> {
     }
 
     /// Adds the entries with these indices to a summary. A range that runs backwards has none.
-    pub(crate) fn summarize<S: Summary<V>>(&self, range: Range<usize>, into: &mut Gathering<S>) {
+    pub(crate) fn summarize<S: Summary<V>>(&self, range: Range<usize>, into: &mut Summarizer<S>) {
         if let Some(root) = self.root.as_ref().filter(|_| !range.is_empty()) {
             root.summarize(root.end, range, into);
         }

@@ -10,7 +10,7 @@ use super::limits::{Limit, Limits};
 use super::ring::Ring;
 use super::state::{State, Terms};
 use super::{At, Limiter};
-use crate::base::report::{Cause, Passing};
+use crate::base::report::{Cause, Removal};
 use crate::base::time::Timestamp;
 use crate::cores::keyed::Shareable;
 use crate::local::NOTICES_PER_STEP;
@@ -64,8 +64,8 @@ impl Departed {
             }
             let (stamp, deadline) = (lifetime.stamp(time), lifetime.deadline(time));
             local.count_gone(Cause::Expired, 1);
-            let passing = Passing::judge(Cause::Expired, stamp, deadline, self.now);
-            table.reporter.report(key, &(), passing);
+            let removal = Removal::judge(Cause::Expired, stamp, deadline, self.now);
+            table.reporter.report(key, &(), removal);
         }
         self.first().map(|_| self)
     }

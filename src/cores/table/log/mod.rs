@@ -30,7 +30,7 @@ use self::unsorted::Unsorted;
 use super::body::At;
 use super::entry::EntryRef;
 use super::{Body, Table};
-use crate::base::report::{Cause, Passing};
+use crate::base::report::{Cause, Removal};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::index::Hint;
 use crate::cores::keyed::Shareable;
@@ -95,9 +95,9 @@ struct Departure {
 
 impl Departure {
     #[inline]
-    fn passing(self, timestamp: Timestamp, bounds: &Bounds) -> Passing {
+    fn removal(self, timestamp: Timestamp, bounds: &Bounds) -> Removal {
         let deadline = bounds.deadline(timestamp, self.last_write);
-        Passing::judge(self.cause, timestamp, deadline, self.now)
+        Removal::judge(self.cause, timestamp, deadline, self.now)
     }
 }
 
@@ -117,12 +117,12 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             return;
         };
         if self.is_watched(departure.cause) {
-            let (_, since) = departure.passing(oldest, &self.settings).due();
+            let (_, since) = departure.removal(oldest, &self.settings).due();
             let values = values.share();
             Self::depart(local, entry, since, Departed { values, departure });
         } else {
             let is_expired =
-                |timestamp| departure.passing(timestamp, &self.settings).cause == Cause::Expired;
+                |timestamp| departure.removal(timestamp, &self.settings).cause == Cause::Expired;
             let expired = values.count_while(is_expired);
             local.count_gone(Cause::Expired, expired);
             local.count_gone(departure.cause, values.len() - expired);
@@ -138,9 +138,9 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         key: &K,
     ) {
         for (timestamp, value) in values {
-            let passing = departure.passing(timestamp, &self.settings);
-            local.count_gone(passing.cause, 1);
-            self.reporter.report(key, value, passing);
+            let removal = departure.removal(timestamp, &self.settings);
+            local.count_gone(removal.cause, 1);
+            self.reporter.report(key, value, removal);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::large::Garbage;
 use super::unsorted::{Cut, Unsorted};
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::cores::series::{Gathering, partition_point};
+use crate::cores::series::{Summarizer, partition_point};
 
 /// Values of one block, lent while a call is pinned or a [`SharedValues`] holds the block. They are its
 /// sorted values at some positions, merged with some of its unsorted ones, which come second in a tie.
@@ -245,23 +245,25 @@ impl<'a, V> Values<'a, V> {
 
     /// The summary of the values from one time up to another, or to the end.
     pub(crate) fn summarize<S: Summary<V>>(&self, from: Timestamp, to: Option<Timestamp>) -> S {
-        let (mut wanted, mut gathering) = (self.since(from), Gathering::new());
+        let (mut wanted, mut summarizer) = (self.since(from), Summarizer::new());
         if let Some(to) = to {
             [wanted, _] = wanted.split(wanted.since(to).start());
         }
         if let Some(block) = self.block {
             let (Range { start, end }, sealed) = (wanted.sorted.clone(), block.sealed());
             if let Some(large) = block.large() {
-                large.tree.summarize(start..end.min(sealed), &mut gathering);
+                large
+                    .tree
+                    .summarize(start..end.min(sealed), &mut summarizer);
             }
             let sorted = start.saturating_sub(sealed)..end.saturating_sub(sealed);
-            gathering.add(
+            summarizer.add(
                 sorted
                     .chain(wanted.unsorted.links())
                     .map(|link| block.linked(link)),
             );
         }
-        gathering.finish()
+        summarizer.finish()
     }
 
     /// Counts a reference to the block, so that the values outlive the pin.

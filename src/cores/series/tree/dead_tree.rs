@@ -5,15 +5,15 @@ use crate::base::sync::into_inner;
 use crate::reclaim::Spares;
 
 /// What is left of a tree that nobody reads any more. Dropping it frees the rest at once.
-pub(crate) struct Debris<V>(Vec<Node<V>>);
+pub(crate) struct DeadTree<V>(Vec<Node<V>>);
 
-impl<V> From<RunTree<V>> for Debris<V> {
+impl<V> From<RunTree<V>> for DeadTree<V> {
     fn from(tree: RunTree<V>) -> Self {
         Self(tree.root.into_iter().collect())
     }
 }
 
-impl<V> Debris<V> {
+impl<V> DeadTree<V> {
     /// Lets go of nodes until it has freed `runs` runs, and returns what is then left, if anything. A
     /// node that another tree shares costs one decrement.
     #[must_use]

@@ -241,13 +241,17 @@ fn a_note_that_the_store_is_full_does_not_hide_a_permit() {
     });
 }
 
+/// A sweeper's wake-up, and the flag that it sets.
+fn sweeper() -> (Arc<local::Wake>, Arc<AtomicBool>) {
+    let woken = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&woken);
+    (Arc::new(move || flag.store(true, Ordering::Relaxed)), woken)
+}
+
 #[test]
 fn a_sweeper_sees_the_earlier_deadline_or_is_woken() {
     model(|| {
-        let woken = Arc::new(AtomicBool::new(false));
-        let flag = Arc::clone(&woken);
-        let sweeper: Arc<dyn Fn() + Send + Sync> =
-            Arc::new(move || flag.store(true, Ordering::Relaxed));
+        let (sweeper, woken) = sweeper();
         let shared = Arc::new((Alarm::new(), AtomicBool::new(false)));
         let (alarm, brought_forward) = &*shared;
         alarm.subscribe(&sweeper);
@@ -267,10 +271,7 @@ fn a_sweeper_sees_the_earlier_deadline_or_is_woken() {
 #[test]
 fn a_ring_wakes_a_new_sweeper_whose_setting_it_overwrites() {
     model(|| {
-        let woken = Arc::new(AtomicBool::new(false));
-        let flag = Arc::clone(&woken);
-        let sweeper: Arc<dyn Fn() + Send + Sync> =
-            Arc::new(move || flag.store(true, Ordering::Relaxed));
+        let (sweeper, woken) = sweeper();
         let alarm = Arc::new(Alarm::new());
         alarm.set(Deadline::from_nanos(1));
         let other = Arc::clone(&alarm);

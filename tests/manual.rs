@@ -11,7 +11,7 @@ fn pages() -> Vec<PathBuf> {
         .unwrap()
         .map(|file| file.unwrap().path());
     docs.filter(|path| path.extension().is_some_and(|ending| ending == "md"))
-        .chain(["README.md".into()])
+        .chain(["README.md".into(), "CHANGELOG.md".into()])
         .collect()
 }
 

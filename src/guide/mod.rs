@@ -39,7 +39,6 @@ pages! {
     redis = "redis.md",
     replay = "replay.md",
     benchmarks = "benchmarks.md",
-    upgrading = "upgrading.md",
 }
 
 #[cfg(doctest)]

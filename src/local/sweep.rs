@@ -1,63 +1,17 @@
-//! Upkeep that a caller asks for: sweeps, and expiry for a write that found the store full.
+//! Sweeps: the upkeep that a caller asks for.
 
 use std::time::Duration;
 
 use super::nesting::{self, MAX_DEPTH};
-use super::pool::home;
-use super::state::State;
 use super::status::Status;
-use super::upkeep::TRIM_EVERY;
-use super::wheel::{Step, Timer};
 use super::{Local, Locals, Owner};
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
-use crate::reclaim;
 
 /// The most timers that a sweep fires under one pin.
 const BATCH: usize = 32;
 
-/// How [`Locals::expire_until`] ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Expiry {
-    Enough,
-    NothingDue,
-    /// Timers are due in a slot that another call holds.
-    Busy,
-}
-
 impl<O: Owner> Locals<O> {
-    /// Expires entries until `enough` says so.
-    pub(crate) fn expire_until(
-        &self,
-        owner: &O,
-        now: Timestamp,
-        mut enough: impl FnMut() -> bool,
-    ) -> Expiry {
-        let mut outcome = Expiry::NothingDue;
-        for (index, status) in self.pool.iter_from(home()) {
-            if !status.next_timer().has_passed(now) {
-                continue;
-            }
-            let Some(mut local) = self.try_claim(index) else {
-                outcome = Expiry::Busy;
-                continue;
-            };
-            loop {
-                let (_, work) = local.fire(owner, now, TRIM_EVERY, false);
-                // Asked before the listeners run, since they may write and take the permit.
-                let done = enough();
-                local.settle(owner);
-                local.publish();
-                if done {
-                    return Expiry::Enough;
-                } else if work == 0 {
-                    break;
-                }
-            }
-        }
-        outcome
-    }
-
     /// Does about `limit` entries' worth of what is due, and says whether any remains.
     ///
     /// A listener's writes go to another slot, and a slot is swept again only while entries that were
@@ -122,15 +76,6 @@ impl<O: Owner> Locals<O> {
             }
         }
     }
-
-    /// How long the oldest departure has waited to be found or reported.
-    pub(crate) fn overdue(&self, owner: &O) -> Duration {
-        let now = owner.context().now();
-        for mut local in self.claim_each(|status| status.next_timer().has_passed(now)) {
-            local.skip_stale_timers(owner, now);
-        }
-        self.next_deadline().lateness(now)
-    }
 }
 
 impl<O: Owner> Local<'_, O> {
@@ -174,30 +119,5 @@ impl<O: Owner> Local<'_, O> {
             || !self.state.outbox.is_empty()
             || is_queued
             || (*left == 0 && (may_purge || limit > 0 && self.retired().has_reclaimable()))
-    }
-
-    /// Moves on the first timers if their entries have left or have later deadlines, so that they do
-    /// not count as overdue.
-    fn skip_stale_timers(&mut self, owner: &O, now: Timestamp) {
-        const LIMIT: usize = 4_096;
-        let guard = reclaim::pin();
-        let State { wheel, retired, .. } = &mut *self.state;
-        for _ in 0..LIMIT {
-            let timer = match wheel.step(now) {
-                Step::Fired(timer) => timer,
-                Step::Moved => continue,
-                Step::Idle => break,
-            };
-            let filed_for = timer.due();
-            match owner.refresh(timer, retired, &guard) {
-                None => {}
-                Some(timer) if timer.due() != filed_for => wheel.insert(timer, now),
-                Some(timer) => {
-                    wheel.put_back(timer);
-                    break;
-                }
-            }
-        }
-        self.publish();
     }
 }

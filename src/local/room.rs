@@ -1,0 +1,49 @@
+//! Expiry for a write that found the store full.
+
+use super::pool::home;
+use super::upkeep::TRIM_EVERY;
+use super::{Locals, Owner};
+use crate::base::time::Timestamp;
+
+/// How [`Locals::expire_until`] ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Expiry {
+    Enough,
+    NothingDue,
+    /// Timers are due in a slot that another call holds.
+    Busy,
+}
+
+impl<O: Owner> Locals<O> {
+    /// Expires entries until `enough` says so.
+    pub(crate) fn expire_until(
+        &self,
+        owner: &O,
+        now: Timestamp,
+        mut enough: impl FnMut() -> bool,
+    ) -> Expiry {
+        let mut outcome = Expiry::NothingDue;
+        for (index, status) in self.pool.iter_from(home()) {
+            if !status.next_timer().has_passed(now) {
+                continue;
+            }
+            let Some(mut local) = self.try_claim(index) else {
+                outcome = Expiry::Busy;
+                continue;
+            };
+            loop {
+                let (_, work) = local.fire(owner, now, TRIM_EVERY, false);
+                // Asked before the listeners run, since they may write and take the permit.
+                let done = enough();
+                local.settle(owner);
+                local.publish();
+                if done {
+                    return Expiry::Enough;
+                } else if work == 0 {
+                    break;
+                }
+            }
+        }
+        outcome
+    }
+}

@@ -187,9 +187,15 @@ impl RetireList {
         }
     }
 
+    /// The items that await freeing.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// Whether [`free`](Self::free) would free anything.

@@ -147,14 +147,39 @@ fn a_look_up_never_misses_a_moving_member() {
 }
 
 #[test]
-fn a_walk_shows_a_moving_member_at_most_once() {
+fn a_walk_shows_a_moving_member_once() {
     model(|| {
         let rig = Rig::new(2, 2);
         let mover = rig.spawn(|rig| rig.put(1, 4));
         let shown = rig.members();
-        assert!(matches!(shown[..], [1, 2] | [2, 1] | [2]), "{shown:?}");
+        assert!(matches!(shown[..], [1, 2] | [2, 1]), "{shown:?}");
         mover.join();
         assert_eq!(rig.finish(), (vec![2, 1], vec![]));
+    });
+}
+
+#[test]
+fn a_walk_finds_a_member_that_moves_behind_it_and_behind_the_second() {
+    model(|| {
+        let rig = Rig::new(1, 1);
+        let view = unexplored(|| rig.set.read());
+        // Each move costs the model one preemption: forwards past the first walk, and back past the second.
+        let forwards = rig.spawn(|rig| unexplored(|| rig.put(1, 4)));
+        let back = rig.spawn(|rig| unexplored(|| rig.put(1, 0)));
+        assert_eq!(view.newest().map(|(_, member)| member.get()), Some(1));
+        assert!(!forwards.join() && !back.join());
+        unexplored(|| drop((view, rig)));
+    });
+}
+
+#[test]
+fn a_walk_finds_a_member_whose_move_began_before_the_view() {
+    model(|| {
+        let rig = Rig::new(1, 1);
+        let mover = rig.spawn(|rig| rig.put(1, 4));
+        assert!(rig.set.read().newest().is_some());
+        mover.join();
+        unexplored(|| drop(rig));
     });
 }
 

@@ -13,6 +13,7 @@ mod scenarios;
 #[cfg(unix)]
 mod stopped;
 mod threads;
+mod walks;
 
 use std::sync::{Arc, Mutex};
 

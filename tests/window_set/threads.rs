@@ -60,9 +60,9 @@ fn each_stay_of_a_member_ends_once() {
                         .map(|(time, member)| (time, member.get()))
                         .collect();
                     let distinct: HashSet<_> = shown.iter().map(|(_, name)| name).collect();
-                    assert!(
-                        shown.is_sorted_by_key(|(time, _)| time) && distinct.len() == shown.len()
-                    );
+                    // Those that moved behind the walk come last, in order among themselves.
+                    let runs = shown.chunk_by(|a, b| a.0 <= b.0).count();
+                    assert!(runs <= 2 && distinct.len() == shown.len());
                 }
             }
             balances[name as usize].fetch_add(joined.into(), Relaxed);

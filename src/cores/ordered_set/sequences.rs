@@ -73,4 +73,10 @@ impl Sequences {
         fence(Ordering::SeqCst);
         Sequence(cutoff)
     }
+
+    /// True if the caller has seen the effect of a write whose number is not below `cutoff`.
+    pub(super) fn any_taken_since(&self, cutoff: Sequence) -> bool {
+        // Such a write saw the floor marked as used before it did anything, and the word only rises.
+        self.floor.load(Ordering::Relaxed) != cutoff.0
+    }
 }

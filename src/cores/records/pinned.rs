@@ -104,6 +104,12 @@ impl<'g, K: Kind> Pinned<'g, K> {
         found.ok().map(|entry| VersionRef(State::load(entry)))
     }
 
+    /// The current values of one leaf, and where the next leaf starts, as [`RecordTable::scan`] finds them.
+    pub(crate) fn scan(&self, from: KeyHash) -> (Vec<VersionRef<'g, K>>, Option<KeyHash>) {
+        let (states, next) = self.table.scan(from, self.guard);
+        (states.into_iter().map(VersionRef).collect(), next)
+    }
+
     /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed.
     pub(crate) fn end(&mut self, found: &VersionRef<'g, K>, cause: Cause, now: Timestamp) -> bool {
         let (mut entry, record) = (found.0.entry, found.0.entry.record);

@@ -16,8 +16,10 @@ use crate::stores::common::DefaultHashBuilder;
 /// so `len` and the counts take time in proportion to their answers.
 ///
 /// It has the members that were live at [`now`](Self::now) and have not left since, each at its latest
-/// timestamp. A walk shows no member twice, but may miss one that is moved meanwhile. One that
-/// expires while the view is held leaves it when it is trimmed.
+/// timestamp. One that expires while the view is held leaves it when it is trimmed.
+///
+/// A walk of the whole set gives each of them once, from either end. A member that is moved behind the
+/// walk comes last, out of order. A walk of a small part of the set can miss one that is moved meanwhile.
 ///
 /// It holds up no other call. Like a handle it keeps the set alive, and also the members that it has lent.
 ///

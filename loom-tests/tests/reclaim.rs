@@ -20,7 +20,7 @@ use base::report::Context;
 use base::sync::{Ordering, fence};
 use base::time::StoreClock;
 use reclaim::{Atomic, Counted, DropQueue, OnceBox, RcuCell, RefCount, RetireList, Shared, Weight};
-use transom_loom_tests::{Payload, flush_epoch, model, model_deep, spawn};
+use transom_loom_tests::{Payload, flush_epoch, model, model_deep, spawn, unexplored};
 
 fn context() -> Context {
     let clock = StoreClock::new(Box::new(ManualClock::default()));
@@ -89,10 +89,10 @@ fn a_retire_list_frees_only_after_the_reader_has_left() {
         let [node] = node();
         let (link, context) = (Arc::new(Atomic::new(Some(node))), context());
         let other = Arc::clone(&link);
-        // The reader's own collecting makes the batch reclaimable, so only the flag tells of its exit.
+        // The reader's own collecting makes the batch reclaimable, so only the grace period tells of its exit.
         let reader = spawn(move || {
             other.load(&reclaim::pin()).map(|node| node.1.get());
-            (0..2).for_each(|_| reclaim::advance());
+            (0..2).for_each(|_| crossbeam_epoch::pin().flush());
         });
         let mut retired = unlink(&link);
         // Lets the reader see that this thread has unpinned.
@@ -101,6 +101,46 @@ fn a_retire_list_frees_only_after_the_reader_has_left() {
         reader.join();
         flush_epoch();
         assert_eq!(early + retired.free(1, &context), 1);
+    });
+}
+
+/// The reader pins after that period has begun, so that period may end while it is still reading.
+#[test]
+fn a_batch_does_not_count_a_grace_period_that_began_before_it() {
+    model(|| {
+        let links = Arc::new([(); 2].map(|()| Atomic::new(node::<1>().into_iter().next())));
+        let (other, context) = (Arc::clone(&links), context());
+        let mut first = unexplored(|| unlink(&links[0]));
+        let reader = spawn(move || {
+            let guard = reclaim::pin();
+            let node = other[1].load(&guard);
+            // A step at which the reader can stop, with the node in hand.
+            other[0].load(&guard);
+            node.map(|node| node.1.get());
+        });
+        let mut second = unlink(&links[1]);
+        flush_epoch();
+        let early = second.free(1, &context);
+        reader.join();
+        let rest = unexplored(|| first.flush(1, &context) + second.flush(1, &context));
+        assert_eq!(early + rest, 2);
+    });
+}
+
+/// One of the two begins the period, and neither may be left waiting for one that nobody began.
+#[test]
+fn two_lists_that_seal_at_once_are_both_freed() {
+    model(|| {
+        let retire = || unlink(&Atomic::new(node::<1>().into_iter().next()));
+        let other = spawn(retire);
+        let (lists, context) = ([retire(), other.join()], context());
+        for mut list in lists {
+            let freed = (0..3).map(|_| {
+                flush_epoch();
+                list.free(1, &context)
+            });
+            assert_eq!(unexplored(|| freed.sum::<usize>()), 1);
+        }
     });
 }
 
@@ -146,8 +186,9 @@ fn a_filled_pointer_and_a_filled_box_are_read_whole() {
 /// drop must come after both reads.
 #[test]
 fn the_last_holder_frees_after_every_holders_reads() {
-    let ways: [fn(Shared<Node>); 3] = [
+    let ways: [fn(Shared<Node>); 4] = [
         drop,
+        |node| reclaim::Pointer::recycle(node, &mut reclaim::Spares::default()),
         |node| drop(node.release()),
         |node| drop(node.into_inner()),
     ];

@@ -14,9 +14,28 @@ mod imp {
 
     use crossbeam_epoch::{Collector, LocalHandle};
 
-    static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
+    use crate::base::sync::{Ordering, Statistic};
 
-    thread_local!(static HANDLE: LocalHandle = COLLECTOR.register());
+    static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
+    static THREADS: Statistic = Statistic::new(0);
+
+    /// A thread's place in the collector, which counts in `THREADS`.
+    struct Handle(LocalHandle);
+
+    impl Drop for Handle {
+        fn drop(&mut self) {
+            THREADS.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+
+    thread_local!(static HANDLE: Handle = {
+        THREADS.fetch_add(1, Ordering::Relaxed);
+        Handle(COLLECTOR.register())
+    });
+
+    pub(super) fn threads() -> usize {
+        THREADS.load(Ordering::Relaxed) as usize
+    }
 
     pub(super) fn collector() -> &'static Collector {
         &COLLECTOR
@@ -26,12 +45,14 @@ mod imp {
     #[inline]
     pub(super) fn pin() -> crossbeam_epoch::Guard {
         HANDLE
-            .try_with(LocalHandle::pin)
+            .try_with(|handle| handle.0.pin())
             .unwrap_or_else(|_| COLLECTOR.register().pin())
     }
 
     pub(super) fn is_pinned() -> bool {
-        HANDLE.try_with(LocalHandle::is_pinned).unwrap_or(false)
+        HANDLE
+            .try_with(|handle| handle.0.is_pinned())
+            .unwrap_or(false)
     }
 }
 
@@ -39,6 +60,10 @@ mod imp {
 #[cfg(crossbeam_loom)]
 mod imp {
     pub(super) use crossbeam_epoch::{default_collector as collector, is_pinned, pin};
+
+    pub(super) fn threads() -> usize {
+        1
+    }
 }
 
 /// The first call makes the collector behind a lock, so every store calls this as it is built.
@@ -55,9 +80,9 @@ pub(crate) fn is_pinned() -> bool {
     imp::is_pinned()
 }
 
-/// Moves the epoch on, unless a thread is pinned in an earlier one, and runs some deferred functions.
-pub(crate) fn advance() {
-    imp::pin().flush();
+/// How many running threads have ever pinned. Moving the epoch on visits them all.
+pub(super) fn threads() -> usize {
+    imp::threads()
 }
 
 impl Guard {
@@ -72,6 +97,11 @@ impl Guard {
     pub(super) fn defer(&self, work: impl FnOnce() + Send + 'static) {
         self.0.defer(work);
         // It would otherwise wait in this thread's bag until that is full.
+        self.flush();
+    }
+
+    /// Moves the epoch on, unless a thread is pinned in an earlier one, and runs some deferred functions.
+    pub(super) fn flush(&self) {
         self.0.flush();
     }
 }

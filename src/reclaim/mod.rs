@@ -24,6 +24,7 @@ mod address;
 mod atomic;
 mod collector;
 mod drop_queue;
+mod grace;
 mod once;
 mod pointer;
 mod rcu_cell;
@@ -33,7 +34,7 @@ mod spares;
 
 pub(crate) use address::Address;
 pub(crate) use atomic::{Atomic, Tagged};
-pub(crate) use collector::{Guard, advance, collector, is_pinned, pin};
+pub(crate) use collector::{Guard, collector, is_pinned, pin};
 pub(crate) use drop_queue::DropQueue;
 pub(crate) use once::OnceBox;
 pub(crate) use pointer::{Pointer, Ref, Unlinked};

@@ -1,11 +1,11 @@
 //! Memory that has been unlinked, and waits for its readers to finish.
 //!
 //! ```text
-//!  open ── seal ──► sealed, sealed, ... ── the collector sets a flag ──► reclaimable ── free
+//!  open ── seal ──► sealed, sealed, ... ── a grace period ends ──► reclaimable ── free
 //! ```
 //!
-//! The list keeps its own garbage in batches, and defers only the setting of each batch's flag. Its
-//! owner then frees reclaimable items a few at a time, on a call of its choosing.
+//! The list keeps its own garbage in batches, and stamps each with the [`GracePeriod`] that it waits
+//! for. Its owner then frees reclaimable items a few at a time, on a call of its choosing.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,10 +13,11 @@ use std::ops::{AddAssign, SubAssign};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
-use super::{Address, Pointer, Spares, Unlinked, advance, pin};
+use super::grace::{self, GracePeriod};
+use super::{Address, Pointer, Spares, Unlinked, collector};
 use crate::base::prefetch::prefetch;
 use crate::base::report::{Context, panics};
-use crate::base::sync::{Arc, AtomicBool, Ordering, sized};
+use crate::base::sync::sized;
 
 /// A batch is sealed at [`BATCH_BYTES`], or at a number of items between these two.
 const SMALLEST_BATCH: usize = 64;
@@ -35,6 +36,9 @@ const BUDGET: Weight = Weight {
 /// An epoch that has not moved for this long is held by a thread that is stopped, and not merely
 /// preempted. Yielding would not help it.
 const MAX_STALL: Duration = Duration::from_secs(1);
+/// Each item of a heavy batch pays for visiting this many threads at each step of a grace period. So
+/// in a process with thousands of threads, heavy values go in batches as full as any others.
+const THREADS_PER_ITEM: usize = 32;
 
 /// About how much some garbage keeps alive.
 #[derive(Clone, Copy, Default)]
@@ -122,7 +126,7 @@ impl Retired {
 struct Batch {
     items: Vec<Retired>,
     weight: Weight,
-    is_reclaimable: Arc<AtomicBool>,
+    waits_for: GracePeriod,
 }
 
 /// Frees each item only after every thread that was pinned when it came in has unpinned.
@@ -143,6 +147,8 @@ pub(crate) struct RetireList {
     live: usize,
     /// When the oldest sealed batch was first found to hold the list over its budget.
     stalled_since: Option<Instant>,
+    /// Set when a batch is sealed over the budget, for [`is_over_budget`](Self::is_over_budget) to take.
+    is_held_up: bool,
     pub(crate) spares: Spares,
 }
 
@@ -201,28 +207,30 @@ impl RetireList {
     /// Whether [`free`](Self::free) would free anything.
     #[inline]
     pub(crate) fn has_reclaimable(&self) -> bool {
-        !self.reclaimable.is_empty() || self.sealed.front().is_some_and(Batch::seems_reclaimable)
+        let is_over = |batch: &Batch| batch.waits_for.seems_over();
+        !self.reclaimable.is_empty() || self.sealed.front().is_some_and(is_over)
     }
 
-    /// Whether its values weigh more than a slot may keep, by the user's measure.
+    /// Whether the values that came in since the last seal weigh more than a slot may keep, by the
+    /// user's measure, and so call for a [`flush`](Self::flush).
     #[inline]
     pub(crate) fn is_heavy(&self) -> bool {
-        self.open_weight.load + self.sealed_weight.load > BUDGET.load
+        self.open_weight.load > BUDGET.load
+            && self.open_weight.items >= collector::threads() / THREADS_PER_ITEM
     }
 
-    /// Whether more than the budget waits for a pinned thread that may only have lost its core.
+    /// Whether more than the budget waits for a pinned thread that may only have lost its core. It says
+    /// so once for each batch.
     #[inline]
     pub(crate) fn is_over_budget(&mut self) -> bool {
-        let Weight { items, bytes, load } = self.sealed_weight;
-        let is_long = self.sealed.len() > USUAL_BATCHES
-            && (items > BUDGET.items + self.live / 8 || bytes > BUDGET.bytes + 8 * self.live);
-        (is_long || load > BUDGET.load)
-            && !self.sealed[0].seems_reclaimable()
-            && self
-                .stalled_since
-                .get_or_insert_with(Instant::now)
-                .elapsed()
-                < MAX_STALL
+        self.is_held_up && mem::take(&mut self.is_held_up)
+    }
+
+    /// Whether more batches are waiting than the budget allows.
+    fn is_long(&self) -> bool {
+        let Weight { items, bytes, .. } = self.sealed_weight;
+        self.sealed.len() > USUAL_BATCHES
+            && (items > BUDGET.items + self.live / 8 || bytes > BUDGET.bytes + 8 * self.live)
     }
 
     /// Starts the wait for the items that came in since the last seal.
@@ -231,28 +239,38 @@ impl RetireList {
         if self.open.is_empty() {
             return;
         }
-        let is_reclaimable = Arc::new(AtomicBool::new(false));
-        let flag = Arc::clone(&is_reclaimable);
-        // Release pairs with `next_reclaimable`, and passes on the collector's sight of the readers'
-        // exits.
-        // Beyond loom: it matters only when the collector is a third thread, and that model is too
-        // large. A reader that collects has released its own exit, by the fence in its next pin.
-        pin().defer(move || flag.store(true, Ordering::Release));
         let weight = mem::take(&mut self.open_weight);
         self.sealed_weight += weight;
         self.sealed.push_back(Batch {
             items: mem::replace(&mut self.open, mem::take(&mut self.emptied)),
             weight,
-            is_reclaimable,
+            waits_for: GracePeriod::next(),
         });
+        grace::step();
+        if self.is_long() {
+            self.hurry(0);
+        }
+    }
+
+    /// Pushes the epoch on until the sealed batch at `index` is reclaimable, unless a thread is pinned.
+    fn hurry(&mut self, index: usize) {
+        /// Two grace periods take four steps, and may queue behind other deferred functions.
+        const MAX_STEPS: usize = sized(8, 3);
+        let Some(period) = self.sealed.get(index).map(|batch| batch.waits_for) else {
+            return;
+        };
+        (0..MAX_STEPS)
+            .take_while(|_| !period.seems_over())
+            .for_each(|_| grace::step());
+        self.is_held_up = (self.is_long() || self.sealed_weight.load > BUDGET.load)
+            && !self.sealed[0].waits_for.seems_over()
+            && (self.stalled_since.get_or_insert_with(Instant::now)).elapsed() < MAX_STALL;
     }
 
     #[inline]
     fn next_reclaimable(&mut self) -> Option<Retired> {
         if self.reclaimable.is_empty() {
-            // Acquire pairs with the store that `seal` defers.
-            let has_waited = |batch: &mut Batch| batch.is_reclaimable.load(Ordering::Acquire);
-            let batch = self.sealed.pop_front_if(has_waited)?;
+            let batch = self.sealed.pop_front_if(|batch| batch.waits_for.poll())?;
             self.sealed_weight -= batch.weight;
             self.stalled_since = None;
             self.emptied = mem::replace(&mut self.reclaimable, batch.items);
@@ -293,15 +311,8 @@ impl RetireList {
     /// Like [`free`](Self::free), but first pushes the epoch on, so that with no other thread pinned
     /// even the newest item is reclaimable.
     pub(crate) fn flush(&mut self, limit: usize, context: &Context) -> usize {
-        /// A batch is reclaimable two epochs after its seal, and may queue behind other threads' bags.
-        const MAX_ADVANCES: usize = sized(8, 2);
         self.seal();
-        for _ in 0..MAX_ADVANCES {
-            if self.sealed.back().is_none_or(Batch::seems_reclaimable) {
-                break;
-            }
-            advance();
-        }
+        self.hurry(self.sealed.len().saturating_sub(1));
         self.free(limit, context)
     }
 
@@ -323,13 +334,5 @@ impl RetireList {
             // SAFETY: by the contract.
             panics::contain(|| unsafe { free(target.0, &mut self.spares) });
         }
-    }
-}
-
-impl Batch {
-    /// Only a hint, so it acquires nothing.
-    #[inline]
-    fn seems_reclaimable(&self) -> bool {
-        self.is_reclaimable.load(Ordering::Relaxed)
     }
 }

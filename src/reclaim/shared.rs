@@ -132,8 +132,15 @@ unsafe impl<T: Counted> Pointer for Shared<T> {
 
     #[inline]
     fn recycle(self, spares: &mut Spares) {
+        let mut this = ManuallyDrop::new(self);
         // SAFETY: `self` is consumed, and its destructor does not run.
-        unsafe { ManuallyDrop::new(self).decrement(Some(spares)) };
+        unsafe {
+            // Garbage seldom has another holder, and then needs no read-modify-write.
+            match this.is_unique() {
+                true => T::free(this.0.0, Some(spares)),
+                false => this.decrement(Some(spares)),
+            }
+        }
     }
 }
 

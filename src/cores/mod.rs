@@ -4,6 +4,7 @@ pub(crate) mod engine;
 pub(crate) mod horizon;
 pub(crate) mod index;
 pub(crate) mod keyed;
+mod loan;
 pub(crate) mod ordered_set;
 pub(crate) mod progress;
 pub(crate) mod queue;

@@ -50,6 +50,11 @@ impl Amount {
         Self([entries, weight])
     }
 
+    #[inline]
+    pub(crate) fn entries(self) -> u64 {
+        self.0[ENTRIES]
+    }
+
     /// A limit on entries alone, if there is one.
     pub(crate) fn for_entries(entries: Option<usize>) -> Self {
         Self::new(entries.map_or(u64::MAX, |entries| entries as u64), u64::MAX)

@@ -21,19 +21,17 @@ impl<O: Owner> Locals<O> {
 
 impl<O: Owner> Local<'_, O> {
     /// Moves on the first timers if their entries have left or have later deadlines, so that they do
-    /// not count as overdue.
+    /// not count as overdue. That may be a million, but each is work that a trim is then spared.
     fn skip_stale_timers(&mut self, owner: &O, now: Timestamp) {
-        const LIMIT: usize = 4_096;
-        let guard = reclaim::pin();
         let State { wheel, retired, .. } = &mut *self.state;
-        for _ in 0..LIMIT {
+        loop {
             let timer = match wheel.step(now) {
                 Step::Fired(timer) => timer,
                 Step::Moved => continue,
                 Step::Idle => break,
             };
             let filed_for = timer.due();
-            match owner.refresh(timer, retired, &guard) {
+            match owner.refresh(timer, retired, &reclaim::pin()) {
                 None => {}
                 Some(timer) if timer.due() != filed_for => wheel.insert(timer, now),
                 Some(timer) => {

@@ -5,6 +5,10 @@ use super::upkeep::TRIM_EVERY;
 use super::{Locals, Owner};
 use crate::base::time::Timestamp;
 
+/// The batches of timers that a write fires before it evicts. A timer whose entry has been extended costs
+/// as much as one that expires, and a million of them may be due.
+const BATCHES_BEFORE_EVICTING: usize = 16;
+
 /// How [`Locals::expire_until`] ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Expiry {
@@ -15,6 +19,21 @@ pub(crate) enum Expiry {
 }
 
 impl<O: Owner> Locals<O> {
+    /// As [`expire_until`](Self::expire_until), for a write that `can_evict`. That has had enough after a
+    /// bounded amount of work, while a write that would refuse goes through all the timers that are due.
+    pub(crate) fn expire_for_room(
+        &self,
+        owner: &O,
+        (now, can_evict): (Timestamp, bool),
+        mut enough: impl FnMut() -> bool,
+    ) -> Expiry {
+        let mut batches = 0;
+        self.expire_until(owner, now, || {
+            batches += 1;
+            enough() || can_evict && batches >= BATCHES_BEFORE_EVICTING
+        })
+    }
+
     /// Expires entries until `enough` says so.
     pub(crate) fn expire_until(
         &self,

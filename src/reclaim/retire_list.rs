@@ -296,8 +296,16 @@ impl RetireList {
     /// Frees up to `limit` items whose readers have finished, and returns how many.
     ///
     /// It runs the user's destructors, so the caller should not be pinned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn free(&mut self, limit: usize, context: &Context) -> usize {
+        match self.len == self.open.len() {
+            true => 0,
+            false => self.free_sealed(limit, context),
+        }
+    }
+
+    #[inline]
+    fn free_sealed(&mut self, limit: usize, context: &Context) -> usize {
         for freed in 0..limit {
             let Some(Retired { target, free }) = self.next_reclaimable() else {
                 return freed;

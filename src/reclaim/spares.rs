@@ -25,10 +25,6 @@ impl<T> Reused<T> {
     pub(crate) fn new(value: T, spares: &mut Spares) -> Self {
         Self(spares.boxed(value))
     }
-
-    pub(crate) fn into_inner(self) -> T {
-        *self.0
-    }
 }
 
 impl<T> Deref for Reused<T> {

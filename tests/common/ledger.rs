@@ -70,6 +70,10 @@ impl Ledger {
         causes(self.0.entries.get(id).load(Relaxed)).next()
     }
 
+    pub fn has_accepted(&self, id: u64) -> bool {
+        self.0.entries.get(id).load(Relaxed) & ACCEPTED != 0
+    }
+
     pub fn accepted(&self) -> u64 {
         self.count(ACCEPTED)
     }

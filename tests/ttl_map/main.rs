@@ -8,6 +8,8 @@ mod keyed;
 mod listeners;
 
 mod api;
+mod closures;
+mod eviction;
 mod inline;
 mod memory;
 mod model;

@@ -12,6 +12,18 @@ use crate::keyed::{Hashing, Stalling, on_threads};
 
 const MAX_LEN: usize = 24;
 
+/// Marks a loaded value. Its caller cannot tell whether it was stored, since a removal may have cancelled it.
+const LOADED: u64 = 1 << 63;
+
+/// The id of a value that the map reports or holds. A loaded one is only now known to have been accepted.
+fn id_of(ledger: &Ledger, value: &Tracked) -> u64 {
+    let id = value.get() & !LOADED;
+    if value.get() != id && !ledger.has_accepted(id) {
+        ledger.accept(id);
+    }
+    id
+}
+
 /// Has `run` make random calls on a small map, and accounts for each value.
 fn account(
     (delivery, hashing): (Delivery, Hashing),
@@ -27,7 +39,7 @@ fn account(
         .delivery(delivery)
         .hasher(hashing)
         .clock(store_clock)
-        .on_remove(move |notice| book.leave(notice.value().get(), notice.cause()))
+        .on_remove(move |notice| book.leave(id_of(&book, notice.value()), notice.cause()))
         .build()
         .unwrap();
     let accepted = || {
@@ -50,13 +62,8 @@ fn account(
             30..40 => map
                 .remove(&key)
                 .into_iter()
-                .for_each(|value| taken.accept(value.get())),
-            40..50 => {
-                let id = ledger.next_id();
-                if map.get_or_insert_with(&key, || tracker.make(id)).get() == id {
-                    ledger.accept(id);
-                }
-            }
+                .for_each(|value| taken.accept(value.get() & !LOADED)),
+            40..50 => _ = map.get_or_insert_with(&key, || tracker.make(ledger.next_id() | LOADED)),
             50..60 => {
                 let value = accepted();
                 map.compute(&key, |_| Update::SetKeepingDeadline(value.clone()));
@@ -66,8 +73,11 @@ fn account(
         }
     });
     map.sweep();
+    let mut held: Vec<_> = map
+        .iter()
+        .map(|(_, value)| id_of(&ledger, &value))
+        .collect();
     ledger.assert_agrees(&map.stats());
-    let mut held: Vec<_> = map.iter().map(|(_, value)| value.get()).collect();
     held.sort_unstable();
     assert_eq!((&held, map.len()), (&ledger.resident(), held.len()));
     assert!(held.len() <= MAX_LEN);

@@ -8,6 +8,7 @@ mod keyed;
 mod listeners;
 
 mod api;
+mod conditions;
 mod large;
 mod memory;
 mod model;

@@ -2,8 +2,9 @@
 
 use std::borrow::Borrow;
 
+use super::held::LimitedValue;
 use super::leaf::{Leaf, Occupied, Vacancy};
-use super::state::{Seen, State};
+use super::state::{Seen, State, UNSETTLED};
 use super::write::{Call, Over, Setback};
 use super::{Draft, Kind, RecordTable};
 use crate::base::report::Cause;
@@ -55,9 +56,13 @@ impl<K: Kind> RecordTable<K> {
         entry.record.prefetch();
         let now = self.context().now();
         if entry.record.hash() == hash && entry.record.has_key(key) && entry.slot.is_as_seen() {
-            let state = State::load(entry);
-            if !state.deadline.has_passed(now) && (!touch || state.touch(now)) {
-                return Some(read(state.seen()));
+            let sliding = entry.record.sliding();
+            let deadline = sliding.map_or(entry.record.due(), LimitedValue::deadline);
+            let is_counted = |sliding: &LimitedValue<_>| {
+                deadline != UNSETTLED && (!touch || sliding.extend(deadline, now))
+            };
+            if !deadline.has_passed(now) && sliding.is_none_or(is_counted) {
+                return Some(read(Seen { entry, deadline }));
             }
         }
         self.read_again(guard, (hash, key), touch, read)
@@ -79,7 +84,7 @@ impl<K: Kind> RecordTable<K> {
     {
         let (mut call, mut result) = (Call::new(self, WhenFull::Refuse), None);
         while let Ok(entry) = self.seek(hash, &guard).find(hash, key) {
-            let (state, now) = (State::load(entry), call.read_clock());
+            let (state, now) = (self.state(entry), call.read_clock());
             if state.deadline.has_passed(now) {
                 if call.end(&state, Cause::Expired, &guard) {
                     break;
@@ -112,7 +117,7 @@ impl<K: Kind> RecordTable<K> {
         // A key that left and came back meanwhile is in two slots, and the first is a tombstone by now.
         let states = entries.iter().filter_map(|entry| entry.slot.reload());
         (
-            states.map(State::load).collect(),
+            states.map(|entry| self.state(entry)).collect(),
             from.after_prefix(leaf.depth()),
         )
     }
@@ -138,8 +143,9 @@ impl<K: Kind> RecordTable<K> {
         next
     }
 
-    /// Removes every entry that is there throughout the call.
+    /// Removes every entry that is there throughout the call, and cancels every load.
     pub(crate) fn clear(&self) {
+        self.cancel_loads(|_, _| true);
         let mut next = Some(KeyHash::FIRST);
         while let Some(from) = next {
             let (mut call, guard) = (Call::new(self, WhenFull::Refuse), reclaim::pin());
@@ -161,7 +167,7 @@ impl<K: Kind> RecordTable<K> {
     /// Changes `key` atomically, and evicts if the table is full.
     ///
     /// `decide` gets the live value, the time of the call, and the value that it offered last time if that
-    /// attempt failed. It runs pinned, and again until an attempt succeeds.
+    /// attempt failed. It runs pinned, and again until an attempt succeeds, so it calls no closure of the user's.
     #[inline]
     pub(crate) fn change<Q, R>(
         &self,
@@ -197,7 +203,9 @@ impl<K: Kind> RecordTable<K> {
             let guard = reclaim::pin();
             let leaf = self.seek(key.hash, &guard);
             leaf.prefetch_header();
-            let found = leaf.find(key.hash, key.get()).map(State::load);
+            let found = leaf
+                .find(key.hash, key.get())
+                .map(|entry| self.state(entry));
             let now = call.read_clock();
             let live = (found.as_ref().ok()).filter(|state| !state.deadline.has_passed(now));
             let is_live = live.is_some();

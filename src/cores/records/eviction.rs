@@ -1,11 +1,13 @@
 //! Making room in a table that is at its capacity.
 //!
 //! The victim is the earliest record of the leaf that is being written, which is at hand, unless a sampled
-//! leaf has one that is clearly earlier. Its permits pass straight to the new entry.
+//! leaf has one that is clearly earlier. A leaf's records are in the order of the deadlines that they were
+//! written with, so those that reads have extended are moved back first. The victim's permits pass straight
+//! to the new entry.
 
 use std::iter;
 
-use super::leaf::{Leaf, Lost, Occupied};
+use super::leaf::{Lost, Occupied};
 use super::rebuild::ExpiredRecords;
 use super::record::Record;
 use super::state::State;
@@ -23,8 +25,9 @@ use crate::reclaim::{self, Guard};
 const SAMPLE_EVERY: u64 = 16;
 /// The leaves that are searched for an expired record, while another call holds timers that are due.
 const SEARCHED: usize = sized(8, 2);
-/// The most records with extended deadlines that are refiled for one eviction.
-const REFILED: usize = 64;
+/// The most leaves that are sampled for a victim that would expire before the newcomer. Where short-lived
+/// entries are few among long-lived ones, most leaves have none.
+const MOST_SAMPLED: usize = sized(32, 2);
 
 /// The order of eviction: by deadline, and then, for records that never expire, by timestamp.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +43,9 @@ impl Rank {
         Self(u128::from(deadline.as_nanos()) + u128::from(after_never))
     }
 
-    fn of<K: Kind>(record: Record<'_, K>) -> Self {
-        Self::new(record.due(), record.timestamp().unwrap_or(Timestamp::MIN))
+    fn of<K: Kind>(state: &State<'_, K>) -> Self {
+        let timestamp = state.entry.record.timestamp();
+        Self::new(state.deadline, timestamp.unwrap_or(Timestamp::MIN))
     }
 
     /// Whether it is behind `other` by over an eighth of that one's life, or of the way to `newest`.
@@ -58,31 +62,62 @@ pub(super) struct Sampling {
     samples: u64,
     /// Of the earliest record in the last sample.
     rank: Rank,
+    /// Of the last entry that evicted another. Its leaf has a victim for a newcomer like it.
+    last_newcomer: Option<KeyHash>,
 }
 
 /// The entry that needs room.
 pub(super) struct Newcomer<'g, K: Kind> {
     pub(super) hash: KeyHash,
+    /// The default if room is wanted for no entry.
     pub(super) rank: Rank,
     /// The record that it will replace, which is no victim.
     pub(super) replaces: Option<Record<'g, K>>,
 }
 
 impl<K: Kind> RecordTable<K> {
-    /// The leaves in turn, from one that is chosen afresh.
+    /// A hash in each leaf in turn, from one that is chosen afresh.
     fn sample<'g>(
         &'g self,
         local: &mut Local<'_, K>,
         guard: &'g Guard,
-    ) -> impl Iterator<Item = Leaf<'g, K>> + use<'g, K> {
+    ) -> impl Iterator<Item = KeyHash> + use<'g, K> {
         let slot = u64::from(local.id().0);
         let samples = &mut local.scratch().sampling.samples;
         *samples += 1;
         let start = KeyHash::new(slot << 48 | *samples);
         let after = move |&hash: &KeyHash| hash.after_prefix(self.trie.descend(hash, guard).bits);
         let from = move |hash| iter::successors(Some(hash), after);
-        let hashes = from(start).chain(from(KeyHash::FIRST).take_while(move |&hash| hash < start));
-        hashes.map(|hash| self.seek(hash, guard))
+        from(start).chain(from(KeyHash::FIRST).take_while(move |&hash| hash < start))
+    }
+
+    /// The record of the leaf for `hash` that expires first, apart from the one that `newcomer` replaces.
+    #[inline]
+    fn first_to_expire<'g>(
+        &'g self,
+        local: &mut Local<'_, K>,
+        (hash, newcomer): (KeyHash, &Newcomer<'g, K>),
+        now: Timestamp,
+        guard: &'g Guard,
+    ) -> Option<State<'g, K>> {
+        let is_other = |entry: Occupied<'g, K>| {
+            (newcomer.replaces).is_none_or(|own| !entry.record.has_value_of(own))
+        };
+        let mut refiled = 0;
+        loop {
+            let leaf = self.seek(hash, guard);
+            let Earliest { entry, is_unsorted } = leaf.earliest(is_other)?;
+            let state = self.state(entry);
+            // Reads may extend records as fast as they are refiled, so each has one turn.
+            let is_extended = state.deadline > entry.record.due() && refiled < leaf.len();
+            if !is_extended && !is_unsorted {
+                return Some(state);
+            } else if is_unsorted || self.refile(local, &state, now) == Err(Lost::Closed) {
+                self.rebuild(local, (leaf, hash), (ExpiredRecords::Kept, now), guard);
+            } else {
+                refiled += 1;
+            }
+        }
     }
 
     #[inline]
@@ -92,37 +127,46 @@ impl<K: Kind> RecordTable<K> {
         newcomer: &Newcomer<'g, K>,
         now: Timestamp,
         guard: &'g Guard,
-    ) -> Option<Earliest<'g, K>> {
-        let is_other = |entry: Occupied<'g, K>| {
-            newcomer
-                .replaces
-                .is_none_or(|own| !entry.record.has_value_of(own))
+    ) -> Option<State<'g, K>> {
+        let first_in = |local: &mut Local<'_, K>, hash| {
+            self.first_to_expire(local, (hash, newcomer), now, guard)
         };
-        let leaf = self.seek(newcomer.hash, guard);
-        let Some(own) = leaf.earliest(is_other) else {
-            return self
-                .sample(local, guard)
-                .find_map(|leaf| leaf.earliest(is_other));
+        let Some(own) = first_in(local, newcomer.hash) else {
+            return (self.sample(local, guard)).find_map(|hash| first_in(local, hash));
         };
-        let is_behind =
-            |other| Rank::of(own.entry.record).is_well_behind(other, newcomer.rank, now);
-        let sampling = &mut local.scratch().sampling;
+        let is_behind = |other| Rank::of(&own).is_well_behind(other, newcomer.rank, now);
+        let outlives_newcomer = |victim: &State<'_, K>| {
+            Rank::of(victim) > newcomer.rank && newcomer.rank != Rank::default()
+        };
+        let (depth, sampling) = (own.entry.slot.leaf.depth(), &mut local.scratch().sampling);
+        let last_newcomer = sampling.last_newcomer.replace(newcomer.hash);
         sampling.evictions += 1;
-        let is_known =
-            leaf.depth() >= LARGE_FROM_BITS && !sampling.evictions.is_multiple_of(SAMPLE_EVERY);
-        if leaf.depth() == 0 || is_known && !is_behind(sampling.rank) {
+        let is_known = depth >= LARGE_FROM_BITS && !sampling.evictions.is_multiple_of(SAMPLE_EVERY);
+        if depth == 0 || is_known && !is_behind(sampling.rank) && !outlives_newcomer(&own) {
             return Some(own);
         }
-        let others = self
-            .sample(local, guard)
-            .take(2)
-            .filter_map(|leaf| leaf.earliest(is_other));
-        let Some(other) = others.min_by_key(|other| Rank::of(other.entry.record)) else {
+        let mut best: Option<State<'g, K>> = None;
+        let hashes = self.sample(local, guard).take(MOST_SAMPLED);
+        for (sampled, hash) in hashes.chain(last_newcomer).enumerate() {
+            if sampled >= 2
+                && !(outlives_newcomer(&own) && best.as_ref().is_none_or(outlives_newcomer))
+            {
+                break;
+            }
+            best = best
+                .into_iter()
+                .chain(first_in(local, hash))
+                .min_by_key(Rank::of);
+        }
+        let Some(other) = best else {
             return Some(own);
         };
-        let rank = Rank::of(other.entry.record);
-        local.scratch().sampling.rank = rank;
-        Some(if is_behind(rank) { other } else { own })
+        local.scratch().sampling.rank = Rank::of(&other);
+        Some(if is_behind(Rank::of(&other)) {
+            other
+        } else {
+            own
+        })
     }
 
     /// Evicts an entry, or expires it if it is due, and returns its permits. `None` if there is no other entry.
@@ -134,22 +178,9 @@ impl<K: Kind> RecordTable<K> {
         now: Timestamp,
         guard: &'g Guard,
     ) -> Option<Amount> {
-        let mut refiled = 0;
         loop {
-            let Earliest { entry, is_unsorted } = self.victim(local, newcomer, now, guard)?;
-            let state = State::load(entry);
-            let is_extended = state.deadline > entry.record.due() && refiled < REFILED;
-            refiled += usize::from(is_extended);
-            if is_unsorted || is_extended && self.refile(local, &state, now) == Err(Lost::Closed) {
-                self.rebuild(
-                    local,
-                    (entry.slot.leaf, entry.record.hash()),
-                    (ExpiredRecords::Kept, now),
-                    guard,
-                );
-            } else if !is_extended
-                && let Some(freed) = self.take_out(local, &state, (Cause::Evicted, now), guard)
-            {
+            let victim = self.victim(local, newcomer, now, guard)?;
+            if let Some(freed) = self.take_out(local, &victim, (Cause::Evicted, now), guard) {
                 return Some(freed);
             }
         }
@@ -168,20 +199,21 @@ impl<K: Kind> RecordTable<K> {
             WhenFull::Evict => self.locals.gather(permit, wanted, None).is_ok(),
             WhenFull::Refuse => self.locals.gather_whole(permit, wanted).is_ok(),
         };
-        match self.locals.expire_until(self, now, gather) {
-            Expiry::NothingDue if when_full == WhenFull::Evict => {
-                self.locals.note_full(permit, wanted)
-            }
+        let can_evict = when_full == WhenFull::Evict;
+        match self.locals.expire_for_room(self, (now, can_evict), gather) {
+            Expiry::NothingDue if can_evict => self.locals.note_full(permit, wanted),
             Expiry::Enough | Expiry::NothingDue => {}
             // What is due in a slot that another call holds may still be found through the trie.
             Expiry::Busy => {
                 let (mut local, guard) = (self.locals.claim(), reclaim::pin());
                 let others = self.sample(&mut local, &guard).take(SEARCHED);
-                for leaf in iter::once(self.seek(hash, &guard)).chain(others) {
+                for leaf in iter::once(hash)
+                    .chain(others)
+                    .map(|hash| self.seek(hash, &guard))
+                {
                     while !permit.covers(wanted)
-                        && let Some(state) = leaf
-                            .earliest(|_| true)
-                            .map(|first| State::load(first.entry))
+                        && let Some(state) =
+                            leaf.earliest(|_| true).map(|first| self.state(first.entry))
                         && state.deadline.has_passed(now)
                         && let Some(freed) =
                             self.take_out(&mut local, &state, (Cause::Expired, now), &guard)

@@ -1,13 +1,17 @@
 //! Keys and values that are not inline, and those that have left their records.
 
+use std::ptr::NonNull;
+
 use super::{Draft, Limits};
 use crate::base::sync::AtomicU64;
 use crate::cores::keyed::Shareable;
-use crate::reclaim::{Counted, RefCount, RetireList, Reused, Shared, Unlinked, Weight};
+use crate::reclaim::{
+    Counted, Pointer, RefCount, RetireList, Reused, Shared, Spares, Unlinked, Weight,
+};
 
 /// A boxed value with its [`Limits`] and its weight.
 pub(super) struct LimitedValue<V> {
-    /// Read only if the record is sliding: reads extend it, and whoever takes the value out seals it.
+    /// Read only if the record is sliding. [`state`](super::state) has its rules.
     pub(super) deadline: AtomicU64,
     pub(super) limits: Limits,
     /// In permits.
@@ -15,15 +19,26 @@ pub(super) struct LimitedValue<V> {
     pub(super) value: V,
 }
 
-pub(crate) struct CountedKey<T> {
-    pub(super) count: RefCount,
-    pub(super) key: T,
+/// A key or a value that is not inline. Its record has one count, and a notice, a view or a closure
+/// may have more.
+pub(crate) struct CountedBox<T> {
+    count: RefCount,
+    pub(super) inner: T,
 }
 
-pub(super) type SharedKey<T> = Shared<CountedKey<T>>;
+impl<T> CountedBox<T> {
+    /// The pointer of its first reference.
+    #[inline(always)]
+    pub(super) fn allocate(inner: T, spares: &mut Spares) -> NonNull<Self> {
+        let count = RefCount::new();
+        Reused::new(Self { count, inner }, spares).into_raw()
+    }
+}
+
+pub(super) type SharedBox<T> = Shared<CountedBox<T>>;
 
 // SAFETY: `count` returns one field.
-unsafe impl<T> Counted for CountedKey<T> {
+unsafe impl<T> Counted for CountedBox<T> {
     const IS_REUSED: bool = true;
 
     #[inline]
@@ -35,7 +50,7 @@ unsafe impl<T> Counted for CountedKey<T> {
 /// A key that outlasts its record.
 pub(super) enum HeldKey<T> {
     Own(T),
-    Shared(SharedKey<T>),
+    Shared(SharedBox<T>),
 }
 
 impl<T: Shareable> HeldKey<T> {
@@ -43,7 +58,7 @@ impl<T: Shareable> HeldKey<T> {
     pub(super) fn get(&self) -> &T {
         match self {
             Self::Own(key) => key,
-            Self::Shared(shared) => &shared.key,
+            Self::Shared(shared) => &shared.inner,
         }
     }
 
@@ -68,35 +83,33 @@ fn discard<T: Shareable>(own: T, retired: &mut RetireList) {
 /// A value that has left, and that readers may still have.
 pub(super) enum RemovedValue<V> {
     Own(V),
-    Boxed(Unlinked<Reused<V>>),
-    Limited(Unlinked<Reused<LimitedValue<V>>>),
+    Boxed(Unlinked<SharedBox<V>>),
+    Limited(Unlinked<SharedBox<LimitedValue<V>>>),
 }
 
 impl<V: Shareable> RemovedValue<V> {
     /// A value that never got a record. Its weight, if it has one, counts as garbage like any other's.
-    pub(super) fn unpublished(
-        draft: Draft<V>,
-        weight: Option<u64>,
-        retired: &mut RetireList,
-    ) -> Self {
+    pub(super) fn unpublished(draft: Draft<V>, weight: Option<u64>) -> Self {
         let Some(weight) = weight else {
             return Self::Own(draft.value);
         };
-        let limited = LimitedValue {
+        let inner = LimitedValue {
             deadline: AtomicU64::new(draft.deadline.as_nanos()),
             limits: draft.limits,
             weight,
             value: draft.value,
         };
-        Self::Limited(Reused::new(limited, &mut retired.spares).into())
+        let count = RefCount::new();
+        let [limited] = Shared::new(CountedBox { count, inner });
+        Self::Limited(limited.into())
     }
 
     #[inline]
     pub(super) fn get(&self) -> &V {
         match self {
             Self::Own(value) => value,
-            Self::Boxed(value) => value.get().get(),
-            Self::Limited(limited) => &limited.get().get().value,
+            Self::Boxed(value) => &value.get().get().inner,
+            Self::Limited(limited) => &limited.get().get().inner.value,
         }
     }
 
@@ -108,7 +121,7 @@ impl<V: Shareable> RemovedValue<V> {
             Self::Boxed(value) => retired.retire(value, Weight::holding::<V>(1, size_of::<V>())),
             Self::Limited(limited) => {
                 let weight = Weight::holding::<V>(1, size_of::<LimitedValue<V>>());
-                let weight = match limited.get().weight {
+                let weight = match limited.get().inner.weight {
                     0 => weight,
                     permits => weight.weighed(permits, allowance()),
                 };

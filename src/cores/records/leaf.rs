@@ -76,6 +76,13 @@ pub(super) struct Vacancy<'g, K: Kind> {
 /// The number of a record that has been reserved.
 pub(super) struct Reserved(u32);
 
+impl Reserved {
+    #[inline(always)]
+    pub(super) fn number(&self) -> u32 {
+        self.0
+    }
+}
+
 /// The number of a record that a frozen leaf was left with.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Frozen(u32);
@@ -302,6 +309,14 @@ impl<'g, K: Kind> Leaf<'g, K> {
         })
     }
 
+    /// Fails every insert of a key with `hash` that has already looked for its slot. The next write
+    /// there rebuilds the leaf.
+    pub(super) fn freeze_vacancy(self, hash: KeyHash) {
+        if let Err(Vacancy { slot, .. }) = self.probe_tags(hash, |_| false) {
+            slot.word.fetch_or(FROZEN, Ordering::Relaxed);
+        }
+    }
+
     /// Stops the leaf from changing, and gives `each` its records in the order of their numbers. Returns
     /// whether any is in the tail. `named` is scratch space.
     #[inline]
@@ -466,6 +481,8 @@ impl<'g, K: Kind> Slot<'g, K> {
 #[derive(Clone, Copy)]
 pub(super) struct NewHeader {
     pub(super) generation: u32,
+    /// The version of the first record that will be written to it.
+    pub(super) next_version: u64,
     pub(super) armed: Deadline,
     pub(super) timer_slot: u8,
 }
@@ -506,6 +523,7 @@ pub(super) fn build<'g, K: Kind>(
         sorted: sorted as u32,
         generation: new_header.generation,
         bytes: u32::try_from(bytes).expect("the capacity has been checked"),
+        first_version: new_header.next_version.wrapping_sub(sorted as u64),
         earliest_in_tail: AtomicU64::new(Deadline::NEVER.as_nanos()),
         armed: AtomicU64::new(new_header.armed.as_nanos()),
         timer_slot: Statistic::new(new_header.timer_slot.into()),

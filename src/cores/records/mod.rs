@@ -18,6 +18,7 @@
 //!   So it never acts on a time earlier than the state that it changes.
 //! * A record that a write could extend is found expired only by that CAS, or by a rebuild that leaves it
 //!   out. A stalled write loses to either.
+//! * The user's closures run unpinned, on a [`lent`] value. The write that follows one compares [`version`]s.
 //! * One timer stands for all of a leaf's records. [`timers`] has its rules.
 
 #[cfg(feature = "serde")]
@@ -26,6 +27,8 @@ mod calls;
 mod eviction;
 mod held;
 mod leaf;
+mod lent;
+mod loads;
 mod pinned;
 mod plan;
 mod rebuild;
@@ -34,13 +37,15 @@ mod shape;
 mod sightings;
 mod state;
 mod timers;
+mod version;
 mod write;
 
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::Loader;
 pub(crate) use self::calls::Change;
-use self::held::SharedKey;
+use self::held::SharedBox;
 use self::leaf::{Leaf, Leaves};
+use self::loads::Loads;
 pub(crate) use self::pinned::{Pinned, RetainedKeys, VersionRef};
 pub(crate) use self::shape::Inlining;
 use self::shape::Shape;
@@ -52,7 +57,7 @@ use crate::base::report::{Cause, Context, Reporter, panics};
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::local::{Amount, Locals};
-use crate::reclaim::{DropQueue, Guard, Spares};
+use crate::reclaim::{DropQueue, Guard, OnceBox, Spares};
 
 /// A leaf that this many bits of hash lead to is in a large table, of over 7,000 keys.
 const LARGE_FROM_BITS: u32 = sized(8, 0) as u32;
@@ -66,6 +71,8 @@ pub(crate) trait Kind: Shareable + Sized {
 
     /// Without values a record is only a key and a deadline, and has no [`Limits`].
     const HAS_VALUES: bool = true;
+    /// Whether reads may extend a value's deadline.
+    const CAN_SLIDE: bool = false;
     /// Whether a view may hold on to a key, which must then stay where it is.
     const LENDS_KEYS: bool = false;
 
@@ -177,7 +184,9 @@ pub(crate) struct RecordTable<K: Kind> {
     locals: Locals<Self>,
     budget: Option<Budget<K::Key, K::Value>>,
     /// The keys that a view was the last to hold.
-    drop_queue: DropQueue<SharedKey<K::Key>>,
+    drop_queue: DropQueue<SharedBox<K::Key>>,
+    /// Made by the first load.
+    loads: OnceBox<Loads<K::Key>>,
     pub(crate) kind: K,
     reporter: Reporter<K::Key, K::Lent>,
 }
@@ -198,10 +207,11 @@ impl<K: Kind> RecordTable<K> {
         Self {
             trie: Trie::new(|| rebuild::empty(&shape, &mut Spares::default())),
             shape,
-            // SAFETY: leaves, keys and values are read through a borrow of the table, or are counted.
+            // SAFETY: leaves, keys, values and loads are read through a borrow of the table, or are counted.
             locals: unsafe { Locals::new(limit) },
             budget,
             drop_queue: DropQueue::new(),
+            loads: OnceBox::new(),
             kind,
             reporter,
         }

@@ -8,7 +8,7 @@ use std::ptr;
 
 use foldhash::fast::FixedState;
 
-use super::held::SharedKey;
+use super::held::SharedBox;
 use super::state::{Seen, State};
 use super::{Kind, Local, RecordTable};
 use crate::base::report::Cause;
@@ -72,7 +72,7 @@ impl<K: Kind> RecordTable<K> {
             .swap(None)
             .into_iter()
             .flat_map(|keys| keys.into_values());
-        keys.filter_map(SharedKey::release)
+        keys.filter_map(SharedBox::release)
             .for_each(|last| self.drop_queue.push(last));
     }
 }
@@ -101,7 +101,7 @@ impl<'g, K: Kind> Pinned<'g, K> {
     ) -> Option<VersionRef<'g, K>> {
         let found =
             (self.table.seek(hash, self.guard)).probe(hash, |entry| matches(entry.record.value()));
-        found.ok().map(|entry| VersionRef(State::load(entry)))
+        found.ok().map(|entry| VersionRef(self.table.state(entry)))
     }
 
     /// The current values of one leaf, and where the next leaf starts, as [`RecordTable::scan`] finds them.
@@ -113,7 +113,7 @@ impl<'g, K: Kind> Pinned<'g, K> {
     /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed.
     pub(crate) fn end(&mut self, found: &VersionRef<'g, K>, cause: Cause, now: Timestamp) -> bool {
         let (mut entry, record) = (found.0.entry, found.0.entry.record);
-        while !(self.end)(&State::load(entry), cause, now, self.guard) {
+        while !(self.end)(&self.table.state(entry), cause, now, self.guard) {
             // A rebuild may only have moved it.
             let leaf = self.table.seek(record.hash(), self.guard);
             match leaf.probe(record.hash(), |other| other.record.has_value_of(record)) {
@@ -126,7 +126,7 @@ impl<'g, K: Kind> Pinned<'g, K> {
 }
 
 /// By address.
-type Keys<K> = HashMap<usize, SharedKey<K>, FixedState>;
+type Keys<K> = HashMap<usize, SharedBox<K>, FixedState>;
 
 /// Keeps alive the keys that a view has lent out, so that the view needs no guard.
 ///
@@ -173,7 +173,7 @@ impl<K: Shareable> RetainedKeys<K> {
         }
         // SAFETY: the key now has a reference in a map. Maps are only merged, until `self` is
         // dropped or borrowed mutably.
-        unsafe { &*ptr::from_ref(&key.get().key) }
+        unsafe { &*ptr::from_ref(&key.get().inner) }
     }
 }
 

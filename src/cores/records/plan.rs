@@ -51,6 +51,8 @@ pub(super) struct Header {
     /// One more than that of any leaf that it replaced.
     pub(super) generation: u32,
     pub(super) bytes: u32,
+    /// The [`Version`](super::version::Version) of a record in the tail is this plus its number.
+    pub(super) first_version: u64,
     /// No later than any record that has been published in the tail.
     pub(super) earliest_in_tail: AtomicU64,
     /// The deadline of the leaf's timer.
@@ -81,7 +83,9 @@ impl Plan {
 
     #[inline(always)]
     pub(super) fn record_offset<K: Kind>(self, number: usize, shape: &Shape<K>) -> usize {
-        self.word_offset(self.words()).next_multiple_of(MAX_ALIGN) + number * shape.offsets().next
+        // A mask, since `next_multiple_of` would cost a look-up three more instructions.
+        let first = (self.word_offset(self.words()) + MAX_ALIGN - 1) & !(MAX_ALIGN - 1);
+        first + number * shape.offsets().next
     }
 
     /// The word at which a probe starts.

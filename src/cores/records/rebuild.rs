@@ -3,7 +3,6 @@
 use std::{array, iter, mem};
 
 use super::leaf::{self, Frozen, Leaf, Leaves, NewHeader};
-use super::record::Form;
 use super::shape::Shape;
 use super::timers::Timer;
 use super::{Kind, Local, RecordTable};
@@ -31,6 +30,7 @@ fn slack_for(records: usize) -> usize {
 pub(super) fn empty<K: Kind>(shape: &Shape<K>, spares: &mut Spares) -> NewLeaf<Leaves<K>> {
     let new_header = NewHeader {
         generation: Timer::FIRST_GENERATION,
+        next_version: 0,
         armed: Deadline::NEVER,
         timer_slot: 0,
     };
@@ -92,7 +92,7 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
         } = &mut self.lists;
         kept.clear();
         dropped.clear();
-        let (mut generation, mut least_slack) = (0, 0);
+        let (mut generation, mut next_version, mut least_slack) = (0, 0, 0);
         for index in 0..leaves.len() as u32 {
             let leaf = leaf(index);
             let has_tail = leaf.freeze(named, |number, record| {
@@ -102,13 +102,14 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
                     number,
                 };
                 match drops_at.is_some_and(|now| listed.order.has_passed(now))
-                    && record.form() != Form::Sliding
+                    && record.sliding().is_none()
                 {
                     true => dropped.push(listed),
                     false => kept.push(listed),
                 }
             });
             generation = generation.max(leaf.header().generation);
+            next_version = next_version.max(leaf.end_version());
             // Writers reserved every free record, and none published. Doubling the free records until they
             // outnumber the writers makes sure that one does.
             if leaf.reserved() == leaf.capacity() && !has_tail && leaf.ended() == 0 {
@@ -135,6 +136,7 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
             let capacity = part.len() + slack_for(part.len()).max(least_slack);
             let new_header = NewHeader {
                 generation,
+                next_version,
                 armed,
                 timer_slot,
             };

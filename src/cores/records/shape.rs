@@ -12,9 +12,13 @@ use super::Kind;
 use super::record::Head;
 use crate::base::time::Timestamp;
 
-/// A larger type is not worth copying at each rebuild.
-const MAX_SIZE: usize = 64;
-pub(super) const MAX_ALIGN: usize = 16;
+/// Room for any inline key or value. A larger type is not worth copying at each rebuild.
+#[repr(align(16))]
+pub(super) struct InlineRoom {
+    _bytes: [u8; 64],
+}
+
+pub(super) const MAX_ALIGN: usize = align_of::<InlineRoom>();
 
 /// Whether `T` is one of the standard types that are `Copy`.
 #[inline(always)]
@@ -110,7 +114,9 @@ pub(super) struct Offsets {
 #[inline(always)]
 fn is_inline<T: 'static>(is_allowed: bool) -> bool {
     let fits = const {
-        !mem::needs_drop::<T>() && size_of::<T>() <= MAX_SIZE && align_of::<T>() <= MAX_ALIGN
+        !mem::needs_drop::<T>()
+            && size_of::<T>() <= size_of::<InlineRoom>()
+            && align_of::<T>() <= MAX_ALIGN
     };
     fits && (is_standard::<T>() || is_allowed)
 }

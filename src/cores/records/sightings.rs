@@ -5,7 +5,6 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 
 use super::leaf::Leaf;
-use super::state::State;
 use super::write::{Call, Over, Setback};
 use super::{Draft, Kind, RecordTable};
 use crate::base::error::Rejection;
@@ -85,7 +84,7 @@ impl<'t, K: Shareable> Call<'t, Ids<K>> {
         match found {
             Ok(entry) if !entry.record.due().has_passed(now) => Some(Ok(Sighting::Repeat)),
             Ok(entry) => {
-                self.end(&State::load(entry), Cause::Expired, guard);
+                self.end(&self.table.state(entry), Cause::Expired, guard);
                 None
             }
             Err(vacancy) => match self.put(

@@ -1,12 +1,17 @@
 //! A record as one call found it, and how it leaves.
 //!
-//! If reads extend a value's deadline, that is a second word to settle. Whoever finds it passed, or replaces
-//! the value, **seals** it at [`Deadline::PAST`] by CAS, and an extension that read the clock earlier loses.
+//! If reads extend a value's deadline, that is a second word to settle.
+//!
+//! * Whoever finds it passed, or has replaced the value, **seals** it at [`Deadline::PAST`] by CAS. An
+//!   extension that read the clock earlier then loses.
+//! * A write may stall between reading the clock and replacing such a value, while reads go on. So the new
+//!   value's deadline starts as [`UNSETTLED`]. Whoever first sees it so counts it from the present time,
+//!   which is no earlier than those reads, and still within the write's call.
 
 use super::held::{HeldKey, LimitedValue, RemovedValue};
 use super::leaf::{Lost, Occupied};
 use super::rebuild::ExpiredRecords;
-use super::record::{Form, Record};
+use super::version::Version;
 use super::{Kind, Limits, Local, RecordTable};
 use crate::base::report::{Cause, Removal, panics};
 use crate::base::sync::Ordering;
@@ -14,31 +19,40 @@ use crate::base::time::{Deadline, Timestamp};
 use crate::local::Amount;
 use crate::reclaim::{Guard, RetireList};
 
+/// In place of a sliding deadline that has yet to be counted. One that really is never stays so when it
+/// is counted again.
+pub(super) const UNSETTLED: Deadline = Deadline::NEVER;
+
 /// A key's value, as one call found it.
 pub(crate) struct Seen<'g, K: Kind> {
-    record: Record<'g, K>,
+    pub(super) entry: Occupied<'g, K>,
     pub(crate) deadline: Deadline,
 }
 
 impl<'g, K: Kind> Seen<'g, K> {
     #[inline]
     pub(crate) fn key(&self) -> &'g K::Key {
-        self.record.key()
+        self.entry.record.key()
     }
 
     #[inline]
     pub(crate) fn value(&self) -> &'g K::Value {
-        self.record.value()
+        self.entry.record.value()
     }
 
     #[inline]
     pub(crate) fn timestamp(&self) -> Timestamp {
-        self.record.timestamp().expect("the kind has values")
+        self.entry.record.timestamp().expect("the kind has values")
+    }
+
+    #[inline]
+    pub(crate) fn version(&self) -> Version {
+        self.entry.version()
     }
 
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
-        (self.record.limited()).map_or(Limits::only(self.deadline), |limited| limited.limits)
+        (self.entry.record.limited()).map_or(Limits::only(self.deadline), |limited| limited.limits)
     }
 }
 
@@ -47,30 +61,35 @@ pub(super) struct State<'g, K: Kind> {
     pub(super) deadline: Deadline,
 }
 
+impl<V> LimitedValue<V> {
+    /// Counts a read at `now`, unless the deadline is no longer `seen`.
+    #[inline(always)]
+    pub(super) fn extend(&self, seen: Deadline, now: Timestamp) -> bool {
+        let later = self.limits.extended(now);
+        later <= seen || self.move_deadline(seen, later)
+    }
+
+    #[inline(always)]
+    pub(super) fn deadline(&self) -> Deadline {
+        // Acquire pairs with `move_deadline`: a clock read after seeing it sealed is later.
+        Deadline::from_nanos(self.deadline.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    pub(super) fn move_deadline(&self, from: Deadline, to: Deadline) -> bool {
+        let (from, to) = (from.as_nanos(), to.as_nanos());
+        // Release pairs with `deadline`.
+        (self.deadline)
+            .compare_exchange(from, to, Ordering::Release, Ordering::Relaxed)
+            .is_ok()
+    }
+}
+
 impl<'g, K: Kind> State<'g, K> {
-    #[inline(always)]
-    pub(super) fn load(entry: Occupied<'g, K>) -> Self {
-        let mut state = Self {
-            entry,
-            deadline: entry.record.due(),
-        };
-        if let Some(sliding) = state.sliding() {
-            // Acquire pairs with `move_deadline`: a clock read after seeing it sealed is later.
-            state.deadline = Deadline::from_nanos(sliding.deadline.load(Ordering::Acquire));
-        }
-        state
-    }
-
-    #[inline(always)]
-    fn sliding(&self) -> Option<&'g LimitedValue<K::Value>> {
-        let record = self.entry.record;
-        (record.form() == Form::Sliding).then(|| record.limited())?
-    }
-
     #[inline(always)]
     pub(super) fn seen(&self) -> Seen<'g, K> {
         Seen {
-            record: self.entry.record,
+            entry: self.entry,
             deadline: self.deadline,
         }
     }
@@ -81,22 +100,10 @@ impl<'g, K: Kind> State<'g, K> {
         Amount::new(1, self.entry.record.weight())
     }
 
-    #[inline]
-    fn move_deadline(&self, sliding: &LimitedValue<K::Value>, to: Deadline) -> bool {
-        let (from, to) = (self.deadline.as_nanos(), to.as_nanos());
-        // Release pairs with `load`.
-        (sliding.deadline)
-            .compare_exchange(from, to, Ordering::Release, Ordering::Relaxed)
-            .is_ok()
-    }
-
     /// Counts a read at `now`, unless the deadline has changed.
     #[inline(always)]
     pub(super) fn touch(&self, now: Timestamp) -> bool {
-        self.sliding().is_none_or(|sliding| {
-            let later = sliding.limits.extended(now);
-            later <= self.deadline || self.move_deadline(sliding, later)
-        })
+        (self.entry.record.sliding()).is_none_or(|sliding| sliding.extend(self.deadline, now))
     }
 }
 
@@ -108,7 +115,35 @@ pub(crate) struct Parcel<K: Kind> {
 }
 
 impl<K: Kind> RecordTable<K> {
+    #[inline(always)]
+    pub(super) fn state<'g>(&self, entry: Occupied<'g, K>) -> State<'g, K> {
+        let record = entry.record;
+        let mut deadline = record.due();
+        if let Some(sliding) = record.sliding() {
+            deadline = sliding.deadline();
+            if deadline == UNSETTLED {
+                deadline = self.settle_deadline(sliding, record.due());
+            }
+        }
+        State { entry, deadline }
+    }
+
+    /// Counts an [`UNSETTLED`] deadline from now, unless another call has, and returns the deadline.
+    /// `due` is the one that its write worked out.
+    #[cold]
+    pub(super) fn settle_deadline(
+        &self,
+        sliding: &LimitedValue<K::Value>,
+        due: Deadline,
+    ) -> Deadline {
+        let now = panics::contain(|| self.context().now());
+        let extended = now.map_or(due, |now| due.max(sliding.limits.extended(now)));
+        sliding.move_deadline(UNSETTLED, extended);
+        sliding.deadline()
+    }
+
     /// Takes the value out by `exchange`. It leaves for `cause`, or with `None` does not count as leaving.
+    /// Returns whether a read may have used a sliding value since its `state` was loaded.
     ///
     /// # Safety
     ///
@@ -120,19 +155,19 @@ impl<K: Kind> RecordTable<K> {
         state: &State<'_, K>,
         (cause, now): (Option<Cause>, Timestamp),
         exchange: impl FnOnce() -> Result<(), Lost>,
-    ) -> Result<(), Lost> {
+    ) -> Result<bool, Lost> {
         let (record, deadline) = (state.entry.record, state.deadline);
         let timestamp = record
             .timestamp()
             .unwrap_or_else(|| self.kind.timestamp(deadline));
         let mut removal =
             Removal::judge(cause.unwrap_or(Cause::Replaced), timestamp, deadline, now);
-        if let Some(sliding) = state.sliding().filter(|_| removal.cause == Cause::Expired) {
+        if let Some(sliding) = record.sliding().filter(|_| removal.cause == Cause::Expired) {
             if deadline == Deadline::PAST && record.due() != Deadline::PAST {
                 // Another call sealed it, perhaps after this one read the clock.
                 removal.removed_at = panics::contain(|| self.context().now()).unwrap_or(now);
                 removal.deadline = Deadline::at(removal.removed_at);
-            } else if !state.move_deadline(sliding, Deadline::PAST) {
+            } else if !sliding.move_deadline(deadline, Deadline::PAST) {
                 return Err(Lost::Changed);
             }
         }
@@ -142,19 +177,22 @@ impl<K: Kind> RecordTable<K> {
             .after_swap(record.value(), cause.is_some(), outcome.is_ok());
         outcome?;
         state.entry.slot.leaf.count_ended();
-        if let Some(sliding) = state.sliding() {
-            // Release pairs with `State::load`.
-            sliding
+        let may_have_been_read = record.sliding().is_some_and(|sliding| {
+            // Release pairs with `LimitedValue::deadline`. Acquire pairs with a read's `move_deadline`:
+            // a clock read after this is no earlier than that read's.
+            let last = sliding
                 .deadline
-                .swap(Deadline::PAST.as_nanos(), Ordering::Release);
-        }
+                .swap(Deadline::PAST.as_nanos(), Ordering::AcqRel);
+            // A read leaves no trace on a deadline that has reached its ceiling.
+            last != deadline.as_nanos() || deadline == sliding.limits.ceiling
+        });
         // SAFETY: by the contract, and the exchange won.
         let value = unsafe { record.take_value() };
         match cause {
             Some(_) => self.depart(local, || record.hold_key(), value, removal),
             None => self.retire(value, local.retired()),
         }
-        Ok(())
+        Ok(may_have_been_read)
     }
 
     /// Hands on a value that has left, or just counts it if nobody is watching.

@@ -13,10 +13,10 @@
 use std::ops::ControlFlow;
 
 use super::eviction::Sampling;
+use super::held::LimitedValue;
 use super::leaf::{Leaf, Lost, Occupied};
 use super::rebuild::{ExpiredRecords, Lists};
-use super::record::Form;
-use super::state::{Parcel, State};
+use super::state::{Parcel, State, UNSETTLED};
 use super::{Kind, Local, RecordTable};
 use crate::base::report::{Cause, Context};
 use crate::base::sync::{Ordering, between_seq_cst, fence, sized};
@@ -95,8 +95,10 @@ impl<'g, K: Kind> Leaf<'g, K> {
     #[inline(always)]
     pub(super) fn announce(self, due: Deadline) {
         let earliest = &self.header().earliest_in_tail;
-        if due.as_nanos() < earliest.load(Ordering::Relaxed) {
-            earliest.fetch_min(due.as_nanos(), Ordering::Relaxed);
+        // SeqCst pairs with the fence in `rearm`: if this write's `ensure_timer` misses the new arming,
+        // `rearm` sees this time, whichever write put it there.
+        if due.as_nanos() < earliest.load(Ordering::SeqCst) {
+            earliest.fetch_min(due.as_nanos(), Ordering::SeqCst);
         }
     }
 
@@ -166,7 +168,9 @@ impl<'g, K: Kind> Leaf<'g, K> {
 
 /// When the leaf's timer should next look at a record.
 fn deadline_of<K: Kind>(entry: Occupied<'_, K>) -> Deadline {
-    entry.record.order().max(State::load(entry).deadline)
+    let extended = entry.record.sliding().map(LimitedValue::deadline);
+    let extended = extended.filter(|&deadline| deadline != UNSETTLED);
+    entry.record.order().max(extended.unwrap_or(Deadline::PAST))
 }
 
 impl<K: Kind> RecordTable<K> {
@@ -245,7 +249,7 @@ impl<K: Kind> RecordTable<K> {
             } else if is_unsorted {
                 return ControlFlow::Break(());
             }
-            let state = State::load(entry);
+            let state = self.state(entry);
             let outcome = if state.deadline > due {
                 self.refile(local, &state, timer.due.timestamp())
             } else {
@@ -285,7 +289,7 @@ impl<K: Kind> RecordTable<K> {
         if firing.is_paced
             && self.is_lazy(leaf)
             && let Some(Earliest { entry, .. }) = leaf.earliest(|_| true)
-            && entry.record.form() != Form::Sliding
+            && entry.record.sliding().is_none()
         {
             // Writes have a budget of two each, so each leaf's turn comes once in a third of its records' life.
             (price, firing.entries) = (price.max(2 * leaf.len() / 3), usize::MAX);
@@ -347,7 +351,7 @@ impl<K: Kind> Owner for RecordTable<K> {
             && let Some(entry) = timer.late_record(self.seek(timer.hash, guard))
             && !self.end(
                 local,
-                &State::load(entry),
+                &self.state(entry),
                 (Cause::Expired, firing.now),
                 guard,
             )

@@ -7,7 +7,7 @@ use super::held::{HeldKey, RemovedValue};
 use super::leaf::{Lost, Slot};
 use super::rebuild::ExpiredRecords;
 use super::record::{KeySource, Metadata};
-use super::state::State;
+use super::state::{State, UNSETTLED};
 use super::timers::Timer;
 use super::{Draft, Kind, Local, RecordTable, TOO_HEAVY};
 use crate::base::report::{Cause, Removal};
@@ -22,7 +22,8 @@ use crate::reclaim::Guard;
 enum ExpiryPass {
     Unneeded,
     Wanted(Amount),
-    /// A pass ran for this much room. If it expired the key's own record, the write then wants more.
+    /// A pass ran for this much room. Another runs only if the key has lost its record since, so that the
+    /// write needs a permit for an entry too.
     Done(Amount),
 }
 
@@ -59,7 +60,7 @@ impl<'g, K: Kind> Over<'g, K> {
 }
 
 pub(super) struct Call<'t, K: Kind> {
-    table: &'t RecordTable<K>,
+    pub(super) table: &'t RecordTable<K>,
     /// Claimed on first use, so that a call which changes nothing writes nothing.
     local: Option<Local<'t, K>>,
     permit: Permit<'t>,
@@ -165,10 +166,12 @@ impl<'t, K: Kind> Call<'t, K> {
             true => table.locals.gather(&mut self.permit, wanted, Some(now)),
             false => table.locals.gather_whole(&mut self.permit, wanted),
         };
+        let has_expired_for_it =
+            matches!(self.expiry, ExpiryPass::Done(room) if room.entries() >= wanted.entries());
         match gathered {
             Ok(()) => return Admission::Granted,
             Err(_) if is_late && evicts => return no_room,
-            Err(Shortage::Found) if self.expiry != ExpiryPass::Done(wanted) => {
+            Err(Shortage::Found) if !has_expired_for_it => {
                 self.expiry = ExpiryPass::Wanted(wanted);
                 return Admission::Unwritten(Setback::Retry);
             }
@@ -206,10 +209,15 @@ impl<'t, K: Kind> Call<'t, K> {
             Some(old) => budget.permits_for(old.key(), &draft.value),
             None => budget.permits_for(key.as_owned(), &draft.value),
         });
+        let is_late = K::HAS_VALUES && due.has_passed(now);
+        let is_sliding = |old: &State<'_, K>| {
+            old.entry.record.sliding().is_some() && !old.deadline.has_passed(now)
+        };
         let metadata = Metadata {
             hash,
             weight,
-            is_late: K::HAS_VALUES && due.has_passed(now),
+            is_late,
+            replaces_sliding: !is_late && over.state().is_some_and(is_sliding),
         };
         // An overwrite passes its permit on.
         let needs_permits = table.locals.is_limited() && (old.is_none() || table.budget.is_some());
@@ -244,33 +252,41 @@ impl<'t, K: Kind> Call<'t, K> {
             );
             return Err((draft.value, Setback::Retry));
         };
-        let new = blank.fill(source, draft, metadata, &mut local.retired().spares);
+        let details = (metadata, slot.leaf.serial(number.number()));
+        let new = blank.fill(source, draft, details, &mut local.retired().spares);
         slot.leaf.announce(new.order());
         // SAFETY: the record has just been filled, with a value of its own. If it is not published, no
         // other thread has seen it.
-        unsafe {
+        let was_read = unsafe {
             let publish = || slot.publish(number, hash);
             let outcome = match &over {
-                Over::Nothing(_) => publish(),
+                Over::Nothing(_) => publish().map(|()| false),
                 Over::Record(old, cause) => table.swap(local, old, (*cause, now), publish),
             };
-            if let Err(lost) = outcome {
-                if old.is_none() {
-                    key.put_back(new.withdraw_key().expect("it was never shared"));
-                }
-                let value = new.withdraw_value();
-                match lost {
-                    Lost::Changed => slot.leaf.count_ended(),
-                    Lost::Closed => {
-                        _ = table.rebuild(
-                            local,
-                            (slot.leaf, hash),
-                            (ExpiredRecords::Dropped, now),
-                            guard,
-                        )
+            match outcome {
+                Ok(was_read) => was_read,
+                Err(lost) => {
+                    if old.is_none() {
+                        key.put_back(new.withdraw_key().expect("it was never shared"));
                     }
+                    let value = new.withdraw_value();
+                    match lost {
+                        Lost::Changed => slot.leaf.count_ended(),
+                        Lost::Closed => {
+                            let expired = (ExpiredRecords::Dropped, now);
+                            table.rebuild(local, (slot.leaf, hash), expired, guard);
+                        }
+                    }
+                    return Err((value, Setback::Retry));
                 }
-                return Err((value, Setback::Retry));
+            }
+        };
+        if metadata.replaces_sliding
+            && let Some(sliding) = new.sliding()
+        {
+            match was_read {
+                true => _ = table.settle_deadline(sliding, due),
+                false => _ = sliding.move_deadline(UNSETTLED, due),
             }
         }
         match &over {
@@ -285,7 +301,7 @@ impl<'t, K: Kind> Call<'t, K> {
             over.state().inspect(|old| self.permit.absorb(old.room()));
             local.spend(&mut self.permit, Amount::new(1, weight.unwrap_or(0)));
         }
-        if metadata.is_late {
+        if is_late {
             local.schedule(Timer::for_late_record(hash, due), now);
         } else {
             table.ensure_timer(local, (slot.leaf, hash), due, now);
@@ -316,7 +332,7 @@ impl<'t, K: Kind> Call<'t, K> {
         });
         let local = self.local();
         local.count_accepted(1);
-        let value = RemovedValue::unpublished(draft, weight, local.retired());
+        let value = RemovedValue::unpublished(draft, weight);
         table.depart(
             local,
             || held.take().expect("it is taken once"),

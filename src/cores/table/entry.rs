@@ -91,6 +91,11 @@ impl<'g, K: Shareable, B: Body> EntryRef<'g, K, B> {
         self.entry.get()
     }
 
+    #[inline]
+    pub(super) fn counted(self) -> Ref<'g, Shared<Entry<K, B>>> {
+        self.entry
+    }
+
     /// Counts one more reference.
     pub(super) fn share(self) -> Shared<Entry<K, B>> {
         self.entry.share()

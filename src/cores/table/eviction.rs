@@ -21,13 +21,14 @@ impl<K: Shareable, B: Body> Table<K, B> {
     pub(super) fn free_a_permit(&self) -> Option<Permit<'_>> {
         loop {
             let (now, mut permit) = (self.context().now(), None);
-            let expiry = self.locals.expire_until(self, now, || {
+            let can_evict = self.when_full == WhenFull::Evict;
+            let expiry = self.locals.expire_for_room(self, (now, can_evict), || {
                 permit = self.locals.try_permit();
                 permit.is_some()
             });
             let permit = permit.or_else(|| self.locals.try_permit());
             // What is due in a slot that another call holds may still be found through the index.
-            if permit.is_some() || self.when_full == WhenFull::Refuse && expiry != Expiry::Busy {
+            if permit.is_some() || !can_evict && expiry != Expiry::Busy {
                 return permit;
             }
             let Some(mut local) = self.end_one_of_a_sample(now, None) else {
@@ -47,7 +48,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
     #[cold]
     pub(super) fn repay(&self, hash: KeyHash, now: Timestamp) -> Local<'_, Self> {
         let is_repaid = || !self.locals.is_overdrawn();
-        self.locals.expire_until(self, now, is_repaid);
+        self.locals.expire_for_room(self, (now, true), is_repaid);
         while !is_repaid()
             && let Some(mut local) = self.end_one_of_a_sample(now, Some(hash))
         {

@@ -7,6 +7,7 @@ mod update;
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::mem;
 use std::time::Duration;
 
 pub use self::builder::TtlMapBuilder;
@@ -151,18 +152,18 @@ where
         V: Clone,
     {
         let (Keyed { table, policy, .. }, mut value) = (&*self.inner, Some(value));
-        let decide = |old: Option<Seen<'_, Entries<K, V>>>, now, unused: Option<V>| {
+        let mut key = self.inner.owned(key);
+        let outcome = table.try_change(&mut key, WhenFull::Refuse, |old, now, unused| {
             value = unused.or(value.take());
             if let Some(old) = old {
                 return (Change::Keep, Some(old.value().clone()));
             }
             let value = value.take().expect("a failed attempt hands it back");
-            (
-                Change::Write(policy.draft::<K, V>(value, Ttl::Default, None, now)),
-                None,
-            )
-        };
-        let outcome = table.try_change(&mut self.inner.owned(key), WhenFull::Refuse, decide);
+            let draft = policy.draft::<K, V>(value, Ttl::Default, None, now);
+            (Change::Write(draft), None)
+        });
+        // A destructor that panicked as the call returned would leak its result.
+        drop((key, value));
         let full = || {
             table
                 .context()
@@ -211,12 +212,12 @@ where
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
-        self.get_with(key, V::clone)
+        self.read(key, true, |seen| seen.value().clone())
     }
 
     /// Lends the live value to `read`. It counts as an access.
     ///
-    /// `read` blocks no other call, and may use the map. No store frees memory while it runs.
+    /// `read` may take as long as it likes, and may use the map. It keeps only that value alive.
     ///
     /// ```
     /// # let map = transom::TtlMap::<u32, String>::builder().max_len(1).build()?;
@@ -239,7 +240,8 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.read(key, true, |seen| read(seen.value()))
+        let value = self.read(key, true, |seen| self.inner.table.lend(&seen))?;
+        Some(read(&value))
     }
 
     /// Like [`get`](Self::get), but it is not an access.
@@ -270,20 +272,29 @@ where
         self.read(key, false, |seen| seen.deadline.timestamp())
     }
 
-    /// Removes the key, and returns a clone of its live value.
+    /// Removes the key, and returns a clone of its live value. A value that
+    /// [`get_or_insert_with`](Self::get_or_insert_with) is loading for the key will not be stored.
     pub fn remove<Q>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
-        self.inner.table.change(
-            &mut Key::existing(self.inner.hash(key), key),
-            |old, _, _| (Change::Remove, old.map(|old| old.value().clone())),
-        )
+        let (table, hash) = (&self.inner.table, self.inner.hash(key));
+        table.cancel_loads_of(hash, key);
+        let (mut version, mut clone) = (None, None);
+        table.change(&mut Key::existing(hash, key), |old, _, _| {
+            let seen = old.as_ref().map(Seen::version);
+            if mem::replace(&mut version, seen) != seen {
+                clone = old.map(|old| old.value().clone());
+            }
+            (Change::Remove, ())
+        });
+        clone
     }
 
-    /// Removes every entry, each with its notice. One that is written meanwhile may stay.
+    /// Removes every entry, each with its notice. One that is written meanwhile may stay, but no value
+    /// that was being loaded as this call began.
     pub fn clear(&self) {
         self.inner.table.clear();
     }

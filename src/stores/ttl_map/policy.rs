@@ -14,6 +14,8 @@ impl<K: Shareable, V: Shareable> Kind for Entries<K, V> {
     type Value = V;
     type Lent = V;
 
+    const CAN_SLIDE: bool = true;
+
     fn lent<'a>(_: &'a K, value: &'a V) -> &'a V {
         value
     }

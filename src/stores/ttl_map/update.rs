@@ -2,12 +2,14 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::mem;
 use std::time::Duration;
 
 use super::TtlMap;
 use super::policy::Ttl;
 use crate::base::time::Timestamp;
-use crate::cores::records::Change;
+use crate::cores::keyed::{Key, Keyed};
+use crate::cores::records::{Change, Seen};
 
 /// What the closure given to [`TtlMap::compute`] decides.
 ///
@@ -56,7 +58,9 @@ where
     /// Writes `make` of the live value, atomically, and returns what it wrote. It restarts the
     /// deadline as [`insert`](Self::insert) does.
     ///
-    /// `make` runs again if another call writes the key first, so it must not write that key itself.
+    /// `make` holds nothing up, however long it takes, and the deadline counts from when it has returned.
+    /// It runs again only if the key is written, removed or expires meanwhile, so it may write any key
+    /// but that one.
     pub fn update<Q>(&self, key: &Q, mut make: impl FnMut(Option<&V>) -> V) -> V
     where
         K: Borrow<Q> + From<Q::Owned>,
@@ -73,58 +77,79 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        // What was decided for an absent key still stands after the map has made room for it.
-        let mut ttl_if_absent = None;
-        self.inner
-            .table
-            .change(&mut self.inner.borrowed(key), |old, now, unused| {
-                let old_value = old.as_ref().map(|old| old.value());
-                let (value, ttl) = match (old_value, unused.zip(ttl_if_absent)) {
-                    (None, Some((unused, ttl))) => (unused, ttl),
-                    _ => match decide(old_value) {
-                        Update::Keep => return (Change::Keep, old_value.cloned()),
-                        Update::Remove => return (Change::Remove, None),
-                        Update::Set(value) => (value, Ttl::Default),
-                        Update::SetKeepingDeadline(value) => (value, Ttl::Keep),
-                        Update::SetWithTtl(value, ttl) => (value, Ttl::For(ttl.into())),
-                        Update::SetUntil(value, deadline) => (value, Ttl::Until(deadline)),
-                    },
-                };
-                ttl_if_absent = old.is_none().then_some(ttl);
-                let result = Some(value.clone());
-                (
-                    Change::Write(self.inner.policy.draft(value, ttl, old.as_ref(), now)),
-                    result,
-                )
-            })
+        let Keyed { table, policy, .. } = &*self.inner;
+        let hash = self.inner.hash(key);
+        let mut written_key = Key::borrowed(hash, key);
+        let result = loop {
+            let lend = |seen: Seen<'_, _>| (table.lend(&seen), seen.version());
+            let (old, version) = table.read(hash, key, false, lend).unzip();
+            let (mut value, ttl) = match decide(old.as_deref()) {
+                Update::Keep => break old.as_deref().cloned(),
+                Update::Remove => (None, Ttl::Default),
+                Update::Set(value) => (Some(value), Ttl::Default),
+                Update::SetKeepingDeadline(value) => (Some(value), Ttl::Keep),
+                Update::SetWithTtl(value, ttl) => (Some(value), Ttl::For(ttl.into())),
+                Update::SetUntil(value, deadline) => (Some(value), Ttl::Until(deadline)),
+            };
+            drop(old);
+            let result = value.clone();
+            if value.is_none() {
+                table.cancel_loads_of(hash, key);
+            }
+            let is_done = table.change(&mut written_key, |old, now, unused| {
+                value = unused.or(value.take());
+                if old.as_ref().map(Seen::version) != version {
+                    return (Change::Keep, false);
+                }
+                let draft = |value| Change::Write(policy.draft(value, ttl, old.as_ref(), now));
+                (value.take().map_or(Change::Remove, draft), true)
+            });
+            if is_done {
+                break result;
+            }
+        };
+        // A destructor that panicked as the call returned would leak its result.
+        drop(written_key);
+        result
     }
 
     /// The live value, or else the one from `make`, which is inserted. It counts as an access.
     ///
-    /// Racing callers may each run `make`, and all get the one value. `make` holds nothing up.
+    /// Racing callers may each run `make`, and all get the one value. `make` holds nothing up. If the key is
+    /// removed or the map is cleared while `make` runs, its value may be stale. Its caller then gets it,
+    /// and the map does not.
     pub fn get_or_insert_with<Q>(&self, key: &Q, make: impl FnOnce() -> V) -> V
     where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        if let Some(value) = self.get(key) {
-            return value;
-        }
-        let made = make();
-        self.inner
-            .table
-            .change(&mut self.inner.borrowed(key), |old, now, _| match old {
+        self.get(key).unwrap_or_else(|| self.load(key, make))
+    }
+
+    fn load<Q>(&self, key: &Q, make: impl FnOnce() -> V) -> V
+    where
+        K: Borrow<Q> + From<Q::Owned>,
+        Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        let (Keyed { table, policy, .. }, hash) = (&*self.inner, self.inner.hash(key));
+        let load = table.begin_load(hash, key.to_owned().into());
+        let (mut key, mut result) = (Key::borrowed(hash, key), make());
+        let mut copy = None;
+        let found = table.change(&mut key, |old, now, unused| {
+            copy = unused.or(copy.take());
+            match old {
                 Some(old) => (Change::Touch, Some(old.value().clone())),
-                None => (
-                    Change::Write(self.inner.policy.draft::<K, V>(
-                        made.clone(),
-                        Ttl::Default,
-                        None,
-                        now,
-                    )),
-                    None,
-                ),
-            })
-            .unwrap_or(made)
+                None if load.is_cancelled() => (Change::Keep, None),
+                None => {
+                    let value = copy.take().unwrap_or_else(|| result.clone());
+                    let draft = policy.draft::<K, V>(value, Ttl::Default, None, now);
+                    (Change::Write(draft), None)
+                }
+            }
+        });
+        let unused = found.map(|found| mem::replace(&mut result, found));
+        // A destructor that panicked as the call returned would leak its result.
+        drop((load, key, copy, unused));
+        result
     }
 }

@@ -17,7 +17,8 @@ use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::table::{Eviction, Log, Table, Trim, Values};
+use crate::cores::keyed::Key;
+use crate::cores::table::{Eviction, Log, Seen, Table, Trim, Values, Version};
 
 /// The policy is `max_skew`.
 type Inner<K, V, S> = Keyed<Table<K, Log<V>>, S, Span>;
@@ -63,14 +64,8 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        self.add(
-            key,
-            None,
-            value,
-            (|_, _| true, Eviction::Beforehand),
-            |live, _| live.len(),
-        )
-        .expect("an entry stamped now is never refused")
+        self.add(key, None, value, |live, _| live.len())
+            .expect("an entry stamped now is never refused")
     }
 
     /// Like [`insert`](Self::insert), at `timestamp`. Entries with equal timestamps stay in insertion
@@ -90,13 +85,7 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        self.add(
-            key,
-            Some(timestamp),
-            value,
-            (|_, _| true, Eviction::Beforehand),
-            |live, _| live.len(),
-        )
+        self.add(key, Some(timestamp), value, |live, _| live.len())
     }
 
     /// Like [`insert`](Self::insert), and returns the key's entries as of this insert.
@@ -105,14 +94,8 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        self.add(
-            key,
-            None,
-            value,
-            (|_, _| true, Eviction::Beforehand),
-            |live, now| self.view(live, now),
-        )
-        .expect("an entry stamped now is never refused")
+        self.add(key, None, value, |live, now| self.view(live, now))
+            .expect("an entry stamped now is never refused")
     }
 
     /// Like [`insert_at`](Self::insert_at), and returns the key's entries as of this insert.
@@ -130,21 +113,18 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        self.add(
-            key,
-            Some(timestamp),
-            value,
-            (|_, _| true, Eviction::Beforehand),
-            |live, now| self.view(live, now),
-        )
+        self.add(key, Some(timestamp), value, |live, now| {
+            self.view(live, now)
+        })
     }
 
     /// Like [`insert`](Self::insert), if `condition` holds for the key's entries without `value`. It
     /// decides and inserts in one atomic step.
     ///
-    /// `condition` may run more than once, and must not write to the key itself. It holds up freeing
-    /// while it runs, so it should be quick. In a full map a new key evicts only once it is in, so the map
-    /// may hold one key more than `max_keys` for each such call in flight.
+    /// `condition` holds nothing up, however long it takes, and `value` is stamped when it has returned. It
+    /// runs again only if the key is written, trimmed or emptied meanwhile, so it may write any key but that
+    /// one. In a full map a new key evicts only once it is in, so the map may hold one key more than
+    /// `max_keys` for each such call in flight.
     ///
     /// ```
     /// use std::time::Duration;
@@ -170,20 +150,13 @@ where
         &self,
         key: &Q,
         value: V,
-        mut condition: impl FnMut(&WindowMapView<V>) -> bool,
+        condition: impl FnMut(&WindowMapView<V>) -> bool,
     ) -> Result<usize, Rejected<V>>
     where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let accept = |live: &Values<'_, V>, now| condition(&self.view(live, now));
-        self.add(
-            key,
-            None,
-            value,
-            (accept, Eviction::Afterwards),
-            |live, _| live.len(),
-        )
+        self.add_if(key, None, value, condition)
     }
 
     /// Like [`insert_if`](Self::insert_if), at `timestamp`.
@@ -196,20 +169,13 @@ where
         key: &Q,
         timestamp: Timestamp,
         value: V,
-        mut condition: impl FnMut(&WindowMapView<V>) -> bool,
+        condition: impl FnMut(&WindowMapView<V>) -> bool,
     ) -> Result<usize, Rejected<V>>
     where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let accept = |live: &Values<'_, V>, now| condition(&self.view(live, now));
-        self.add(
-            key,
-            Some(timestamp),
-            value,
-            (accept, Eviction::Afterwards),
-            |live, _| live.len(),
-        )
+        self.add_if(key, Some(timestamp), value, condition)
     }
 
     #[inline]
@@ -218,12 +184,84 @@ where
         key: &Q,
         timestamp: Option<Timestamp>,
         value: V,
-        (mut accept, eviction): (impl FnMut(&Values<'_, V>, Timestamp) -> bool, Eviction),
         read: impl Fn(&Values<'_, V>, Timestamp) -> R,
     ) -> Result<R, Rejected<V>>
     where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        let mut key = self.inner.borrowed(key);
+        let always = (
+            |_: &Values<'_, V>, _: Option<Seen<'_, '_, K, V>>, _| true,
+            Eviction::Beforehand,
+        );
+        let outcome = self.try_add(&mut key, timestamp, value, always, read);
+        // A destructor that panicked as the call returned would leak its result.
+        drop(key);
+        outcome.map_err(|rejected| self.refuse(rejected))
+    }
+
+    /// Takes a view of the key, asks `condition` unpinned, and adds if the key is still as it was.
+    fn add_if<Q>(
+        &self,
+        key: &Q,
+        timestamp: Option<Timestamp>,
+        mut value: V,
+        mut condition: impl FnMut(&WindowMapView<V>) -> bool,
+    ) -> Result<usize, Rejected<V>>
+    where
+        K: Borrow<Q> + From<Q::Owned>,
+        Q: Hash + Eq + ToOwned + ?Sized,
+    {
+        let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
+        // Once `condition` has held: the version that it saw, or `None` if the key was empty.
+        let mut approved: Option<Option<Version<'_, K, V>>> = None;
+        let outcome = loop {
+            let mut changed = None;
+            let accept = |live: &Values<'_, V>, seen: Option<Seen<'_, '_, K, V>>, now| {
+                let is_approved = match (&approved, &seen) {
+                    (Some(Some(version)), Some(seen)) => version.is(seen),
+                    (approved, seen) => matches!((approved, seen), (Some(None), None)),
+                };
+                if !is_approved {
+                    changed = Some((self.view(live, now), seen.map(|seen| table.version(&seen))));
+                }
+                is_approved
+            };
+            let accept = (accept, Eviction::Afterwards);
+            let outcome = self.try_add(&mut key, timestamp, value, accept, |live, _| live.len());
+            approved = changed.and_then(|(view, version)| condition(&view).then_some(version));
+            match outcome {
+                Err(declined) if approved.is_some() => value = declined.into_inner(),
+                outcome => break outcome,
+            }
+        };
+        drop(key);
+        outcome.map_err(|rejected| self.refuse(rejected))
+    }
+
+    fn refuse(&self, rejected: Rejected<V>) -> Rejected<V> {
+        let table = &self.inner.table;
+        (table.context()).refuse(rejected.reason(), table.bounds().max_age);
+        rejected
+    }
+
+    /// Adds `value` if its timestamp is in range, and `accept`, which runs pinned, agrees.
+    #[inline]
+    fn try_add<Q, R>(
+        &self,
+        key: &mut Key<'_, K, Q>,
+        timestamp: Option<Timestamp>,
+        value: V,
+        (mut accept, eviction): (
+            impl FnMut(&Values<'_, V>, Option<Seen<'_, '_, K, V>>, Timestamp) -> bool,
+            Eviction,
+        ),
+        read: impl Fn(&Values<'_, V>, Timestamp) -> R,
+    ) -> Result<R, Rejected<V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
     {
         let Keyed {
             table,
@@ -233,9 +271,9 @@ where
         // A refusal is kept aside, since a `Result` is slow to pass up through the table's calls.
         let (mut value, mut rejected) = (Some(value), None);
         let result = table.add(
-            self.inner.borrowed(key),
+            key,
             eviction,
-            |live, now, unused| {
+            |(live, seen), now, unused| {
                 let value = unused
                     .or(value.take())
                     .expect("a failed attempt hands it back");
@@ -246,7 +284,7 @@ where
                     Some(at) if table.context().clock.is_too_new(at, *max_skew, now) => {
                         Rejection::TooNew
                     }
-                    _ if !accept(live, now) => Rejection::Declined,
+                    _ if !accept(live, seen, now) => Rejection::Declined,
                     _ => return Some((timestamp.unwrap_or(now), value)),
                 };
                 rejected = Some(Rejected::new(reason, value));
@@ -254,13 +292,7 @@ where
             },
             read,
         );
-        result.ok_or_else(|| {
-            let rejected = rejected.expect("only a refusal has no result");
-            table
-                .context()
-                .refuse(rejected.reason(), table.bounds().max_age);
-            rejected
-        })
+        result.ok_or_else(|| rejected.expect("only a refusal has no result"))
     }
 
     /// The key's live entries. The view is empty for an unknown key.

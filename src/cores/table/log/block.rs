@@ -65,6 +65,8 @@ pub(crate) struct Header<V> {
     len_hint: AtomicU32,
     head: AtomicU32,
     last_write: HighWater,
+    /// This plus the committed links counts the key's inserts and trims, wrapping.
+    first_version: u64,
     _owns: PhantomData<V>,
 }
 
@@ -210,6 +212,12 @@ impl<'a, V> Block<'a, V> {
     #[inline]
     pub(super) fn last_write(self) -> Timestamp {
         self.header().last_write.get()
+    }
+
+    /// How many inserts and trims the key had had when the block was `found`.
+    #[inline]
+    pub(super) fn version(self, found: &Found) -> u64 {
+        self.header().first_version.wrapping_add(found.links as u64)
     }
 
     /// For [`prefetch_ends`]. For a large block, or beyond 16 KiB, it names the wrong lines.
@@ -508,6 +516,7 @@ impl<V> NewBlock<V> {
             len_hint: AtomicU32::new(0),
             head: AtomicU32::new(0),
             last_write: HighWater::new(last_write),
+            first_version: 0,
             _owns: PhantomData::<V>,
         };
         // SAFETY: the layout is a header and then, at those offsets, `capacity` records and any
@@ -538,10 +547,14 @@ impl<V> NewBlock<V> {
     }
 
     /// Adds the only value of a large block's records, as unsorted.
-    pub(super) fn finish_with_unsorted(mut self, entry: (Timestamp, V)) -> SharedBlock<V> {
+    pub(super) fn finish_with_unsorted(
+        mut self,
+        entry: (Timestamp, V),
+        version: u64,
+    ) -> SharedBlock<V> {
         assert!(self.len == 0 && self.block.sealed > 0);
         self.push(entry);
-        let block = self.finish();
+        let block = self.finish(version);
         Block(block.get()).records()[0]
             .link
             .store(UNSORTED, Ordering::Relaxed);
@@ -549,9 +562,13 @@ impl<V> NewBlock<V> {
         block
     }
 
-    /// Sets the block's counts.
-    pub(super) fn finish(self) -> SharedBlock<V> {
+    /// Sets the block's counts, and the [`version`](Block::version) that it has with these values.
+    pub(super) fn finish(self, version: u64) -> SharedBlock<V> {
         let Self { block, len } = self;
+        // SAFETY: nothing else refers to the block.
+        unsafe {
+            (*block.get().as_raw().as_ptr()).first_version = version.wrapping_sub(len as u64)
+        };
         block.reserved.store(len as u32, Ordering::Relaxed);
         block.len_hint.store(len as u32, Ordering::Relaxed);
         block

@@ -1,8 +1,8 @@
 //! What a store can ask of a table of logs.
 
 use std::borrow::Borrow;
-use std::mem;
 use std::sync::Arc;
+use std::{mem, ptr};
 
 use super::block::{Attempt, Block, NewBlock, into_value};
 use super::rebuild::capacity_for;
@@ -12,6 +12,7 @@ use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::cores::index::Vacancy;
 use crate::cores::keyed::{Key, Shareable};
+use crate::cores::loan::Loan;
 use crate::cores::table::Table;
 use crate::cores::table::call::{Admission, Call, Found, is_hot};
 use crate::cores::table::entry::Entry;
@@ -26,25 +27,55 @@ pub(crate) enum Eviction {
     Afterwards,
 }
 
+/// A key with live values, as one attempt to add to it found it.
+pub(crate) struct Seen<'a, 'g, K: Shareable, V: Shareable + Clone>(&'a State<'g, K, V>);
+
+/// What tells, under a later pin, whether a key has had an insert, a trim or a removal since it was seen.
+pub(crate) struct Version<'t, K: Shareable, V: Shareable + Clone> {
+    /// Held, so that no later entry for the key can have its address.
+    entry: Loan<'t, Entry<K, Log<V>>, Table<K, Log<V>>>,
+    writes: u64,
+}
+
+impl<K: Shareable, V: Shareable + Clone> Version<'_, K, V> {
+    #[inline]
+    pub(crate) fn is(&self, Seen(state): &Seen<'_, '_, K, V>) -> bool {
+        ptr::eq(&*self.entry, state.entry.get()) && self.writes == state.block.version(&state.found)
+    }
+}
+
 impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
+    #[inline]
+    pub(crate) fn version(&self, Seen(state): &Seen<'_, '_, K, V>) -> Version<'_, K, V> {
+        Version {
+            entry: Loan::new(state.entry.counted(), &self.locals),
+            writes: state.block.version(&state.found),
+        }
+    }
+
     pub(crate) fn bounds(&self) -> &Bounds {
         &self.settings
     }
 
     /// Adds a value to `key`, trims it and reads it, in one atomic step.
     ///
-    /// `decide` gets the live values, the time of the call, and the value that it offered last time if
-    /// that attempt failed. It returns a value that is live at that time, or `None` to decline, which is
-    /// then the result. It runs pinned, and again until an attempt succeeds.
+    /// `decide` gets the live values and, if there are any, the key. It also gets the time of the call, and
+    /// the value that it offered last time if that attempt failed. It returns a value that is live at that
+    /// time, or `None` to decline, which is then the result. It runs pinned, and again until an attempt
+    /// succeeds, so it calls no closure of the user's.
     ///
     /// `added` gets the live values as of the add. For a new key it too may run again. With
     /// `Eviction::Afterwards`, a write that ends by declining has evicted nothing.
     #[inline]
     pub(crate) fn add<Q, R>(
         &self,
-        mut key: Key<'_, K, Q>,
+        key: &mut Key<'_, K, Q>,
         eviction: Eviction,
-        mut decide: impl FnMut(&Values<'_, V>, Timestamp, Option<V>) -> Option<(Timestamp, V)>,
+        mut decide: impl FnMut(
+            (&Values<'_, V>, Option<Seen<'_, '_, K, V>>),
+            Timestamp,
+            Option<V>,
+        ) -> Option<(Timestamp, V)>,
         mut added: impl FnMut(&Values<'_, V>, Timestamp) -> R,
     ) -> Option<R>
     where
@@ -52,7 +83,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         Q: Eq + ?Sized,
     {
         let (mut unused, mut attempt) = (None, Attempt::First);
-        self.write(&mut key, |call, found, guard| {
+        self.write(key, |call, found, guard| {
             call.evicts_afterwards = eviction == Eviction::Afterwards;
             let state = match found {
                 Found::Entry(entry) => match State::load(entry, self.bounds()) {
@@ -74,7 +105,8 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                 .as_ref()
                 .is_ok_and(|state| is_hot(state.last_write, now));
             let live = state.as_ref().map_or(Values::NONE, |state| state.live(now));
-            let Some((timestamp, value)) = decide(&live, now, unused.take()) else {
+            let seen = state.as_ref().ok().filter(|_| live.len() > 0).map(Seen);
+            let Some((timestamp, value)) = decide((&live, seen), now, unused.take()) else {
                 return Some(None);
             };
             let outcome = match state {
@@ -126,7 +158,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             &mut call.local().retired().spares,
         );
         new.push((timestamp, value));
-        let block = new.finish();
+        let block = new.finish(0);
         let result = added(&Values::new(Block(block.get()), 0..1, Unsorted::NONE));
         let Err(mut log) = call.add(vacancy, (Log::new(block), due), guard, |_| ()) else {
             return Ok(result);

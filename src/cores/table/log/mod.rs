@@ -39,7 +39,7 @@ use crate::reclaim::{Atomic, Pointer, RetireList};
 
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedLog;
-pub(crate) use self::calls::Eviction;
+pub(crate) use self::calls::{Eviction, Seen, Version};
 pub(crate) use self::iter::Iter;
 pub(crate) use self::large::{Garbage, Trim};
 pub(crate) use self::values::{SharedValues, Values};

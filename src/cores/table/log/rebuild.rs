@@ -69,6 +69,9 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             .last_write
             .max(added.as_ref().map_or(Timestamp::MIN, |_| now));
         let mut copied = keep.clone();
+        // Leaving out only what has expired changes nothing that a caller could see.
+        let is_write = added.is_some() || keep.len() < self.live(now).len();
+        let version = block.version(&self.found).wrapping_add(is_write.into());
 
         // A key whose values are coming late stays large, where they are cheaper.
         let is_late = self.found.is_contended || (self.found.has_unsorted && added.is_some());
@@ -95,7 +98,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
                 .range(split..copied.len())
                 .for_each(|entry| new.push(cloned(entry)));
             return Successor {
-                block: new.finish(),
+                block: new.finish(version),
                 added: link,
                 released: block.sealed(),
             };
@@ -114,11 +117,11 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         let link = added.as_ref().map(|_| 0);
         let block = match added {
             Some(added) if Some(added.0) < latest || self.found.is_contended => {
-                new.finish_with_unsorted(added)
+                new.finish_with_unsorted(added, version)
             }
             _ => {
                 added.into_iter().for_each(|added| new.push(added));
-                new.finish()
+                new.finish(version)
             }
         };
         Successor {

@@ -27,7 +27,10 @@ use crate::base::error::ConfigError;
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct CoarseClock(Arc<CachePadded<HighWater>>);
+pub struct CoarseClock {
+    time: Arc<CachePadded<HighWater>>,
+    source: MonotonicClock,
+}
 
 impl CoarseClock {
     /// A clock that ticks every millisecond.
@@ -49,6 +52,10 @@ impl CoarseClock {
         let source = MonotonicClock::new();
         let time = Arc::new(CachePadded::new(HighWater::new(source.now())));
         let weak = Arc::downgrade(&time);
+        let clock = Self {
+            time,
+            source: source.clone(),
+        };
         let tick = move || {
             while weak
                 .upgrade()
@@ -64,13 +71,13 @@ impl CoarseClock {
             .map_err(|error| {
                 ConfigError::new("clock", format!("could not start its thread: {error}"))
             })?;
-        Ok(Self(time))
+        Ok(clock)
     }
 
     /// The time at the last tick.
     #[inline]
     pub fn now(&self) -> Timestamp {
-        self.0.get()
+        self.time.get()
     }
 }
 
@@ -87,5 +94,9 @@ impl Clock for CoarseClock {
 
     fn is_monotonic(&self) -> bool {
         true
+    }
+
+    fn system_step(&self) -> Option<i64> {
+        self.source.system_step()
     }
 }

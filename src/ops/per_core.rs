@@ -23,15 +23,15 @@ pub struct Core {
     pub index: usize,
     /// How many threads there are.
     pub count: usize,
-    /// Where it was pinned, or that the system refused and it runs unpinned.
+    /// Where it was pinned, or why it runs unpinned.
     pub pinning: Pinning,
 }
 
 /// Runs `work` on a new thread pinned to each core that the calling thread may use, and returns the
 /// results in order when all have finished. The calling thread is left as it was.
 ///
-/// Under a CPU quota, as in a container, it takes only the first cores, as many as the quota covers.
-/// Where pinning is refused the thread carries on unpinned, and [`Core::pinning`] says so.
+/// Under a CPU quota that covers fewer cores, as in a container, it starts as many threads as the quota
+/// covers and pins none. Where pinning is refused the thread carries on unpinned. [`Core::pinning`] tells both.
 ///
 /// ```
 /// let shares = transom::per_core(|core| (core.index..100).step_by(core.count).sum::<usize>())?;
@@ -74,30 +74,31 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
     }
 }
 
-fn allowed_cores() -> Vec<usize> {
+fn allowed_cores() -> Vec<Option<usize>> {
     let mask = core_affinity::get_core_ids().unwrap_or_default();
     // Unlike the mask, this follows a container's quota.
     let quota = thread::available_parallelism().ok();
     within_quota(mask.iter().map(|core| core.id).collect(), quota)
 }
 
-/// As many of the cores in `mask` as can be kept busy. Either may be unknown.
-fn within_quota(mut mask: Vec<usize>, quota: Option<NonZero<usize>>) -> Vec<usize> {
-    if mask.is_empty() {
-        mask.extend(0..quota.map_or(1, NonZero::get));
+/// For each thread that can be kept busy, the core to pin it to. The mask and the quota may be unknown.
+fn within_quota(mask: Vec<usize>, quota: Option<NonZero<usize>>) -> Vec<Option<usize>> {
+    let threads = quota.map_or(mask.len().max(1), NonZero::get);
+    if mask.is_empty() || threads < mask.len() {
+        // Every container on the host has the same mask, and would pick the same cores from it.
+        return vec![None; threads];
     }
-    mask.truncate(quota.map_or(usize::MAX, NonZero::get));
-    mask
+    mask.into_iter().map(Some).collect()
 }
 
-fn run_on<R: Send>(ids: &[usize], work: impl Fn(Core) -> R + Sync) -> io::Result<Vec<R>> {
+fn run_on<R: Send>(ids: &[Option<usize>], work: impl Fn(Core) -> R + Sync) -> io::Result<Vec<R>> {
     // Threads that wait for each other would hang if only some of them ran.
     let all_started = OnceLock::new();
     let run = &|index: usize| {
         let core = Core {
             index,
             count: ids.len(),
-            pinning: pin_this_thread(ids[index]),
+            pinning: ids[index].map_or(Pinning::NotAsked, pin_this_thread),
         };
         bool::then(*all_started.wait(), || work(core))
     };
@@ -122,19 +123,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_quota_limits_the_threads_to_the_first_cores_of_the_mask() {
+    fn no_thread_is_pinned_under_a_quota_that_is_smaller_than_the_mask() {
         let mask = Vec::from_iter(4..68);
-        assert_eq!(within_quota(mask.clone(), NonZero::new(2)), [4, 5]);
-        assert_eq!(within_quota(mask.clone(), NonZero::new(100)), mask);
-        assert_eq!(within_quota(mask.clone(), None), mask);
-        assert_eq!(within_quota(Vec::new(), NonZero::new(3)), [0, 1, 2]);
-        assert_eq!(within_quota(Vec::new(), None), [0]);
+        let pinnings = run_on(&within_quota(mask.clone(), NonZero::new(2)), |core| {
+            core.pinning
+        });
+        assert_eq!(pinnings.unwrap(), [Pinning::NotAsked; 2]);
+        let each = Vec::from_iter((4..68).map(Some));
+        for quota in [NonZero::new(64), NonZero::new(100), None] {
+            assert_eq!(within_quota(mask.clone(), quota), each);
+        }
+        assert_eq!(within_quota(Vec::new(), NonZero::new(3)), [None; 3]);
+        assert_eq!(within_quota(Vec::new(), None), [None]);
     }
 
     #[test]
     fn work_runs_unpinned_where_the_core_is_refused() {
         let ids = [1_024, usize::MAX];
-        let pinnings = run_on(&ids, |core| core.pinning).unwrap();
+        let pinnings = run_on(&ids.map(Some), |core| core.pinning).unwrap();
         assert_eq!(pinnings, ids.map(Pinning::Refused));
     }
 }

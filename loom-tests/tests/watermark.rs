@@ -1,6 +1,6 @@
 //! Event time: racing sources, and a source that joins or leaves during a scan.
 
-use transom::{ManualClock, Source, Timestamp, Watermark};
+use transom::{Clock, ManualClock, Source, Timestamp, Watermark};
 use transom_loom_tests::{model, spawn, unexplored};
 
 const fn at(secs: u64) -> Timestamp {
@@ -115,6 +115,38 @@ fn a_source_that_has_been_heard_has_its_timestamp() {
         let clone = source.clone();
         let other = spawn(move || clone.advance_to(at(10)));
         assert!([None, Some(at(10))].contains(&source.newest()));
+        other.join();
+    });
+}
+
+#[test]
+fn a_stray_that_races_the_end_of_a_run_is_never_followed() {
+    model(|| {
+        let builder = Watermark::builder().max_jump(at(10).duration_since(at(0)));
+        let watermark = builder.build().unwrap();
+        let source = unexplored(|| {
+            let source = watermark.source();
+            source.advance_to(at(1));
+            (0..16).for_each(|_| assert!(source.observe(at(100)).is_err()));
+            source
+        });
+        let clone = source.clone();
+        let stray = spawn(move || clone.observe(at(900)));
+        // The stray ends the run if it comes first.
+        let newest = source.observe(at(100)).map_or(at(1), |()| at(100));
+        assert!(stray.join().is_err() && source.observe(at(900)).is_err());
+        assert_eq!(watermark.now(), newest);
+    });
+}
+
+#[test]
+fn a_write_that_races_the_first_move_counts_from_a_time_that_was_heard() {
+    model(|| {
+        let watermark = Watermark::builder().build().unwrap();
+        let (first, second) = unexplored(|| (watermark.source(), watermark.source()));
+        unexplored(|| first.advance_to(at(20)));
+        let other = spawn(move || second.advance_to(at(10)));
+        assert!([Some(at(10)), Some(at(20))].contains(&watermark.write_time()));
         other.join();
     });
 }

@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
-use transom::{ManualClock, Rejection, Timestamp, Watermark};
+use transom::{ManualClock, Timestamp, Watermark};
 
 use crate::common::{at, secs};
 
@@ -99,18 +99,10 @@ fn idleness_is_real_time_by_default() {
 }
 
 #[test]
-fn a_jump_is_measured_from_the_newest_timestamp_of_any_source() {
-    let watermark = Watermark::builder().max_jump(secs(10)).build().unwrap();
-    let (first, second) = (watermark.source(), watermark.source());
-    assert_eq!(first.observe(at(1_000)), Ok(()));
-    assert_eq!(second.observe(at(1_011)), Err(Rejection::TooNew));
-    assert_eq!(second.observe(at(1_010)), Ok(()));
-}
-
-#[test]
 fn extreme_values_saturate() {
     let builder = Watermark::builder()
         .max_jump(Duration::MAX)
+        .max_skew(Duration::MAX)
         .idle_after(Duration::MAX);
     let watermark = builder.build().unwrap();
     let source = watermark.source();

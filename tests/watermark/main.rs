@@ -4,6 +4,7 @@
 mod common;
 
 mod api;
+mod jumps;
 mod model;
 mod stores;
 mod threads;

@@ -206,7 +206,7 @@ fn no_write_merges_much() {
     for n in 0..80_000 {
         let before = tracker.made();
         window
-            .insert_at(Timestamp::from_nanos(rng.u64(..)), tracker.make(n))
+            .insert_at(Timestamp::from_nanos(rng.u64(..1 << 60)), tracker.make(n))
             .unwrap();
         assert!(
             tracker.made() - before <= 20_000,

@@ -1,11 +1,16 @@
 //! The clock trait, and the wrapper through which a store reads one.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use crossbeam_utils::CachePadded;
 
 use super::{HighWater, Span, Timestamp};
 use crate::base::sync::Ordering;
+
+/// The `max_skew` of what is judged by the system's time, unless another is set. It is far beyond the error
+/// of a clock that is kept in step, so it refuses only what is plainly wrong.
+pub(crate) const DEFAULT_MAX_SKEW: Duration = Duration::from_secs(3_600);
 
 /// A source of time for a store. A closure that returns a [`Timestamp`] is one.
 ///
@@ -46,9 +51,15 @@ pub trait Clock: Send + Sync + 'static {
         None
     }
 
-    /// For the default clock: how many nanoseconds the system's time has been stepped since it started.
+    /// For the system clocks: how many nanoseconds the system's time has been stepped since it started.
     #[doc(hidden)]
     fn system_step(&self) -> Option<i64> {
+        None
+    }
+
+    /// For a watermark: the time that a plain write counts from. It is `now`, once that has first moved.
+    #[doc(hidden)]
+    fn write_time(&self) -> Option<Timestamp> {
         None
     }
 }
@@ -75,6 +86,10 @@ impl<C: Clock + ?Sized> Clock for Arc<C> {
     fn system_step(&self) -> Option<i64> {
         C::system_step(self)
     }
+
+    fn write_time(&self) -> Option<Timestamp> {
+        C::write_time(self)
+    }
 }
 
 impl Clock for Box<dyn Clock> {
@@ -94,25 +109,33 @@ impl Clock for Box<dyn Clock> {
     fn system_step(&self) -> Option<i64> {
         (**self).system_step()
     }
+
+    fn write_time(&self) -> Option<Timestamp> {
+        (**self).write_time()
+    }
 }
 
 /// A store's time: its clock, made monotonic, and never before the snapshot that it came from.
 pub(crate) struct StoreClock {
     clock: Box<dyn Clock>,
-    /// Written only before the store is shared, so loom has no need to explore it.
+    /// The time of the snapshot, or where a watermark stood when the store was built. Written only before
+    /// the store is shared, so loom has no need to explore it.
     #[allow(clippy::disallowed_types)]
     not_before: std::sync::atomic::AtomicU64,
     /// Kept only for a clock that may step back.
     latest: Option<Box<CachePadded<HighWater>>>,
+    is_system: bool,
 }
 
 impl StoreClock {
     pub(crate) fn new(clock: Box<dyn Clock>) -> Self {
         let latest =
             (!clock.is_monotonic()).then(|| Box::new(HighWater::new(Timestamp::MIN).into()));
+        let start = clock.write_time().map_or(Timestamp::MIN, |_| clock.now());
         Self {
+            is_system: clock.system_step().is_some(),
             clock,
-            not_before: 0.into(),
+            not_before: start.as_nanos().into(),
             latest,
         }
     }
@@ -121,15 +144,44 @@ impl StoreClock {
     pub(crate) fn now(&self) -> Timestamp {
         let reading = self.clock.now();
         match &self.latest {
-            None => reading.max(Timestamp::from_nanos(
-                self.not_before.load(Ordering::Relaxed),
-            )),
+            None => reading.max(self.not_before()),
             Some(latest) => latest.raise(reading),
         }
     }
 
-    /// How far the system's time is ahead of the store's, if it has been stepped. `None` unless this is the
-    /// default clock.
+    #[inline]
+    fn not_before(&self) -> Timestamp {
+        Timestamp::from_nanos(self.not_before.load(Ordering::Relaxed))
+    }
+
+    /// The timestamp of a plain write that is judged at `now`. It is later than `now` only on a watermark
+    /// that has not moved yet, whose first move would otherwise expire the write at once.
+    #[inline]
+    pub(crate) fn stamp(&self, now: Timestamp) -> Timestamp {
+        match now > self.not_before() {
+            true => now,
+            false => self.stamp_at_start(),
+        }
+    }
+
+    /// As `stamp(now())`, at the cost of `now()` alone.
+    #[inline]
+    pub(crate) fn stamp_now(&self) -> Timestamp {
+        let reading = self.clock.now();
+        self.stamp(match &self.latest {
+            None => reading,
+            Some(latest) => latest.raise(reading),
+        })
+    }
+
+    #[cold]
+    fn stamp_at_start(&self) -> Timestamp {
+        let write_time = self.clock.write_time().unwrap_or_default();
+        write_time.max(self.not_before())
+    }
+
+    /// How far the system's time is ahead of the store's, if it has been stepped. `None` unless this is one
+    /// of the system clocks.
     #[cfg(feature = "serde")]
     pub(crate) fn system_step(&self) -> Option<i64> {
         let step = self.clock.system_step()?;
@@ -157,6 +209,21 @@ impl StoreClock {
     #[inline]
     pub(crate) fn is_too_new(&self, timestamp: Timestamp, max_skew: Span, now: Timestamp) -> bool {
         let beyond = |origin| timestamp > max_skew.after(origin).timestamp();
-        beyond(now) && self.clock.skew_origin().is_none_or(beyond)
+        beyond(now) && self.skew_origin().is_none_or(beyond)
+    }
+
+    /// Whether `timestamp` is ahead of `now`, and of all that a watermark has heard.
+    #[inline]
+    pub(crate) fn is_ahead(&self, timestamp: Timestamp, now: Timestamp) -> bool {
+        timestamp > now && (self.clock.skew_origin()).is_none_or(|origin| timestamp > origin)
+    }
+
+    #[inline(never)]
+    fn skew_origin(&self) -> Option<Timestamp> {
+        match self.is_system {
+            // The clock may have ignored a step forwards, which those who stamp the entries have made.
+            true => Some(SystemTime::now().into()),
+            false => self.clock.skew_origin(),
+        }
     }
 }

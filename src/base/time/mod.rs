@@ -14,7 +14,7 @@ mod uptime;
 #[cfg(feature = "tokio")]
 pub use self::tokio::TokioClock;
 pub use clock::Clock;
-pub(crate) use clock::StoreClock;
+pub(crate) use clock::{DEFAULT_MAX_SKEW, StoreClock};
 pub use coarse::CoarseClock;
 pub(crate) use deadline::{AtomicSpan, Deadline, Span};
 pub use manual::ManualClock;

@@ -109,4 +109,8 @@ impl Clock for WallClock {
     fn is_monotonic(&self) -> bool {
         true
     }
+
+    fn system_step(&self) -> Option<i64> {
+        Some(0)
+    }
 }

@@ -17,7 +17,6 @@ mod walk;
 
 use std::hash::{BuildHasher, Hash};
 use std::mem;
-use std::time::Duration;
 
 use self::order::Filing;
 pub(crate) use self::order::{Membership, Memberships, Order};
@@ -49,17 +48,17 @@ pub(crate) enum Stamp {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Expires {
     ByMaxAge,
-    /// From the time of the call.
+    /// From the timestamp that the call asks for, even if the member keeps a later one.
     After(Span),
     At(Deadline),
 }
 
 impl Expires {
     #[inline]
-    fn deadline(self, order: &Order, timestamp: Timestamp, now: Timestamp) -> Deadline {
+    fn deadline(self, order: &Order, timestamp: Timestamp, asked: Timestamp) -> Deadline {
         match self {
             Self::ByMaxAge => order.max_age.after(timestamp),
-            Self::After(ttl) => ttl.after(now),
+            Self::After(ttl) => ttl.after(asked),
             Self::At(deadline) => deadline,
         }
     }
@@ -117,7 +116,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
                 }
                 _ => asked,
             };
-            let deadline = expires.deadline(order, timestamp, now);
+            let deadline = expires.deadline(order, timestamp, asked);
             if old
                 .as_ref()
                 .is_some_and(|old| (old.timestamp(), old.deadline) == (timestamp, deadline))
@@ -125,9 +124,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
                 return (Change::Keep, Ok(false));
             }
             let joined = old.map(|old| old.value().joined);
-            let is_ahead = context
-                .clock
-                .is_too_new(timestamp, Duration::ZERO.into(), now);
+            let is_ahead = context.clock.is_ahead(timestamp, now);
             let contents = order.file(Filing {
                 hash,
                 joined,
@@ -160,10 +157,10 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         now: Timestamp,
     ) -> Result<Timestamp, Rejection> {
         let at = match stamp {
-            Stamp::Now => return Ok(now),
+            Stamp::Now => return Ok(self.table().context().clock.stamp(now)),
             Stamp::AtLeast(at) | Stamp::Exactly(at) => at,
         };
-        if expires.deadline(self.order(), at, now).has_passed(now) {
+        if expires.deadline(self.order(), at, at).has_passed(now) {
             Err(Rejection::TooOld)
         } else if self
             .table()

@@ -1,5 +1,7 @@
 //! Works out event time from the sources' progress.
 //!
+//! A timestamp counts once it has passed its source's [`screen`].
+//!
 //! `time` and each source's `newest` only rise. Whoever changes something that `time` depends on
 //! then calls [`Progress::raise_time`], which raises `time` to the least `newest` among active sources.
 //!
@@ -14,6 +16,7 @@
 
 mod idleness;
 mod roster;
+mod screen;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -24,39 +27,39 @@ pub(crate) use self::idleness::Idleness;
 use self::idleness::Moment;
 pub(crate) use self::roster::SourceState;
 use self::roster::{Reading, Roster};
+pub(crate) use self::screen::Limits;
+use self::screen::Screen;
 use crate::base::error::Rejection;
 use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence};
-use crate::base::time::{Deadline, HighWater, Span, Timestamp};
+use crate::base::time::{Deadline, HighWater, Timestamp};
 use crate::reclaim::{self, Guard, RcuCell};
 
 pub(crate) struct Progress {
+    /// Where the sources have put the time. It is the epoch until all have been heard, even with `start_at`.
     time: CachePadded<HighWater>,
-    /// One more than the newest timestamp that was observed or that `start_at` implies, so that zero can
-    /// mean neither.
-    origin: CachePadded<AtomicU64>,
+    start_at: Option<Timestamp>,
+    /// One more than the newest timestamp that was observed, so that zero can mean none.
+    heard: CachePadded<AtomicU64>,
     roster: RcuCell<Roster>,
     lateness: Duration,
-    max_jump: Span,
+    limits: Limits,
     idleness: Option<Idleness>,
-}
-
-fn as_origin(timestamp: Timestamp) -> u64 {
-    timestamp.as_nanos().saturating_add(1)
 }
 
 impl Progress {
     pub(crate) fn new(
         start_at: Option<Timestamp>,
         lateness: Duration,
-        max_jump: Span,
+        limits: Limits,
         idleness: Option<Idleness>,
     ) -> Self {
         Self {
-            time: HighWater::new(start_at.unwrap_or_default()).into(),
-            origin: AtomicU64::new(start_at.map_or(0, |start| as_origin(start + lateness))).into(),
+            time: HighWater::new(Timestamp::MIN).into(),
+            start_at,
+            heard: AtomicU64::new(0).into(),
             roster: RcuCell::new(Roster::new(Vec::new(), Timestamp::MIN)),
             lateness,
-            max_jump,
+            limits,
             idleness,
         }
     }
@@ -66,12 +69,28 @@ impl Progress {
         if let Some(idleness) = self.idleness.as_ref().filter(|it| it.is_due()) {
             self.catch_up(idleness);
         }
-        self.time.get()
+        self.time.get().max(self.start_at.unwrap_or_default())
     }
 
+    /// The time that a plain write counts from: `now`, or until the sources first set that, the newest heard.
+    pub(crate) fn write_time(&self) -> Timestamp {
+        let heard = self.heard().filter(|_| self.time.get() == Timestamp::MIN);
+        self.now().max(heard.unwrap_or_default())
+    }
+
+    /// The newest timestamp that was observed, or that `start_at` implies.
     pub(crate) fn origin(&self) -> Option<Timestamp> {
-        let origin = self.origin.load(Ordering::Relaxed);
-        origin.checked_sub(1).map(Timestamp::from_nanos)
+        self.heard().max(self.resumes_at())
+    }
+
+    fn heard(&self) -> Option<Timestamp> {
+        let heard = self.heard.load(Ordering::Relaxed);
+        heard.checked_sub(1).map(Timestamp::from_nanos)
+    }
+
+    /// Where `start_at` puts every source.
+    fn resumes_at(&self) -> Option<Timestamp> {
+        self.start_at.map(|start| start + self.lateness)
     }
 
     /// Stops idle time, or with -1 undoes that.
@@ -95,12 +114,15 @@ impl Progress {
                 newest: AtomicU64::new(0).into(),
                 is_heard: AtomicBool::new(false),
                 idle_at: HighWater::new(idle_at.timestamp()),
+                screen: Screen::new(self.limits),
                 handles: handles.clone(),
             }));
             places[place] = joined.clone();
             Roster::new(places, roster.as_of)
         });
-        joined.expect("the update has run")
+        let source = joined.expect("the update has run");
+        self.resumes_at().inspect(|&at| source.screen.believe(at));
+        source
     }
 
     pub(crate) fn retire(&self, source: &SourceState) {
@@ -116,21 +138,30 @@ impl Progress {
         self.raise_time(None, &guard);
     }
 
-    pub(crate) fn check_jump(&self, timestamp: Timestamp) -> Result<(), Rejection> {
-        match self.origin() {
-            Some(origin) if timestamp > self.max_jump.after(origin).timestamp() => {
-                Err(Rejection::TooNew)
-            }
-            _ => Ok(()),
-        }
+    pub(crate) fn observe(
+        &self,
+        source: &SourceState,
+        timestamp: Timestamp,
+    ) -> Result<(), Rejection> {
+        let newest = source.newest().max(self.resumes_at());
+        source.screen.judge(timestamp, newest)?;
+        self.advance(source, timestamp);
+        Ok(())
     }
 
-    pub(crate) fn advance(&self, source: &SourceState, timestamp: Timestamp) {
+    /// Like [`observe`](Self::observe), for a timestamp that is known to be real.
+    pub(crate) fn advance_to(&self, source: &SourceState, timestamp: Timestamp) {
+        source.screen.believe(timestamp);
+        self.advance(source, timestamp);
+    }
+
+    fn advance(&self, source: &SourceState, timestamp: Timestamp) {
         let guard = reclaim::pin();
         let idle_at = self.before_change(&guard);
-        if as_origin(timestamp) > self.origin.load(Ordering::Relaxed) {
-            self.origin
-                .fetch_max(as_origin(timestamp), Ordering::Relaxed);
+        source.screen.end_run(&guard);
+        let heard = timestamp.as_nanos().saturating_add(1);
+        if heard > self.heard.load(Ordering::Relaxed) {
+            self.heard.fetch_max(heard, Ordering::Relaxed);
         }
         source.idle_at.raise(idle_at.timestamp());
         // Release pairs with the tree's loads, after which `raise_time` sees every source that joined before.
@@ -220,7 +251,7 @@ mod tests {
     fn sources_that_came_and_went_are_forgotten() {
         let (real, idle) = (ManualClock::default(), Duration::from_secs(1));
         let idleness = Idleness::new(idle.into(), StoreClock::new(Box::new(real.clone())));
-        let progress = Progress::new(None, Duration::ZERO, Span::FOREVER, Some(idleness));
+        let progress = Progress::new(None, Duration::ZERO, Limits::NONE, Some(idleness));
         for _ in 0..100 {
             real.advance(idle);
             progress.retire(&progress.join(Weak::new()));

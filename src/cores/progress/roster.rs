@@ -13,6 +13,7 @@ use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
 
+use super::screen::Screen;
 use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence, sized};
 use crate::base::time::{Deadline, HighWater, Timestamp};
 
@@ -27,6 +28,7 @@ pub(crate) struct SourceState {
     pub(super) is_heard: AtomicBool,
     /// In idle time.
     pub(super) idle_at: HighWater,
+    pub(super) screen: Screen,
     /// Dead once the source's last handle has been dropped.
     pub(super) handles: Weak<()>,
 }
@@ -172,6 +174,7 @@ pub(super) enum Reading {
 #[cfg(all(test, not(crossbeam_loom)))]
 mod tests {
     use super::*;
+    use crate::cores::progress::Limits;
 
     #[test]
     fn a_move_reads_only_the_sources_beside_its_own() {
@@ -180,6 +183,7 @@ mod tests {
             newest: AtomicU64::new(1).into(),
             is_heard: AtomicBool::new(true),
             idle_at: HighWater::new(Timestamp::MAX),
+            screen: Screen::new(Limits::NONE),
             handles: Weak::new(),
         };
         let sources: Vec<_> = (0..500).map(|place| Arc::new(source(place))).collect();

@@ -87,9 +87,10 @@ impl<T: Send + 'static> Queue<T> {
         };
         let prompt_copy = self.copy_for_prompts(&value);
         permit.keep();
-        let end = self.max_lifetime.after(now);
+        let pushed_at = self.context().clock.stamp(now);
+        let end = self.max_lifetime.after(pushed_at);
         let origin = Origin {
-            pushed_at: now,
+            pushed_at,
             ttl,
             end,
         };
@@ -319,7 +320,7 @@ impl<T: Send + 'static> Queue<T> {
             let Some(seen) = found.open() else {
                 return false;
             };
-            let term = seen.life.term.renewed(self.context().now());
+            let term = seen.life.term.renewed(self.context().clock.stamp_now());
             let life = Life { term, ..seen.life };
             found.raise(life.stale_at());
             // No earlier than any `pop` that skipped this item without a look at it.

@@ -1,9 +1,10 @@
 //! The settings that every builder has.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::base::report::{Context, Delivery, Label, Listener, Reporter};
-use crate::base::time::{Clock, MonotonicClock, StoreClock};
+use crate::base::time::{Clock, DEFAULT_MAX_SKEW, MonotonicClock, Span, StoreClock};
 use crate::cores::records::Inlining;
 
 /// `K` and `V` are what the store's notices lend.
@@ -26,6 +27,12 @@ impl<K, V> Options<K, V> {
             label: None,
             inlining: Inlining::default(),
         }
+    }
+
+    /// The `max_skew` that was `set`, or else the default for the clock.
+    pub(crate) fn max_skew(&self, set: Option<Duration>) -> Option<Span> {
+        let default = || self.clock.system_step().map(|_| DEFAULT_MAX_SKEW);
+        set.or_else(default).map(Span::from)
     }
 
     pub(crate) fn into_context(self) -> Context {

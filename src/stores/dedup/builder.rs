@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Dedup, Policy};
 use crate::base::error::ConfigError;
+use crate::base::time::Span;
 use crate::cores::horizon::HorizonHistory;
 use crate::cores::records::{self, Ids, RecordTable};
 use crate::stores::common::{
@@ -17,7 +18,7 @@ use crate::stores::common::{
 struct Settings {
     horizon: Duration,
     max_len: Option<usize>,
-    max_skew: Duration,
+    max_skew: Option<Duration>,
 }
 
 /// Builds a [`Dedup`].
@@ -49,7 +50,7 @@ impl<K: Send + Sync + 'static> Dedup<K> {
         let settings = Settings {
             horizon,
             max_len: None,
-            max_skew: Duration::MAX,
+            max_skew: None,
         };
         DedupBuilder {
             settings,
@@ -69,8 +70,11 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     }
 
     /// Refuses a timestamp that is more than `skew` ahead of the clock.
+    ///
+    /// The default is an hour on the [system clocks](crate::guide::clocks#clock-skew), and no limit on others.
+    /// [`Duration::MAX`] lifts it.
     pub fn max_skew(mut self, skew: Duration) -> Self {
-        self.settings.max_skew = skew;
+        self.settings.max_skew = Some(skew);
         self
     }
 
@@ -95,7 +99,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
             inlining: mem::take(&mut self.options.inlining),
         };
         let policy = Policy {
-            max_skew: max_skew.into(),
+            max_skew: self.options.max_skew(max_skew).unwrap_or(Span::FOREVER),
             history: HorizonHistory::new(),
         };
         Ok(Dedup {

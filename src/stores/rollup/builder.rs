@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Rollup;
 use crate::base::error::ConfigError;
 use crate::base::summary::Summary;
-use crate::base::time::{Resolution, Span};
+use crate::base::time::Resolution;
 use crate::cores::series::RollupSeries;
 use crate::stores::common::{EngineRef, Options, builder_options};
 
@@ -41,8 +41,11 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupBuilder<V, S> {
         }
     }
 
-    /// Refuses a timestamp that is further than this ahead of the clock. Without it, each future slot
-    /// that is written takes memory until it expires.
+    /// Refuses a timestamp that is further than this ahead of the clock. Each future slot that is written
+    /// takes memory until it expires.
+    ///
+    /// The default is an hour on the [system clocks](crate::guide::clocks#clock-skew), and no limit on others.
+    /// [`Duration::MAX`] lifts it.
     pub fn max_skew(mut self, max_skew: Duration) -> Self {
         self.max_skew = Some(max_skew);
         self
@@ -58,7 +61,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupBuilder<V, S> {
     pub fn build(self) -> Result<Rollup<V, S>, ConfigError> {
         let max_age = ConfigError::interval("max_age", self.max_age)?;
         let resolution = Resolution::new(ConfigError::interval("resolution", self.resolution)?);
-        let max_skew = self.max_skew.map(Span::from);
+        let max_skew = self.options.max_skew(self.max_skew);
         let engine = RollupSeries::new(self.options.into_context(), max_age, resolution, max_skew);
         Ok(Rollup {
             inner: EngineRef::new(engine),

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Watermark;
 use crate::base::error::ConfigError;
-use crate::base::time::{Clock, MonotonicClock, StoreClock, Timestamp};
-use crate::cores::progress::{Idleness, Progress};
+use crate::base::time::{Clock, DEFAULT_MAX_SKEW, MonotonicClock, StoreClock, Timestamp};
+use crate::cores::progress::{Idleness, Limits, Progress};
 
 /// Sets up a [`Watermark`]. Every setting is optional.
 ///
@@ -28,6 +28,7 @@ pub struct WatermarkBuilder {
     start_at: Option<Timestamp>,
     lateness: Duration,
     max_jump: Duration,
+    max_skew: Duration,
     idle_after: Option<Duration>,
     idle_clock: Box<dyn Clock>,
 }
@@ -38,6 +39,7 @@ impl WatermarkBuilder {
             start_at: None,
             lateness: Duration::ZERO,
             max_jump: Duration::MAX,
+            max_skew: DEFAULT_MAX_SKEW,
             idle_after: None,
             idle_clock: Box::new(MonotonicClock::new()),
         }
@@ -45,12 +47,12 @@ impl WatermarkBuilder {
 
     /// The time until the sources pass it. The default is the Unix epoch.
     ///
-    /// `start_at(old.now())` resumes where another watermark was: `max_jump` and a store's `max_skew` are
-    /// measured from `start` plus the lateness. A source that was further ahead also needs
+    /// `start_at(old.now())` resumes where another watermark was: every source, and a store's `max_skew`,
+    /// count from `start` plus the lateness. A source that was further ahead also needs
     /// [`advance_to`](super::Source::advance_to). If no source had been heard, the old time is the epoch, so
     /// leave this out.
     ///
-    /// Without it, neither `max_jump` nor a store's `max_skew` can judge the first timestamp.
+    /// Without it, only [`max_skew`](Self::max_skew) judges a source's first timestamp.
     pub fn start_at(mut self, start: Timestamp) -> Self {
         self.start_at = Some(start);
         self
@@ -68,7 +70,7 @@ impl WatermarkBuilder {
     /// A consumer that stalls for this long makes every source look silent. The first to be heard then
     /// carries time past the others' records. Hold a [`pause`](Watermark::pause) while it is not reading.
     ///
-    /// It is the one setting that can make two replays of the same input differ.
+    /// It depends on real time, so it can make two replays of the same input differ.
     pub fn idle_after(mut self, silence: Duration) -> Self {
         self.idle_after = Some(silence);
         self
@@ -80,9 +82,26 @@ impl WatermarkBuilder {
         self
     }
 
-    /// Refuses a timestamp that is more than this beyond the newest from any source, or where `start_at` resumes.
+    /// Refuses a timestamp that is more than this beyond its source's newest, or beyond where `start_at`
+    /// resumes if that is later. By default there is no limit.
+    ///
+    /// A real gap is followed. Once 16 of a source's records in a row have been refused, each within `jump`
+    /// of the one before, the next such record is accepted. [Hold the refused ones](crate::guide::scaling_out#kafka-offsets),
+    /// and retry them then. Any accepted record starts the count again, so choose a `jump` that is longer than
+    /// the input is ever out of order.
     pub fn max_jump(mut self, jump: Duration) -> Self {
         self.max_jump = jump;
+        self
+    }
+
+    /// Refuses a timestamp that is more than this beyond the system's time, or beyond where `start_at` or
+    /// [`advance_to`](super::Source::advance_to) put its source if that is later. The default is an hour, and
+    /// [`Duration::MAX`] lifts it.
+    ///
+    /// It is a backstop, which no run of records overrides. It depends on real time, so a replay may accept
+    /// what the first run refused. Set `max_jump` too.
+    pub fn max_skew(mut self, skew: Duration) -> Self {
+        self.max_skew = skew;
         self
     }
 
@@ -92,13 +111,16 @@ impl WatermarkBuilder {
     ///
     /// If `idle_after` or `max_jump` is zero.
     pub fn build(self) -> Result<Watermark, ConfigError> {
-        let max_jump = ConfigError::interval("max_jump", self.max_jump)?;
+        let limits = Limits {
+            max_jump: ConfigError::interval("max_jump", self.max_jump)?,
+            max_skew: self.max_skew.into(),
+        };
         let idleness = self
             .idle_after
             .map(|silence| ConfigError::interval("idle_after", silence))
             .transpose()?
             .map(|after| Idleness::new(after, StoreClock::new(self.idle_clock)));
-        let progress = Progress::new(self.start_at, self.lateness, max_jump, idleness);
+        let progress = Progress::new(self.start_at, self.lateness, limits, idleness);
         Ok(Watermark(Arc::new(progress)))
     }
 }
@@ -109,6 +131,7 @@ impl fmt::Debug for WatermarkBuilder {
             .field("start_at", &self.start_at)
             .field("lateness", &self.lateness)
             .field("max_jump", &self.max_jump)
+            .field("max_skew", &self.max_skew)
             .field("idle_after", &self.idle_after)
             .finish_non_exhaustive()
     }

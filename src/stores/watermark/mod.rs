@@ -18,6 +18,9 @@ use crate::cores::progress::{Progress, SourceState};
 /// moves back. So a store on it gives the same answers on every replay, and expires nothing while
 /// the input is quiet. Clones share one time.
 ///
+/// Until the sources first set its time, a write with no timestamp of its own counts from the newest
+/// timestamp heard.
+///
 /// Every call is lock-free. Reading the time is one load, plus a reading of real time if
 /// `idle_after` is set. Observing a timestamp takes time in the logarithm of the sources. It visits them
 /// all only when one joins, retires, goes idle or comes back.
@@ -26,7 +29,8 @@ use crate::cores::progress::{Progress, SourceState};
 /// use std::time::Duration;
 /// use transom::{Timestamp, Watermark};
 ///
-/// let watermark = Watermark::builder().lateness(Duration::from_secs(5)).build()?;
+/// let (lateness, max_jump) = (Duration::from_secs(5), Duration::from_secs(600));
+/// let watermark = Watermark::builder().lateness(lateness).max_jump(max_jump).build()?;
 /// let (east, west) = (watermark.source(), watermark.source());
 ///
 /// east.observe(Timestamp::from_secs(100))?;
@@ -83,6 +87,10 @@ impl Clock for Watermark {
     fn skew_origin(&self) -> Option<Timestamp> {
         // With nothing to measure from, no timestamp is too new.
         Some(self.0.origin().unwrap_or(Timestamp::MAX))
+    }
+
+    fn write_time(&self) -> Option<Timestamp> {
+        Some(self.0.write_time())
     }
 }
 
@@ -158,16 +166,15 @@ impl Source {
     ///
     /// # Errors
     ///
-    /// [`Rejection::TooNew`] if it is beyond `max_jump`. The call then has no effect.
+    /// [`Rejection::TooNew`] if it is beyond [`max_skew`](WatermarkBuilder::max_skew) or
+    /// [`max_jump`](WatermarkBuilder::max_jump). The call then moves no time.
     pub fn observe(&self, timestamp: Timestamp) -> Result<(), Rejection> {
-        self.progress.check_jump(timestamp)?;
-        self.advance_to(timestamp);
-        Ok(())
+        self.progress.observe(&self.source, timestamp)
     }
 
-    /// Like [`observe`](Self::observe), for a gap known to be real: `max_jump` does not apply.
+    /// Like [`observe`](Self::observe), for a gap known to be real: neither limit applies.
     pub fn advance_to(&self, timestamp: Timestamp) {
-        self.progress.advance(&self.source, timestamp);
+        self.progress.advance_to(&self.source, timestamp);
     }
 
     /// The newest timestamp that it has been given, if any. Keep it in a checkpoint, and give it to

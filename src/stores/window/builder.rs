@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::Window;
 use crate::base::error::ConfigError;
-use crate::base::time::Span;
 use crate::cores::series::{Limits, Series};
 use crate::stores::common::{EngineRef, Options, builder_options, listener_option};
 
@@ -54,6 +53,9 @@ impl<V: Clone + Send + Sync + 'static> WindowBuilder<V> {
     }
 
     /// Refuses a timestamp that is further than this ahead of the clock.
+    ///
+    /// The default is an hour on the [system clocks](crate::guide::clocks#clock-skew), and no limit on others.
+    /// [`Duration::MAX`] lifts it.
     pub fn max_skew(mut self, max_skew: Duration) -> Self {
         self.max_skew = Some(max_skew);
         self
@@ -86,7 +88,7 @@ impl<V: Clone + Send + Sync + 'static> WindowBuilder<V> {
             ConfigError::nonzero("max_len", self.max_len.unwrap_or(usize::MAX))?,
         );
         let trim_every = ConfigError::optional("trim_every", self.trim_every)?;
-        let max_skew = self.max_skew.map(Span::from);
+        let max_skew = self.options.max_skew(self.max_skew);
         let engine = Series::new(self.options.into_reporter(), limits, max_skew, trim_every);
         Ok(Window {
             inner: EngineRef::new(engine),

@@ -89,6 +89,9 @@ where
     }
 
     /// Refuses a timestamp that is more than `skew` ahead of the clock.
+    ///
+    /// The default is an hour on the [system clocks](crate::guide::clocks#clock-skew), and no limit on others.
+    /// [`Duration::MAX`] lifts it.
     pub fn max_skew(mut self, skew: Duration) -> Self {
         self.settings.max_skew = Some(skew);
         self
@@ -120,13 +123,10 @@ where
         };
         let max_keys =
             ConfigError::optional("max_keys", max_keys)?.map(|keys| (keys, WhenFull::Evict));
+        let max_skew = self.options.max_skew(max_skew).unwrap_or(Span::FOREVER);
         let table = Table::new(bounds, self.options.into_reporter(), max_keys);
         Ok(WindowMap {
-            inner: EngineRef::new(Keyed::new(
-                table,
-                self.hasher,
-                max_skew.map_or(Span::FOREVER, Span::from),
-            )),
+            inner: EngineRef::new(Keyed::new(table, self.hasher, max_skew)),
         })
     }
 }

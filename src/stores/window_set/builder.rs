@@ -74,6 +74,9 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     }
 
     /// Refuses a timestamp that is more than `skew` ahead of the clock.
+    ///
+    /// The default is an hour on the [system clocks](crate::guide::clocks#clock-skew), and no limit on others.
+    /// [`Duration::MAX`] lifts it.
     pub fn max_skew(mut self, skew: Duration) -> Self {
         self.settings.max_skew = Some(skew);
         self
@@ -106,8 +109,8 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
             budget: None,
             inlining: records::Inlining::default(),
         };
+        let max_skew = self.options.max_skew(max_skew).unwrap_or(Span::FOREVER);
         let table = RecordTable::new(order.into(), self.options.into_reporter(), settings);
-        let max_skew = max_skew.map_or(Span::FOREVER, Span::from);
         Ok(WindowSet {
             inner: EngineRef::new(OrderedSet(Keyed::new(table, self.hasher, max_skew))),
         })

@@ -134,16 +134,6 @@ fn a_trim_removes_only_what_was_live_and_sets_a_floor() {
 }
 
 #[test]
-fn an_insert_stamped_below_the_floor_leaves_as_removed() {
-    let rig = Rig::new(|b| b.max_len(4));
-    rig.window.trim_before(at(100));
-    rig.window.insert(1);
-    assert!(rig.window.read().is_empty());
-    rig.window.sweep();
-    assert_eq!(rig.notices(), [(1, Removed)]);
-}
-
-#[test]
 fn a_new_entry_that_ties_with_a_trim_is_kept_whichever_shard_takes_it() {
     let rig = Rig::new(|b| b.max_len(100));
     let mut quiet = rig.window.writer();

@@ -9,6 +9,7 @@ mod memory;
 mod model;
 mod scenarios;
 mod shards;
+mod stamps;
 #[cfg(unix)]
 mod stopped;
 mod threads;

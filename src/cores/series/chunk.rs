@@ -217,6 +217,10 @@ impl<V> ChunkWriter<V> {
         self.fill.is_sorted()
     }
 
+    pub(super) fn latest(&self) -> Timestamp {
+        self.latest
+    }
+
     #[inline]
     pub(super) fn lists_sequence(&self) -> bool {
         matches!(self.chunk.numbering, Numbering::Listed(_))

@@ -97,7 +97,8 @@ per_thread! {
 /// Numbers one store's inserts, like a Lamport clock, without any shared write.
 ///
 /// An insert's sequence number is later than the last on its shard and the last on its thread. So ties keep
-/// their order for a writer that changes thread, and for a thread that changes shard.
+/// their order for a writer that changes thread, and for a thread that changes shard. Different writers are
+/// kept roughly in step by [`share_sequence`](super::cached_bounds::CachedBounds::share_sequence).
 #[derive(Clone, Copy)]
 pub(super) struct Sequencer(usize);
 

@@ -93,7 +93,7 @@ impl<V: Value> Series<V> {
         Self {
             shards: Shards::new(),
             bounds: RcuCell::new(Bounds::new(limits)),
-            cached: CachedBounds::new(limits.max_age),
+            cached: CachedBounds::new(&limits),
             cut: Atomic::new(None).into(),
             max_skew,
             pace: Pace::new(trim_every, size_of::<V>()),

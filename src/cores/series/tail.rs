@@ -158,6 +158,18 @@ impl<P, S, V> TailClaim<P, S, V> {
         task
     }
 
+    /// Has [`try_push`](Self::try_push) take no more than `writes` in a row.
+    pub(super) fn limit_plain_writes(&mut self, writes: u64) {
+        let tail = &mut *self.0;
+        let until = writes.saturating_add(tail.writer.len() as u64);
+        tail.plain_until = until.min(tail.plain_until as u64) as usize;
+    }
+
+    /// That of the last entry in the open chunk.
+    pub(super) fn last_timestamp(&self) -> Timestamp {
+        self.0.writer.latest()
+    }
+
     /// Like [`push`](Self::push), if the write needs nothing else. Otherwise it hands the value back.
     #[inline(always)]
     pub(super) fn try_push(
@@ -183,7 +195,6 @@ impl<P, S, V> TailClaim<P, S, V> {
     }
 
     /// Later than the sequence number of every entry in the shard, and no later than that of the next.
-    #[cfg(feature = "serde")]
     pub(super) fn next_sequence(&self) -> u64 {
         self.0.next_sequence()
     }

@@ -19,6 +19,13 @@ impl<V: Value> OwnedShard<V> {
 }
 
 impl<V: Value> Series<V> {
+    /// The timestamp of a plain insert. Below the floor, the entry would leave at once.
+    #[inline]
+    pub(crate) fn stamp(&self) -> Timestamp {
+        let now = self.reporter.context.clock.stamp_now();
+        now.max(self.cached.refuse_before())
+    }
+
     /// Passes `value` through, unless its timestamp is refused.
     #[inline]
     pub(crate) fn admit(&self, timestamp: Timestamp, value: V) -> Result<V, Rejected<V>> {
@@ -39,7 +46,8 @@ impl<V: Value> Series<V> {
             return Some(Rejection::TooOld);
         }
         let max_age = self.cached.max_age();
-        if max_age == Span::FOREVER && self.max_skew.is_none() {
+        if max_age == Span::FOREVER && (self.max_skew.is_none() || self.cached.is_timely(timestamp))
+        {
             return None;
         }
         self.rejection_by_clock(timestamp, max_age)
@@ -52,10 +60,11 @@ impl<V: Value> Series<V> {
         if max_age.after(timestamp).has_passed(now) {
             return Some(Rejection::TooOld);
         }
-        let is_too_new = |skew| clock.is_too_new(timestamp, skew, now);
-        self.max_skew
-            .is_some_and(is_too_new)
-            .then_some(Rejection::TooNew)
+        let max_skew = self.max_skew?;
+        if max_age == Span::FOREVER {
+            self.cached.note_timely(max_skew.after(now).timestamp());
+        }
+        (clock.is_too_new(timestamp, max_skew, now)).then_some(Rejection::TooNew)
     }
 
     /// Adds an entry to this thread's usual shard, or another.
@@ -124,9 +133,15 @@ impl<V: Value> Series<V> {
     ) -> Option<Task> {
         let shard = tail.index();
         let buffer = |history| self.buffer(shard, self.pace.chunk(history));
+        let is_tie = tail.last_timestamp() == timestamp;
         let began = tail.push(timestamp, value, self.cached.earliest_sequence(), buffer);
         self.wake_sweeper(tail, timestamp);
-        tail.task(began, &self.pace)
+        let task = tail.task(began, &self.pace);
+        if is_tie {
+            let writes = self.cached.share_sequence(tail.next_sequence());
+            tail.limit_plain_writes(writes);
+        }
+        task
     }
 
     #[inline(always)]

@@ -58,10 +58,10 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
         WindowBuilder::new()
     }
 
-    /// Adds an entry, stamped with the store's time.
+    /// Adds an entry, stamped with the store's time, or with the time of a trim's cut if that is later.
     #[inline]
     pub fn insert(&self, value: V) {
-        self.inner.insert(self.now(), value);
+        self.inner.insert(self.inner.stamp(), value);
     }
 
     /// Adds an entry with a timestamp of its own, in any order.
@@ -90,7 +90,8 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
         WindowView::new(self.inner.read())
     }
 
-    /// Removes the entries older than `timestamp`, and refuses such entries from now on.
+    /// Removes the entries older than `timestamp`, and refuses such entries from now on. Until the clock
+    /// reaches `timestamp`, [`insert`](Self::insert) stamps its entries with it.
     pub fn trim_before(&self, timestamp: Timestamp) {
         self.trim(Change::TrimBefore(timestamp));
     }

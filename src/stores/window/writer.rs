@@ -48,10 +48,10 @@ impl<V: Clone + Send + Sync + 'static> Writer<V> {
         self.engine.context().now()
     }
 
-    /// Adds an entry, stamped with the store's time.
+    /// Adds an entry, stamped as by [`Window::insert`](super::Window::insert).
     #[inline]
     pub fn insert(&mut self, value: V) {
-        self.add(self.now(), value);
+        self.add(self.engine.stamp(), value);
     }
 
     /// Adds an entry with a timestamp of its own, in any order.

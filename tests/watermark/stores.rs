@@ -1,6 +1,11 @@
 //! Event time as the clock of each store.
 
-use transom::{Dedup, Rejection, Source, Watermark, WatermarkBuilder, Window};
+use std::ops::Bound::{Excluded, Included};
+
+use transom::{
+    Dedup, RateLimiter, Rejection, Rollup, Source, Totals, TtlMap, Watermark, WatermarkBuilder,
+    Window, WindowMap,
+};
 
 use crate::common::{Stores, at, secs};
 
@@ -107,4 +112,99 @@ fn a_watermark_that_starts_where_another_was_refuses_no_later_event() {
     assert_eq!(dedup.insert_at(&1, at(10_060)), Ok(true));
     assert_eq!(source.observe(at(10_061)), Err(Rejection::TooNew));
     assert_eq!(source.observe(at(10_060)), Ok(()));
+}
+
+#[test]
+fn until_it_first_moves_a_plain_write_counts_from_the_newest_time_heard() {
+    for builder in [Watermark::builder(), Watermark::builder().start_at(at(5))] {
+        let (clock, first) = with_one_source(builder);
+        let second = clock.source();
+        let stores = Stores::new(secs(1_800), &clock);
+        let rollup = Rollup::<u32, Totals<u32>>::builder(secs(1_799), secs(1));
+        let rollup = rollup.clock(clock.clone()).build().unwrap();
+        let idling = WindowMap::<u32, u32>::builder().max_len(9);
+        let idling = idling.max_idle(secs(1_800)).clock(clock).build().unwrap();
+        first.observe(at(100_000)).unwrap();
+        let ticket = stores.write(1);
+        stores.window.writer().insert(1);
+        rollup.insert(1);
+        rollup.writer().insert(1);
+        idling.insert(&1, 1);
+
+        for (time, live) in [(99_000, true), (101_799, true), (101_800, false)] {
+            first.observe(at(time)).unwrap();
+            second.observe(at(time)).unwrap();
+            let answers = [
+                stores.window.read().len() == 2,
+                rollup.summarize(..).count() == 2,
+                stores.set.contains(&1),
+                stores.dedup.contains(&1),
+                !stores.windows.read(&1).is_empty(),
+                !idling.read(&1).is_empty(),
+                !stores.limiter.check(&1).is_allowed(),
+                stores.map.get(&1).is_some(),
+                stores.queue.deadline(ticket).is_some(),
+            ];
+            assert_eq!(answers, [live; 9], "at {time}");
+        }
+    }
+}
+
+#[test]
+fn until_it_first_moves_a_read_extends_from_the_newest_time_heard() {
+    let (clock, first) = with_one_source(Watermark::builder());
+    let second = clock.source();
+    let sessions = TtlMap::builder().expire_after_access(secs(60));
+    let sessions = sessions.clock(clock).build().unwrap();
+    first.observe(at(1_000)).unwrap();
+    sessions.insert(1, ());
+    first.observe(at(1_050)).unwrap();
+    assert_eq!(sessions.get(&1), Some(()));
+    assert_eq!(sessions.deadline(&1), Some(at(1_110)));
+    second.observe(at(1_100)).unwrap();
+    assert_eq!(sessions.get(&1), Some(()));
+}
+
+#[test]
+fn a_limiters_key_that_is_ahead_of_the_watermark_expires_no_other() {
+    let (clock, leader) = with_one_source(Watermark::builder());
+    let lagging = clock.source();
+    let limiter = RateLimiter::<u32>::builder(1_000, secs(60));
+    let limiter = limiter.clock(clock).build().unwrap();
+    leader.observe(at(9_000)).unwrap();
+    assert!(limiter.check(&1).is_allowed());
+    lagging.observe(at(1_000)).unwrap();
+    assert_eq!(limiter.check(&2).remaining(), 999);
+    (0..500).for_each(|_| assert!(limiter.check(&1).is_allowed()));
+    assert_eq!(limiter.check(&2).remaining(), 998);
+}
+
+#[test]
+fn once_every_source_is_heard_a_plain_write_counts_from_the_watermark() {
+    // As after a restart, where the time is not moved by the sources' old timestamps.
+    let (clock, leader) = with_one_source(Watermark::builder().start_at(at(1_000)));
+    let lagging = clock.source();
+    let window = Window::builder().max_len(9).clock(clock).build().unwrap();
+    window.insert(());
+    leader.advance_to(at(5_000));
+    lagging.advance_to(at(1_000));
+    window.insert(());
+    assert_eq!(window.read().count(at(1_000)..=at(1_000)), 2);
+}
+
+#[test]
+fn a_count_up_to_an_event_has_one_answer_whatever_the_lag() {
+    // The range is as long as `max_age`, so it leaves out its start, as `within` does.
+    let counts = [0, 100, 160].map(|other| {
+        let (clock, source) = with_one_source(Watermark::builder());
+        clock.source().observe(at(other)).unwrap();
+        let logins = WindowMap::<u32, ()>::builder().max_age(secs(60));
+        let logins = logins.clock(clock).build().unwrap();
+        for time in [at(100), at(160)] {
+            source.observe(time).unwrap();
+            logins.insert_at(&1, time, ()).unwrap();
+        }
+        (logins.read(&1)).count((Excluded(at(160) - secs(60)), Included(at(160))))
+    });
+    assert_eq!(counts, [1; 3]);
 }

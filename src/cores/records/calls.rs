@@ -59,7 +59,8 @@ impl<K: Kind> RecordTable<K> {
             let sliding = entry.record.sliding();
             let deadline = sliding.map_or(entry.record.due(), LimitedValue::deadline);
             let is_counted = |sliding: &LimitedValue<_>| {
-                deadline != UNSETTLED && (!touch || sliding.extend(deadline, now))
+                deadline != UNSETTLED
+                    && (!touch || sliding.extend(deadline, self.context().clock.stamp(now)))
             };
             if !deadline.has_passed(now) && sliding.is_none_or(is_counted) {
                 return Some(read(Seen { entry, deadline }));
@@ -89,7 +90,7 @@ impl<K: Kind> RecordTable<K> {
                 if call.end(&state, Cause::Expired, &guard) {
                     break;
                 }
-            } else if !touch || state.touch(now) {
+            } else if !touch || state.touch(self.context().clock.stamp(now)) {
                 result = Some(read(state.seen()));
                 break;
             }
@@ -227,7 +228,9 @@ impl<K: Kind> RecordTable<K> {
                 }
                 (Err(_), _) => true,
                 (Ok(_), Change::Keep) if is_live => true,
-                (Ok(state), Change::Touch) if is_live => state.touch(now),
+                (Ok(state), Change::Touch) if is_live => {
+                    state.touch(self.context().clock.stamp(now))
+                }
                 (Ok(state), _) => call.end(&state, Cause::Removed, &guard),
             };
             if is_done {

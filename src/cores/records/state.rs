@@ -136,7 +136,7 @@ impl<K: Kind> RecordTable<K> {
         sliding: &LimitedValue<K::Value>,
         due: Deadline,
     ) -> Deadline {
-        let now = panics::contain(|| self.context().now());
+        let now = panics::contain(|| self.context().clock.stamp_now());
         let extended = now.map_or(due, |now| due.max(sliding.limits.extended(now)));
         sliding.move_deadline(UNSETTLED, extended);
         sliding.deadline()

@@ -147,7 +147,12 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
 
     #[inline]
     fn deadline_from(&self, now: Timestamp) -> Result<Deadline, Rejection> {
-        Ok(self.inner.table.horizon().get().after(now))
+        let Keyed { table, policy, .. } = &*self.inner;
+        let timestamp = table.context().clock.stamp(now);
+        if timestamp > now {
+            policy.history.announce(timestamp);
+        }
+        Ok(table.horizon().get().after(timestamp))
     }
 
     #[inline]

@@ -11,7 +11,7 @@ pub use builder::RollupBuilder;
 pub use slots::RollupSlots;
 pub use writer::RollupWriter;
 
-use super::common::{EngineRef, half_open, store_handle};
+use super::common::{Engine, EngineRef, half_open, store_handle};
 use crate::base::error::Rejected;
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
@@ -55,7 +55,8 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Rollup<V, S> {
     /// Adds a value to the current slot.
     #[inline]
     pub fn insert(&self, value: V) {
-        self.inner.insert(self.now(), value);
+        let timestamp = self.inner.context().clock.stamp_now();
+        self.inner.insert(timestamp, value);
     }
 
     /// Adds a value to the slot of `timestamp`, in any order.

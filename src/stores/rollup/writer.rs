@@ -49,8 +49,8 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupWriter<V, S> {
     /// Adds a value to the current slot.
     #[inline]
     pub fn insert(&mut self, value: V) {
-        let now = self.now();
-        self.engine.insert_owned(&mut self.shard, now, value);
+        let timestamp = self.engine.context().clock.stamp_now();
+        self.engine.insert_owned(&mut self.shard, timestamp, value);
     }
 
     /// Adds a value to the slot of `timestamp`, in any order.

@@ -18,7 +18,7 @@ use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{ConfigError, Rejected, Rejection};
 use crate::base::time::{AtomicSpan, Timestamp};
 use crate::cores::keyed::{Key, WhenFull};
-use crate::cores::records::{Change, RecordTable, Seen};
+use crate::cores::records::{Change, Draft, RecordTable, Seen};
 
 /// A map whose entries expire: after a write, after an access, at a maximum lifetime, or each at a
 /// time of its own.
@@ -159,7 +159,7 @@ where
                 return (Change::Keep, Some(old.value().clone()));
             }
             let value = value.take().expect("a failed attempt hands it back");
-            let draft = policy.draft::<K, V>(value, Ttl::Default, None, now);
+            let draft = self.draft(value, Ttl::Default, None, now);
             (Change::Write(draft), None)
         });
         // A destructor that panicked as the call returned would leak its result.
@@ -172,6 +172,19 @@ where
         outcome.map_err(|value| Rejected::new(full(), value))
     }
 
+    /// The record of a write that is judged at `now`.
+    #[inline]
+    fn draft(
+        &self,
+        value: V,
+        ttl: Ttl,
+        old: Option<&Seen<'_, Entries<K, V>>>,
+        now: Timestamp,
+    ) -> Draft<V> {
+        let Keyed { table, policy, .. } = &*self.inner;
+        policy.draft(value, ttl, old, table.context().clock.stamp(now))
+    }
+
     #[inline]
     fn write(&self, key: K, value: V, ttl: Ttl) {
         let mut value = Some(value);
@@ -181,10 +194,7 @@ where
                 let value = unused
                     .or(value.take())
                     .expect("a failed attempt hands it back");
-                (
-                    Change::Write(self.inner.policy.draft(value, ttl, old.as_ref(), now)),
-                    (),
-                )
+                (Change::Write(self.draft(value, ttl, old.as_ref(), now)), ())
             });
     }
 

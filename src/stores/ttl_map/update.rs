@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::TtlMap;
 use super::policy::Ttl;
 use crate::base::time::Timestamp;
-use crate::cores::keyed::{Key, Keyed};
+use crate::cores::keyed::Key;
 use crate::cores::records::{Change, Seen};
 
 /// What the closure given to [`TtlMap::compute`] decides.
@@ -77,8 +77,7 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let Keyed { table, policy, .. } = &*self.inner;
-        let hash = self.inner.hash(key);
+        let (table, hash) = (&self.inner.table, self.inner.hash(key));
         let mut written_key = Key::borrowed(hash, key);
         let result = loop {
             let lend = |seen: Seen<'_, _>| (table.lend(&seen), seen.version());
@@ -101,7 +100,7 @@ where
                 if old.as_ref().map(Seen::version) != version {
                     return (Change::Keep, false);
                 }
-                let draft = |value| Change::Write(policy.draft(value, ttl, old.as_ref(), now));
+                let draft = |value| Change::Write(self.draft(value, ttl, old.as_ref(), now));
                 (value.take().map_or(Change::Remove, draft), true)
             });
             if is_done {
@@ -131,7 +130,7 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let (Keyed { table, policy, .. }, hash) = (&*self.inner, self.inner.hash(key));
+        let (table, hash) = (&self.inner.table, self.inner.hash(key));
         let load = table.begin_load(hash, key.to_owned().into());
         let (mut key, mut result) = (Key::borrowed(hash, key), make());
         let mut copy = None;
@@ -142,7 +141,7 @@ where
                 None if load.is_cancelled() => (Change::Keep, None),
                 None => {
                     let value = copy.take().unwrap_or_else(|| result.clone());
-                    let draft = policy.draft::<K, V>(value, Ttl::Default, None, now);
+                    let draft = self.draft(value, Ttl::Default, None, now);
                     (Change::Write(draft), None)
                 }
             }

@@ -285,7 +285,8 @@ where
                         Rejection::TooNew
                     }
                     _ if !accept(live, seen, now) => Rejection::Declined,
-                    _ => return Some((timestamp.unwrap_or(now), value)),
+                    Some(at) => return Some((at, value)),
+                    None => return Some((table.context().clock.stamp(now), value)),
                 };
                 rejected = Some(Rejected::new(reason, value));
                 None

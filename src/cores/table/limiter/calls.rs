@@ -92,8 +92,9 @@ impl<K: Shareable> Limiter<K> {
             };
             // A reading from before the state was loaded will do, unless the key has changed since. Calls
             // must stay in order even on a clock that is not monotonic.
-            let now = early.filter(|&early| early >= state.as_of());
-            let now = now.unwrap_or_else(|| self.context().now().max(state.as_of()));
+            let reading = early.filter(|&early| early >= state.as_of());
+            let reading = reading.unwrap_or_else(|| self.context().now());
+            let now = self.context().clock.stamp(reading).max(state.as_of());
             let terms = state.terms(self.limits());
             // The first arm repeats the terms as constants, so that it compiles with no loop or ledger.
             let step = match terms {
@@ -125,7 +126,8 @@ impl<K: Shareable> Limiter<K> {
                 let is_quiet = state.ring.index(0) % UPKEEP_EVERY != 0 && local.is_idle();
                 drop(guard);
                 if !is_quiet {
-                    self.locals.after_write(self, local, now);
+                    // Not `now`, which may be ahead of the time that other keys are judged at.
+                    self.locals.after_write(self, local, reading);
                 }
             }
             return Answer {
@@ -183,7 +185,7 @@ impl<K: Shareable> Limiter<K> {
     where
         K: Borrow<Q>,
     {
-        let now = call.now();
+        let now = self.context().clock.stamp(call.now());
         let verdict = judge_new(self.limits(), &demand, now);
         let mut answer = Answer {
             verdict,
@@ -240,7 +242,8 @@ impl<K: Shareable> Limiter<K> {
                 return;
             };
             state.ring.prefetch();
-            let now = self.context().now().max(state.as_of());
+            let reading = self.context().now();
+            let now = self.context().clock.stamp(reading).max(state.as_of());
             if self.limits().deadline(call.time).has_passed(now) {
                 return;
             }
@@ -253,7 +256,7 @@ impl<K: Shareable> Limiter<K> {
                     hint.refresh(|| Calls::hint(state.entry));
                 }
                 drop(guard);
-                return self.locals.after_write(self, local, now);
+                return self.locals.after_write(self, local, reading);
             }
         }
     }
@@ -289,7 +292,7 @@ impl<K: Shareable> Limiter<K> {
         let (entries, next) = self.scan(from, &guard);
         for entry in entries {
             while let Some(state) = State::load(entry) {
-                let now = self.context().now().max(state.as_of());
+                let now = self.context().clock.stamp_now().max(state.as_of());
                 let (verdict, _) = state.judge(state.terms(limits), &demand, now);
                 if state.is_current() {
                     if !state.deadline(limits).has_passed(now) {

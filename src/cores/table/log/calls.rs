@@ -150,11 +150,12 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
     where
         K: Borrow<Q>,
     {
-        let due = self.bounds().deadline(timestamp, now);
+        let written = self.context().clock.stamp(now);
+        let due = self.bounds().deadline(timestamp, written);
         let mut new = NewBlock::new(
             capacity_for(1),
             None,
-            now,
+            written,
             &mut call.local().retired().spares,
         );
         new.push((timestamp, value));

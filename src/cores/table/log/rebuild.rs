@@ -65,9 +65,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         now: Timestamp,
     ) -> Successor<V> {
         let (block, spares) = (self.block, &mut local.retired().spares);
-        let last_write = self
-            .last_write
-            .max(added.as_ref().map_or(Timestamp::MIN, |_| now));
+        let written = added.as_ref().map(|_| table.context().clock.stamp(now));
+        let last_write = self.last_write.max(written.unwrap_or(Timestamp::MIN));
         let mut copied = keep.clone();
         // Leaving out only what has expired changes nothing that a caller could see.
         let is_write = added.is_some() || keep.len() < self.live(now).len();

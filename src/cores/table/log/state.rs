@@ -178,7 +178,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         let (block, found) = (self.block, &self.found);
         let is_sorted = !found.has_unsorted && timestamp >= block.get(found.sorted.end - 1).0;
         if found.is_open && (is_sorted || block.sealed() > 0) {
-            match block.append(found, (timestamp, value), is_sorted, *attempt, now) {
+            let written = table.context().clock.stamp(now);
+            match block.append(found, (timestamp, value), is_sorted, *attempt, written) {
                 Ok(()) if is_sorted => {
                     let mut live = live.clone();
                     live.sorted.end += 1;

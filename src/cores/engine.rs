@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 
 use crate::base::report::{Context, Stats};
 use crate::base::time::Deadline;
-use crate::local::Alarm;
+use crate::local::{Alarm, SweepLimit};
 
 /// The state behind a store's handles, as maintenance sees it.
 pub(crate) trait Engine: Any + Send + Sync {
@@ -20,15 +20,18 @@ pub(crate) trait Engine: Any + Send + Sync {
 
     fn alarm(&self) -> &Alarm;
 
-    /// Reports about `limit` entries that are no longer live, and says whether work remains.
+    /// Reports entries that are no longer live, up to `limit`, and says whether work remains.
     ///
-    /// With `usize::MAX` it does all that was due when it began, and frees what it can. It returns
+    /// With no limit it does all that was due when it began, and frees what it can. It returns
     /// even if a listener keeps adding entries that are due. Work that another thread holds does not
     /// count as remaining, so a loop over this never waits for that thread.
-    fn sweep_at_most(&self, limit: usize) -> bool;
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool;
 
     /// No later than the time at which a sweep next has something to report.
     fn next_deadline(&self) -> Deadline;
+
+    /// As [`Stats::unfreed`]. It reads no clock.
+    fn unfreed(&self) -> usize;
 
     fn stats(&self) -> Stats;
 }

@@ -8,7 +8,7 @@ use super::engine::Engine;
 use super::trie::KeyHash;
 use crate::base::report::{Context, Stats};
 use crate::base::time::Deadline;
-use crate::local::{Alarm, Locals, Owner};
+use crate::local::{Alarm, Locals, Owner, SweepLimit};
 
 /// What a key or a value must be, for any thread to read and drop it.
 pub(crate) trait Shareable: Send + Sync + 'static {}
@@ -177,12 +177,16 @@ impl<T: HasTable, S: Shareable, P: Shareable> Engine for Keyed<T, S, P> {
         self.table.table().locals().alarm()
     }
 
-    fn sweep_at_most(&self, limit: usize) -> bool {
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
         self.table.table().locals().sweep(self.table.table(), limit)
     }
 
     fn next_deadline(&self) -> Deadline {
         self.table.table().locals().next_deadline()
+    }
+
+    fn unfreed(&self) -> usize {
+        self.table.table().locals().unfreed()
     }
 
     fn stats(&self) -> Stats {

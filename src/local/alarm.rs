@@ -5,6 +5,9 @@
 //! then calls [`Alarm::ring_if_before`]. With a `SeqCst` fence between the two steps on both sides,
 //! one of them sees the other. A write that cannot afford its fence may be missed, until the end of
 //! the sweeper's sleep.
+//!
+//! Garbage has no deadline, so it rings for [`Deadline::NEVER`]. That wakes only a sweeper that has set the
+//! alarm to `NEVER`, as one does when it finds the store idle and stops looking at it.
 
 use std::sync::{Arc, Weak};
 
@@ -19,6 +22,9 @@ pub(crate) struct Alarm {
     /// A sweeper sleeps until this deadline. [`Deadline::PAST`] while none is asleep.
     asleep_until: AtomicU64,
     sweepers: RcuCell<Vec<Weak<Wake>>>,
+    /// What the last sweep that a caller asked for left undone, for a task that waits to sweep again.
+    #[cfg(feature = "tokio")]
+    pub(crate) leftover: crate::base::sync::Statistic,
 }
 
 impl Alarm {
@@ -27,6 +33,8 @@ impl Alarm {
         Self {
             asleep_until,
             sweepers: RcuCell::new(Vec::new()),
+            #[cfg(feature = "tokio")]
+            leftover: 0.into(),
         }
     }
 
@@ -50,7 +58,8 @@ impl Alarm {
 
     #[inline]
     pub(crate) fn sleeps_past(&self, deadline: Deadline) -> bool {
-        deadline.as_nanos() < self.asleep_until.load(Ordering::Relaxed)
+        let until = Deadline::from_nanos(self.asleep_until.load(Ordering::Relaxed));
+        until != Deadline::PAST && (deadline < until || until == Deadline::NEVER)
     }
 
     /// Wakes the sweepers if they would sleep past `deadline`. It never blocks.

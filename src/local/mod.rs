@@ -47,6 +47,7 @@ pub(crate) use self::room::Expiry;
 use self::state::State;
 pub(crate) use self::state::{Local, SlotId};
 use self::status::Status;
+pub(crate) use self::sweep::SweepLimit;
 pub(crate) use self::untimed::Untimed;
 #[cfg(feature = "tokio")]
 pub(crate) use self::waiters::Waiters;

@@ -1,44 +1,48 @@
 //! The departures that a slot has yet to report.
-
-use std::collections::VecDeque;
+//!
+//! A call reports its own departures before it returns. What it leaves joins the slot's *backlog*, of which
+//! each later write reports a share. So a backlog of any size holds up no call, and no call's own notices.
 
 use super::status::SetIfChanged;
-use super::{ChunkedDeque, Local, Owner};
+use super::{ChunkedDeque, Local, Owner, SweepLimit};
 use crate::base::sync::sized;
 use crate::base::time::Deadline;
 
-/// A departure of more entries than this is reported in steps of this many.
+/// A write's share of the backlog. A departure of more entries than this is reported in steps of this many.
 pub(crate) const NOTICES_PER_STEP: usize = sized(256, 2);
 
 /// Parcels, each with the time at which it was due to be reported.
+type Parcels<P> = ChunkedDeque<(Deadline, P)>;
+
 pub(super) struct Outbox<P> {
-    new: ChunkedDeque<(Deadline, P)>,
-    /// Those that have had a step, and need more. They hold up no new one.
-    begun: VecDeque<(Deadline, P)>,
+    /// Those of the call that holds the slot.
+    own: Parcels<P>,
+    backlog: Parcels<P>,
 }
 
 impl<P> Outbox<P> {
     pub(super) fn new() -> Self {
         Self {
-            new: ChunkedDeque::default(),
-            begun: VecDeque::new(),
+            own: ChunkedDeque::default(),
+            backlog: ChunkedDeque::default(),
         }
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.new.is_empty() && self.begun.is_empty()
-    }
-
-    /// When the first parcel was due.
-    #[inline]
-    pub(super) fn since(&self) -> Option<Deadline> {
-        let firsts = self.new.front().into_iter().chain(self.begun.front());
-        firsts.map(|first| first.0).min()
+        self.own.is_empty() && self.backlog.is_empty()
     }
 
     pub(super) fn pop_any(&mut self) -> Option<P> {
-        Some(self.new.pop().or_else(|| self.begun.pop_front())?.1)
+        Some(self.own.pop().or_else(|| self.backlog.pop())?.1)
+    }
+
+    fn add_to_backlog(&mut self, since: Deadline, parcel: P) {
+        // The first parcel's time is the one published, so it stands for them all.
+        if let Some((first, _)) = self.backlog.front_mut() {
+            *first = since.min(*first);
+        }
+        self.backlog.push((since, parcel));
     }
 }
 
@@ -46,48 +50,62 @@ impl<O: Owner> Local<'_, O> {
     /// Queues a departure that was due to be reported at `since`.
     #[inline]
     pub(crate) fn post(&mut self, since: Deadline, parcel: O::Parcel) {
-        let new = &mut self.state.outbox.new;
-        // The first parcel's time is the one published, so it stands for them all.
-        if let Some((first, _)) = new.front_mut() {
-            *first = since.min(*first);
-        }
-        new.push((since, parcel));
+        self.state.outbox.own.push((since, parcel));
     }
 
-    /// Gives a step to the oldest parcel that has had one, and then to each new one, until it has done
-    /// `limit`. Returns the work, in which a parcel counts as one and a step as its entries.
-    pub(super) fn deliver(&mut self, owner: &O, limit: usize) -> usize {
+    /// Moves this call's departures to the backlog.
+    #[inline]
+    pub(crate) fn postpone(&mut self) {
+        if !self.state.outbox.own.is_empty() {
+            self.move_to_backlog();
+        }
+    }
+
+    #[inline(never)]
+    fn move_to_backlog(&mut self) {
+        let outbox = &mut self.state.outbox;
+        while let Some((since, parcel)) = outbox.own.pop() {
+            outbox.add_to_backlog(since, parcel);
+        }
+        self.publish_backlog();
+    }
+
+    /// Reports this call's departures. Of a large one, all but the first step joins the backlog.
+    pub(super) fn deliver_own(&mut self, owner: &O) {
+        while let Some((since, parcel)) = self.state.outbox.own.pop() {
+            if let Some(rest) = owner.deliver(parcel, self) {
+                self.state.outbox.add_to_backlog(since, rest);
+                self.publish_backlog();
+            }
+        }
+    }
+
+    /// Reports the oldest of the backlog, up to `limit`, and returns for how many entries.
+    pub(super) fn deliver_backlog(&mut self, owner: &O, mut limit: SweepLimit) -> usize {
         let mut work = 0;
-        if limit > 0
-            && let Some((since, parcel)) = self.state.outbox.begun.pop_front()
+        while limit.entries > 0
+            && let Some((since, parcel)) = self.state.outbox.backlog.pop()
         {
-            let rest = owner.deliver(parcel, self);
-            rest.into_iter()
-                .for_each(|rest| self.state.outbox.begun.push_front((since, rest)));
-            work += NOTICES_PER_STEP;
+            let before = self.status().all_gone();
+            if let Some(rest) = owner.deliver(parcel, self) {
+                self.state.outbox.backlog.put_back((since, rest));
+            }
+            // A queue's prompt is for an entry that has not gone.
+            let entries = ((self.status().all_gone() - before) as usize).max(1);
+            limit.spend(entries);
+            work += entries;
         }
-        while work < limit
-            && let Some((since, parcel)) = self.state.outbox.new.pop()
-        {
-            let rest = owner.deliver(parcel, self);
-            work += if rest.is_some() { NOTICES_PER_STEP } else { 1 };
-            let begun = &mut self.state.outbox.begun;
-            begun.extend(rest.map(|rest| (since, rest)));
+        if work > 0 {
+            self.publish_backlog();
         }
-        let next = self.state.outbox.since().unwrap_or(Deadline::NEVER);
-        // A sweeper may be asleep, and should take the steps that are left.
-        self.bring_forward(&self.status().next_parcel, next);
-        self.status().next_parcel.set(next.as_nanos());
         work
     }
 
-    /// Delivers until the outbox is empty or it has done `limit`, and returns what is left of that.
-    pub(super) fn deliver_up_to(&mut self, owner: &O, mut limit: usize) -> usize {
-        loop {
-            limit = limit.saturating_sub(self.deliver(owner, limit));
-            if limit == 0 || self.state.outbox.is_empty() {
-                return limit;
-            }
-        }
+    fn publish_backlog(&self) {
+        let first = self.state.outbox.backlog.front();
+        let next = first.map_or(Deadline::NEVER, |&(since, _)| since);
+        // A sweeper may be asleep, and should take what is left.
+        self.bring_forward(&self.status().next_parcel, next);
+        self.status().next_parcel.set(next.as_nanos());
     }
 }

@@ -150,9 +150,14 @@ impl<'a, O: Owner> Local<'a, O> {
 impl<O: Owner> Drop for Local<'_, O> {
     #[inline]
     fn drop(&mut self) {
+        self.postpone();
         let (status, state) = (self.status(), &*self.state);
-        if let Some(since) = state.outbox.since() {
-            self.bring_forward(&status.next_parcel, since);
+        let published = status.unfreed.load(Ordering::Relaxed);
+        status.unfreed.store(state.retired.len(), Ordering::Relaxed);
+        if published == 0 && !state.retired.is_empty() {
+            // Pairs with the fence in `Alarm::set`.
+            fence(Ordering::SeqCst);
+            self.locals.alarm.ring_if_before(Deadline::NEVER);
         }
         let is_tidy =
             state.debt == 0 && state.retired.is_empty() && state.retired.spares.is_empty();

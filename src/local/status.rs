@@ -17,6 +17,8 @@ pub(super) struct Status {
     pub(super) next_parcel: AtomicU64,
     /// Whether the slot holds garbage, spares or debt.
     pub(super) needs_visit: AtomicBool,
+    /// The items in its retire list, as its last holder left it.
+    pub(super) unfreed: AtomicUsize,
     /// Entries added minus entries removed through this slot, wrapping.
     balance: AtomicUsize,
     /// Timers here that have been cancelled since the last purge.
@@ -61,6 +63,7 @@ impl Status {
             next_timer: AtomicU64::new(Deadline::NEVER.as_nanos()),
             next_parcel: AtomicU64::new(Deadline::NEVER.as_nanos()),
             needs_visit: AtomicBool::new(false),
+            unfreed: AtomicUsize::new(0),
             balance: AtomicUsize::new(0),
             cancelled: AtomicUsize::new(0),
             writes: AtomicUsize::new(0),
@@ -85,6 +88,11 @@ impl Status {
 
     pub(super) fn has_parcels(&self) -> bool {
         self.next_parcel() != Deadline::NEVER
+    }
+
+    /// The entries that have left through this slot, by any cause.
+    pub(super) fn all_gone(&self) -> u64 {
+        self.gone.iter().map(|n| n.load(Ordering::Relaxed)).sum()
     }
 
     pub(super) fn has_work(&self, now: Timestamp) -> bool {
@@ -128,6 +136,12 @@ impl<O: Owner> Locals<O> {
         sum.cast_signed().max(0).cast_unsigned()
     }
 
+    /// The items in all the retire lists.
+    pub(crate) fn unfreed(&self) -> usize {
+        let unfreed = |status: &Status| status.unfreed.load(Ordering::Relaxed);
+        self.pool.iter().map(unfreed).sum()
+    }
+
     /// `accepted_elsewhere` are entries that the store counted itself, to keep a write cheap.
     pub(crate) fn stats(
         &self,
@@ -147,6 +161,7 @@ impl<O: Owner> Locals<O> {
             replaced: gone(Cause::Replaced),
             removed: gone(Cause::Removed),
             accepted: sum(&|status| &status.accepted) + accepted_elsewhere,
+            unfreed: self.unfreed() as u64,
             overdue,
             ..context.stats()
         };

@@ -1,9 +1,10 @@
 //! Sweeps: the upkeep that a caller asks for.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::nesting::{self, MAX_DEPTH};
 use super::status::Status;
+use super::upkeep::ITEMS_PER_WRITE;
 use super::{Local, Locals, Owner};
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
@@ -11,19 +12,49 @@ use crate::base::time::Timestamp;
 /// The most timers that a sweep fires under one pin.
 const BATCH: usize = 32;
 
+/// A listener's write can move a timer that stands for many entries to another slot, so a sweep looks again.
+/// It gives up after this many passes that find no such entry, since listeners may add due ones for ever.
+const MORE_PASSES: usize = 3;
+
+/// Where a sweep stops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SweepLimit {
+    /// About how many more entries it may report. Zero only asks whether any is due.
+    pub(crate) entries: usize,
+    /// It also stops after the first work that ends later than this.
+    pub(crate) until: Option<Instant>,
+}
+
+impl SweepLimit {
+    pub(crate) const NONE: Self = Self::entries(usize::MAX);
+
+    pub(crate) const fn entries(entries: usize) -> Self {
+        let until = None;
+        Self { entries, until }
+    }
+
+    /// Takes `work` off its entries, or all of them if that work has used up its time.
+    pub(crate) fn spend(&mut self, work: usize) {
+        self.entries = match self.until {
+            Some(until) if work > 0 && Instant::now() >= until => 0,
+            _ => self.entries.saturating_sub(work),
+        };
+    }
+}
+
 impl<O: Owner> Locals<O> {
-    /// Does about `limit` entries' worth of what is due, and says whether any remains.
+    /// Does what is due, up to `limit`, and says whether any remains.
     ///
-    /// A listener's writes go to another slot, and a slot is swept again only while entries that were
-    /// there before are expiring, so it always returns.
-    pub(crate) fn sweep(&self, owner: &O, limit: usize) -> bool {
+    /// A listener's writes go to another slot, and slots are swept again only a few times, or while
+    /// entries that were there before are expiring. So it always returns.
+    pub(crate) fn sweep(&self, owner: &O, limit: SweepLimit) -> bool {
         let context = owner.context();
         if nesting::depth(context) >= MAX_DEPTH {
             return false;
         }
         let now = context.now();
         let first = match limit {
-            usize::MAX => 0,
+            SweepLimit::NONE => 0,
             _ => self.next_swept.fetch_add(1, Ordering::Relaxed),
         };
         nesting::enter(context, || {
@@ -31,22 +62,39 @@ impl<O: Owner> Locals<O> {
             let mut all = all.filter_map(|(index, _)| self.try_claim(index));
             let mut left = limit;
             let mut pass = |slots: &mut dyn Iterator<Item = Local<'_, O>>| {
-                slots.fold((false, false), |(remains, repeats), mut local| {
+                slots.fold((false, false), |(remains, found), mut local| {
                     local.state.has_shared_expiry = false;
-                    let more = local.sweep(owner, now, &mut left, limit);
-                    (remains || more, repeats || local.state.has_shared_expiry)
+                    let unreported = local.report_due(owner, now, &mut left);
+                    let unfreed = limit.entries > 0 && local.free_garbage(owner, limit.entries);
+                    let found = found || local.state.has_shared_expiry;
+                    (remains || unreported || unfreed, found)
                 })
             };
-            let (mut remains, mut repeats) = pass(&mut all);
-            // A listener's write may have moved a timer that stands for many entries to its own slot.
-            while repeats && !remains {
-                (remains, repeats) =
+            let (mut remains, _) = pass(&mut all);
+            let mut fruitless = 0;
+            while O::ENTRIES_PER_TIMER > 1 && !remains && fruitless < MORE_PASSES {
+                let found;
+                (remains, found) =
                     pass(&mut self.claim_each(|status| status.next_timer().has_passed(now)));
+                fruitless += usize::from(!found);
             }
             // A listener's call may have found an expiry, and left it in a slot that had had its turn.
             remains |= pass(&mut self.claim_each(Status::has_parcels)).0;
             remains || self.claim_each(Status::has_parcels).next().is_some()
         })
+    }
+
+    /// Finds every entry that has expired, and reports as many as a write would.
+    pub(crate) fn expire_all(&self, owner: &O, now: Timestamp) {
+        for mut local in self.claim_each(|status| status.next_timer().has_passed(now)) {
+            while local.fire(owner, now, BATCH, false).1 > 0 {
+                local.postpone();
+            }
+            local.publish();
+        }
+        if let Some(local) = self.claim_each(Status::has_parcels).next() {
+            self.after_write(owner, local, now);
+        }
     }
 
     /// Frees all garbage that no other thread is reading or holding, and gives back the spares.
@@ -63,11 +111,11 @@ impl<O: Owner> Locals<O> {
     pub(crate) fn deliver(&self, owner: &O, patience: Duration) {
         let context = owner.context();
         let may_wait = !patience.is_zero() && nesting::depth(context) == 0;
-        let start = may_wait.then(std::time::Instant::now);
+        let start = may_wait.then(Instant::now);
         for (index, status) in self.pool.iter().enumerate() {
             while status.has_parcels() {
                 if let Some(mut local) = self.try_claim(index) {
-                    nesting::enter(context, || local.deliver_up_to(owner, usize::MAX));
+                    nesting::enter(context, || local.deliver_backlog(owner, SweepLimit::NONE));
                     break;
                 } else if start.is_none_or(|start| start.elapsed() >= patience) {
                     break;
@@ -79,45 +127,46 @@ impl<O: Owner> Locals<O> {
 }
 
 impl<O: Owner> Local<'_, O> {
-    /// Works until nothing is due or what is `left` of the sweep's `limit` is used up, and says whether
-    /// work remains. A limit of zero only asks whether anything is due.
-    fn sweep(&mut self, owner: &O, now: Timestamp, left: &mut usize, limit: usize) -> bool {
-        let context = owner.context();
-        *left = self.deliver_up_to(owner, *left);
+    /// Works until nothing is due or what is `left` of the sweep is used up, and says whether work remains.
+    fn report_due(&mut self, owner: &O, now: Timestamp, left: &mut SweepLimit) -> bool {
+        left.spend(self.deliver_backlog(owner, *left));
         // Other threads may cancel timers here as fast as they are purged.
         let mut to_purge = self.status().cancelled.load(Ordering::Relaxed);
-        let mut is_queued = false;
-        while *left > 0 {
-            let batch = BATCH.min(*left);
-            let (_, mut work) = self.fire(owner, now, batch, false);
-            self.deliver(owner, usize::MAX);
-            if !self.state.outbox.is_empty() {
-                *left = self.deliver_up_to(owner, *left);
-            }
+        while left.entries > 0 {
+            let batch = BATCH.min(left.entries);
+            let (_, fired) = self.fire(owner, now, batch, false);
+            self.postpone();
+            let mut work = fired.max(self.deliver_backlog(owner, *left));
             if work == 0 {
                 work = self.purge(owner, batch.min(to_purge));
                 to_purge -= work;
             }
-            self.retired().free(3 * work, context);
+            self.retired().free(3 * work, owner.context());
             self.publish();
             if work == 0 {
-                owner.drop_queued(self, *left);
-                *left -= self.retired().flush(*left, context);
-                // Freeing a large key pushes most of its values onto a drop queue.
-                is_queued = owner.drop_queued(self, *left);
                 self.state.wheel.shrink_if_empty();
-                self.retired().shrink_if_empty();
                 self.pay(0, false);
                 *self.scratch() = O::Scratch::default();
                 break;
             }
-            *left = left.saturating_sub(work);
+            left.spend(work);
         }
         self.publish();
         let may_purge = to_purge > 0 && self.state.wheel.len() > 0;
         self.status().next_due().has_passed(now)
             || !self.state.outbox.is_empty()
-            || is_queued
-            || (*left == 0 && (may_purge || limit > 0 && self.retired().has_reclaimable()))
+            || (left.entries == 0 && may_purge)
+    }
+
+    /// Frees more than that many `entries` can have left, and says whether more could be freed. It has a
+    /// budget of its own, since notices that never end would otherwise leave it none.
+    fn free_garbage(&mut self, owner: &O, entries: usize) -> bool {
+        let budget = entries.saturating_mul(ITEMS_PER_WRITE);
+        owner.drop_queued(self, entries);
+        let freed = self.retired().flush(budget, owner.context());
+        // Freeing a large key pushes most of its values onto a drop queue.
+        let is_queued = owner.drop_queued(self, entries);
+        self.retired().shrink_if_empty();
+        is_queued || (freed == budget && self.retired().has_reclaimable())
     }
 }

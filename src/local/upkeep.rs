@@ -6,6 +6,8 @@
 //! * **Budget.** One write in [`TRIM_EVERY`] trims, by up to [`USUAL_BUDGET`]. While more than that is
 //!   owed every write trims, by what is owed, up to [`MAX_BUDGET`]. Only listeners that write more than
 //!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.
+//! * **Backlog.** Each write reports a step of the notices that earlier calls left in its slot. A trim reports
+//!   as many again, or its budget if that is more, and each pays one.
 //! * **Credit.** A timer that stands for many entries may do more than the budget, and later trims then
 //!   fire nothing until that is used up.
 //! * **Visits.** A trim also visits a slot that has gone quiet, and takes over its debt. A nested write
@@ -18,7 +20,7 @@
 use std::{mem, thread};
 
 use super::nesting::{self, MAX_DEPTH};
-use super::{Local, Locals, Owner};
+use super::{Local, Locals, NOTICES_PER_STEP, Owner, SweepLimit};
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::Timestamp;
 use crate::reclaim;
@@ -30,7 +32,7 @@ const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
 const DEBT_PER_EXTRA: usize = 256;
 const NESTED_DEBT_BATCH: usize = 64;
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
-const ITEMS_PER_WRITE: usize = 4;
+pub(super) const ITEMS_PER_WRITE: usize = 4;
 /// The trims that visit no slot, after one has found a slot in use. Even a look takes a cache line
 /// from that slot's writer.
 const PAUSE: u8 = sized(7, 0) as u8;
@@ -69,7 +71,8 @@ impl<O: Owner> Locals<O> {
         }
         let trims = (local.note_writes(writes) % TRIM_EVERY) < writes || local.state.is_behind;
         nesting::enter(context, || {
-            local.deliver_and_free(owner, writes);
+            local.deliver(owner, NOTICES_PER_STEP);
+            local.free(owner, writes);
             if trims {
                 self.trim(owner, &mut local, now, writes.max(TRIM_EVERY));
             }
@@ -97,7 +100,7 @@ impl<O: Owner> Locals<O> {
                 .retired()
                 .free(ITEMS_PER_WRITE * budget, owner.context());
             other.paid = other.paid.max(freed / ITEMS_PER_WRITE);
-            other.remains |= quiet.retired().has_reclaimable() || !quiet.state.outbox.is_empty();
+            other.remains |= quiet.retired().has_reclaimable();
             other.remains
         });
         owner.drop_queued(local, 2 * budget);
@@ -165,17 +168,28 @@ impl<O: Owner> Local<'_, O> {
         let context = owner.context();
         match nesting::depth(context) {
             _ if !context.is_inline() => {}
-            0 => nesting::enter(context, || self.deliver_and_free(owner, 1)),
-            1..MAX_DEPTH => nesting::enter(context, || _ = self.deliver(owner, usize::MAX)),
+            0 => nesting::enter(context, || {
+                self.deliver_own(owner);
+                self.free(owner, 1);
+            }),
+            1..MAX_DEPTH => nesting::enter(context, || self.deliver_own(owner)),
             _ => {}
         }
     }
 
+    /// Reports a `share` of the backlog and then this call's departures. Returns how much of the first.
     #[inline]
-    fn deliver_and_free(&mut self, owner: &O, writes: usize) {
-        if !self.state.outbox.is_empty() {
-            self.deliver(owner, usize::MAX);
+    fn deliver(&mut self, owner: &O, share: usize) -> usize {
+        if self.state.outbox.is_empty() {
+            return 0;
         }
+        let delivered = self.deliver_backlog(owner, SweepLimit::entries(share));
+        self.deliver_own(owner);
+        delivered
+    }
+
+    #[inline]
+    fn free(&mut self, owner: &O, writes: usize) {
         let retired = self.retired();
         if retired.is_heavy() {
             retired.flush(usize::MAX, owner.context());
@@ -200,13 +214,14 @@ impl<O: Owner> Local<'_, O> {
         }
         self.state.credit = (self.state.credit + fired).saturating_sub(budget);
         let purged = self.purge(owner, budget);
-        self.deliver_and_free(owner, 1);
+        let delivered = self.deliver(owner, budget.max(NOTICES_PER_STEP));
+        self.free(owner, 1);
         let live = self.state.wheel.len() * O::ENTRIES_PER_TIMER;
         self.retired().age(live);
         self.publish();
         Trimmed {
-            paid: fired + purged,
-            remains: work >= budget || purged == budget,
+            paid: fired + purged + delivered,
+            remains: work >= budget || purged == budget || !self.state.outbox.is_empty(),
         }
     }
 

@@ -3,10 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod backlog;
 mod faults;
 mod memory;
 mod pace;
 mod setup;
+mod sweeps;
 
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};

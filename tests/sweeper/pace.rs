@@ -195,3 +195,45 @@ fn it_takes_over_the_listeners_of_a_store_that_delivers_on_sweep() {
         Ok(Some("transom-sweeper".into()))
     );
 }
+
+/// `build` makes a store with 1,000 notices due, whose listener is the one given.
+#[track_caller]
+fn assert_a_slow_listener_ends_the_slice<S: Store>(
+    build: impl FnOnce(ManualClock, Box<dyn Fn() + Send + Sync>) -> S,
+) {
+    let (clock, (sender, order)) = (ManualClock::default(), mpsc::channel());
+    let for_other = sender.clone();
+    let listener = move || {
+        thread::sleep(millis(6));
+        _ = sender.send("slow");
+    };
+    let slow = build(clock.clone(), Box::new(listener));
+    clock.advance(secs(10));
+    let other = overdue_map(1, move |_| for_other.send("other").unwrap());
+    let builder = Sweeper::builder().store(&slow).store(&other);
+    let _sweeper = builder.build().unwrap();
+    let ahead = order.iter().position(|store| store == "other").unwrap();
+    assert!(ahead <= 20, "{ahead} notices of {slow:?} came first");
+}
+
+#[test]
+fn a_slow_listener_ends_its_stores_slice() {
+    assert_a_slow_listener_ends_the_slice(|clock, listener| {
+        let builder = TtlMap::builder().expire_after_write(secs(10)).clock(clock);
+        let map = builder.on_remove(move |_| listener()).build().unwrap();
+        (0..1_000).for_each(|key| map.insert(key, ()));
+        map
+    });
+    assert_a_slow_listener_ends_the_slice(|clock, listener| {
+        let builder = TtlQueue::builder(secs(10)).clock(clock);
+        let queue = builder.on_expire(move |_| listener()).build().unwrap();
+        (0..1_000).for_each(|n| _ = queue.push(n));
+        queue
+    });
+    assert_a_slow_listener_ends_the_slice(|clock, listener| {
+        let builder = Window::builder().max_age(secs(10)).clock(clock);
+        let window = builder.on_remove(move |_| listener()).build().unwrap();
+        (0..1_000).for_each(|n| window.insert(n));
+        window
+    });
+}

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, advance, sleep, timeout};
-use transom::{Delivery, ManualClock, Rollup, Store, TokioClock, Totals, TtlMap, Window};
+use transom::{
+    Delivery, ManualClock, Rollup, Store, TokioClock, Totals, TtlMap, TtlQueue, Window, WindowMap,
+    WindowSet,
+};
 
 use crate::Task;
-use crate::common::{Stores, secs};
+use crate::common::{Stores, Tracker, alone, secs};
 
 const MILLI: Duration = Duration::from_millis(1);
 
@@ -127,4 +130,72 @@ async fn it_notices_a_clock_that_wakes_nobody_and_does_not_spin_on_one() {
     };
     let (at, sweeps) = timeout(secs(60), both).await.unwrap();
     assert!(at <= 10_550 * MILLI && sweeps < 15, "{at:?}, {sweeps}");
+}
+
+/// Runs the manual's loop for 5 s, beside 1,000 calls of `write` a second. Each leaves one value to free.
+async fn assert_the_loop_frees(store: &impl Store, tracker: Tracker, write: impl Fn(u64)) {
+    let sweeps = async {
+        loop {
+            store.due().await;
+            store.sweep_at_most(100);
+        }
+    };
+    let writes = async {
+        for n in 0..5_000 {
+            write(n);
+            // A burst has more notices than one sweep takes.
+            if n % 250 == 0 {
+                sleep(250 * MILLI).await;
+                let live = tracker.live();
+                assert!(live <= 200, "{live} values of {store:?} after {n} writes");
+            }
+        }
+    };
+    tokio::select! {
+        () = sweeps => {}
+        () = writes => {}
+    }
+}
+
+#[test]
+fn the_loop_frees_garbage_whatever_the_notices_take() {
+    macro_rules! build {
+        ($builder:expr, $is_watched:expr) => {{
+            let builder = $builder.delivery(Delivery::OnSweep);
+            let builder = builder.clock(TokioClock::new());
+            match $is_watched {
+                true => builder.on_remove(|_| {}).build().unwrap(),
+                false => builder.build().unwrap(),
+            }
+        }};
+    }
+    let check = async |is_watched: bool| {
+        let (tracker, hour) = (Tracker::new(), secs(3_600));
+        let map = build!(TtlMap::builder().expire_after_write(hour), is_watched);
+        assert_the_loop_frees(&map, tracker, |n| map.insert(n % 10, tracker.make(n))).await;
+        drop(map);
+        let set = build!(WindowSet::builder().max_len(10), is_watched);
+        assert_the_loop_frees(&set, tracker, |n| _ = set.insert(tracker.make(n))).await;
+        drop(set);
+        let windows = build!(WindowMap::<u64, _>::builder().max_age(hour), is_watched);
+        let write = |n| _ = (windows.insert(&n, tracker.make(n)), windows.remove(&n));
+        assert_the_loop_frees(&windows, tracker, write).await;
+        drop(windows);
+        let window = build!(Window::builder().max_len(10), is_watched);
+        assert_the_loop_frees(&window, tracker, |n| window.insert(tracker.make(n))).await;
+        drop(window);
+
+        // What a queue frees later is each item's copy for the prompts.
+        let builder = TtlQueue::builder(hour).revalidate(hour, |_, _| {});
+        let builder = builder.delivery(Delivery::OnSweep).clock(TokioClock::new());
+        let queue = builder.build().unwrap();
+        let write = |n| _ = (queue.push(tracker.make(n)), queue.pop());
+        assert_the_loop_frees(&queue, tracker, write).await;
+    };
+    alone(|| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(check(false));
+        runtime.block_on(check(true));
+    });
 }

@@ -27,7 +27,7 @@ use crate::base::sync::{self, Ordering, Statistic};
 /// assert_eq!((stats.accepted, stats.resident, stats.expired), (1, 0, 1));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Entries that the store took in.
@@ -46,11 +46,38 @@ pub struct Stats {
     pub replaced: u64,
     /// Entries gone as [`Cause::Removed`].
     pub removed: u64,
+    /// Allocations that have left the store and await freeing: keys, values, and blocks of them. It grows
+    /// while nothing sweeps a store on [`Delivery::OnSweep`](crate::Delivery::OnSweep), and while a thread is
+    /// stopped inside any store's call. As it depends on other threads, `==` ignores it.
+    pub unfreed: u64,
     /// Panics caught in listeners, in destructors and in a rollup's summaries.
     pub panics: u64,
     /// How long the oldest expired entry has waited to be reported, or zero. It grows while nothing
     /// trims the store, and while a thread is stopped in the middle of trimming it.
     pub overdue: Duration,
+}
+
+impl PartialEq for Stats {
+    fn eq(&self, other: &Self) -> bool {
+        let compared = |stats: &Self| {
+            let Self {
+                accepted,
+                refused,
+                resident,
+                expired,
+                overflowed,
+                evicted,
+                replaced,
+                removed,
+                unfreed: _,
+                panics,
+                overdue,
+            } = *stats;
+            let gone = [expired, overflowed, evicted, replaced, removed];
+            (accepted, refused, resident, gone, panics, overdue)
+        };
+        compared(self) == compared(other)
+    }
 }
 
 impl Stats {

@@ -28,7 +28,7 @@ use super::records::{Change, Draft, RecordTable};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::{Context, Stats};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::local::Alarm;
+use crate::local::{Alarm, SweepLimit};
 
 /// The `Span` is `max_skew`.
 pub(crate) struct OrderedSet<M: Shareable, S>(
@@ -184,7 +184,7 @@ impl<M: Shareable, S: Shareable> Engine for OrderedSet<M, S> {
         self.0.alarm()
     }
 
-    fn sweep_at_most(&self, limit: usize) -> bool {
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
         self.keep_bound();
         let remains = self.0.sweep_at_most(limit);
         self.keep_bound();
@@ -193,6 +193,10 @@ impl<M: Shareable, S: Shareable> Engine for OrderedSet<M, S> {
 
     fn next_deadline(&self) -> Deadline {
         self.0.next_deadline()
+    }
+
+    fn unfreed(&self) -> usize {
+        self.0.unfreed()
     }
 
     fn stats(&self) -> Stats {

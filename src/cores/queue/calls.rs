@@ -144,7 +144,9 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     #[inline]
-    fn after_write(&self, local: Local<'_, Self>, now: Timestamp) {
+    fn after_write(&self, mut local: Local<'_, Self>, now: Timestamp) {
+        // A search may have come across any number of expired items.
+        local.postpone();
         self.expiries.after_write(self, local, now);
         if self.revalidation.is_some() {
             self.prompts.after_write(self, self.prompts.claim(), now);

@@ -37,7 +37,7 @@ use crate::base::sync::{AtomicPtr, Statistic};
 use crate::base::time::{Deadline, Span, Timestamp};
 #[cfg(feature = "tokio")]
 use crate::local::Waiters;
-use crate::local::{Alarm, Amount, Locals};
+use crate::local::{Alarm, Amount, Locals, SweepLimit};
 
 /// An expired item on its way to the listener.
 pub(crate) struct Lapsed<T> {
@@ -131,16 +131,15 @@ impl<T: Send + 'static> Queue<T> {
 
     /// The items that have not expired. It finds those that have.
     pub(crate) fn len(&self) -> usize {
-        self.expiries
-            .expire_until(self, self.context().now(), || false);
+        self.expiries.expire_all(self, self.context().now());
         self.expiries.len()
     }
 
     /// Prompts for about `limit` items and reports about as many, and says whether work remains.
-    pub(crate) fn sweep(&self, limit: usize) -> bool {
+    pub(crate) fn sweep(&self, limit: SweepLimit) -> bool {
         let prompts_remain = self.revalidation.is_some() && self.prompts.sweep(self, limit);
         let expiries_remain = self.expiries.sweep(self, limit);
-        if limit == usize::MAX {
+        if limit == SweepLimit::NONE {
             // A listener's own calls may have found items expired, in slots already swept.
             self.expiries.deliver(self, Duration::ZERO);
         }
@@ -152,8 +151,15 @@ impl<T: Send + 'static> Queue<T> {
         prompt.min(self.expiries.next_deadline())
     }
 
+    pub(crate) fn unfreed(&self) -> usize {
+        self.prompts.unfreed() + self.expiries.unfreed()
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         let overdue = self.prompts.overdue(self).max(self.expiries.overdue(self));
-        self.expiries.stats(self.context(), 0, overdue)
+        Stats {
+            unfreed: self.unfreed() as u64,
+            ..self.expiries.stats(self.context(), 0, overdue)
+        }
     }
 }

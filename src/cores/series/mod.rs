@@ -61,7 +61,7 @@ use super::engine::Engine;
 use crate::base::report::{Cause, Context, Reporter, Stats};
 use crate::base::sync::{Ordering, fence};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::local::{Alarm, Amount, Locals};
+use crate::local::{Alarm, Amount, Locals, SweepLimit};
 use crate::reclaim::{self, Atomic, Guard, RcuCell, Ref};
 
 /// What a series can hold. Values are cloned when runs that overlap, or are sparse, are merged.
@@ -230,7 +230,7 @@ impl<V: Value> Engine for Series<V> {
         self.locals.alarm()
     }
 
-    fn sweep_at_most(&self, limit: usize) -> bool {
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
         self.sweep(limit)
     }
 
@@ -247,6 +247,11 @@ impl<V: Value> Engine for Series<V> {
         }
     }
 
+    fn unfreed(&self) -> usize {
+        let queued = |shard| self.shards.get(shard).drop_queue.len();
+        self.locals.unfreed() + (0..self.shards.drop_queues()).map(queued).sum::<usize>()
+    }
+
     fn stats(&self) -> Stats {
         let (observation, causes) = self.observe_with_causes(usize::MAX);
         let oldest = observation
@@ -257,10 +262,10 @@ impl<V: Value> Engine for Series<V> {
         let overdue = expired.map_or(Duration::ZERO, |removal| {
             removal.deadline.lateness(observation.now)
         });
-        self.locals.stats(
-            &self.reporter.context,
-            observation.read_set.accepted(),
-            overdue,
-        )
+        let accepted = observation.read_set.accepted();
+        Stats {
+            unfreed: self.unfreed() as u64,
+            ..self.locals.stats(self.context(), accepted, overdue)
+        }
     }
 }

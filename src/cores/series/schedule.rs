@@ -25,6 +25,9 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// beyond its share, up to a chunk. So only a busy window pays in memory for trimming seldom.
 const LAZINESS: u64 = 512;
 
+/// While dead entries remain, a shard trims again after one write for each this many in its budget.
+const CATCH_UP_PER_WRITE: usize = 4 * MIN_PERIOD;
+
 /// The store's pace, which follows its size.
 pub(super) struct Pace {
     /// A shard's writes between trims. A power of two, so that it seldom changes.
@@ -152,9 +155,8 @@ pub(super) struct Task {
     pub(super) written: u64,
     /// Whether it began a chunk, and so must seal one and free a little.
     pub(super) began: bool,
-    /// Its part of a round, which pays for `writes`.
+    /// Its part of a round.
     pub(super) steps: Option<RangeInclusive<Step>>,
-    pub(super) writes: usize,
 }
 
 impl Task {
@@ -207,11 +209,11 @@ pub(super) struct Schedule {
     reserved_through: u64,
     /// The last write that `take_reserved_writes` covered.
     asked_at: u64,
-    /// Whether the next write trims, whatever the period.
+    /// Whether the next trim comes at write number `soonest`, whatever the period.
     is_hurried: bool,
-    /// What is left of a round that is spread over writes, and the writes that it pays for.
+    soonest: u64,
+    /// What is left of a round that is spread over writes.
     next_step: Option<Step>,
-    round_writes: usize,
 }
 
 impl Schedule {
@@ -227,9 +229,10 @@ impl Schedule {
         }
         let writes = (write - self.trimmed_at) as usize;
         if self.next_step.is_none()
-            && (mem::take(&mut self.is_hurried) || writes >= pace.period(write))
+            && (self.is_hurried && write >= self.soonest || writes >= pace.period(write))
         {
-            (self.trimmed_at, self.round_writes) = (write, writes);
+            (self.trimmed_at, self.is_hurried) = (write, false);
+            self.soonest = write + (pace.budget(write) / CATCH_UP_PER_WRITE) as u64;
             self.next_step = Some(Step::Seal);
         }
         let is_spread = pace.grain(write) == Grain::Run;
@@ -243,7 +246,8 @@ impl Schedule {
             Step::Free => None,
         });
         self.ask_from = match pace.trim_every {
-            _ if self.next_step.is_some() || self.is_hurried => 0,
+            _ if self.next_step.is_some() => 0,
+            _ if self.is_hurried => self.soonest,
             Some(n) => self.trimmed_at.saturating_add(n as u64),
             None => u64::MAX,
         };
@@ -251,11 +255,10 @@ impl Schedule {
             written: write,
             began,
             steps,
-            writes: self.round_writes,
         })
     }
 
-    /// Has the next write trim, since the last trim left much owed.
+    /// Brings the next trim forward, since the last one left dead entries.
     pub(super) fn hurry(&mut self) {
         (self.is_hurried, self.ask_from) = (true, 0);
     }

@@ -3,11 +3,16 @@
 use super::bounds::{Causes, Moment};
 use super::chunk::drop_queued;
 use super::compactor::{Batch, Compactor, SealScope};
+use super::survey::SAMPLED_DEPTH;
 use super::tree::Grain;
 use super::{Key, Series, Value};
 use crate::base::report::{Cause, Context};
-use crate::local::{Local, Owner, Untimed, nesting};
+use crate::local::{Local, Owner, SweepLimit, Untimed, nesting};
 use crate::reclaim;
+
+/// A write's trim takes at least one in this many of a shard's dead entries. So the writes that work off a
+/// burst grow with the logarithm of its size, and none of them reports more than a small share.
+const MAX_DEAD_PER_TRIMMED: usize = 2_048;
 
 /// One trim, of one shard or several.
 pub(super) struct Trim<V> {
@@ -57,21 +62,20 @@ impl<V: Value> Series<V> {
         drop_queued(queue, &mut local.retired().spares, self.context(), limit)
     }
 
-    /// Reports up to `limit` dead entries, and says whether work remains.
-    pub(super) fn sweep(&self, limit: usize) -> bool {
+    /// Reports dead entries, up to `limit`, and says whether work remains.
+    pub(super) fn sweep(&self, limit: SweepLimit) -> bool {
         // A listener's sweep would only get ahead of the trim that called it.
         if nesting::depth(self.context()) > 0 {
             return false;
         }
         nesting::enter(self.context(), || {
             let mut compactor = Compactor::new(self, 0);
-            let mut trim_all = || self.trim_all(&mut compactor, limit);
-            let unreported = trim_all();
-            if limit == usize::MAX && self.reporter.is_watched(Cause::Overflow) {
+            let unreported = self.trim_in_steps(&mut compactor, limit);
+            if limit == SweepLimit::NONE && self.reporter.is_watched(Cause::Overflow) {
                 // A listener's own writes and trims may have pushed more out. One that always does
                 // must not keep the sweep going.
                 const MORE_PASSES: usize = 3;
-                (0..MORE_PASSES).for_each(|_| _ = trim_all());
+                (0..MORE_PASSES).for_each(|_| _ = self.trim_all(&mut compactor, usize::MAX));
             }
             if !unreported {
                 let listed = self.shards.listed(&reclaim::pin()).to_vec();
@@ -83,13 +87,32 @@ impl<V: Value> Series<V> {
             // Each merge leaves a copy of a late entry to drop, and an entry is merged a logarithmic
             // number of times. At one drop for each report, a busy sweeper would fall ever further behind.
             const DROPS_PER_ENTRY: usize = 16;
-            let is_queued = self.drop_queued(&mut local, limit.saturating_mul(DROPS_PER_ENTRY));
+            let drops = limit.entries.saturating_mul(DROPS_PER_ENTRY);
+            let is_queued = self.drop_queued(&mut local, drops);
             local.retired().shrink_if_empty();
             is_queued || unreported
         })
     }
 
-    /// Trims every shard exactly. Says whether it stopped at `limit` entries.
+    /// A trim reports all that it takes. So if listeners could use up the time, this starts with a small one.
+    fn trim_in_steps(&self, compactor: &mut Compactor<'_, V>, mut left: SweepLimit) -> bool {
+        /// The first step, and the factor by which steps grow. A sweep can overrun its time by as much.
+        const GROWTH: usize = 4;
+        let mut step = match left.until.is_some() && self.is_watched() {
+            true => GROWTH.min(left.entries),
+            false => left.entries,
+        };
+        while self.trim_all(compactor, step) {
+            left.spend(step);
+            step = step.saturating_mul(GROWTH).min(left.entries);
+            if step == 0 {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Trims the oldest `limit` dead entries, whichever shards have them. Says whether it left any.
     fn trim_all(&self, compactor: &mut Compactor<'_, V>, limit: usize) -> bool {
         let (observation, causes) = self.observe_with_causes(usize::MAX);
         let moment = Moment::new(observation);
@@ -98,7 +121,9 @@ impl<V: Value> Series<V> {
         if moment.dead == 0 {
             return false;
         }
-        let mut trim = self.begin_trim((moment.cut(), causes), limit, usize::MAX);
+        let first_left = (moment.dead > limit).then(|| moment.read_set.key_at(limit));
+        let cut = first_left.flatten().unwrap_or_else(|| moment.cut());
+        let mut trim = self.begin_trim((cut, causes), limit, usize::MAX);
         drop(moment);
         let trim_shard = |shard| self.trim_shard(compactor, &mut trim, shard, Grain::Entry);
         let unfinished = shards
@@ -107,7 +132,7 @@ impl<V: Value> Series<V> {
             .filter(|&remains| remains)
             .count();
         self.report(compactor, trim);
-        unfinished > 0
+        unfinished > 0 || first_left.is_some()
     }
 
     pub(super) fn is_watched(&self) -> bool {
@@ -162,6 +187,9 @@ impl<V: Value> Series<V> {
         grain: Grain,
     ) -> bool {
         let counts = self.count_shard(trim, shard, grain);
+        if trim.depth == SAMPLED_DEPTH {
+            trim.left = trim.left.max(counts.below / MAX_DEAD_PER_TRIMMED);
+        }
         let must_seal = counts.unsealed_below > 0 || counts.unsealed_chunks >= trim.depth;
         let is_unsealed = must_seal
             && (trim.left == 0 || Self::seal_counted(compactor, shard, counts, trim.left));

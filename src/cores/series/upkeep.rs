@@ -40,14 +40,14 @@ struct Round {
 }
 
 impl<V: Value> Series<V> {
-    /// Does a write's share of the upkeep, and says whether so much is owed that the next should too.
+    /// Does a write's share of the upkeep, and says whether it left dead entries, so the next trim should be soon.
     pub(super) fn run_task(&self, shard: usize, task: &Task) -> bool {
         let mut compactor = Compactor::new(self, shard);
         let (depth, limit) = (
             nesting::depth(self.context()),
             self.pace.budget(task.written),
         );
-        let mut owed = 0;
+        let mut remains = false;
         nesting::enter(self.context(), || {
             if task.began || task.has(Step::Seal) {
                 self.seal_ended(&mut compactor, shard, depth);
@@ -57,12 +57,8 @@ impl<V: Value> Series<V> {
             if task.has(Step::Survey) && depth == 0 {
                 survey = self.survey_in_turn(&mut compactor, round(), task.has(Step::Trim));
             }
-            if task.has(Step::Trim) {
-                compactor.local.owe(task.writes.saturating_mul(2));
-                if depth == 0 {
-                    let remains = self.sampled_trim(&mut compactor, round(), survey);
-                    owed = compactor.local.pay(limit, remains);
-                }
+            if task.has(Step::Trim) && depth == 0 {
+                remains = self.sampled_trim(&mut compactor, round(), survey);
             }
             if task.has(Step::Free) || task.steps.is_none() {
                 let seals = task.has(Step::Free) || compactor.released > 0;
@@ -72,7 +68,7 @@ impl<V: Value> Series<V> {
         if depth == 0 {
             Self::give_way(compactor, limit);
         }
-        owed >= limit
+        remains
     }
 
     /// Does all the upkeep that a shard's reserved writes have left undone, and would leave.

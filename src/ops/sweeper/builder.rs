@@ -83,7 +83,7 @@ impl SweeperBuilder {
     }
 
     /// About how many entries one store may report before the next has its turn. The default is
-    /// 1,024.
+    /// 1,024. A slice also ends after about 10 ms.
     pub fn slice(mut self, entries: usize) -> Self {
         self.slice = entries;
         self

@@ -13,10 +13,13 @@ use crate::base::report::panics::contain;
 use crate::base::sync::{AtomicBool, Ordering};
 use crate::base::time::{Deadline, Span};
 use crate::cores::engine::Engine;
-use crate::local::Wake;
+use crate::local::{SweepLimit, Wake};
 
 /// Deadlines closer together than this share a wake-up.
 const MIN_SLEEP: Duration = Duration::from_micros(100);
+
+/// A slice ends after this long, so that slow listeners hold up other stores no longer than a default sleep.
+const SLICE_TIME: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Pace {
@@ -199,6 +202,10 @@ impl SweptStore {
     }
 
     fn sweep(&mut self, slice: usize) {
+        let slice = SweepLimit {
+            entries: slice,
+            until: Some(Instant::now() + SLICE_TIME),
+        };
         let sweep = || {
             self.engine
                 .upgrade()

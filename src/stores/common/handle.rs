@@ -8,6 +8,7 @@ use std::sync::Weak;
 use crate::base::report::Stats;
 use crate::base::time::Timestamp;
 use crate::cores::engine::{Engine, EngineRef, Handle};
+use crate::local::SweepLimit;
 
 /// Any of this crate's stores, for the code that serves all of them. Each store has these
 /// methods without it too. It cannot be implemented elsewhere, and is for generics, not `dyn`.
@@ -46,7 +47,10 @@ pub trait Store: Handle + Clone + fmt::Debug + Send + Sync + 'static {
 
     /// Trims about `n` entries, and returns `true` if work remains.
     fn sweep_at_most(&self, n: usize) -> bool {
-        self.engine().sweep_at_most(n)
+        let remains = self.engine().sweep_at_most(SweepLimit::entries(n));
+        #[cfg(feature = "tokio")]
+        super::tasks::note_sweep(self.engine().erased(), remains);
+        remains
     }
 
     /// A lower bound on when more trimming will be due, if any will.
@@ -153,7 +157,8 @@ macro_rules! store_handle {
                     Store::next_deadline(self)
                 }
 
-                /// Waits until a sweep has something to do: a deadline has passed, or a notice is waiting.
+                /// Waits until a sweep has something to do: a deadline has passed, a notice is waiting, or
+                /// memory awaits freeing.
                 ///
                 /// It may return early, does so after a second at most, and always yields. It can be
                 /// dropped at any time. `loop { store.due().await; store.sweep_at_most(n); .. }` is a

@@ -12,8 +12,9 @@ use tokio::time::{sleep, timeout};
 
 use super::Engine;
 use crate::base::report::Context;
+use crate::base::sync::Ordering;
 use crate::base::time::{Deadline, Span};
-use crate::local::Wake;
+use crate::local::{SweepLimit, Wake};
 
 /// The longest sleep between two looks at a clock that is not keeping up with tokio's, or is not known to be.
 const SHORT_NAP: Duration = Duration::from_millis(50);
@@ -21,6 +22,10 @@ const SHORT_NAP: Duration = Duration::from_millis(50);
 const LONG_NAP: Duration = Duration::from_secs(1);
 /// How long `due` leaves work that another thread holds.
 const HELD_UP: Duration = Duration::from_millis(10);
+/// How long `due` lets garbage gather. Without a wait, a busy store would be swept for every write.
+const GATHER: Duration = Duration::from_millis(10);
+/// In `Alarm::leftover`, for a sweep that stopped at its limit. Otherwise that has what it could not free.
+const WORK_REMAINS: u64 = u64::MAX;
 
 /// Sleeps until `deadline` has passed on the store's clock, which may stand still or jump.
 pub(crate) async fn sleep_until(context: &Context, deadline: Deadline) {
@@ -40,12 +45,24 @@ pub(crate) async fn sleep_until(context: &Context, deadline: Deadline) {
     }
 }
 
+/// Tells [`due`] how a sweep has ended.
+pub(crate) fn note_sweep(store: &dyn Engine, remains: bool) {
+    let leftover = match remains {
+        true => WORK_REMAINS,
+        false => store.unfreed() as u64,
+    };
+    store.alarm().leftover.store(leftover, Ordering::Relaxed);
+}
+
 /// Waits until a sweep of `store` has something to do, or for [`LONG_NAP`].
 pub(crate) async fn due(store: &dyn Engine) {
     yield_now().await;
-    let context = store.context();
-    if store.next_deadline().has_passed(context.now()) {
-        if !store.sweep_at_most(0) {
+    let (context, alarm) = (store.context(), store.alarm());
+    let leftover = alarm.leftover.load(Ordering::Relaxed);
+    if leftover == WORK_REMAINS {
+        return alarm.leftover.store(0, Ordering::Relaxed);
+    } else if store.next_deadline().has_passed(context.now()) {
+        if !store.sweep_at_most(SweepLimit::entries(0)) {
             sleep(HELD_UP).await;
         }
         return;
@@ -53,16 +70,33 @@ pub(crate) async fn due(store: &dyn Engine) {
     let rung = Arc::new(Notify::new());
     let notify = Arc::clone(&rung);
     let wake: Arc<Wake> = Arc::new(move || notify.notify_one());
-    store.alarm().subscribe(&wake);
+    alarm.subscribe(&wake);
     let latest = Span::from(LONG_NAP).after(context.now());
-    let until = store.next_deadline().min(latest);
-    store.alarm().set(until);
-    // A write that came before the alarm was set did not ring it.
-    let mut arrived = pin!(sleep_until(context, until.min(store.next_deadline())));
-    let mut rung = pin!(rung.notified());
-    let either = poll_fn(|task| match rung.as_mut().poll(task) {
+    let next = || store.next_deadline().min(latest);
+    let work = async {
+        // After each `set`, it looks again: a write that came before the alarm was set did not ring it.
+        loop {
+            if store.unfreed() == 0 {
+                alarm.set(Deadline::NEVER);
+                if store.unfreed() == 0 {
+                    sleep_until_rung(context, next(), &rung).await;
+                }
+            }
+            alarm.set(next());
+            let woken = timeout(GATHER, sleep_until_rung(context, next(), &rung)).await;
+            if woken.is_ok() || store.unfreed() as u64 != leftover {
+                return;
+            }
+        }
+    };
+    _ = timeout(LONG_NAP, work).await;
+}
+
+async fn sleep_until_rung(context: &Context, deadline: Deadline, rung: &Notify) {
+    let (mut arrived, mut rung) = (pin!(sleep_until(context, deadline)), pin!(rung.notified()));
+    poll_fn(|task| match rung.as_mut().poll(task) {
         Poll::Pending => arrived.as_mut().poll(task),
         ready => ready,
-    });
-    _ = timeout(LONG_NAP, either).await;
+    })
+    .await;
 }

@@ -13,7 +13,7 @@ use crate::base::report::{Context, Stats};
 use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
 use crate::cores::queue::Queue;
 pub use crate::cores::queue::Ticket;
-use crate::local::Alarm;
+use crate::local::{Alarm, SweepLimit};
 
 /// A lock-free first-in, first-out queue whose items expire, wherever they stand in it.
 ///
@@ -159,7 +159,7 @@ impl<T: Send + 'static> TtlQueue<T> {
     /// The number of items that have not expired, with those that await revalidation. It is exact
     /// when no other call is in flight.
     ///
-    /// It trims what has expired, so it may run `on_expire`. [`stats`](Self::stats) never does.
+    /// It finds all that has expired, and may run `on_expire` for some of it. [`stats`](Self::stats) never does.
     pub fn len(&self) -> usize {
         self.inner.queue.len()
     }
@@ -197,12 +197,16 @@ impl<T: Send + 'static> Engine for Inner<T> {
         self.queue.alarm()
     }
 
-    fn sweep_at_most(&self, limit: usize) -> bool {
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
         self.queue.sweep(limit)
     }
 
     fn next_deadline(&self) -> Deadline {
         self.queue.next_deadline()
+    }
+
+    fn unfreed(&self) -> usize {
+        self.queue.unfreed()
     }
 
     fn stats(&self) -> Stats {

@@ -37,9 +37,10 @@ use self::write::{Entry, Shard, Tail};
 use super::chunk::{Buffer, drop_queued};
 use crate::base::report::{Context, Stats};
 use crate::base::summary::Summary;
+use crate::base::sync::{Ordering, Statistic};
 use crate::base::time::{Deadline, Resolution, Span, Timestamp};
 use crate::cores::engine::Engine;
-use crate::local::{Alarm, Amount, Local, Locals, Pool, Untimed, nesting};
+use crate::local::{Alarm, Amount, Local, Locals, Pool, SweepLimit, Untimed, nesting};
 use crate::reclaim::{Atomic, DropQueue};
 
 // Aligned, so that the handles' reference count is not on a line that every insert reads.
@@ -48,6 +49,8 @@ pub(crate) struct RollupSeries<V: Send + Sync + 'static, S: Summary<V>> {
     shards: Arc<Pool<Shard<V, S>, Tail<V, S>>>,
     archive: CachePadded<Atomic<Box<Archive<S>>>>,
     locals: Locals<Self>,
+    /// The shard at which a capped sweep last stopped. Sweeps start there, so that no shard starves the others.
+    next_swept: Statistic,
     drop_queue: Arc<DropQueue<Buffer<Entry<V>>>>,
     pub(crate) max_age: Span,
     pub(crate) resolution: Resolution,
@@ -67,6 +70,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             archive: Atomic::new(Some(Box::default())).into(),
             // SAFETY: manifests and archives are read only through a borrow of the rollup.
             locals: unsafe { Locals::new(Amount::UNLIMITED) },
+            next_swept: Statistic::new(0),
             drop_queue: Arc::new(DropQueue::new()),
             max_age,
             resolution,
@@ -82,12 +86,17 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Empties shards that nobody holds, trims up to `limit` time slots, and says whether work remains.
     fn empty_and_trim(&self, now: Timestamp, limit: usize) -> bool {
         let (mut local, mut left, mut remains) = (self.locals.claim(), limit, false);
-        for mut tail in (0..self.shards.len()).filter_map(|index| self.shards.try_claim(index)) {
+        let shards = self
+            .shards
+            .iter_from(self.next_swept.load(Ordering::Relaxed) as usize);
+        for mut tail in shards.filter_map(|(index, _)| self.shards.try_claim(index)) {
             // A capped sweep leaves a busy shard to its writes, so that a loop of them ends.
             let is_wanted = |since| limit == usize::MAX || self.resolution.last(since) < now;
             if !tail.open_since().is_some_and(is_wanted) {
                 continue;
             } else if left == 0 {
+                self.next_swept
+                    .store(tail.index() as u64, Ordering::Relaxed);
                 remains = true;
                 break;
             }
@@ -122,17 +131,21 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Engine for RollupSeries<V, S> {
         self.locals.alarm()
     }
 
-    fn sweep_at_most(&self, limit: usize) -> bool {
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
         if nesting::depth(&self.context) > 0 {
             return false;
         }
         let now = self.context.now();
-        nesting::enter(&self.context, || self.empty_and_trim(now, limit))
+        nesting::enter(&self.context, || self.empty_and_trim(now, limit.entries))
             | self.locals.sweep(self, limit)
     }
 
     fn next_deadline(&self) -> Deadline {
         self.deadline(self.observe().census(self.resolution).oldest)
+    }
+
+    fn unfreed(&self) -> usize {
+        self.locals.unfreed() + self.drop_queue.len()
     }
 
     fn stats(&self) -> Stats {
@@ -142,6 +155,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Engine for RollupSeries<V, S> {
             accepted: census.resident + census.expired,
             resident: census.resident,
             expired: census.expired,
+            unfreed: self.unfreed() as u64,
             overdue: deadline
                 .arrival()
                 .map_or(Duration::ZERO, |at| now.duration_since(at)),

@@ -1,0 +1,163 @@
+//! With no sweeper, writes work off a great backlog of notices, and none takes more than a share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use transom::{ManualClock, TtlQueue, Window};
+
+use crate::common::{secs, sized};
+
+const BACKLOG: u64 = sized(1_000_000, 30_000);
+/// The most listeners that one call may run.
+const SHARE: u64 = 1_000;
+
+#[derive(Clone, Default)]
+struct Notices(Arc<AtomicU64>);
+
+impl Notices {
+    fn add_one(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    fn count(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Makes calls until there have been `total` notices.
+    #[track_caller]
+    fn assert_shared(&self, total: u64, mut call: impl FnMut(u64)) {
+        let mut calls = 0;
+        while self.count() < total {
+            let before = self.count();
+            call(calls);
+            let ran = self.count() - before;
+            assert!(ran <= SHARE, "call {calls} ran {ran} listeners");
+            calls += 1;
+            assert!(calls <= total / 2, "{} notices came", self.count());
+        }
+    }
+
+    fn queue(&self, clock: &ManualClock) -> transom::TtlQueueBuilder<u64> {
+        let notices = self.clone();
+        let builder = TtlQueue::builder(secs(10)).clock(clock.clone());
+        builder.on_expire(move |_| notices.add_one())
+    }
+}
+
+#[test]
+fn pops_share_what_expired_behind_a_stalled_consumer() {
+    let (notices, clock) = (Notices::default(), ManualClock::default());
+    let queue = notices.queue(&clock).build().unwrap();
+    let tickets: Vec<_> = (0..BACKLOG).map(|n| queue.push(n).unwrap()).collect();
+    clock.advance(secs(5));
+    for &ticket in tickets.iter().step_by(20) {
+        assert!(queue.renew(ticket) && queue.take(ticket).is_some());
+    }
+    clock.advance(secs(5));
+    notices.assert_shared(BACKLOG / 20 * 19, |_| assert_eq!(queue.pop(), None));
+}
+
+#[test]
+fn calls_of_len_share_what_they_find_expired() {
+    let (notices, clock) = (Notices::default(), ManualClock::default());
+    let queue = notices.queue(&clock).build().unwrap();
+    (0..BACKLOG).for_each(|n| _ = queue.push(n));
+    clock.advance(secs(10));
+    notices.assert_shared(BACKLOG, |_| assert_eq!(queue.len(), 0));
+}
+
+#[test]
+fn a_window_works_off_a_burst_in_few_writes() {
+    for is_same_shard in [true, false] {
+        let (notices, clock) = (Notices::default(), ManualClock::default());
+        let count = notices.clone();
+        let builder = Window::builder().max_age(secs(10)).clock(clock.clone());
+        let window = builder.on_remove(move |_| count.add_one()).build().unwrap();
+        let (mut first, mut second) = (window.writer(), window.writer());
+        (0..BACKLOG).for_each(|n| first.insert(n));
+        clock.advance(secs(10));
+        let writer = if is_same_shard {
+            &mut first
+        } else {
+            &mut second
+        };
+        // The first trim comes after a period that suited the burst.
+        while notices.count() == 0 {
+            writer.insert(0);
+        }
+        let mut writes = 0;
+        notices.assert_shared(BACKLOG, |n| {
+            writer.insert(n);
+            writes = n;
+        });
+        assert!(writes <= BACKLOG / 100, "{writes} writes");
+    }
+}
+
+#[cfg(feature = "serde")]
+mod restored {
+    use transom::{Cause, TtlMap, WindowMap, WindowSet};
+
+    use super::*;
+
+    #[test]
+    fn pushes_share_what_expired_while_the_process_was_down() {
+        // In the second case the items expire just after the restore.
+        for downtime in [10, 9] {
+            let (notices, clock) = (Notices::default(), ManualClock::default());
+            let (queue, mut saved) = (notices.queue(&clock).build().unwrap(), Vec::new());
+            (0..BACKLOG).for_each(|n| _ = queue.push(n));
+            queue.save(&mut saved).unwrap();
+            clock.advance(secs(downtime));
+            let queue = notices.queue(&clock).restore(&saved[..]).unwrap();
+            clock.advance(secs(1));
+            notices.assert_shared(BACKLOG, |n| _ = queue.push(n));
+        }
+    }
+
+    /// Saves `BACKLOG` keys, and restores them at half the `$capacity`. Then it removes and writes keys.
+    macro_rules! assert_evictions_are_shared {
+        ($builder:expr, $capacity:ident, $write:expr) => {{
+            let (notices, removed) = (Notices::default(), Notices::default());
+            let (store, mut saved) = ($builder.build().unwrap(), Vec::new());
+            (0..BACKLOG).for_each(|key| _ = $write(&store, key));
+            store.save(&mut saved).unwrap();
+            let (shed, own) = (notices.clone(), removed.clone());
+            let builder = $builder.$capacity(BACKLOG as usize / 2);
+            let builder = builder.on_remove(move |notice| match notice.cause() {
+                Cause::Removed => own.add_one(),
+                _ => shed.add_one(),
+            });
+            let store = builder.restore(&saved[..]).unwrap();
+            notices.assert_shared(BACKLOG / 2, |n| {
+                // A removal's own notice does not wait behind the others.
+                match n % 2 {
+                    0 => _ = $write(&store, BACKLOG),
+                    _ => _ = store.remove(&BACKLOG),
+                }
+                assert_eq!(removed.count(), n.div_ceil(2));
+            });
+        }};
+    }
+
+    #[test]
+    fn inserts_share_the_evictions_of_a_restore_at_half_the_capacity() {
+        let hour = secs(3_600);
+        assert_evictions_are_shared!(
+            TtlMap::<u64, u64>::builder().expire_after_write(hour),
+            max_len,
+            |map: &TtlMap<u64, u64>, key| map.insert(key, 0)
+        );
+        assert_evictions_are_shared!(
+            WindowMap::<u64, u64>::builder().max_age(hour),
+            max_keys,
+            |map: &WindowMap<u64, u64>, key| map.insert(&key, 0)
+        );
+        assert_evictions_are_shared!(
+            WindowSet::<u64>::builder().max_age(hour),
+            max_len,
+            |set: &WindowSet<u64>, key| set.insert(key)
+        );
+    }
+}

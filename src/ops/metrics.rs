@@ -24,6 +24,10 @@ const RESIDENT: Metric = Metric(
     "transom_entries_resident",
     "Entries live or awaiting a trim.",
 );
+const UNFREED: Metric = Metric(
+    "transom_unfreed_allocations",
+    "Allocations that have left and await freeing.",
+);
 const PANICS: Metric = Metric(
     "transom_panics_total",
     "Panics in listeners and destructors.",
@@ -218,6 +222,7 @@ impl Registration {
             (GONE, Some("removed"), stats.removed),
         ]);
         self.set_gauge(RESIDENT, stats.resident as f64);
+        self.set_gauge(UNFREED, stats.unfreed as f64);
         self.set_gauge(OVERDUE, stats.overdue.as_secs_f64());
     }
 

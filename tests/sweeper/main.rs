@@ -5,6 +5,8 @@ mod common;
 
 mod backlog;
 mod faults;
+mod finish;
+mod idle;
 mod memory;
 mod pace;
 mod setup;

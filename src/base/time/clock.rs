@@ -149,6 +149,11 @@ impl StoreClock {
         }
     }
 
+    /// Whether it is one of the system clocks, which keep pace with real time.
+    pub(crate) fn is_system(&self) -> bool {
+        self.is_system
+    }
+
     #[inline]
     fn not_before(&self) -> Timestamp {
         Timestamp::from_nanos(self.not_before.load(Ordering::Relaxed))

@@ -43,7 +43,7 @@ impl SweeperBuilder {
     pub(super) fn new() -> Self {
         Self {
             name: "Sweeper".into(),
-            roster: Roster::new(),
+            roster: Roster::default(),
             pace: Pace::Continuous {
                 max_sleep: Duration::from_millis(10),
             },
@@ -103,7 +103,8 @@ impl SweeperBuilder {
         self
     }
 
-    /// How long stopping or dropping the sweeper waits for the slice under way. The default is 1 s.
+    /// How long stopping or dropping the sweeper waits for the slice under way, and how long
+    /// [`finish`](Sweeper::finish) waits for work that another thread holds. The default is 1 s.
     pub fn stop_timeout(mut self, timeout: Duration) -> Self {
         self.stop_timeout = timeout;
         self

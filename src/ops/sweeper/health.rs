@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::roster::Roster;
@@ -24,6 +24,8 @@ pub(super) struct SweeperState {
     passes: AtomicU64,
     panics: AtomicU64,
     stopped: AtomicBool,
+    /// Set when it is asked to finish: how long it then waits for work that another thread holds.
+    pub(super) finish_within: OnceLock<Duration>,
 }
 
 impl SweeperState {
@@ -39,6 +41,7 @@ impl SweeperState {
             passes: AtomicU64::new(0),
             panics: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
+            finish_within: OnceLock::new(),
         }
     }
 
@@ -63,6 +66,11 @@ impl SweeperState {
 
     pub(super) fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Relaxed)
+    }
+
+    /// Whether it has been asked to stop, or to finish.
+    pub(super) fn is_ending(&self) -> bool {
+        self.is_stopped() || self.finish_within.get().is_some()
     }
 }
 
@@ -144,7 +152,7 @@ impl UnwindSafe for SweeperMonitor {}
 impl RefUnwindSafe for SweeperMonitor {}
 
 /// A sweeper's health at one moment. A pass gives one slice to each store that is due, and
-/// every store is due at least once in each period or `max_sleep`.
+/// there is one at least once in each period or `max_sleep`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -208,6 +216,6 @@ pub enum SweeperStatus {
     Behind,
     /// It has not finished a pass lately: a listener is stuck, or the thread gets no CPU.
     Stalled,
-    /// It was stopped or dropped, or its thread has died.
+    /// It has finished, was stopped or dropped, or its thread has died.
     Stopped,
 }

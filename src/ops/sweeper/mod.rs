@@ -6,6 +6,7 @@
 mod builder;
 mod health;
 mod roster;
+mod swept_store;
 mod worker;
 
 use std::fmt;
@@ -84,19 +85,52 @@ impl Sweeper {
         self.halt()
     }
 
-    fn halt(&self) -> bool {
-        const POLL: Duration = Duration::from_micros(200);
+    /// For shutdown: waits for the slice under way, reports all that is due in every store, and stops.
+    ///
+    /// The listeners run on the sweeper's thread, and this waits for them however long they take. Called from
+    /// one of them, it returns at once, and the thread finishes after that slice.
+    ///
+    /// ```
+    /// use std::sync::mpsc;
+    /// use std::time::Duration;
+    /// use transom::{ManualClock, Sweeper, TtlQueue};
+    ///
+    /// let (clock, (sender, expired)) = (ManualClock::default(), mpsc::channel());
+    /// let holds = TtlQueue::<u32>::builder(Duration::from_secs(60))
+    ///     .clock(clock.clone())
+    ///     .on_expire(move |_| sender.send(()).unwrap())
+    ///     .build()?;
+    /// let sweeper = Sweeper::builder().store(&holds).build()?;
+    /// (0..2_000).for_each(|hold| _ = holds.push(hold));
+    /// clock.advance(Duration::from_secs(60));
+    ///
+    /// sweeper.finish();
+    /// assert_eq!(expired.try_iter().count(), 2_000);
+    /// # Ok::<(), transom::ConfigError>(())
+    /// ```
+    pub fn finish(&self) {
+        _ = self.monitor.shared.finish_within.set(self.stop_timeout);
+        self.wait_for_thread(Duration::MAX);
+    }
 
-        let first = self.monitor.shared.stop();
-        self.thread.thread().unpark();
-        if first && self.thread.thread().id() != thread::current().id() {
-            // `join` has no timeout.
-            let asked = Instant::now();
-            while !self.thread.is_finished() && asked.elapsed() < self.stop_timeout {
-                thread::sleep(POLL);
-            }
+    fn halt(&self) -> bool {
+        if self.monitor.shared.stop() {
+            self.wait_for_thread(self.stop_timeout);
         }
         self.thread.is_finished()
+    }
+
+    /// Wakes the thread, and waits up to `timeout` for it to end, unless it is this one.
+    fn wait_for_thread(&self, timeout: Duration) {
+        const POLL: Duration = Duration::from_micros(200);
+
+        self.thread.thread().unpark();
+        let is_another = self.thread.thread().id() != thread::current().id();
+        // `join` has no timeout.
+        let asked = Instant::now();
+        while is_another && !self.thread.is_finished() && asked.elapsed() < timeout {
+            thread::sleep(POLL);
+        }
     }
 }
 

@@ -70,6 +70,14 @@ impl Alarm {
         }
     }
 
+    /// Wakes the sweepers that have found the store idle. The caller has just published its first garbage.
+    #[cold]
+    pub(super) fn ring_for_garbage(&self) {
+        // Pairs with the fence in `set`.
+        fence(Ordering::SeqCst);
+        self.ring_if_before(Deadline::NEVER);
+    }
+
     #[cold]
     fn ring(&self) {
         self.asleep_until

@@ -6,8 +6,9 @@
 //! A caller also moves if it keeps finding that another thread used its slot last: the two may never
 //! meet there, and would still pass its cache lines back and forth.
 //!
-//! A pool grows to [`sync::cores`] slots, and beyond that only when a caller finds every slot taken,
-//! however many threads come and go.
+//! A pool grows to its *spread*, and beyond that only when a caller finds every slot taken, however many
+//! threads come and go. The spread follows the store's size up to [`sync::cores`], since each slot keeps garbage
+//! and spares.
 //!
 //! Slots and blocks are installed once, by CAS from null, and freed only with the pool. `len` counts
 //! the installed slots, and any thread that sees it lag moves it on.
@@ -47,6 +48,11 @@ per_thread! {
 /// A thread moves at this count. One that makes fewer calls in its life adds no slot.
 const MOVE_AFTER: u32 = 16;
 
+/// A store pays for one slot with this many entries.
+const ENTRIES_PER_SLOT: usize = 64;
+/// So that a few busy threads do not share a slot even in the smallest store.
+const MIN_SPREAD: usize = sized(4, 2);
+
 /// A number that no other running thread has.
 #[inline]
 fn this_thread() -> u64 {
@@ -63,6 +69,8 @@ pub(crate) struct Pool<S, T> {
     first: Block<S, T>,
     len: AtomicUsize,
     cores: usize,
+    /// It only rises, since no slot is ever removed.
+    spread: Statistic,
 }
 
 struct Block<S, T> {
@@ -96,7 +104,35 @@ impl<S, T> Pool<S, T> {
             first: Block::new(),
             len: AtomicUsize::new(0),
             cores: sync::cores(),
+            spread: Statistic::new(MIN_SPREAD as u64),
         }
+    }
+
+    /// The slots that it grows to without being forced.
+    #[inline]
+    pub(crate) fn spread(&self) -> usize {
+        self.spread.load(Ordering::Relaxed) as usize
+    }
+
+    /// Raises the spread to `slots`, or to one for each core if that is less.
+    #[inline]
+    pub(crate) fn spread_to(&self, slots: usize) {
+        if slots > self.spread() && self.spread() < self.cores {
+            let slots = slots.min(self.cores) as u64;
+            self.spread.fetch_max(slots, Ordering::Relaxed);
+        }
+    }
+
+    /// Raises the spread to suit a store of that many `entries`, which it counts only if that can matter.
+    pub(crate) fn fit(&self, entries: impl FnOnce() -> usize) {
+        if self.is_small() {
+            self.spread_to(entries() / ENTRIES_PER_SLOT);
+        }
+    }
+
+    /// Whether it has no slot to offer each core.
+    fn is_small(&self) -> bool {
+        self.spread() < self.cores
     }
 
     /// The number of slots. It includes every slot whose claim has been returned to its caller.
@@ -165,6 +201,8 @@ impl<S, T> Pool<S, T> {
             .try_with(count)
             .is_ok_and(|times| times == MOVE_AFTER)
             && !nesting::is_inside_upkeep()
+            // In a small pool that is full it would find no slot to itself, and lose its place in the others.
+            && (!self.is_small() || self.len() < self.spread())
         {
             // Released first, so that a move never adds more slots than there are cores or claims.
             drop(claim);
@@ -182,11 +220,11 @@ impl<S, T> Pool<S, T> {
         if is_nested && let Some(claim) = self.try_claim(home) {
             return claim;
         }
-        // Busy threads leave their slots free between calls, so up to one slot per core a new one is
-        // better than a free one.
-        let claim = self.claim_or_add(home + 1, self.cores, make);
+        // Busy threads leave their slots free between calls, so up to the spread a new one is better than a
+        // free one.
+        let claim = self.claim_or_add(home + 1, self.spread(), make);
         // All pools share the hint. Keep one that is beyond this pool's end, while it may grow to it.
-        if home <= claim.index || self.len() >= self.cores {
+        if home < self.len() || self.len() >= self.cores {
             let _ = hint.try_with(|home| home.set(claim.index));
         }
         claim

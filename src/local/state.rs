@@ -152,15 +152,13 @@ impl<O: Owner> Drop for Local<'_, O> {
     fn drop(&mut self) {
         self.postpone();
         let (status, state) = (self.status(), &*self.state);
-        let published = status.unfreed.load(Ordering::Relaxed);
-        status.unfreed.store(state.retired.len(), Ordering::Relaxed);
-        if published == 0 && !state.retired.is_empty() {
-            // Pairs with the fence in `Alarm::set`.
-            fence(Ordering::SeqCst);
-            self.locals.alarm.ring_if_before(Deadline::NEVER);
+        let (published, unfreed) = (status.unfreed.load(Ordering::Relaxed), state.retired.len());
+        status.unfreed.store(unfreed, Ordering::Relaxed);
+        if unfreed == 0 {
+            let is_tidy = state.debt == 0 && state.retired.spares.is_empty();
+            status.is_untidy.set(!is_tidy);
+        } else if published == 0 {
+            self.locals.alarm.ring_for_garbage();
         }
-        let is_tidy =
-            state.debt == 0 && state.retired.is_empty() && state.retired.spares.is_empty();
-        status.needs_visit.set(!is_tidy);
     }
 }

@@ -15,8 +15,8 @@ pub(super) struct Status {
     pub(super) next_timer: AtomicU64,
     /// When the first parcel in the outbox was due to be reported.
     pub(super) next_parcel: AtomicU64,
-    /// Whether the slot holds garbage, spares or debt.
-    pub(super) needs_visit: AtomicBool,
+    /// Whether the slot holds spares or debt. It is up to date only while `unfreed` is zero.
+    pub(super) is_untidy: AtomicBool,
     /// The items in its retire list, as its last holder left it.
     pub(super) unfreed: AtomicUsize,
     /// Entries added minus entries removed through this slot, wrapping.
@@ -62,7 +62,7 @@ impl Status {
         Self {
             next_timer: AtomicU64::new(Deadline::NEVER.as_nanos()),
             next_parcel: AtomicU64::new(Deadline::NEVER.as_nanos()),
-            needs_visit: AtomicBool::new(false),
+            is_untidy: AtomicBool::new(false),
             unfreed: AtomicUsize::new(0),
             balance: AtomicUsize::new(0),
             cancelled: AtomicUsize::new(0),
@@ -98,7 +98,12 @@ impl Status {
     pub(super) fn has_work(&self, now: Timestamp) -> bool {
         self.next_due().has_passed(now)
             || self.cancelled.load(Ordering::Relaxed) > 0
-            || self.needs_visit.load(Ordering::Relaxed)
+            || self.needs_visit()
+    }
+
+    /// Whether the slot holds garbage, spares or debt.
+    pub(super) fn needs_visit(&self) -> bool {
+        self.unfreed.load(Ordering::Relaxed) > 0 || self.is_untidy.load(Ordering::Relaxed)
     }
 }
 
@@ -134,6 +139,22 @@ impl<O: Owner> Locals<O> {
         let balance = |status: &Status| status.balance.load(Ordering::Relaxed);
         let sum = self.pool.iter().map(balance).fold(0, usize::wrapping_add);
         sum.cast_signed().max(0).cast_unsigned()
+    }
+
+    /// Lets the pool grow with the entries that are resident.
+    pub(super) fn fit(&self) {
+        let held = |status: &Status| {
+            let accepted = status.accepted.load(Ordering::Relaxed);
+            accepted.cast_signed() - status.all_gone().cast_signed()
+        };
+        let resident = || self.pool.iter().map(held).sum::<i64>().max(0) as usize;
+        self.pool.fit(resident);
+    }
+
+    /// As [`Pool::spread`](super::Pool::spread), for the store's other pools to follow.
+    #[inline]
+    pub(crate) fn spread(&self) -> usize {
+        self.pool.spread()
     }
 
     /// The items in all the retire lists.

@@ -52,6 +52,8 @@ impl<O: Owner> Locals<O> {
         if nesting::depth(context) >= MAX_DEPTH {
             return false;
         }
+        // On `Delivery::OnSweep` no write does this.
+        self.fit();
         let now = context.now();
         let first = match limit {
             SweepLimit::NONE => 0,
@@ -99,7 +101,7 @@ impl<O: Owner> Locals<O> {
 
     /// Frees all garbage that no other thread is reading or holding, and gives back the spares.
     pub(crate) fn flush(&self, owner: &O) {
-        for mut local in self.claim_each(|status| status.needs_visit.load(Ordering::Relaxed)) {
+        for mut local in self.claim_each(Status::needs_visit) {
             local.retired().flush(usize::MAX, owner.context());
             local.retired().shrink_if_empty();
             local.pay(0, false);

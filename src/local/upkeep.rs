@@ -31,6 +31,8 @@ const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
 const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
 const DEBT_PER_EXTRA: usize = 256;
 const NESTED_DEBT_BATCH: usize = 64;
+/// The writes, for each slot of the pool, between two looks at whether the store has outgrown it.
+const FIT_EVERY: usize = 64;
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
 pub(super) const ITEMS_PER_WRITE: usize = 4;
 /// The trims that visit no slot, after one has found a slot in use. Even a look takes a cache line
@@ -84,6 +86,10 @@ impl<O: Owner> Locals<O> {
     fn trim(&self, owner: &O, local: &mut Local<'_, O>, now: Timestamp, writes: usize) {
         if self.nested_debt.load(Ordering::Relaxed) > 0 {
             local.owe(self.nested_debt.swap(0, Ordering::Relaxed) as usize);
+        }
+        // Counting reads every slot, so it is the rarer the more there are.
+        if local.note_writes(0) % (FIT_EVERY * self.pool.len()) < writes {
+            self.fit();
         }
         let debt = local.state.debt;
         let usual = writes * (USUAL_BUDGET / TRIM_EVERY);

@@ -143,10 +143,10 @@ pub(crate) struct RetireList {
     emptied: Vec<Retired>,
     /// The items in all three states.
     len: usize,
-    /// The entries that the list serves, which scale its batches and its budget.
-    live: usize,
     /// When the oldest sealed batch was first found to hold the list over its budget.
     stalled_since: Option<Instant>,
+    /// Whether a batch has been sealed since this list last moved the epoch on.
+    owes_step: bool,
     /// Set when a batch is sealed over the budget, for [`is_over_budget`](Self::is_over_budget) to take.
     is_held_up: bool,
     pub(crate) spares: Spares,
@@ -180,13 +180,13 @@ impl RetireList {
     /// collector, which all cores share.
     #[inline]
     fn batch_size(&self) -> usize {
-        (SMALLEST_BATCH + self.live / 64).min(LARGEST_BATCH)
+        (SMALLEST_BATCH + self.spares.live / 64).min(LARGEST_BATCH)
     }
 
     /// Notes one more trim of a slot that serves `live` entries.
     #[inline]
     pub(crate) fn age(&mut self, live: usize) {
-        self.live = live;
+        self.spares.live = live;
         self.open_age += 1;
         if self.open_age >= MAX_AGE {
             self.seal();
@@ -230,7 +230,8 @@ impl RetireList {
     fn is_long(&self) -> bool {
         let Weight { items, bytes, .. } = self.sealed_weight;
         self.sealed.len() > USUAL_BATCHES
-            && (items > BUDGET.items + self.live / 8 || bytes > BUDGET.bytes + 8 * self.live)
+            && (items > BUDGET.items + self.spares.live / 8
+                || bytes > BUDGET.bytes + 8 * self.spares.live)
     }
 
     /// Starts the wait for the items that came in since the last seal.
@@ -246,9 +247,24 @@ impl RetireList {
             weight,
             waits_for: GracePeriod::next(),
         });
+        self.owes_step = true;
+    }
+
+    /// Each batch moves the epoch on a step. That waits for [`free`](Self::free), since a seal is often made
+    /// while pinned, and a thread's own pin can hold the epoch back.
+    #[cold]
+    fn take_owed_step(&mut self) {
+        self.owes_step = false;
         grace::step();
         if self.is_long() {
             self.hurry(0);
+        } else if self.sealed.len() > 1 && !self.sealed[0].waits_for.seems_over() {
+            // A step is lost when its own pin moves the epoch on. That would keep one more batch alive.
+            grace::step();
+        }
+        // The rest was for the batches of a stall.
+        if self.sealed.capacity() > 8 * self.sealed.len().max(USUAL_BATCHES) {
+            self.sealed.shrink_to(2 * USUAL_BATCHES);
         }
     }
 
@@ -306,6 +322,9 @@ impl RetireList {
 
     #[inline]
     fn free_sealed(&mut self, limit: usize, context: &Context) -> usize {
+        if self.owes_step {
+            self.take_owed_step();
+        }
         for freed in 0..limit {
             let Some(Retired { target, free }) = self.next_reclaimable() else {
                 return freed;
@@ -320,6 +339,7 @@ impl RetireList {
     /// even the newest item is reclaimable.
     pub(crate) fn flush(&mut self, limit: usize, context: &Context) -> usize {
         self.seal();
+        self.owes_step = false;
         self.hurry(self.sealed.len().saturating_sub(1));
         self.free(limit, context)
     }

@@ -14,6 +14,9 @@ use super::{Address, Pointer};
 /// The most bytes, and the most allocations, that one slot keeps.
 const MAX_BYTES: usize = 64 << 10;
 const MAX_COUNT: usize = 48;
+/// Within `MAX_BYTES`, a slot keeps this much for each entry that it serves, or else this many allocations.
+const BYTES_PER_ENTRY: usize = 64;
+const MIN_COUNT: usize = 8;
 /// The most bytes of boxes that one slot keeps, for each of the few types that a store boxes.
 const MAX_BOX_BYTES: usize = 8 << 10;
 
@@ -90,6 +93,8 @@ pub(crate) struct Spares {
     /// Oldest first.
     kept: VecDeque<Memory>,
     bytes: usize,
+    /// The entries that the slot serves, which scale what it keeps, and its batches of garbage.
+    pub(super) live: usize,
     boxes: Vec<(Layout, Vec<Memory>)>,
 }
 
@@ -143,7 +148,9 @@ impl Spares {
         self.bytes += memory.1.size();
         self.kept.push_back(memory);
         self.free_oldest_while(|spares, _| {
-            spares.bytes > MAX_BYTES || spares.kept.len() > MAX_COUNT
+            let (bytes, count) = (spares.bytes, spares.kept.len());
+            let is_beyond_its_share = count > MIN_COUNT && bytes > spares.live * BYTES_PER_ENTRY;
+            bytes > MAX_BYTES || count > MAX_COUNT || is_beyond_its_share
         });
     }
 

@@ -23,7 +23,7 @@ pub(crate) use self::order::{Membership, Memberships, Order};
 pub(crate) use self::reader::{Members, Reader};
 pub(crate) use self::skiplist::Direction;
 use super::engine::Engine;
-use super::keyed::{Key, Keyed, Shareable};
+use super::keyed::{Key, Keyed, KeyedTable, Shareable};
 use super::records::{Change, Draft, RecordTable};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::{Context, Stats};
@@ -141,6 +141,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         {
             order.len().add(published.sequence, 1);
         }
+        order.spread_to(self.table().locals().spread());
         self.keep_bound();
         outcome.map_err(|reason| {
             let member = key.into_owned().expect("a refusal adds no entry");

@@ -153,6 +153,12 @@ impl Order {
         &self.len
     }
 
+    /// Lets there be as many strands as the set's writers have `slots`.
+    #[inline]
+    pub(super) fn spread_to(&self, slots: usize) {
+        self.strands.spread_to(slots);
+    }
+
     /// Files the hint for a version, and returns the version's contents.
     #[inline]
     pub(super) fn file(

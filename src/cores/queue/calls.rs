@@ -143,7 +143,7 @@ impl<T: Send + 'static> Queue<T> {
         Ticket { issuer, number }
     }
 
-    #[inline]
+    #[inline(always)]
     fn after_write(&self, mut local: Local<'_, Self>, now: Timestamp) {
         // A search may have come across any number of expired items.
         local.postpone();
@@ -233,6 +233,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// The item's state, unless it has left or this expires it.
+    #[inline(always)]
     fn unexpired<'g>(
         &self,
         found: &FoundItem<'g, T>,

@@ -107,6 +107,11 @@ impl<V: Value> Shards<V> {
         )
     }
 
+    /// Lets the number of shards grow with the `live` entries.
+    pub(super) fn fit(&self, live: usize) {
+        self.pool.fit(|| live);
+    }
+
     /// Claims this thread's usual shard, or another, to write to.
     #[inline]
     pub(super) fn claim(&self) -> BorrowedTail<'_, V> {

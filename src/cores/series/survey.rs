@@ -75,6 +75,7 @@ impl<V: Value> Series<V> {
     pub(super) fn adapt(&self, live: usize, shards: usize) {
         let can_wait = !mem::needs_drop::<V>() && !self.is_watched();
         self.pace.adapt(live, shards, can_wait);
+        self.shards.fit(live);
     }
 
     /// Raises the published cut. If another survey publishes meanwhile, that one will do.

@@ -211,6 +211,13 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         nesting::enter(&self.context, || {
             self.replace_chunk(tail, chunk, now, &mut local)
         });
+        self.shards.fit(|| {
+            let archived = self
+                .archive
+                .load(&reclaim::pin())
+                .map_or(0, |archive| archive.slots.entries());
+            (archived + tail.open.entries()) as usize
+        });
         (local, now)
     }
 

@@ -307,6 +307,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     }
 
     /// Reports what has left a key that still has live values, and shrinks a block that is mostly gone.
+    #[inline(always)]
     pub(super) fn tidy(&self, (table, local): At<'_, '_, K, V>, now: Timestamp) {
         let live = self.live(now);
         let reported = self.report_all_but((table, local), &live, Cause::Overflow, now);

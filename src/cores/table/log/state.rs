@@ -64,6 +64,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     }
 
     /// When its timer should fire, unless it has ended meanwhile.
+    #[inline(always)]
     pub(super) fn next_due(&self) -> Option<Deadline> {
         let first = |state: &Self| state.deadline_of(state.unreported().get(0));
         if self.block.sealed() == 0 {

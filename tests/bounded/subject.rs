@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use transom::{
-    Dedup, ManualClock, RateLimiter, Stats, Store, Timestamp, TtlMap, TtlQueue, Window, WindowMap,
-    WindowSet,
+    Dedup, ManualClock, RateLimiter, Rollup, Stats, Store, Summary, Timestamp, TtlMap, TtlQueue,
+    Window, WindowMap, WindowSet,
 };
 
 use crate::common::at;
@@ -20,6 +20,7 @@ pub enum Kind {
     Window,
     /// Written through a `Writer`, except by its own listener and destructors.
     Writer,
+    Rollup,
     WindowMap,
     WindowSet,
     TtlMap,
@@ -29,7 +30,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Window,
         Self::Writer,
         Self::WindowMap,
@@ -38,7 +39,27 @@ impl Kind {
         Self::TtlQueue,
         Self::Dedup,
         Self::RateLimiter,
+        Self::Rollup,
     ];
+
+    /// Each store once.
+    pub fn stores() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|&kind| kind != Self::Writer)
+    }
+}
+
+/// A summary of values of any type.
+#[derive(Clone, Default)]
+pub struct Count(u64);
+
+impl<V> Summary<V> for Count {
+    fn add(&mut self, _: Timestamp, _: &V) {
+        self.0 += 1;
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.0 += other.0;
+    }
 }
 
 /// How often an entry writes a successor, and from where.
@@ -196,6 +217,18 @@ fn build(
                     _ => window.insert_at(deadline - interval, item),
                 };
                 inserted.is_ok().then_some(deadline)
+            })
+        }
+        Kind::Rollup => {
+            let resolution = interval / 64;
+            let rollup = build!(Rollup::<Item, Count>::builder(interval, resolution));
+            parts(rollup, move |rollup, item, deadline| {
+                let (timestamp, nanos) = (deadline - interval, resolution.as_nanos() as u64);
+                let last_of_slot = (timestamp.as_nanos() / nanos + 1) * nanos - 1;
+                let inserted = rollup.insert_at(timestamp, item);
+                inserted
+                    .is_ok()
+                    .then_some(Timestamp::from_nanos(last_of_slot) + interval)
             })
         }
         Kind::WindowMap => {

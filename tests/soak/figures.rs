@@ -6,13 +6,26 @@
 use std::fs;
 
 use crate::Phase;
-use crate::stores::Subject;
+use crate::subject::Subject;
 
 /// What an allowance may be exceeded by, for the small fixed parts of a store.
 const SLACK: usize = 64 << 10;
+/// The most that a store of about 60 entries may take.
+const SMALL: usize = 300_000;
+/// The phases in which writes can trim and free, under steady load.
+const BOUNDED: [Phase; 6] = [
+    Phase::Steady,
+    Phase::SlowReader,
+    Phase::SlowClosure,
+    Phase::Unpinned,
+    Phase::Stalled,
+    Phase::Recovered,
+];
 
 pub struct Figures {
+    /// For each kind, the mean over its stores.
     heaps: Vec<Series>,
+    stores: usize,
     /// The process's resident set, which is zero where the system does not tell.
     resident: Series,
 }
@@ -70,9 +83,10 @@ fn resident_bytes() -> usize {
 }
 
 impl Figures {
-    pub fn new(subjects: &[Subject]) -> Self {
+    pub fn new(subjects: &[Subject], stores: usize) -> Self {
         Self {
             heaps: subjects.iter().map(|s| Series::new(s.name)).collect(),
+            stores,
             resident: Series::new("resident set"),
         }
     }
@@ -83,7 +97,7 @@ impl Figures {
 
     pub fn sample(&mut self, phase: Phase, subjects: &[Subject]) {
         for (heap, subject) in self.heaps.iter_mut().zip(subjects) {
-            heap.bytes[phase as usize].push(subject.probe.meter.live());
+            heap.bytes[phase as usize].push(subject.probe.meter.live() / self.stores);
         }
         self.resident.bytes[phase as usize].push(resident_bytes());
     }
@@ -102,14 +116,14 @@ impl Figures {
         );
         Phase::ALL
             .iter()
-            .for_each(|phase| print!("{:>26}", format!("{phase:?}")));
+            .for_each(|phase| print!("{:>24}", format!("{phase:?}")));
         for series in self.all() {
             print!("\n{:12}", series.name);
             for phase in Phase::ALL {
                 let (early, late) = series.early_and_late(phase);
                 let most = series.bytes[phase as usize].iter().max().unwrap();
                 print!(
-                    "{:>26}",
+                    "{:>24}",
                     format!("{} > {} ({})", early >> 10, late >> 10, most >> 10)
                 );
             }
@@ -129,8 +143,16 @@ impl Figures {
     pub fn assert_load_is_bounded(&self) {
         for heap in &self.heaps {
             heap.assert_within(Phase::Idle, heap.median(Phase::Steady) / 4);
-            for phase in [Phase::SlowReader, Phase::Stalled, Phase::Recovered] {
+            for phase in BOUNDED {
                 heap.assert_within(phase, 3 * heap.median(Phase::Steady));
+            }
+        }
+    }
+
+    pub fn assert_each_store_is_small(&self) {
+        for heap in &self.heaps {
+            for phase in BOUNDED {
+                heap.assert_within(phase, SMALL - SLACK);
             }
         }
     }

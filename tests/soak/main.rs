@@ -1,17 +1,22 @@
-//! All seven stores under changing load, in rounds. `scripts/soak` runs it for ten minutes.
+//! Every kind of store under changing load, in rounds. `scripts/soak` runs it for ten minutes.
 //!
 //! There is a run for each [`Mode`]. Half of the writing threads last the whole run, and the others are
-//! replaced after every batch. Some entries are late, some live far longer than the rest, and listeners
-//! write. Each store has a sweeper. A round goes through every [`Phase`], and ends with each entry
-//! accounted for.
+//! replaced after every batch. Some entries are late, some live far longer than the rest, and listeners and
+//! closures write. Each kind has a thread that sweeps it. A round goes through every [`Phase`], and ends
+//! with each entry accounted for.
 //!
 //! The stores' time moves with the work done, so their live size is the same on any machine.
 
+#[path = "../bounded/blocked.rs"]
+mod blocked;
+mod closures;
 #[path = "../common/mod.rs"]
 mod common;
 mod figures;
 mod probe;
 mod stores;
+mod subject;
+mod sweeping;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,9 +27,10 @@ use std::{env, thread};
 use fastrand::Rng;
 use transom::{Delivery, ManualClock};
 
-use common::{alone, at};
+use common::{alone, at, secs, sized};
 use figures::Figures;
-use stores::Subject;
+use subject::Subject;
+use sweeping::SweptBy;
 
 /// The time that one step takes under steady load.
 const TICK: Duration = Duration::from_micros(10);
@@ -32,12 +38,20 @@ const TICK: Duration = Duration::from_micros(10);
 const BURST: u32 = 10;
 /// The steps that a thread takes at once.
 const BATCH: u64 = 100;
+/// The lives of an entry for which a phase's hindrance lasts.
+const HINDERED: u64 = sized(8, 3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     Steady,
     /// Views and iterators are held throughout.
     SlowReader,
+    /// A call waits in each closure that a store takes.
+    SlowClosure,
+    /// A thread stays pinned, so nothing can be freed.
+    Pinned,
+    /// Steady load, once that thread has moved on.
+    Unpinned,
     /// Everything has expired at once, and each sweeper is stuck in a listener or a clock.
     Stalled,
     Burst,
@@ -48,9 +62,12 @@ enum Phase {
 }
 
 impl Phase {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 9] = [
         Self::Steady,
         Self::SlowReader,
+        Self::SlowClosure,
+        Self::Pinned,
+        Self::Unpinned,
         Self::Stalled,
         Self::Burst,
         Self::Recovered,
@@ -62,12 +79,17 @@ impl Phase {
 struct Mode {
     threads_per_core: usize,
     delivery: Delivery,
+    swept_by: SweptBy,
+    /// How many stores of each kind share the load.
+    stores: usize,
 }
 
 impl Mode {
     const USUAL: Self = Self {
         threads_per_core: 4,
         delivery: Delivery::Inline,
+        swept_by: SweptBy::Sweeper,
+        stores: 1,
     };
     const CROWDED: Self = Self {
         threads_per_core: 32,
@@ -76,6 +98,15 @@ impl Mode {
     const ON_SWEEP: Self = Self {
         delivery: Delivery::OnSweep,
         ..Self::USUAL
+    };
+    #[cfg(feature = "tokio")]
+    const DUE_LOOP: Self = Self {
+        swept_by: SweptBy::DueLoop,
+        ..Self::ON_SWEEP
+    };
+    const SMALL_STORES: Self = Self {
+        stores: 128,
+        ..Self::CROWDED
     };
 }
 
@@ -96,10 +127,10 @@ struct Order {
 }
 
 impl World {
-    fn new(live: u64, delivery: Delivery) -> Self {
+    fn new(live: u64, mode: Mode) -> Self {
         let (time, age) = (ManualClock::new(at(1_000)), TICK * live as u32);
         Self {
-            subjects: stores::all(&time, live, age, delivery),
+            subjects: stores::all(&time, live, age, mode),
             time,
             live,
             age,
@@ -149,6 +180,16 @@ impl World {
         subject.probe.meter.watch(read);
     }
 
+    fn while_in_closures(&self, subjects: &[Subject], work: &mut dyn FnMut()) {
+        let Some((subject, rest)) = subjects.split_first() else {
+            return common::heap::unmetered(work);
+        };
+        // No run takes this many steps.
+        let number = (1 << 48) + self.steps.load(Relaxed);
+        let call = || (subject.call_slowly)(number, &mut || self.while_in_closures(rest, work));
+        subject.probe.meter.watch(call);
+    }
+
     fn hold_sweepers(&self, hold: bool) {
         for subject in &self.subjects {
             subject.probe.hold_sweeper.store(hold, Relaxed);
@@ -177,12 +218,17 @@ impl World {
             figures.sample(phase, &self.subjects);
         };
         load(Phase::Steady, 3, 1);
-        self.while_reading(&self.subjects, &mut || load(Phase::SlowReader, 8, 1));
+        self.while_reading(&self.subjects, &mut || load(Phase::SlowReader, HINDERED, 1));
+        self.while_in_closures(&self.subjects, &mut || {
+            load(Phase::SlowClosure, HINDERED, 1)
+        });
+        blocked::while_pinned(|| load(Phase::Pinned, HINDERED, 1));
+        load(Phase::Unpinned, 3, 1);
 
         self.hold_sweepers(true);
         self.time.advance(self.age);
         self.wait_until("stalled", |s| s.probe.sweeper_is_held.load(Relaxed));
-        load(Phase::Stalled, 8, 1);
+        load(Phase::Stalled, HINDERED, 1);
         self.hold_sweepers(false);
 
         load(Phase::Burst, 1, BURST);
@@ -195,9 +241,13 @@ impl World {
         });
         // Freeing comes a few passes after the last notice.
         for _ in 0..8 {
-            let passes = |s: &Subject| s.sweeper.health().passes;
+            let passes = |s: &Subject| (s.passes)();
             let before: Vec<_> = self.subjects.iter().map(|s| (s.name, passes(s))).collect();
-            self.wait_until("made a pass", |s| !before.contains(&(s.name, passes(s))));
+            self.wait_until("made a pass", |s| {
+                // The longest that `due` waits.
+                self.time.advance(secs(1));
+                !before.contains(&(s.name, passes(s)))
+            });
         }
         figures.sample(Phase::Idle, &self.subjects);
     }
@@ -208,8 +258,8 @@ fn soak(mode: Mode, live: u64, length: Duration) -> Figures {
     let threads = mode.threads_per_core * thread::available_parallelism().unwrap().get();
     // Each thread in a call costs a store some memory, so the stores grow with the threads.
     let live = live.max(BATCH * threads as u64);
-    let (world, began) = (&World::new(live, mode.delivery), Instant::now());
-    let mut figures = Figures::new(&world.subjects);
+    let (world, began) = (&World::new(live, mode), Instant::now());
+    let mut figures = Figures::new(&world.subjects, mode.stores);
     thread::scope(|scope| {
         let hire = |number| {
             let (sender, orders) = mpsc::channel();
@@ -226,7 +276,7 @@ fn soak(mode: Mode, live: u64, length: Duration) -> Figures {
         }
     });
     println!(
-        "{mode:?}: {} rounds in {:.0?}: {} steps on each store, by {threads} threads",
+        "{mode:?}: {} rounds in {:.0?}: {} steps on each kind of store, by {threads} threads",
         figures.rounds(),
         began.elapsed(),
         world.steps.load(Relaxed)
@@ -244,6 +294,17 @@ fn every_entry_is_accounted_for_under_changing_load() {
     });
 }
 
+#[cfg(feature = "tokio")]
+#[test]
+fn every_entry_is_accounted_for_in_small_stores_that_only_the_due_loop_sweeps() {
+    let mode = Mode {
+        threads_per_core: 2,
+        stores: 4,
+        ..Mode::DUE_LOOP
+    };
+    alone(|| soak(mode, 400, Duration::ZERO).assert_heap_falls_back());
+}
+
 #[test]
 #[ignore = "takes TRANSOM_SOAK_SECONDS, or ten minutes; run it with scripts/soak"]
 fn memory_stays_flat_over_a_long_run() {
@@ -253,8 +314,16 @@ fn memory_stays_flat_over_a_long_run() {
             .expect("TRANSOM_SOAK_SECONDS is a whole number")
     });
     alone(|| {
-        for mode in [Mode::USUAL, Mode::CROWDED, Mode::ON_SWEEP] {
-            let figures = soak(mode, 20_000, Duration::from_secs(seconds) / 3);
+        let modes = [
+            Mode::USUAL,
+            Mode::CROWDED,
+            Mode::ON_SWEEP,
+            #[cfg(feature = "tokio")]
+            Mode::DUE_LOOP,
+        ];
+        let length = secs(seconds) / (modes.len() as u32 + 1);
+        for mode in modes {
+            let figures = soak(mode, 20_000, length);
             figures.assert_heap_falls_back();
             figures.assert_flat();
             // Otherwise only the sweepers bound a store, and they stall.
@@ -264,5 +333,12 @@ fn memory_stays_flat_over_a_long_run() {
             #[cfg(all(target_os = "linux", target_env = "gnu"))]
             figures.assert_resident_set_can_fall_back();
         }
+        let figures = soak(
+            Mode::SMALL_STORES,
+            60 * Mode::SMALL_STORES.stores as u64,
+            length,
+        );
+        figures.assert_flat();
+        figures.assert_each_store_is_small();
     });
 }

@@ -10,7 +10,7 @@ use transom::{Cause, Clock, ManualClock, Notice, Stats, Timestamp};
 
 use crate::common::{CAUSES, Meter};
 
-const SWEEPER: &str = "transom-sweeper";
+pub const SWEEPER: &str = "transom-sweeper";
 
 thread_local!(static IS_SWEEPER: bool = thread::current().name() == Some(SWEEPER));
 

@@ -1,120 +1,41 @@
-//! The seven stores, and the calls that each is given.
+//! The eight kinds of store, and the calls that each is given.
 //!
 //! Values are boxed, so that one that leaks shows on the heap, and one that is read after it was
 //! freed upsets the accounts.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use transom::{
-    Cause, Dedup, Delivery, ManualClock, RateLimiter, Stats, Store, Sweeper, TtlMap, TtlQueue,
-    Window, WindowMap, WindowSet,
+    Cause, Dedup, Histogram, ManualClock, RateLimiter, Rollup, Summary, Timestamp, TtlMap,
+    TtlQueue, Window, WindowMap, WindowSet,
 };
 
-use crate::probe::{Probe, ProbedClock};
+use crate::Mode;
+use crate::closures;
+use crate::probe::Probe;
+use crate::subject::{Setup, Subject};
 
-type Value = Box<u64>;
-type Write = dyn Fn(Range<u64>, &mut Rng) + Send + Sync;
-/// Begins a read, calls its argument, which takes long, and then finishes the read.
-type Read = dyn Fn(u64, &mut dyn FnMut()) + Send + Sync;
+pub type Value = Box<u64>;
 
-pub struct Subject {
-    pub name: &'static str,
-    pub probe: Arc<Probe>,
-    pub has_listener: bool,
-    pub sweeper: Sweeper,
-    pub stats: Box<dyn Fn() -> Stats + Send + Sync>,
-    /// Takes each of the given steps.
-    pub write: Box<Write>,
-    /// It is given the number of a recent step.
-    pub read_slowly: Box<Read>,
-}
-
-/// What a store is built from.
-struct Setup {
-    probe: Arc<Probe>,
-    time: ManualClock,
-    name: &'static str,
-    has_listener: bool,
-    delivery: Delivery,
-    /// The steps that steady load takes in one `age`.
-    live: u64,
-    age: Duration,
-}
-
-impl Setup {
-    fn clock(&self) -> ProbedClock {
-        ProbedClock {
-            time: self.time.clone(),
-            probe: Arc::clone(&self.probe),
-            brakes: !self.has_listener,
-        }
-    }
-
-    /// A count bound that only a burst reaches.
-    fn bound(&self) -> usize {
-        6 * self.live as usize
-    }
-
-    fn subject<S: Store>(
-        self,
-        store: S,
-        write: impl Fn(&S, &Probe, Range<u64>, &mut Rng) + Send + Sync + 'static,
-        read: fn(&S, u64, &mut dyn FnMut()),
-    ) -> Subject {
-        let sweeper = Sweeper::builder().store(&store);
-        let (written, viewed, probe) = (store.clone(), store.clone(), Arc::clone(&self.probe));
-        let write = Arc::new(write);
-        let (again, handles) = (
-            Arc::clone(&write),
-            (store.downgrade(), Arc::downgrade(&probe)),
-        );
-        let retry = move |step: u64| {
-            if let (Some(store), Some(probe)) = (handles.0.upgrade(), handles.1.upgrade()) {
-                again(
-                    &store,
-                    &probe,
-                    step / 2..step / 2 + 1,
-                    &mut Rng::with_seed(step),
-                );
-            }
-        };
-        assert!(probe.retry.set(Box::new(retry)).is_ok());
-        Subject {
-            name: self.name,
-            probe: self.probe,
-            has_listener: self.has_listener,
-            sweeper: sweeper
-                .continuous(Duration::from_millis(20))
-                .build()
-                .unwrap(),
-            stats: Box::new(move || store.stats()),
-            write: Box::new(move |steps, rng| write(&written, &probe, steps, rng)),
-            read_slowly: Box::new(move |step, meanwhile| read(&viewed, step, meanwhile)),
-        }
-    }
-}
-
-pub fn all(time: &ManualClock, live: u64, age: Duration, delivery: Delivery) -> Vec<Subject> {
-    let build = |name, has_listener, subject: fn(Setup) -> Subject| {
+pub fn all(time: &ManualClock, live: u64, age: Duration, mode: Mode) -> Vec<Subject> {
+    let build = |name, has_listener, subject: fn(&Setup) -> Subject| {
         let (probe, time) = (Probe::new(), time.clone());
-        let meter = probe.meter;
-        meter.watch(|| {
-            subject(Setup {
-                probe,
-                time,
-                name,
-                has_listener,
-                delivery,
-                live,
-                age,
-            })
-        })
+        let setup = Setup {
+            probe,
+            time,
+            name,
+            has_listener,
+            mode,
+            live,
+            age,
+        };
+        setup.probe.meter.watch(|| subject(&setup))
     };
     vec![
         build("Window", true, window),
+        build("Rollup", false, rollup),
         build("WindowMap", true, window_map),
         build("WindowSet", true, window_set),
         build("TtlMap", true, ttl_map),
@@ -125,7 +46,7 @@ pub fn all(time: &ManualClock, live: u64, age: Duration, delivery: Delivery) -> 
 }
 
 /// One of a few keys that always stay, or one of a set that drifts with the steps.
-fn key(step: u64, rng: &mut Rng) -> u64 {
+pub fn key(step: u64, rng: &mut Rng) -> u64 {
     match rng.u8(..8) {
         0 => rng.u64(..16),
         1..4 => step.saturating_sub(rng.u64(..200)),
@@ -146,16 +67,20 @@ fn sum<'a, T>(entries: impl Iterator<Item = (T, &'a Value)>) -> u64 {
     entries.fold(0, |sum, (_, value)| sum.wrapping_add(**value))
 }
 
-fn window(setup: Setup) -> Subject {
-    let window = Window::<Value>::builder()
-        .max_age(setup.age)
-        .max_len(setup.bound())
-        .on_remove(setup.probe.listener(|value: &Value| **value))
-        .delivery(setup.delivery)
-        .clock(setup.clock());
+fn window(setup: &Setup) -> Subject {
+    let build = || {
+        Window::<Value>::builder()
+            .max_age(setup.age)
+            .max_len(setup.bound())
+            .on_remove(setup.probe.listener(|value: &Value| **value))
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
     let (age, delay) = (setup.age, setup.age / 10);
     setup.subject(
-        window.build().unwrap(),
+        build,
         move |window, probe, steps, rng| {
             let mut writer = rng.bool().then(|| window.writer());
             for _ in steps {
@@ -189,21 +114,93 @@ fn window(setup: Setup) -> Subject {
             meanwhile();
             assert_eq!((view.iter().count(), sum(view.iter())), before);
         },
+        closures::none,
     )
 }
 
-fn window_map(setup: Setup) -> Subject {
+/// The summary of a rollup's boxed values.
+#[derive(Clone, Default)]
+struct Latencies(Histogram<u64>);
+
+impl Latencies {
+    const LONGEST: u64 = 1_000;
+}
+
+impl Summary<Value> for Latencies {
+    fn add(&mut self, timestamp: Timestamp, value: &Value) {
+        assert!(**value <= Self::LONGEST, "it was read after it was freed");
+        self.0.add(timestamp, &**value);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.0.merge(&other.0);
+    }
+}
+
+fn rollup(setup: &Setup) -> Subject {
+    let age = setup.age;
+    let build = || {
+        Rollup::<Value, Latencies>::builder(age, age / 32)
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
+    setup.subject(
+        build,
+        move |rollup, probe, steps, rng| {
+            let mut writer = rng.bool().then(|| rollup.writer());
+            for _ in steps {
+                let value = Box::new(rng.u64(..=Latencies::LONGEST));
+                let timestamp = match rng.u8(..16) {
+                    0 => rollup.now() - age / 10 * rng.u32(..12),
+                    _ => rollup.now() + unusual_life(age, rng).unwrap_or(age) - age,
+                };
+                let inserted = match &mut writer {
+                    Some(writer) => writer.insert_at(timestamp, value),
+                    None => rollup.insert_at(timestamp, value),
+                };
+                match inserted {
+                    Ok(()) => probe.accept(0),
+                    Err(_) => probe.refuse(),
+                }
+            }
+            if rng.u8(..8) == 0 {
+                let longest = rollup.summarize_within(age / 2).0.quantile(1.0);
+                assert!(longest.is_none_or(|longest| longest < 2 * Latencies::LONGEST));
+            }
+        },
+        |rollup, _, meanwhile| {
+            let mut slots = rollup.slots(..);
+            let first = slots.next();
+            meanwhile();
+            assert!(
+                first
+                    .into_iter()
+                    .chain(slots)
+                    .is_sorted_by_key(|slot| slot.0)
+            );
+        },
+        closures::none,
+    )
+}
+
+fn window_map(setup: &Setup) -> Subject {
     const PER_KEY: usize = 32;
-    let map = WindowMap::<u64, Value>::builder()
-        .max_age(setup.age)
-        .max_len(PER_KEY)
-        .max_keys(setup.bound() / 4)
-        .on_remove(setup.probe.listener(|value: &Value| **value))
-        .delivery(setup.delivery)
-        .clock(setup.clock());
+    let build = || {
+        WindowMap::<u64, Value>::builder()
+            .max_age(setup.age)
+            .max_len(PER_KEY)
+            .max_keys(setup.bound() / 4)
+            .on_remove(setup.probe.listener(|value: &Value| **value))
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
     let age = setup.age;
     setup.subject(
-        map.build().unwrap(),
+        build,
         move |map, probe, steps, rng| {
             for step in steps {
                 let value = rng.u64(..);
@@ -220,6 +217,7 @@ fn window_map(setup: Setup) -> Subject {
                 match rng.u8(..32) {
                     0 => _ = map.remove(&(key(step, rng) / 4)),
                     1 => assert!(map.read(&0).iter().is_sorted_by_key(|entry| entry.0)),
+                    2 => closures::write_in_window_map(map, probe, step, rng),
                     _ => {}
                 }
             }
@@ -231,19 +229,24 @@ fn window_map(setup: Setup) -> Subject {
             meanwhile();
             assert_eq!(sums(), before);
         },
+        closures::wait_in_window_map,
     )
 }
 
-fn window_set(setup: Setup) -> Subject {
-    let set = WindowSet::<u64>::builder()
-        .max_age(setup.age)
-        .max_len(setup.bound() * 3 / 4)
-        .on_remove(setup.probe.listener(|member: &u64| *member))
-        .delivery(setup.delivery)
-        .clock(setup.clock());
+fn window_set(setup: &Setup) -> Subject {
+    let build = || {
+        WindowSet::<u64>::builder()
+            .max_age(setup.age)
+            .max_len(setup.bound() * 3 / 4)
+            .on_remove(setup.probe.listener(|member: &u64| *member))
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
     let age = setup.age;
     setup.subject(
-        set.build().unwrap(),
+        build,
         move |set, probe, steps, rng| {
             for step in steps {
                 let member = key(step, rng);
@@ -271,21 +274,26 @@ fn window_set(setup: Setup) -> Subject {
                     .is_sorted_by_key(|entry| entry.0)
             );
         },
+        closures::none,
     )
 }
 
-fn ttl_map(setup: Setup) -> Subject {
-    let map = TtlMap::<u64, Value>::builder()
-        .expire_after_access(setup.age)
-        .max_len(setup.bound() * 3 / 4)
-        .on_remove(setup.probe.listener(|value: &Value| **value))
-        .delivery(setup.delivery)
-        .clock(setup.clock());
+fn ttl_map(setup: &Setup) -> Subject {
+    let build = || {
+        TtlMap::<u64, Value>::builder()
+            .expire_after_access(setup.age)
+            .max_len(setup.bound() * 3 / 4)
+            .on_remove(setup.probe.listener(|value: &Value| **value))
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
     let age = setup.age;
     // A value ends in its key.
     let belongs = |key: u64, value: &Value| key as u32 == **value as u32;
     setup.subject(
-        map.build().unwrap(),
+        build,
         move |map, probe, steps, rng| {
             for step in steps {
                 let (written, other) = (key(step, rng), key(step, rng));
@@ -300,6 +308,9 @@ fn ttl_map(setup: Setup) -> Subject {
                     _ => map.get(&other),
                 };
                 assert!(found.is_none_or(|value| belongs(other, &value)));
+                if rng.u8(..32) == 0 {
+                    closures::write_in_ttl_map(map, probe, step, rng);
+                }
             }
         },
         |map, _, meanwhile| {
@@ -313,19 +324,24 @@ fn ttl_map(setup: Setup) -> Subject {
                     .all(|(key, value)| key as u32 == *value as u32)
             );
         },
+        closures::wait_in_ttl_map,
     )
 }
 
-fn ttl_queue(setup: Setup) -> Subject {
-    let probe = Arc::clone(&setup.probe);
-    let queue = TtlQueue::<Value>::builder(setup.age)
-        .max_len(setup.bound() * 3 / 4)
-        .on_expire(move |expired| probe.leave(*expired.into_value(), Cause::Expired))
-        .delivery(setup.delivery)
-        .clock(setup.clock());
+fn ttl_queue(setup: &Setup) -> Subject {
+    let build = || {
+        let probe = Arc::clone(&setup.probe);
+        TtlQueue::<Value>::builder(setup.age)
+            .max_len(setup.bound() * 3 / 4)
+            .on_expire(move |expired| probe.leave(*expired.into_value(), Cause::Expired))
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
     let age = setup.age;
     setup.subject(
-        queue.build().unwrap(),
+        build,
         move |queue, probe, steps, rng| {
             let mut earlier = None;
             for _ in steps {
@@ -353,17 +369,22 @@ fn ttl_queue(setup: Setup) -> Subject {
             }
         },
         |_, _, meanwhile| meanwhile(),
+        closures::none,
     )
 }
 
-fn dedup(setup: Setup) -> Subject {
-    let dedup = Dedup::<u64>::builder(setup.age)
-        .max_len(setup.bound() * 3 / 4)
-        .delivery(setup.delivery)
-        .clock(setup.clock());
+fn dedup(setup: &Setup) -> Subject {
+    let build = || {
+        Dedup::<u64>::builder(setup.age)
+            .max_len(setup.bound() * 3 / 4)
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
     let age = setup.age;
     setup.subject(
-        dedup.build().unwrap(),
+        build,
         move |dedup, probe, steps, rng| {
             for step in steps {
                 let timestamp = dedup.now() + unusual_life(age, rng).unwrap_or(age) - age;
@@ -378,16 +399,21 @@ fn dedup(setup: Setup) -> Subject {
             }
         },
         |_, _, meanwhile| meanwhile(),
+        closures::none,
     )
 }
 
-fn rate_limiter(setup: Setup) -> Subject {
-    let limiter = RateLimiter::<u64>::builder(20, setup.age)
-        .max_keys(setup.bound() / 4)
-        .delivery(setup.delivery)
-        .clock(setup.clock());
+fn rate_limiter(setup: &Setup) -> Subject {
+    let build = || {
+        RateLimiter::<u64>::builder(20, setup.age)
+            .max_keys(setup.bound() / 4)
+            .delivery(setup.mode.delivery)
+            .clock(setup.clock())
+            .build()
+            .unwrap()
+    };
     setup.subject(
-        limiter.build().unwrap(),
+        build,
         |limiter, probe, steps, rng| {
             for step in steps {
                 let key = key(step, rng) / 4;
@@ -406,5 +432,6 @@ fn rate_limiter(setup: Setup) -> Subject {
             }
         },
         |_, _, meanwhile| meanwhile(),
+        closures::none,
     )
 }

@@ -1,0 +1,63 @@
+//! A thread that stays pinned holds up all freeing. Once it moves on, nothing of the stall remains.
+
+use crate::blocked::while_pinned;
+use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
+use crate::common::{alone, for_each_seed, sized};
+use crate::subject::Kind;
+use crate::system::yields_in;
+
+/// The writes that each store takes during the stall.
+const STALL: u64 = sized(100_000, 3_000);
+
+/// Stalls every store at once, and then shows `recover` each, with its footprint from before. It returns a fault.
+fn after_a_stall(recover: impl Fn(&Churn, Footprint) -> Option<String>) {
+    for_each_seed(sized(4, 1), |rng| {
+        let mut churns: Vec<_> = Plan::each(rng).into_iter().map(Churn::new).collect();
+        rng.shuffle(&mut churns);
+        let usual: Vec<_> = churns.iter().map(|churn| churn.write(STALL / 2)).collect();
+        while_pinned(|| {
+            for _ in 0..STALL / 100 {
+                churns.iter().for_each(|churn| _ = churn.write(100));
+            }
+        });
+        let mut faults = Vec::new();
+        for (churn, usual) in churns.iter().zip(usual) {
+            let (plan, held) = (churn.plan, churn.footprint());
+            if (plan.kind, plan.exit) == (Kind::TtlMap, Exit::Expiry) {
+                assert!(!held.is_near(usual), "the thread was not pinned");
+            }
+            let fault = recover(churn, usual);
+            faults.extend(fault.map(|fault| {
+                format!("{fault}, for {usual:?} before and {held:?} during, in {plan:?}")
+            }));
+        }
+        assert_none(faults);
+    });
+}
+
+#[test]
+fn after_a_stall_writes_free_its_garbage_and_seldom_yield() {
+    const RECOVERY: u64 = STALL / 3;
+    alone(|| {
+        after_a_stall(|churn, usual| {
+            let yields = yields_in(|| _ = churn.write(RECOVERY));
+            let left = churn.footprint();
+            (!left.is_near(usual) || yields > RECOVERY / 100)
+                .then(|| format!("{left:?} and {yields} yields"))
+        });
+    });
+}
+
+#[test]
+fn after_a_stall_sweeps_free_its_garbage() {
+    alone(|| {
+        after_a_stall(|churn, usual| {
+            // A set's skiplists leave work in the collector, and each sweep does a part of that first.
+            for _ in 0..STALL / 300 {
+                churn.meter.watch(|| churn.store.sweep_at_most(usize::MAX));
+            }
+            let left = churn.footprint();
+            (!left.is_near(usual)).then(|| format!("{left:?}"))
+        });
+    });
+}

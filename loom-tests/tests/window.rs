@@ -417,3 +417,25 @@ fn two_readers_keep_one_summary_against_a_trim() {
         unexplored(|| assert_eq!(window.read().summarize::<Sum>(..).get(), 6));
     });
 }
+
+#[test]
+fn a_shard_that_shares_its_sequence_leaves_later_ties_above_a_racing_trim() {
+    model_bounded(1, || {
+        let Fixture { window, .. } = fixture(&[], |b| b.max_len(4));
+        let (mut tying, mut ahead) = unexplored(|| (window.writer(), window.writer()));
+        unexplored(|| {
+            // Its chunk is then full, and the write that begins the next one shares.
+            (0..2).for_each(|_| write(&mut tying, 6));
+            (1..=6).for_each(|value| write(&mut ahead, value));
+        });
+        let thread = spawn(move || {
+            write(&mut tying, 6);
+            tying
+        });
+        window.trim_to_len(0);
+        let mut tying = thread.join();
+        // On a new thread, which has no sequence number of its own to go by.
+        spawn(move || tying.insert_at(at(6), Payload::new(99)).unwrap()).join();
+        unexplored(|| assert_eq!(read(&window).last(), Some(&99)));
+    });
+}

@@ -7,12 +7,12 @@
 use std::time::Duration;
 
 use super::bounds::{Bounds, Limits};
-use crate::base::sync::{AtomicU64, Ordering, Statistic};
+use crate::base::sync::{AtomicU64, Ordering, Statistic, sized};
 use crate::base::time::{AtomicSpan, HighWater, Span, Timestamp};
 
 /// Shards share their sequence numbers this many times in `max_len` inserts, so each keeps its share of tied
 /// entries to within that part. A stride is never shorter than this either.
-const SHARES_PER_WINDOW: u64 = 16;
+const SHARES_PER_WINDOW: u64 = sized(16, 2) as u64;
 
 /// `timely_until` rises by at least this, so that a tiny `max_skew` does not make each insert write it.
 const TIMELY_STEP: Duration = Duration::from_millis(1);

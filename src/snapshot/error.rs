@@ -68,7 +68,7 @@ pub enum SnapshotError {
 }
 
 impl SnapshotError {
-    /// Whether a file or directory does not exist, as on a first start.
+    /// Whether a file does not exist, as on a first start. It is false for a restore from a directory that does not.
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::NotFound)
     }

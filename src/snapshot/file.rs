@@ -1,17 +1,24 @@
 //! Snapshots in files, which are replaced whole or not at all.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::path::{self, Path, PathBuf};
 
+use tempfile::NamedTempFile;
+
 use super::{Result, SnapshotError};
+
+/// A temporary file's name is these two, around random letters. Release 0.1 locks none of its own, so they must
+/// not match: it leaves out the `save-`.
+const PREFIX: &str = ".transom-save-";
+const SUFFIX: &str = ".tmp";
 
 /// Puts what `write` writes at `path`, by way of a temporary file beside it.
 pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     naming(path, || {
-        let (target, permissions) = match fs::metadata(path) {
+        let (target, old) = match fs::metadata(path) {
             // A link to the snapshot stays a link.
-            Ok(old) if old.is_file() => (fs::canonicalize(path)?, Some(old.permissions())),
+            Ok(old) if old.is_file() => (fs::canonicalize(path)?, Some(old)),
             Ok(_) => {
                 return Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file").into());
             }
@@ -21,13 +28,14 @@ pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) 
         let directory = target
             .parent()
             .ok_or(io::Error::from(ErrorKind::InvalidInput))?;
-        let mut file = tempfile::Builder::new()
-            .prefix(".transom-")
-            .suffix(".tmp")
-            .tempfile_in(directory)?;
+        // First, since they may have filled the disk. One that cannot be removed is no reason not to save.
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            _ = remove_if_abandoned(&entry);
+        }
+        let mut file = locked_file_in(directory)?;
         write(file.as_file_mut())?;
-        if let Some(permissions) = permissions {
-            file.as_file().set_permissions(permissions)?;
+        if let Some(old) = old {
+            copy_access(&old, file.as_file())?;
         }
         file.as_file().sync_all()?;
         file.persist(&target).map_err(io::Error::from)?;
@@ -36,6 +44,50 @@ pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) 
         File::open(directory)?.sync_all()?;
         Ok(())
     })
+}
+
+/// A new temporary file. Its lock tells other saves that it is in use, and ends with this process.
+fn locked_file_in(directory: &Path) -> io::Result<NamedTempFile> {
+    loop {
+        let file = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .suffix(SUFFIX)
+            .tempfile_in(directory)?;
+        // On a file system with no locks this fails, and so does every attempt to remove the file.
+        _ = file.as_file().lock();
+        // Another save may have found it before it was locked.
+        if file.path().try_exists()? {
+            return Ok(file);
+        }
+    }
+}
+
+/// Removes a temporary file that no save has locked.
+fn remove_if_abandoned(entry: &DirEntry) -> io::Result<()> {
+    let is_temporary = |name: &str| name.starts_with(PREFIX) && name.ends_with(SUFFIX);
+    if entry.file_name().to_str().is_some_and(is_temporary) && entry.file_type()?.is_file() {
+        // Held until the file has gone, so that a save that locks it next finds that out.
+        let file = File::open(entry.path())?;
+        file.try_lock_shared()?;
+        fs::remove_file(entry.path())?;
+    }
+    Ok(())
+}
+
+/// Gives `new` the owner, group and permissions of `old`, as far as this process may.
+fn copy_access(old: &Metadata, new: &File) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+        // Apart, since any member may set the group, and only root the owner.
+        _ = fchown(new, None, Some(old.gid()));
+        _ = fchown(new, Some(old.uid()), None);
+        if new.metadata()?.gid() != old.gid() {
+            // What one group was allowed must not pass to another.
+            return new.set_permissions(fs::Permissions::from_mode(old.mode() & !0o070));
+        }
+    }
+    new.set_permissions(old.permissions())
 }
 
 /// Where `path` leads, which does not exist yet. It is `path` itself unless that is a link.
@@ -51,12 +103,27 @@ fn link_target(path: &Path) -> io::Result<PathBuf> {
 /// Gives `read` the file at `path`, all of which it must use.
 pub(super) fn read_whole<T>(path: &Path, read: impl FnOnce(&File) -> Result<T>) -> Result<T> {
     naming(path, || {
-        let file = File::open(path)?;
+        let file = open(path)?;
         let value = read(&file)?;
         if io::copy(&mut file.take(1), &mut io::sink())? > 0 {
             return Err(SnapshotError::Malformed("the file goes on after its end"));
         }
         Ok(value)
+    })
+}
+
+/// Fails with `NotFound` only if the file alone is missing. A missing directory is a wrong path or a volume that
+/// is not mounted, and must not pass for a first start.
+fn open(path: &Path) -> io::Result<File> {
+    File::open(path).or_else(|error| {
+        if error.kind() == ErrorKind::NotFound
+            && let Some(directory) = link_target(path)?.parent()
+            && !directory.is_dir()
+        {
+            let problem = format!("the directory {directory:?} does not exist");
+            return Err(io::Error::new(ErrorKind::NotADirectory, problem));
+        }
+        Err(error)
     })
 }
 

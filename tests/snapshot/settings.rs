@@ -319,3 +319,55 @@ fn a_full_dedup_that_changed_during_the_save_restores_with_the_same_settings() {
     });
     assert_eq!(overfull.unwrap().insert(&u64::MAX), Err(Rejection::Full));
 }
+
+#[test]
+fn an_item_that_had_expired_stays_so_when_revalidate_is_added() {
+    let (clock, heard) = (clock_at(0), Heard::default());
+    let builder = || {
+        TtlQueue::<u64>::builder(secs(10))
+            .max_len(1)
+            .delivery(Delivery::OnSweep)
+            .clock(clock.clone())
+    };
+    let queue = builder().build().unwrap();
+    let expired = queue.push(1).unwrap();
+    clock.advance_to(at(3_610));
+    let alone = saved!(queue);
+    queue.push(2).unwrap();
+
+    for (bytes, next) in [(alone, None), (saved!(queue), Some(2))] {
+        let listener = heard.clone();
+        let queue = builder()
+            .revalidate(secs(60), |_, item| panic!("{item} was prompted"))
+            .on_expire(move |item| listener.note(item.deadline().as_secs(), Expired))
+            .restore(&bytes[..])
+            .unwrap();
+        assert!(!queue.renew(expired));
+        assert_eq!([queue.pop(), queue.pop()], [next, None]);
+        queue.sweep();
+        assert_eq!(
+            (heard.take(), queue.stats().panics),
+            (vec![(10, Expired)], 0)
+        );
+    }
+}
+
+#[test]
+fn a_prompted_item_has_expired_when_revalidate_is_removed() {
+    let (clock, heard) = (clock_at(0), Heard::default());
+    let builder = || TtlQueue::<u64>::builder(secs(10)).clock(clock.clone());
+    let queue = builder().revalidate(secs(60), |_, _| {}).build().unwrap();
+    (0..63).for_each(|n| _ = queue.push(n).unwrap());
+    clock.advance_to(at(20));
+    queue.sweep();
+    assert_eq!((queue.len(), queue.is_empty()), (63, false));
+
+    let listener = heard.clone();
+    let queue = builder()
+        .on_expire(move |item| listener.note(item.into_value(), Expired))
+        .restore(&saved!(queue)[..])
+        .unwrap();
+    assert_eq!((queue.is_empty(), queue.len()), (true, 0));
+    queue.sweep();
+    assert!(heard.take().into_iter().eq((0..63).map(|n| (n, Expired))));
+}

@@ -48,6 +48,7 @@ impl<T: Send + 'static> Queue<T> {
         // Each loan publishes it.
         self.clone.store(clone as *mut (), Ordering::Relaxed);
         let (mut next, end) = (Number::FIRST, self.log.end(&reclaim::pin()));
+        let now = self.context().now();
         std::iter::from_fn(move || {
             loop {
                 let guard = reclaim::pin();
@@ -60,7 +61,16 @@ impl<T: Send + 'static> Queue<T> {
                 if !found.see().is_taken()
                     && let Some(value) = found.entry().lend(T::clone)
                 {
-                    let (ticket, Life { origin, term, .. }) = (found.ticket(), found.see().life);
+                    let (ticket, seen) = (found.ticket(), found.see());
+                    let Life {
+                        mut origin,
+                        term,
+                        soft,
+                    } = seen.life;
+                    if !soft && seen.life.expiry().has_passed(now) {
+                        // Past its TTL alone, it would be merely stale in a queue that revalidates.
+                        origin.end = seen.life.expiry();
+                    }
                     return Some(Saved {
                         ticket,
                         origin,
@@ -86,7 +96,7 @@ impl<T: Send + 'static> Loader<T> {
         let Saved {
             ticket,
             origin,
-            term,
+            mut term,
             value,
         } = saved;
         if !(self.next..Number::RESTORE_LIMIT).contains(&ticket.number) {
@@ -94,11 +104,12 @@ impl<T: Send + 'static> Loader<T> {
         }
         let (queue, now) = (&self.queue, self.now);
         let prompt_copy = queue.copy_for_prompts(&value);
-        let life = Life {
-            origin,
-            term,
-            soft: prompt_copy.is_some(),
-        };
+        let soft = prompt_copy.is_some();
+        if !soft && (Life { origin, term, soft }).standing(now) == Standing::Prompted {
+            // With no `revalidate` there is no grace period, and the item's TTL is over.
+            term.grace_ends = None;
+        }
+        let life = Life { origin, term, soft };
         // What has expired takes no permit, so a queue that was full can always be restored.
         let expired = life.standing(now) == Standing::Expired;
         if !expired {

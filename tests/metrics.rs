@@ -225,3 +225,59 @@ fn a_panicking_clock_silences_no_other_store() {
         1.0
     );
 }
+
+#[test]
+fn a_dropped_store_is_published_as_empty_and_then_goes() {
+    let (metrics, kept, dropped) = (Metrics::new(), named("kept"), named("dropped"));
+    for window in [&kept, &dropped] {
+        metrics.add(window).unwrap();
+        window.insert(1);
+    }
+    drop(dropped);
+    assert_eq!(
+        scrape(&metrics)["transom_entries_resident store=dropped"],
+        0.0
+    );
+    let scraped = scrape(&metrics);
+    assert!(scraped.keys().all(|series| !series.contains("dropped")));
+    assert_eq!(scraped["transom_entries_accepted_total store=kept"], 1.0);
+}
+
+#[test]
+fn the_recorders_counters_carry_on_under_the_name_of_a_store_that_has_gone() {
+    let (metrics, recorder) = (Metrics::new(), Plain::default());
+    let publish = || metrics::with_local_recorder(&recorder, || metrics.publish());
+    let accepted =
+        || recorder.counters.lock().unwrap()["transom_entries_accepted_total store=w"].load(SeqCst);
+    let mut total = 0;
+    for publishes_between in [3, 0, 3, 1, 2] {
+        let window = named("w");
+        metrics.add(&window).unwrap();
+        for _ in 0..2 {
+            window.insert(1);
+            total += 1;
+            publish();
+            assert_eq!(accepted(), total);
+        }
+        drop(window);
+        (0..publishes_between).for_each(|_| publish());
+    }
+}
+
+#[test]
+fn only_the_last_names_to_go_are_kept() {
+    let metrics = Metrics::new();
+    let accepted_under = |name: &str| {
+        let window = named(name);
+        metrics.add(&window).unwrap();
+        window.insert(1);
+        scrape(&metrics)[&format!("transom_entries_accepted_total store={name}")]
+    };
+    assert_eq!(["first", "second"].map(accepted_under), [1.0; 2]);
+    metrics.publish();
+    for n in 0..1_023 {
+        metrics.add(&named(&n.to_string())).unwrap();
+    }
+    metrics.publish();
+    assert_eq!(["second", "first"].map(accepted_under), [2.0, 1.0]);
+}

@@ -1,5 +1,6 @@
 //! Publishes stores' statistics and sweepers' health through the `metrics` facade.
 
+use std::collections::HashSet;
 use std::fmt::{self, Write};
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
@@ -56,11 +57,15 @@ const PUBLISHED: Metric = Metric(
     "Time of these values.",
 );
 
+/// How many dropped stores' counters are kept for a later store of the same name. A recorder ignores a counter that
+/// falls, but a program that gives each store a new name must not grow without end.
+const NAMES_KEPT: usize = 1_024;
+
 /// Copies stores' [`Stats`] and sweepers' health to the installed [`metrics`] recorder.
 ///
 /// The stores record nothing for it as they run. Call [`publish`](Self::publish) before each scrape,
 /// or from a timer. It is apart from the sweeper so that it can report that sweeper's death. It
-/// keeps no store alive, and clones share one list.
+/// keeps no store alive, and clones share one list. A dropped store is published once more, as empty.
 ///
 /// A name becomes the `store` or `sweeper` label, with every character but letters, digits, spaces
 /// and `_-./` percent-encoded. `docs/production.md` lists the metrics.
@@ -96,6 +101,8 @@ struct Registration {
 enum Subject {
     Store(Weak<dyn Engine>),
     Sweeper(SweeperMonitor),
+    /// A dropped store, which has been published for the last time.
+    Gone,
 }
 
 impl Metrics {
@@ -104,7 +111,8 @@ impl Metrics {
         Self(Arc::new(RcuCell::new(Vec::new())))
     }
 
-    /// Publishes `store` under its name. If a dropped store had that name, its counters carry on.
+    /// Publishes `store` under its name. If one of the last 1,024 to be dropped had that name, its
+    /// counters carry on.
     ///
     /// # Errors
     ///
@@ -134,14 +142,43 @@ impl Metrics {
     pub fn publish(&self) {
         describe();
         let all = self.0.load(&reclaim::pin()).to_vec();
-        for registered in all {
+        let mut dropped = HashSet::new();
+        for registered in &all {
             match &registered.subject {
-                Subject::Store(store) => registered.publish_store(store),
+                Subject::Store(store) => {
+                    if registered.subject.has_ended() {
+                        dropped.insert(Arc::as_ptr(registered));
+                    }
+                    registered.publish_store(store);
+                }
                 Subject::Sweeper(sweeper) => registered.publish_sweeper(sweeper),
+                Subject::Gone => {}
             }
+        }
+        if !dropped.is_empty() {
+            self.remove(&dropped);
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         gauge!(PUBLISHED.0).set(now);
+    }
+
+    /// Stops publishing these stores. Their counters are kept, in the order that they went.
+    fn remove(&self, dropped: &HashSet<*const Registration>) {
+        self.0.update(|all| {
+            let (mut kept, mut gone, mut going) = (Vec::new(), Vec::new(), Vec::new());
+            for old in all {
+                if dropped.contains(&Arc::as_ptr(old)) {
+                    going.push(Registration::new(&old.label, Subject::Gone, Some(old)));
+                } else if matches!(old.subject, Subject::Gone) {
+                    gone.push(Arc::clone(old));
+                } else {
+                    kept.push(Arc::clone(old));
+                }
+            }
+            gone.extend(going);
+            kept.extend(gone.drain(gone.len().saturating_sub(NAMES_KEPT)..));
+            kept
+        });
     }
 
     fn insert(&self, kind: &'static str, name: &str, subject: &Subject) -> Result<(), ConfigError> {
@@ -153,18 +190,7 @@ impl Metrics {
             if taken {
                 return all.clone();
             }
-            let inherited = namesake.map_or([0; Registration::COUNTERS], |registered| {
-                registered
-                    .published
-                    .each_ref()
-                    .map(|count| count.load(Ordering::Relaxed))
-            });
-            let new = Arc::new(Registration {
-                label: label.clone(),
-                subject: subject.clone(),
-                inherited,
-                published: inherited.map(AtomicU64::new),
-            });
+            let new = Registration::new(&label, subject.clone(), namesake);
             let others = all.iter().filter(|registered| registered.label != label);
             others.cloned().chain([new]).collect()
         });
@@ -193,12 +219,27 @@ impl Subject {
         match self {
             Self::Store(store) => store.strong_count() == 0,
             Self::Sweeper(sweeper) => sweeper.is_stopped(),
+            Self::Gone => true,
         }
     }
 }
 
 impl Registration {
     const COUNTERS: usize = 8;
+
+    /// Its counters start where those of `namesake` stopped.
+    fn new(label: &Label, subject: Subject, namesake: Option<&Arc<Self>>) -> Arc<Self> {
+        let inherited = namesake.map_or([0; Self::COUNTERS], |namesake| {
+            let published = namesake.published.each_ref();
+            published.map(|count| count.load(Ordering::Relaxed))
+        });
+        Arc::new(Self {
+            label: label.clone(),
+            subject,
+            inherited,
+            published: inherited.map(AtomicU64::new),
+        })
+    }
 
     fn publish_store(&self, store: &Weak<dyn Engine>) {
         // A dropped store holds nothing, and its counters stay where they were.

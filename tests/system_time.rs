@@ -6,14 +6,15 @@
 mod common;
 
 use std::cell::Cell;
+use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use transom::{
-    Dedup, ManualClock, MonotonicClock, RateLimiter, Rollup, Timestamp, Totals, TtlMap, TtlQueue,
-    WallClock, Window, WindowMap, WindowSet,
+    Clock, Dedup, ManualClock, MonotonicClock, RateLimiter, Rollup, Timestamp, Totals, TtlMap,
+    TtlQueue, WallClock, Window, WindowMap, WindowSet,
 };
 
-use common::{Stores, at, secs};
+use common::{Stores, at, each_store, secs};
 
 const HOUR: i64 = 3_600;
 const LIFE: Duration = secs(600);
@@ -61,10 +62,6 @@ macro_rules! saved {
     }};
 }
 
-fn version(snapshot: &[u8]) -> u8 {
-    snapshot[8]
-}
-
 #[test]
 fn a_suspend_counts_as_time_and_a_step_does_not() {
     let tokens = TtlMap::<u32, u32>::builder()
@@ -78,71 +75,99 @@ fn a_suspend_counts_as_time_and_a_step_does_not() {
     assert_eq!(tokens.get(&1), None);
 }
 
+/// Writes to each store, and saves it 100 s later, after a step of `before`. Restores it 200 s after that, after a
+/// step of `after`. Each entry must then have `left` seconds to live.
+fn check_lives<C: Clock + Clone>(clock: fn() -> C, [before, after]: [i64; 2], left: i64) {
+    let old_clock = clock();
+    let old = Stores::new(LIFE, &old_clock);
+    let rollup = || Rollup::<u32, Totals<u32>>::builder(LIFE, secs(1));
+    let (ticket, totals) = (old.write(1), rollup().clock(old_clock).build().unwrap());
+    totals.insert(1);
+    suspend(100);
+    step(before);
+    let bytes = each_store!(old, |store| saved!(store));
+    let totals = saved!(totals);
+    suspend(200);
+    step(after);
+    let [window, windows, set, limiter, map, dedup, queue] = bytes;
+    macro_rules! restored {
+        ($builder:expr, $bytes:expr) => {
+            $builder.clock(clock()).restore(&$bytes[..]).unwrap()
+        };
+    }
+    let new = Stores {
+        window: restored!(Window::builder().max_age(LIFE), window),
+        windows: restored!(WindowMap::builder().max_age(LIFE), windows),
+        set: restored!(WindowSet::builder().max_age(LIFE), set),
+        limiter: restored!(RateLimiter::builder(1, LIFE), limiter),
+        map: restored!(TtlMap::builder().expire_after_write(LIFE), map),
+        dedup: restored!(Dedup::builder(LIFE), dedup),
+        queue: restored!(TtlQueue::builder(LIFE), queue),
+    };
+    let totals = restored!(rollup(), totals);
+    assert!(new.limiter.now() < Timestamp::from(SystemTime::now()) + secs(60));
+    // The margin is for what this test has taken.
+    for (seconds, is_live) in [(left - 60, true), (62, false)] {
+        suspend(seconds);
+        let answers = [
+            !new.window.read().is_empty(),
+            !new.windows.read(&1).is_empty(),
+            new.set.timestamp(&1).is_some(),
+            !new.limiter.peek(&1).is_allowed(),
+            new.map.get(&1).is_some(),
+            new.dedup.contains(&1),
+            new.queue.deadline(ticket).is_some(),
+            totals.summarize(..).count() == 1,
+        ];
+        assert_eq!(answers, [is_live; 8], "after steps of {before} and {after}");
+    }
+}
+
 #[test]
 fn each_stores_entries_keep_the_life_that_they_had_left_less_the_time_spent_down() {
     for by in [HOUR, -24 * HOUR, 0] {
-        let old = Stores::new(LIFE, &MonotonicClock::new());
-        let rollup = || Rollup::<u32, Totals<u32>>::builder(LIFE, secs(1));
-        let (ticket, totals) = (old.write(1), rollup().build().unwrap());
-        totals.insert(1);
-        suspend(100);
-        step(by);
-        let Stores {
-            window,
-            windows,
-            set,
-            limiter,
-            map,
-            dedup,
-            queue,
-        } = &old;
-        let bytes = [
-            saved!(window),
-            saved!(windows),
-            saved!(set),
-            saved!(limiter),
-            saved!(map),
-            saved!(dedup),
-            saved!(queue),
-        ];
-        let totals = saved!(totals);
-        assert!(
-            bytes
-                .iter()
-                .all(|bytes| version(bytes) == if by == 0 { 1 } else { 2 })
-        );
-        suspend(200);
-        let [window, windows, set, limiter, map, dedup, queue] =
-            bytes.each_ref().map(|bytes| &bytes[..]);
-        let new = Stores {
-            window: Window::builder().max_age(LIFE).restore(window).unwrap(),
-            windows: WindowMap::builder().max_age(LIFE).restore(windows).unwrap(),
-            set: WindowSet::builder().max_age(LIFE).restore(set).unwrap(),
-            limiter: RateLimiter::builder(1, LIFE).restore(limiter).unwrap(),
-            map: TtlMap::builder()
-                .expire_after_write(LIFE)
-                .restore(map)
-                .unwrap(),
-            dedup: Dedup::builder(LIFE).restore(dedup).unwrap(),
-            queue: TtlQueue::builder(LIFE).restore(queue).unwrap(),
-        };
-        let totals = rollup().restore(&totals[..]).unwrap();
-        assert!(new.limiter.now() < Timestamp::from(SystemTime::now()) + secs(60));
-        // 300 s are left, less what this test has taken.
-        for (seconds, is_live) in [(240, true), (62, false)] {
-            suspend(seconds);
-            let answers = [
-                !new.window.read().is_empty(),
-                !new.windows.read(&1).is_empty(),
-                new.set.timestamp(&1).is_some(),
-                !new.limiter.peek(&1).is_allowed(),
-                new.map.get(&1).is_some(),
-                new.dedup.contains(&1),
-                new.queue.deadline(ticket).is_some(),
-                totals.summarize(..).count() == 1,
-            ];
-            assert_eq!(answers, [is_live; 8], "after a step of {by}");
+        check_lives(MonotonicClock::new, [by, 0], 300);
+    }
+}
+
+#[test]
+fn on_a_host_that_is_behind_each_stores_entries_keep_the_life_that_they_had_left() {
+    for before in [0, HOUR, -24 * HOUR] {
+        check_lives(MonotonicClock::new, [before, -HOUR], 500);
+    }
+    check_lives(WallClock::new, [0, -HOUR], 500);
+}
+
+#[test]
+fn a_limiter_on_a_host_that_is_behind_passes_every_call_within_its_limit() {
+    /// Takes a minute over each write, so that the save ends long after it began.
+    struct Slow(Vec<u8>);
+
+    impl Write for Slow {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            suspend(60);
+            self.0.write(bytes)
         }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let builder = || RateLimiter::<u32>::builder(10, secs(1));
+    let (limiter, mut slow) = (builder().build().unwrap(), Slow(Vec::new()));
+    limiter.save(&mut slow).unwrap();
+    for bytes in [saved!(limiter), slow.0] {
+        step(-HOUR);
+        let stream = [&bytes[..], b"next"].concat();
+        let mut rest = &stream[..];
+        let limiter = builder().restore(&mut rest).unwrap();
+        let passed = (0..3_000).filter(|_| {
+            suspend(1);
+            limiter.check(&1).is_allowed()
+        });
+        assert_eq!((passed.count(), rest), (3_000, &b"next"[..]));
+        step(-HOUR);
     }
 }
 
@@ -183,7 +208,11 @@ fn times_stay_as_saved_on_another_clock_and_on_one_from_before_the_step() {
 
     let window = builder().clock(WallClock::new()).build().unwrap();
     step(HOUR);
-    assert_eq!(version(&saved!(window)), 1);
+    window.insert_at(at(1_000_000), 1).unwrap();
+    assert_eq!(
+        first(builder().restore(&saved!(window)[..]).unwrap()),
+        at(1_000_000)
+    );
 }
 
 /// A window with one entry at second 1,000,000, saved after a step of an hour. It is never written again.

@@ -4,6 +4,7 @@
 //! that is moved, repeated, left out or taken from another snapshot fails like one that is altered.
 //! A frame's length has a checksum of its own, so that damage to it is not taken for truncation.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 
 use crc32fast::Hasher;
@@ -64,6 +65,8 @@ pub(super) struct FrameReader<R> {
     offset: u64,
     /// The last bytes that were checked.
     bytes: Vec<u8>,
+    /// The payloads that `read_ahead` has checked, and `advance` has yet to give.
+    ahead: VecDeque<Vec<u8>>,
 }
 
 impl<R: Read> FrameReader<R> {
@@ -73,6 +76,7 @@ impl<R: Read> FrameReader<R> {
             crc: Hasher::new(),
             offset: 0,
             bytes: Vec::new(),
+            ahead: VecDeque::new(),
         };
         let checked = this.checked(MAGIC.len() + 4);
         if this
@@ -119,6 +123,10 @@ impl<R: Read> FrameReader<R> {
 
     /// Moves to the next frame, and returns its payload.
     pub(super) fn advance(&mut self) -> Result<&[u8]> {
+        if let Some(payload) = self.ahead.pop_front() {
+            self.bytes = payload;
+            return Ok(self.payload());
+        }
         self.checked(4)?;
         let len = last_word(&self.bytes) as usize;
         if len > MAX_FRAME {
@@ -126,6 +134,19 @@ impl<R: Read> FrameReader<R> {
         }
         self.checked(len)?;
         Ok(self.payload())
+    }
+
+    /// Reads into memory as far as the frame after the first empty one, and returns that frame's payload. It does
+    /// not move to another frame.
+    pub(super) fn read_ahead(&mut self) -> Result<Vec<u8>> {
+        let (current, mut ahead) = (self.bytes.clone(), VecDeque::new());
+        while !ahead.back().is_some_and(Vec::is_empty) {
+            ahead.push_back(self.advance()?.to_vec());
+        }
+        let last = self.advance()?.to_vec();
+        ahead.push_back(last.clone());
+        (self.bytes, self.ahead) = (current, ahead);
+        Ok(last)
     }
 
     pub(super) fn payload(&self) -> &[u8] {

@@ -108,8 +108,8 @@ macro_rules! snapshot_methods {
             #[doc = concat!("Like [`build`](Self::build), with the entries that [`", stringify!($store), "::save`] wrote.")]
             ///
             /// It reads to the end of the snapshot and no further, and `reader` needs no buffer. It
-            /// runs no listener: the first sweep reports what has expired. The store's time is never
-            /// before the end of the save.
+            /// runs no listener: the first sweep reports what has expired. If the clock is behind the
+            /// save, the saved times move back on a system clock, and any other is waited for.
             ///
             #[doc = $other_settings]
             ///

@@ -1,7 +1,8 @@
 //! Moving a snapshot's times by a step of the system's time.
 //!
 //! The default clock starts at Unix time and ignores later steps, so the next process's clock differs from
-//! it by those steps. Moved by as much, each entry keeps the life that it had left.
+//! it by those steps. Moved by as much, each entry keeps the life that it had left. A host whose time is behind
+//! the save's is taken to have been stepped back.
 
 use super::records::{
     DedupRecord, LogRecord, RollupRecord, TtlMapRecord, TtlQueueRecord, WindowRecord,

@@ -49,7 +49,7 @@ pub(super) fn load<S: Load>(
     source: &mut RecordReader<impl Read, S::Record>,
 ) -> Result<S> {
     let clock = &store.engine().context().clock;
-    source.start(clock);
+    source.start(clock)?;
     let started_at = source.time();
     let records = iter::from_fn(|| {
         let record = source.next();

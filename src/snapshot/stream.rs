@@ -3,6 +3,7 @@
 
 use std::io::{Read, Write};
 use std::marker::PhantomData;
+use std::mem;
 
 use serde::{Deserialize, Serialize};
 
@@ -234,16 +235,24 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
     }
 
     /// Comes first. From here on, times are on `clock`, which it starts no earlier than the save began.
-    pub(super) fn start(&mut self, clock: &StoreClock) {
-        // A clock from before the step has yet to take it too. With no step saved, times stay as they are.
-        let own = clock.system_step().filter(|_| self.step.0 != 0);
-        let step = own.map_or(0, |own| self.step.0.saturating_sub(own));
-        self.step = Step(if step.unsigned_abs() < SAME_STEP {
-            0
-        } else {
-            step
-        });
+    pub(super) fn start(&mut self, clock: &StoreClock) -> Result<()> {
+        let saved = mem::replace(&mut self.step, Step(0));
+        if let Some(own) = clock.system_step() {
+            // A clock from before the step has yet to take it too. With no step saved, times stay as they are.
+            let step = saved.0.saturating_sub(own);
+            if saved.0 != 0 && step.unsigned_abs() >= SAME_STEP {
+                self.step = Step(step);
+            }
+            let now = clock.now().as_nanos();
+            if self.time().as_nanos().saturating_sub(now) >= SAME_STEP {
+                // This host is behind. The end of the save becomes now, or time would stand still until then.
+                let end = decode::<End>(&self.frames.read_ahead()?).map_or(0, |end| end.time);
+                let back = now.checked_signed_diff(end.max(self.time));
+                self.step = Step(back.unwrap_or(i64::MIN));
+            }
+        }
         clock.start_no_earlier(self.time());
+        Ok(())
     }
 
     /// The store's time when the save began or, after the last record, when it ended.

@@ -31,7 +31,7 @@ impl<T: Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
         T: Portable,
     {
         let (ttl, settings, reporter) = self.into_parts()?;
-        records.start(&reporter.context.clock);
+        records.start(&reporter.context.clock)?;
         let mut loader = Loader::new(settings, reporter);
         for record in &mut *records {
             loader.load(record?.into()).map_err(|error| match error {

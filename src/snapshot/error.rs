@@ -53,7 +53,8 @@ pub enum SnapshotError {
         /// The name of the type being restored.
         expected: &'static str,
     },
-    /// It was saved with other key or value types, or theirs refused what it holds.
+    /// It was saved with other key or value types, one of their variants or fields has moved, or they
+    /// refused what it holds.
     WrongTypes,
     /// One entry takes more bytes than a record may have.
     #[non_exhaustive]
@@ -95,7 +96,10 @@ impl fmt::Display for SnapshotError {
                 f,
                 "the snapshot is of the wrong kind of store: a {found}, not a {expected}"
             ),
-            Self::WrongTypes => f.write_str("the snapshot was saved with other key or value types"),
+            Self::WrongTypes => f.write_str(
+                "the snapshot was saved with other key or value types, or a variant or a field of theirs \
+                 has moved; restore it with the types that saved it, and add variants only at the end",
+),
             Self::RecordTooLarge { limit } => write!(
                 f,
                 "an entry is too large: a snapshot's records have a limit of {limit} bytes"

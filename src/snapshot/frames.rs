@@ -12,8 +12,8 @@ use crc32fast::Hasher;
 use super::{Result, SnapshotError};
 
 const MAGIC: [u8; 8] = *b"\x89transom";
-/// The newest format version that this release reads.
-const VERSION: u32 = 2;
+/// The format version that every save writes, and the newest that this release reads.
+const VERSION: u32 = 3;
 /// The most bytes in a record.
 pub(super) const MAX_RECORD: usize = 16 << 20;
 /// Room for the largest record and what precedes it.
@@ -27,13 +27,13 @@ pub(super) struct FrameWriter<W> {
 }
 
 impl<W: Write> FrameWriter<W> {
-    pub(super) fn new(writer: W, version: u32) -> Self {
+    pub(super) fn new(writer: W) -> Self {
         let mut this = Self {
             writer,
             crc: Hasher::new(),
             pending: Vec::new(),
         };
-        this.checked(&[&MAGIC[..], &version.to_le_bytes()].concat());
+        this.checked(&[&MAGIC[..], &VERSION.to_le_bytes()].concat());
         this
     }
 

@@ -4,11 +4,13 @@
 mod error;
 mod file;
 mod frames;
+mod outline;
 mod records;
 mod shape;
 mod step;
 mod store;
 mod stream;
+mod trace;
 
 // Each store as a stream of records.
 mod dedup;

@@ -31,11 +31,6 @@ impl StoreKind {
             Self::Rollup => "Rollup",
         }
     }
-
-    /// The earliest format version that can hold it. A save uses that, so that earlier releases can read it.
-    pub(crate) fn version(self) -> u32 {
-        if self == Self::Rollup { 2 } else { 1 }
-    }
 }
 
 /// Entries and floors come in timestamp order.

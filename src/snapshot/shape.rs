@@ -1,7 +1,7 @@
-//! Tells apart types that would read the same bytes as different values, such as `u64` and `i64`.
+//! Walks a record as it is serialized.
 //!
-//! A record's shape is a letter for each number and text in it, in order. Names and nesting are left
-//! out, so a type can be renamed, moved or wrapped, and an integer widened. It is part of the format.
+//! A save looks for what would not be read back as it was written. A restore of version 1 or 2 checks a record's
+//! *shape*: a letter for each number and text in it, in order, which tells a `u64` from an `i64`.
 
 use std::fmt;
 
@@ -13,18 +13,36 @@ pub(super) fn shape_of(record: &impl Serialize) -> u32 {
     crc32fast::hash(&Letters::<true>::of(record).shape)
 }
 
-/// A hash of the names of the record's enum variants, whatever their order.
-#[inline]
-pub(super) fn variants_of(record: &impl Serialize) -> u64 {
-    Letters::<false>::of(record).variants
+/// What a record shares with one that was read back as it was written.
+#[derive(Default, PartialEq)]
+pub(super) struct Digest {
+    /// The sum of the hashes of its variants' names, and of the lengths of its named tuples.
+    hash: u64,
+    /// A named field that it leaves out.
+    pub(super) skipped: Option<&'static str>,
 }
 
-/// A serializer that walks a record for its shape or for its variants.
+#[inline]
+pub(super) fn digest_of(record: &impl Serialize) -> Digest {
+    Letters::<false>::of(record).digest
+}
+
+/// A tuple struct or variant that has two lengths in `records`. serde gives no other sign that one skips a field.
+pub(super) fn shortened_tuple(records: &impl Serialize) -> Option<&'static str> {
+    let mut tuples = Letters::<true>::of(records).tuples;
+    tuples.sort_unstable();
+    tuples.dedup();
+    let mut pairs = tuples.iter().zip(tuples.iter().skip(1));
+    pairs.find_map(|((name, _), (next, _))| (name == next).then_some(name.1))
+}
+
+/// A serializer that walks a record for its digest and, if `KEPT`, for the rest.
+#[derive(Default)]
 struct Letters<const KEPT: bool> {
-    /// Empty unless `KEPT`.
+    digest: Digest,
     shape: Vec<u8>,
-    /// The sum of the hashes of the variants' names.
-    variants: u64,
+    /// The length of each named tuple, by its enum, if it has one, and its name.
+    tuples: Vec<((&'static str, &'static str), usize)>,
 }
 
 /// The inside of a compound value.
@@ -38,10 +56,7 @@ struct Parts<'a, const KEPT: bool> {
 impl<const KEPT: bool> Letters<KEPT> {
     #[inline]
     fn of(record: &impl Serialize) -> Self {
-        let mut letters = Self {
-            shape: Vec::new(),
-            variants: 0,
-        };
+        let mut letters = Self::default();
         // A type that fails here fails at the same point when it is restored.
         _ = record.serialize(&mut letters);
         letters
@@ -54,8 +69,21 @@ impl<const KEPT: bool> Letters<KEPT> {
                 .wrapping_mul(0x9E37_79B9_7F4A_7C15)
                 .rotate_left(29)
         };
-        self.variants = self.variants.wrapping_add(name.bytes().fold(1, mix));
+        self.digest.hash = self.digest.hash.wrapping_add(name.bytes().fold(1, mix));
         self
+    }
+
+    #[inline]
+    fn tuple(
+        &mut self,
+        name: (&'static str, &'static str),
+        len: usize,
+    ) -> Result<Parts<'_, KEPT>, fmt::Error> {
+        self.digest.hash = self.digest.hash.wrapping_add(len as u64);
+        if KEPT {
+            self.tuples.push((name, len));
+        }
+        self.parts(true)
     }
 
     #[inline]
@@ -141,10 +169,10 @@ impl<'a, const KEPT: bool> ser::Serializer for &'a mut Letters<KEPT> {
         serialize_seq(Option<usize>) => SerializeSeq, ordered: false;
         serialize_map(Option<usize>) => SerializeMap, ordered: false;
         serialize_tuple(usize) => SerializeTuple, ordered: true;
-        serialize_tuple_struct(&'static str, usize) => SerializeTupleStruct, ordered: true;
         serialize_struct(&'static str, usize) => SerializeStruct, ordered: true;
     }
 
+    type SerializeTupleStruct = Parts<'a, KEPT>;
     type SerializeTupleVariant = Parts<'a, KEPT>;
     type SerializeStructVariant = Parts<'a, KEPT>;
 
@@ -162,14 +190,22 @@ impl<'a, const KEPT: bool> ser::Serializer for &'a mut Letters<KEPT> {
         value.serialize(self.variant(name))
     }
 
+    fn serialize_tuple_struct(
+        self,
+        name: &'static str,
+        len: usize,
+    ) -> Result<Parts<'a, KEPT>, fmt::Error> {
+        self.tuple(("", name), len)
+    }
+
     fn serialize_tuple_variant(
         self,
-        _: &str,
+        of: &'static str,
         _: u32,
-        name: &str,
-        _: usize,
+        name: &'static str,
+        len: usize,
     ) -> Result<Parts<'a, KEPT>, fmt::Error> {
-        self.variant(name).parts(true)
+        self.variant(name).tuple((of, name), len)
     }
 
     fn serialize_struct_variant(
@@ -184,7 +220,7 @@ impl<'a, const KEPT: bool> ser::Serializer for &'a mut Letters<KEPT> {
 }
 
 macro_rules! parts {
-    ($($name:ident { $($method:ident($($argument:ty)?)),* })*) => {$(
+    ($($name:ident { $($method:ident($($argument:ty)?)),* $(; $skip:ident)? })*) => {$(
         impl<const KEPT: bool> ser::$name for Parts<'_, KEPT> {
             type Ok = ();
             type Error = fmt::Error;
@@ -192,6 +228,11 @@ macro_rules! parts {
             $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $argument,)? part: &T) -> fmt::Result {
                 part.serialize(&mut *self.letters)
             })*
+
+            $(fn $skip(&mut self, name: &'static str) -> fmt::Result {
+                self.letters.digest.skipped = Some(name);
+                Ok(())
+            })?
 
             fn end(self) -> fmt::Result {
                 if let Some(start) = self.unordered_from {
@@ -212,6 +253,6 @@ parts! {
     SerializeTuple { serialize_element() }
     SerializeTupleStruct { serialize_field() }
     SerializeTupleVariant { serialize_field() }
-    SerializeStruct { serialize_field(&'static str) }
-    SerializeStructVariant { serialize_field(&'static str) }
+    SerializeStruct { serialize_field(&'static str); skip_field }
+    SerializeStructVariant { serialize_field(&'static str); skip_field }
 }

@@ -16,8 +16,8 @@ use crate::stores::Store;
 
 pub(super) type Result<T, E = SnapshotError> = std::result::Result<T, E>;
 
-/// What a snapshot can hold. Saving reads each record back, and restoring checks its shape, so both
-/// need both directions.
+/// What a snapshot can hold. Saving reads each record back, and restoring an older version checks its
+/// shape, so both need both directions.
 pub(super) trait Portable: Serialize + DeserializeOwned {}
 
 impl<T: Serialize + DeserializeOwned> Portable for T {}

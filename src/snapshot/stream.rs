@@ -1,6 +1,7 @@
 //! The inner layer of the format: a frame for the start, frames of records, an empty frame, and a
 //! frame for the end.
 
+use std::fmt::Display;
 use std::io::{Read, Write};
 use std::marker::PhantomData;
 use std::mem;
@@ -8,23 +9,20 @@ use std::mem;
 use serde::{Deserialize, Serialize};
 
 use super::frames::{FrameReader, FrameWriter, MAX_RECORD};
+use super::outline::{Coverage, Outline};
 use super::records::StoreKind;
-use super::shape::{shape_of, variants_of};
+use super::shape::{digest_of, shape_of, shortened_tuple};
 use super::step::{Step, Timed};
 use super::{Portable, Result, SnapshotError};
 use crate::base::time::{StoreClock, Timestamp};
 
 /// Records are gathered into frames of up to this size. A larger one has a frame to itself.
 const FRAME: usize = 64 << 10;
-/// The first few records carry their shape, and then one in `SHAPED_EVERY`. That is prime, so that it does
-/// not fall into step with a pattern of records.
-const SHAPED_FIRST: u64 = 16;
-const SHAPED_EVERY: u64 = 1_021;
-
-/// The version from which a start may be followed by a step.
-const STEPPED: u32 = 2;
 /// Two readings of one step differ by fewer nanoseconds than this.
 const SAME_STEP: u64 = 5_000_000;
+/// What is wrong with a field that only some values have.
+const SKIPPED: &str =
+    "is skipped, and what follows would be read in its place; remove `skip_serializing_if`";
 
 #[derive(Serialize, Deserialize)]
 struct Start {
@@ -38,11 +36,30 @@ struct End {
     time: u64,
 }
 
-/// What precedes each record.
+/// What precedes the `len` bytes of each record, or of an outline.
 #[derive(Serialize, Deserialize)]
-struct Prefix {
-    shape: Option<u32>,
-    len: u32,
+enum Prefix {
+    Record {
+        len: u32,
+    },
+    /// Only in versions 1 and 2.
+    Shaped {
+        shape: u32,
+        len: u32,
+    },
+    /// Of the record that follows.
+    Outline {
+        len: u32,
+    },
+}
+
+/// The first prefix in `payload`, the bytes that it announces, and the rest.
+#[inline]
+fn split_first(payload: &[u8]) -> Option<(Prefix, &[u8], &[u8])> {
+    let (prefix, rest) = postcard::take_from_bytes(payload).ok()?;
+    let (Prefix::Record { len } | Prefix::Shaped { len, .. } | Prefix::Outline { len }) = prefix;
+    let (bytes, rest) = rest.split_at_checked(len as usize)?;
+    Some((prefix, bytes, rest))
 }
 
 /// Decodes all of `bytes`.
@@ -87,13 +104,31 @@ fn encode(value: &impl Serialize, buffer: &mut Vec<u8>) -> Result<()> {
     })
 }
 
-/// Whether a round trip changes one of the record's enum variants. serde counts skipped variants when it
-/// writes and not when it reads, so one after a skipped one comes back as a later one, and does so each time.
-/// Unlike a store's own value, a record that has been read back cannot be changed by another thread meanwhile.
 #[cold]
-fn changes_variant<T: Portable>(record: &T) -> bool {
-    let again = postcard::to_stdvec(record).and_then(|bytes| decode::<T>(&bytes));
-    !again.is_ok_and(|again| variants_of(&again) == variants_of(record))
+fn unserializable(problem: impl Display) -> SnapshotError {
+    SnapshotError::Unserializable(problem.to_string())
+}
+
+/// Looks closer at a record that may not have been read back as it was written.
+///
+/// serde counts skipped variants when it writes and not when it reads, so one after a skipped one comes back as a
+/// later one, and does so each time. The test is therefore a second round trip: unlike a store's own value, a record
+/// that has been read back cannot be changed by another thread meanwhile.
+#[cold]
+fn check_round_trip<T: Portable>(record: &impl Serialize, read_back: &T) -> Result<()> {
+    if let Some(name) = shortened_tuple(&(record, read_back)) {
+        return Err(unserializable(format_args!(
+            "a field of `{name}` {SKIPPED}"
+        )));
+    }
+    let again = postcard::to_stdvec(read_back).and_then(|bytes| decode::<T>(&bytes));
+    if again.is_ok_and(|again| digest_of(&again) == digest_of(read_back)) {
+        return Ok(());
+    }
+    Err(unserializable(
+        "it would be restored as another value; a field that is never serialized does this, and so does a \
+         skipped variant, unless it is the last",
+    ))
 }
 
 /// Writes records that will be restored as `T`.
@@ -104,19 +139,20 @@ pub(super) struct RecordWriter<W, T> {
     frame: Vec<u8>,
     record: Vec<u8>,
     records: u64,
+    coverage: Coverage,
     _restored_as: PhantomData<fn() -> T>,
 }
 
 impl<W: Write, T: Portable> RecordWriter<W, T> {
     pub(super) fn new(writer: W, kind: StoreKind, step: Step) -> Self {
-        let version = if step.0 == 0 { kind.version() } else { STEPPED };
         Self {
-            frames: FrameWriter::new(writer, version),
+            frames: FrameWriter::new(writer),
             kind,
             step,
             frame: Vec::new(),
             record: Vec::new(),
             records: 0,
+            coverage: Coverage::new(),
             _restored_as: PhantomData,
         }
     }
@@ -132,16 +168,8 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
 
     /// Comes first, with a time no earlier than the store's when the records were chosen.
     pub(super) fn start(&mut self, now: Timestamp) -> Result<()> {
-        encode(
-            &Start {
-                kind: self.kind,
-                time: now.as_nanos(),
-            },
-            &mut self.frame,
-        )?;
-        if self.step.0 != 0 {
-            encode(&self.step.0, &mut self.frame)?;
-        }
+        let (kind, time) = (self.kind, now.as_nanos());
+        encode(&(Start { kind, time }, self.step.0), &mut self.frame)?;
         self.end_frame()
     }
 
@@ -150,32 +178,53 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
     pub(super) fn put(&mut self, record: &impl Serialize) -> Result<()> {
         self.record.clear();
         encode(record, &mut self.record)?;
+        let digest = digest_of(record);
+        if let Some(field) = digest.skipped {
+            return Err(unserializable(format_args!(
+                "the field `{field}` {SKIPPED}"
+            )));
+        }
         // Some types serialize well and then cannot be read, and only for some of their values.
-        let read_back: T = decode(&self.record).map_err(|error| {
-            SnapshotError::Unserializable(format!(
+        let read_back: T = self.coverage.read(&self.record).map_err(|error| {
+            unserializable(format_args!(
                 "it does not deserialize from what it serializes to ({error}); an untagged enum, a \
                  flattened or skipped field, or any type that needs a self-describing format does this"
             ))
         })?;
-        if variants_of(record) != variants_of(&read_back) && changes_variant(&read_back) {
-            return Err(SnapshotError::Unserializable(
-                "an enum in it would be restored as another variant; a skipped variant does this, unless \
-                 it is the last"
-                    .into(),
-            ));
+        let is_new = !self.coverage.new_offsets.is_empty();
+        if is_new || digest != digest_of(&read_back) {
+            check_round_trip(record, &read_back)?;
         }
-        let is_shaped = self.records < SHAPED_FIRST || self.records.is_multiple_of(SHAPED_EVERY);
-        let prefix = Prefix {
-            shape: is_shaped.then(|| shape_of(&read_back)),
-            len: self.record.len() as u32,
-        };
-        if self.frame.len() + self.record.len() > FRAME {
-            self.end_frame()?;
+        if is_new {
+            self.put_outline()?;
         }
-        encode(&prefix, &mut self.frame)?;
+        let len = self.record.len() as u32;
+        self.begin(Prefix::Record { len }, len)?;
         self.frame.extend_from_slice(&self.record);
         self.records += 1;
         Ok(())
+    }
+
+    #[cold]
+    fn put_outline(&mut self) -> Result<()> {
+        let (outline, mut bytes) = (
+            Outline::of::<T>(&self.record, &self.coverage.new_offsets),
+            Vec::new(),
+        );
+        encode(&outline, &mut bytes)?;
+        let len = bytes.len() as u32;
+        self.begin(Prefix::Outline { len }, len)?;
+        self.frame.extend(bytes);
+        Ok(())
+    }
+
+    /// Writes `prefix` in a frame with room for the `len` bytes that follow it.
+    #[inline]
+    fn begin(&mut self, prefix: Prefix, len: u32) -> Result<()> {
+        if self.frame.len() + len as usize > FRAME {
+            self.end_frame()?;
+        }
+        encode(&prefix, &mut self.frame)
     }
 
     pub(super) fn finish(mut self, now: Timestamp) -> Result<()> {
@@ -264,24 +313,39 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
 
     #[inline]
     fn read(&mut self) -> Result<Option<T>> {
-        if self.position == self.frames.payload().len() {
-            self.position = 0;
-            if self.frames.advance()?.is_empty() {
-                return self.read_end().map(|()| None);
+        let mut outline = None::<Outline>;
+        loop {
+            if self.position == self.frames.payload().len() {
+                self.position = 0;
+                if self.frames.advance()?.is_empty() {
+                    return self.read_end().map(|()| None);
+                }
             }
-        }
-        let payload = self.frames.payload();
-        let split = postcard::take_from_bytes::<Prefix>(&payload[self.position..]).ok();
-        let Some((shape, (bytes, rest))) = split.and_then(|(prefix, rest)| {
-            Some((prefix.shape, rest.split_at_checked(prefix.len as usize)?))
-        }) else {
-            return Err(SnapshotError::Malformed("a record overruns its frame"));
-        };
-        self.position = payload.len() - rest.len();
-        self.records += 1;
-        match decode(bytes) {
-            Ok(record) if shape.is_none_or(|shape| shape == shape_of(&record)) => Ok(Some(record)),
-            _ => Err(SnapshotError::WrongTypes),
+            let payload = self.frames.payload();
+            let Some((prefix, bytes, rest)) = split_first(&payload[self.position..]) else {
+                return Err(SnapshotError::Malformed("a record overruns its frame"));
+            };
+            self.position = payload.len() - rest.len();
+            let shape = match prefix {
+                Prefix::Record { .. } => None,
+                Prefix::Shaped { shape, .. } => Some(shape),
+                Prefix::Outline { .. } => {
+                    let malformed = |_| SnapshotError::Malformed("an outline does not decode");
+                    outline = Some(decode(bytes).map_err(malformed)?);
+                    continue;
+                }
+            };
+            self.records += 1;
+            let fits = |record: &T| {
+                shape.is_none_or(|shape| shape == shape_of(record))
+                    && outline
+                        .as_ref()
+                        .is_none_or(|outline| outline.fits::<T>(bytes))
+            };
+            return match decode(bytes) {
+                Ok(record) if fits(&record) => Ok(Some(record)),
+                _ => Err(SnapshotError::WrongTypes),
+            };
         }
     }
 

@@ -7,7 +7,7 @@ use transom::{Dedup, TtlMap, TtlQueue, Window, WindowMap};
 
 use crate::common::{Meter, for_each_seed, secs};
 use crate::exercise::restore_and_use;
-use crate::fixtures::{ALL, ROLLUP};
+use crate::fixtures::{ALL, KINDS, versions};
 use crate::{Heard, clock_at, wire};
 
 fn error_of(bytes: &[u8]) -> SnapshotError {
@@ -80,19 +80,21 @@ fn frames_that_are_moved_repeated_lost_or_foreign_are_corrupt() {
 
 #[test]
 fn the_documented_framing_is_the_real_one() {
-    for bytes in ALL.into_iter().chain([&long(1)[..]]) {
-        assert_eq!(wire::seal(wire::frames(bytes)), bytes);
+    for bytes in ALL {
+        assert_eq!(wire::seal_as(1, wire::frames(bytes)), bytes);
     }
+    let new = long(1);
+    assert_eq!(wire::seal_as(3, wire::frames(&new)), new);
 }
 
 #[test]
 fn a_newer_version_another_kind_and_another_file_say_so() {
-    let newer = error_of(&wire::checked([wire::preamble(3)]));
+    let newer = error_of(&wire::checked([wire::preamble(4)]));
     assert!(matches!(
         newer,
         NewerVersion {
-            found: 3,
-            supported: 2,
+            found: 4,
+            supported: 3,
             ..
         }
     ));
@@ -247,8 +249,9 @@ fn short_and_interrupted_io_works_and_failed_io_is_reported() {
 #[test]
 fn random_damage_never_panics() {
     let mut restored = 0;
+    let fixtures: Vec<_> = KINDS.into_iter().flat_map(versions).collect();
     for_each_seed(2_000, |rng| {
-        let mut frames = wire::frames(ALL.get(rng.usize(..=ALL.len())).unwrap_or(&ROLLUP));
+        let mut frames = wire::frames(&fixtures[rng.usize(..fixtures.len())]);
         for _ in 0..rng.usize(1..4) {
             let frame = &mut frames[[0, 1, 1, 1, 1, 1, 1, 3][rng.usize(..8)]];
             let at = rng.usize(..frame.len());

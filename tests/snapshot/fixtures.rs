@@ -4,34 +4,58 @@
 
 use transom::Cause::{Expired, Overflow, Removed};
 use transom::{
-    Dedup, Delivery, RateLimiter, Rejection, Ticket, TtlMap, TtlQueue, Window, WindowMap,
+    Dedup, Delivery, Histogram, RateLimiter, Rejection, Rollup, Ticket, Totals, TtlMap, TtlQueue,
+    Window, WindowMap, WindowSet,
 };
 
 use crate::common::{at, secs};
 use crate::{Heard, clock_at};
 
-const WINDOW: &[u8] = include_bytes!("v1/window.snapshot");
-const WINDOW_MAP: &[u8] = include_bytes!("v1/window_map.snapshot");
-const RATE_LIMITER: &[u8] = include_bytes!("v1/rate_limiter.snapshot");
-const TTL_MAP: &[u8] = include_bytes!("v1/ttl_map.snapshot");
-const DEDUP: &[u8] = include_bytes!("v1/dedup.snapshot");
-const TTL_QUEUE: &[u8] = include_bytes!("v1/ttl_queue.snapshot");
-/// Its contents are checked in `tests/window_set`.
-const WINDOW_SET: &[u8] = include_bytes!("v1/window_set.snapshot");
-/// In version 2. Its contents are checked in `tests/rollup`.
-pub const ROLLUP: &[u8] = include_bytes!("v2/rollup.snapshot");
-/// What `push` returned for item 3 of the queue.
-const TICKET: u128 = 0x9e2290fe6bd65c130000000000000003;
-
+/// Those of version 1.
 pub const ALL: [&[u8]; 7] = [
-    WINDOW,
-    WINDOW_MAP,
-    RATE_LIMITER,
-    TTL_MAP,
-    DEDUP,
-    TTL_QUEUE,
-    WINDOW_SET,
+    include_bytes!("v1/window.snapshot"),
+    include_bytes!("v1/window_map.snapshot"),
+    include_bytes!("v1/rate_limiter.snapshot"),
+    include_bytes!("v1/ttl_map.snapshot"),
+    include_bytes!("v1/dedup.snapshot"),
+    include_bytes!("v1/ttl_queue.snapshot"),
+    include_bytes!("v1/window_set.snapshot"),
 ];
+pub const KINDS: [&str; 8] = [
+    "window",
+    "window_map",
+    "rate_limiter",
+    "ttl_map",
+    "dedup",
+    "ttl_queue",
+    "window_set",
+    "rollup",
+];
+/// What `push` returned for item 3 of the queue, in each version.
+const TICKETS: [u128; 3] = [
+    0x9e2290fe6bd65c130000000000000003,
+    0x3f107998f424e9610000000000000003,
+    0x99e17d971af83b0000000000000003,
+];
+
+/// One kind of store's fixture in each version that has the kind. Those of version 2 note a step of an hour, but for
+/// the rollup's.
+pub fn versions(kind: &str) -> Vec<Vec<u8>> {
+    let read = |version: u8| {
+        let root = env!("CARGO_MANIFEST_DIR");
+        let bytes =
+            std::fs::read(format!("{root}/tests/snapshot/v{version}/{kind}.snapshot")).unwrap();
+        assert_eq!(bytes[8], version);
+        bytes
+    };
+    let first = if kind == "rollup" { 2 } else { 1 };
+    (first..=3).map(read).collect()
+}
+
+/// The fixtures, and then a new save.
+fn versions_and(kind: &str, sample: Vec<u8>) -> Vec<Vec<u8>> {
+    [versions(kind), vec![sample]].concat()
+}
 
 fn window_sample() -> Vec<u8> {
     let clock = clock_at(950);
@@ -52,13 +76,16 @@ fn window_sample() -> Vec<u8> {
 
 #[test]
 fn window() {
-    for bytes in [WINDOW, &window_sample()] {
+    for bytes in versions_and("window", window_sample()) {
         let heard = Heard::default();
         let builder = Window::<u64>::builder()
             .max_age(secs(60))
             .max_len(3)
             .clock(clock_at(0));
-        let window = builder.on_remove(heard.listener()).restore(bytes).unwrap();
+        let window = builder
+            .on_remove(heard.listener())
+            .restore(&bytes[..])
+            .unwrap();
         let live: Vec<_> = window
             .read()
             .iter()
@@ -93,7 +120,7 @@ fn window_map_sample() -> Vec<u8> {
 
 #[test]
 fn window_map() {
-    for bytes in [WINDOW_MAP, &window_map_sample()] {
+    for bytes in versions_and("window_map", window_map_sample()) {
         let (heard, clock) = (Heard::default(), clock_at(0));
         let builder = WindowMap::<String, u64>::builder()
             .max_age(secs(60))
@@ -101,7 +128,7 @@ fn window_map() {
         let map = builder
             .clock(clock.clone())
             .on_remove(heard.listener())
-            .restore(bytes)
+            .restore(&bytes[..])
             .unwrap();
         assert_eq!((map.now(), heard.take()), (at(1_000), vec![]));
         map.sweep();
@@ -141,9 +168,9 @@ fn rate_limiter_sample() -> Vec<u8> {
 
 #[test]
 fn rate_limiter() {
-    for bytes in [RATE_LIMITER, &rate_limiter_sample()] {
+    for bytes in versions_and("rate_limiter", rate_limiter_sample()) {
         let builder = RateLimiter::<String>::builder(10, secs(60)).clock(clock_at(0));
-        let limiter = builder.restore(bytes).unwrap();
+        let limiter = builder.restore(&bytes[..]).unwrap();
         assert_eq!(
             ["a", "b", "c"].map(|key| limiter.peek(key).remaining()),
             [3, 9, 10]
@@ -172,14 +199,14 @@ fn ttl_map_sample() -> Vec<u8> {
 
 #[test]
 fn ttl_map() {
-    for bytes in [TTL_MAP, &ttl_map_sample()] {
+    for bytes in versions_and("ttl_map", ttl_map_sample()) {
         let (clock, (sender, notices)) = (clock_at(0), std::sync::mpsc::channel());
         let builder = TtlMap::<String, u64>::builder()
             .expire_after_write(secs(500))
             .clock(clock.clone());
         let builder = builder
             .on_remove(move |n| sender.send((*n.value(), n.timestamp(), n.cause())).unwrap());
-        let map = builder.restore(bytes).unwrap();
+        let map = builder.restore(&bytes[..]).unwrap();
         assert!(notices.try_recv().is_err());
         map.sweep();
         assert_eq!(
@@ -216,11 +243,11 @@ fn dedup_sample() -> Vec<u8> {
 
 #[test]
 fn dedup() {
-    for bytes in [DEDUP, &dedup_sample()] {
+    for bytes in versions_and("dedup", dedup_sample()) {
         let clock = clock_at(0);
         let dedup = Dedup::<String>::builder(secs(60))
             .clock(clock.clone())
-            .restore(bytes)
+            .restore(&bytes[..])
             .unwrap();
         assert_eq!(dedup.insert_at("a", at(980)), Err(Rejection::TooOld));
         assert_eq!(dedup.insert_at("c", at(986)), Ok(true));
@@ -256,7 +283,8 @@ fn ttl_queue_sample() -> (Vec<u8>, Ticket) {
 #[test]
 fn ttl_queue() {
     let (sample, ticket) = ttl_queue_sample();
-    for (bytes, ticket) in [(TTL_QUEUE, TICKET.into()), (&sample, ticket)] {
+    let tickets = TICKETS.map(Ticket::from).into_iter().chain([ticket]);
+    for (bytes, ticket) in versions_and("ttl_queue", sample).into_iter().zip(tickets) {
         let (heard, clock) = (Heard::default(), clock_at(0));
         let listener = heard.clone();
         let builder = TtlQueue::<u64>::builder(secs(1))
@@ -264,7 +292,7 @@ fn ttl_queue() {
             .clock(clock.clone());
         let queue = builder
             .on_expire(move |item| listener.note(item.into_value(), Expired))
-            .restore(bytes)
+            .restore(&bytes[..])
             .unwrap();
         assert_eq!(
             (queue.deadline(ticket), heard.take()),
@@ -278,5 +306,48 @@ fn ttl_queue() {
         assert!(queue.renew(ticket));
         assert_eq!(queue.deadline(ticket), Some(at(1_030)));
         assert_eq!([(); 3].map(|()| queue.pop()), [Some(3), Some(4), None]);
+    }
+}
+
+/// The sample is in `tests/window_set`.
+#[test]
+fn window_set() {
+    for bytes in versions("window_set") {
+        let builder = WindowSet::<u64>::builder().max_age(secs(60));
+        let set = builder.clock(clock_at(0)).restore(&bytes[..]).unwrap();
+        let members: Vec<_> = set
+            .read()
+            .iter()
+            .map(|(time, member)| (time.as_secs(), *member))
+            .collect();
+        assert_eq!(
+            members,
+            [(100, 2), (980, 5), (980, 3), (980, 4), (1_020, 6)]
+        );
+        set.sweep();
+        assert_eq!(
+            (set.deadline(&2), set.stats().expired),
+            (Some(at(1_005)), 1)
+        );
+    }
+}
+
+/// The sample is in `tests/rollup`.
+#[test]
+fn rollup() {
+    for bytes in versions("rollup") {
+        let builder = Rollup::<u64, (Histogram<u64>, Totals<u64>)>::builder(secs(60), secs(10));
+        let rollup = builder.clock(clock_at(0)).restore(&bytes[..]).unwrap();
+        let (histogram, totals) = rollup.summarize(..);
+        assert_eq!((histogram.quantile(0.25), totals.count()), (Some(51), 201));
+        assert_eq!(totals.sum(), 20_100 + u128::from(u64::MAX));
+    }
+}
+
+#[test]
+fn an_older_version_is_still_checked_by_its_shapes() {
+    for bytes in versions("window") {
+        let restored = Window::<i64>::builder().max_len(3).restore(&bytes[..]);
+        assert!(matches!(restored, Err(transom::SnapshotError::WrongTypes)));
     }
 }

@@ -19,6 +19,7 @@ mod files;
 mod fixtures;
 mod memory;
 mod model;
+mod moved;
 mod settings;
 mod threads;
 mod types;

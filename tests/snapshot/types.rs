@@ -1,6 +1,8 @@
 //! Which keys and values a snapshot can hold, and which changes of type it notices.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
+use std::ops::Not;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,7 +13,7 @@ use transom::{Dedup, SnapshotError, TtlMap, Window, WindowMap};
 use crate::common::secs;
 
 /// Saves `value` and restores it as a `B`.
-fn convert<A, B>(value: A) -> Result<B, SnapshotError>
+pub fn convert<A, B>(value: A) -> Result<B, SnapshotError>
 where
     A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
     B: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
@@ -184,6 +186,49 @@ fn save_refuses_a_value_that_would_not_come_back() {
     assert!(is_refused(convert::<_, ()>(
         std::time::UNIX_EPOCH - secs(1)
     )));
+}
+
+#[test]
+fn save_refuses_a_skipped_field_even_if_the_rest_would_be_read_in_its_place() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct User {
+        #[serde(skip_serializing_if = "Not::not")]
+        admin: bool,
+        team: Option<u8>,
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Pair(#[serde(skip_serializing_if = "Not::not")] bool, Option<u8>);
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Event {
+        Named {
+            #[serde(skip_serializing_if = "Not::not")]
+            admin: bool,
+            team: Option<u8>,
+        },
+        Numbered(#[serde(skip_serializing_if = "Not::not")] bool, Option<u8>),
+    }
+
+    fn check<T>(name: &str, with_admin: impl Fn(bool) -> T)
+    where
+        T: Serialize + DeserializeOwned + Clone + Debug + PartialEq + Send + Sync + 'static,
+    {
+        assert_eq!(convert::<_, T>(with_admin(true)).unwrap(), with_admin(true));
+        match convert::<_, T>(with_admin(false)) {
+            Err(SnapshotError::Unserializable(why)) => assert!(why.contains(name), "{why}"),
+            other => panic!("{other:?}"),
+        }
+    }
+    let team = Some(0);
+    check("`admin`", |admin| User { admin, team });
+    check("`admin`", |admin| vec![Event::Named { admin, team }]);
+    check("`Pair`", |admin| Pair(admin, team));
+    check("`Numbered`", |admin| Event::Numbered(admin, team));
+
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    #[allow(dead_code)]
+    struct NeverWritten(#[serde(skip_serializing)] u8, u64);
+    let saved = convert::<_, (u8, u64)>(NeverWritten(0, 300));
+    assert!(matches!(saved, Err(SnapshotError::Unserializable(_))));
 }
 
 #[test]

@@ -28,8 +28,12 @@ pub fn preamble(version: u32) -> Vec<u8> {
 
 /// A snapshot with these frames, and the right checksums.
 pub fn seal(frames: Vec<Vec<u8>>) -> Vec<u8> {
+    seal_as(3, frames)
+}
+
+pub fn seal_as(version: u32, frames: Vec<Vec<u8>>) -> Vec<u8> {
     let parts = frames
         .into_iter()
         .flat_map(|frame| [(frame.len() as u32).to_le_bytes().to_vec(), frame]);
-    checked([preamble(1)].into_iter().chain(parts))
+    checked([preamble(version)].into_iter().chain(parts))
 }

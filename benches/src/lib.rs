@@ -34,3 +34,6 @@ pub mod table;
 
 pub use load::{Load, Outcome, Round, Setup};
 pub use row::{Kind, Pass, Row, Side, Speed, Target};
+
+/// The hasher of every row with keys, for transom and for its peers. It is not the stores' default.
+pub type Foldhash = foldhash::fast::RandomState;

@@ -1,11 +1,12 @@
 //! The calls that are counted.
 
+use std::hash::BuildHasherDefault;
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use transom::{
-    Dedup, RateLimiter, Rollup, Totals, TtlMap, TtlMapBuilder, TtlQueue, Window, WindowBuilder,
-    WindowMap, WindowSet,
+    Dedup, DefaultHasher, RateLimiter, Rollup, Totals, TtlMap, TtlMapBuilder, TtlQueue, Window,
+    WindowBuilder, WindowMap, WindowSet,
 };
 
 use crate::calls::{CallClock, count};
@@ -110,6 +111,16 @@ pub const ROWS: &[Row] = &[
         workload: "1,000 keys",
         run: || {
             let map = filled(ttl_map().expire_after_write(HOUR), |key| key);
+            count(1_000, |input| map.get(&input.key) == Some(input.key));
+        },
+    },
+    Row {
+        name: "ttl-map/get-default-hasher",
+        workload: "1,000 keys, the default hasher with a fixed key",
+        run: || {
+            let map = ttl_map().hasher(BuildHasherDefault::<DefaultHasher>::new());
+            let map = map.expire_after_write(HOUR).build().unwrap();
+            (0..1_000).for_each(|key| map.insert(key, key));
             count(1_000, |input| map.get(&input.key) == Some(input.key));
         },
     },

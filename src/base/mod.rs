@@ -1,6 +1,7 @@
 //! The vocabulary that every layer shares: time, errors, notices, statistics and atomics.
 
 pub(crate) mod error;
+pub(crate) mod number_hasher;
 pub(crate) mod prefetch;
 pub(crate) mod report;
 pub(crate) mod summary;

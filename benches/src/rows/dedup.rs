@@ -9,11 +9,11 @@ use std::time::Duration;
 use dashmap::{DashMap, Entry};
 use fastrand::Rng;
 use moka::policy::EvictionPolicy;
-use transom::{Clock, Dedup, DefaultHashBuilder, Timestamp};
+use transom::{Clock, Dedup, Timestamp};
 
 use crate::heap::Meter;
 use crate::input::{Spread, WorkClock, scramble};
-use crate::{Load, Row, Setup, Target};
+use crate::{Foldhash, Load, Row, Setup, Target};
 
 const LIVE: u64 = 1_000_000;
 /// Nine calls in ten bring a new id.
@@ -80,6 +80,7 @@ pub(super) fn rows() -> Vec<Row> {
         }),
         Row::tenfold("dedup/tenfold", "1 M ids", LIVE, |clock| {
             let dedup = Dedup::<u64>::builder(Duration::from_hours(1))
+                .hasher(Foldhash::default())
                 .clock(clock)
                 .build()
                 .unwrap();
@@ -131,8 +132,9 @@ fn text(id: u64) -> String {
     String::from_utf8((0..32).map(digit).collect()).expect("it is ASCII")
 }
 
-fn build<K: Id>(clock: &WorkClock) -> Dedup<K> {
+fn build<K: Id>(clock: &WorkClock) -> Dedup<K, Foldhash> {
     Dedup::builder(HORIZON)
+        .hasher(Foldhash::default())
         .clock(clock.clone())
         .build()
         .unwrap()
@@ -196,7 +198,7 @@ fn heap(meter: &Meter) -> f64 {
 /// One thread's handle.
 #[derive(Clone)]
 struct HandMade<K> {
-    deadlines: Arc<DashMap<K, Timestamp, DefaultHashBuilder>>,
+    deadlines: Arc<DashMap<K, Timestamp, Foldhash>>,
     fifo: VecDeque<(Timestamp, K)>,
     clock: WorkClock,
 }
@@ -282,7 +284,7 @@ fn moka(setup: Setup) -> Load {
         .time_to_live(Duration::from_hours(1))
         .max_capacity(LIVE)
         .eviction_policy(EvictionPolicy::lru())
-        .build_with_hasher(DefaultHashBuilder::default());
+        .build_with_hasher(Foldhash::default());
     load(setup, &WorkClock::default(), || {
         let cache = cache.clone();
         move |id| cache.entry(id).or_insert(()).is_fresh()

@@ -10,11 +10,11 @@ use governor::Quota;
 use governor::middleware::NoOpMiddleware;
 use governor::nanos::Nanos;
 use governor::state::keyed::DashMapStateStore;
-use transom::{Clock, DefaultHashBuilder, ManualClock, RateLimiter, RateLimiterBuilder, Timestamp};
+use transom::{Clock, ManualClock, RateLimiter, RateLimiterBuilder, Timestamp};
 
 use crate::heap::Meter;
 use crate::input::{Spread, WorkClock, scramble};
-use crate::{Load, Row, Setup, Target};
+use crate::{Foldhash, Load, Row, Setup, Target};
 
 const KEYS: u64 = 100_000;
 const LIMIT: u64 = 100;
@@ -139,6 +139,7 @@ pub(super) fn rows() -> Vec<Row> {
             10 * KEYS,
             |clock| {
                 let limiter = RateLimiter::<u64>::builder(LIMIT, Duration::from_hours(1))
+                    .hasher(Foldhash::default())
                     .clock(clock)
                     .build()
                     .unwrap();
@@ -171,11 +172,11 @@ fn load(
 fn with(
     setup: Setup,
     traffic: Traffic,
-    configure: impl FnOnce(RateLimiterBuilder<u64>) -> RateLimiterBuilder<u64>,
-    allows: impl Fn(&RateLimiter<u64>, u64) -> bool + Clone + Send + 'static,
+    configure: impl FnOnce(RateLimiterBuilder<u64, Foldhash>) -> RateLimiterBuilder<u64, Foldhash>,
+    allows: impl Fn(&RateLimiter<u64, Foldhash>, u64) -> bool + Clone + Send + 'static,
 ) -> Load {
     let clock = WorkClock::default();
-    let builder = configure(RateLimiter::builder(LIMIT, traffic.per()));
+    let builder = configure(RateLimiter::builder(LIMIT, traffic.per()).hasher(Foldhash::default()));
     let limiter = builder.clock(clock.clone()).build().unwrap();
     let shared = limiter.clone();
     load(setup, traffic, clock, move |key| allows(&shared, key))
@@ -192,7 +193,7 @@ fn ours(setup: Setup, traffic: Traffic) -> Load {
 }
 
 fn two_limits(setup: Setup, traffic: Traffic) -> Load {
-    let second = |first: RateLimiterBuilder<_>| first.and(LIMIT / 5, traffic.per() / 10);
+    let second = |first: RateLimiterBuilder<_, Foldhash>| first.and(LIMIT / 5, traffic.per() / 10);
     with(setup, traffic, second, |limiter, key| {
         limiter.check(&key).is_allowed()
     })
@@ -214,7 +215,9 @@ fn settled(setup: Setup, traffic: Traffic) -> Load {
 fn heap(meter: &Meter, resolution: Option<Duration>) -> f64 {
     const USERS: u64 = 1_000;
     let (clock, hour) = (ManualClock::default(), Duration::from_hours(1));
-    let builder = RateLimiter::<u64>::builder(1_000, hour).clock(clock.clone());
+    let builder = RateLimiter::<u64>::builder(1_000, hour)
+        .hasher(Foldhash::default())
+        .clock(clock.clone());
     let limiter = resolution
         .into_iter()
         .fold(builder, RateLimiterBuilder::resolution)
@@ -230,7 +233,7 @@ fn heap(meter: &Meter, resolution: Option<Duration>) -> f64 {
 /// It trims a key only when that key calls, and never frees one.
 fn hand_made(setup: Setup, traffic: Traffic) -> Load {
     let clock = WorkClock::default();
-    let logs = Arc::new(DashMap::<u64, VecDeque<Timestamp>, DefaultHashBuilder>::default());
+    let logs = Arc::new(DashMap::<u64, VecDeque<Timestamp>, Foldhash>::default());
     let (shared, per) = (Arc::clone(&logs), traffic.per());
     load(setup, traffic, clock.clone(), move |key| {
         let now = clock.now();
@@ -259,7 +262,7 @@ impl governor::clock::Clock for GovernorClock {
 }
 
 fn governor(setup: Setup, traffic: Traffic) -> Load {
-    type Keys = DashMapStateStore<u64, DefaultHashBuilder>;
+    type Keys = DashMapStateStore<u64, Foldhash>;
     type Limiter = governor::RateLimiter<u64, Keys, GovernorClock, NoOpMiddleware<Nanos>>;
     let clock = WorkClock::default();
     let burst = NonZero::new(LIMIT as u32).unwrap();

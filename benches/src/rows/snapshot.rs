@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use transom::{Dedup, RateLimiter, TtlMap, TtlQueue, Window, WindowMap, WindowSet};
 
-use crate::Row;
+use crate::{Foldhash, Row};
 
 const ENTRIES: u64 = 1_000_000;
 /// The entries of each key, where a key has several.
@@ -42,31 +42,37 @@ pub fn rows() -> Vec<Row> {
         passes!(
             "snapshot/window-map",
             "`WindowMap`, 10 a key",
-            WindowMap::<u64, u64>::builder().max_age(DAY),
+            WindowMap::<u64, u64>::builder()
+                .hasher(Foldhash::default())
+                .max_age(DAY),
             |map, n| map.insert(&(n / PER_KEY), n)
         ),
         passes!(
             "snapshot/rate-limiter",
             "`RateLimiter`, 10 a key",
-            RateLimiter::<u64>::builder(PER_KEY, DAY),
+            RateLimiter::<u64>::builder(PER_KEY, DAY).hasher(Foldhash::default()),
             |limiter, n| limiter.check(&(n / PER_KEY))
         ),
         passes!(
             "snapshot/window-set",
             "`WindowSet`",
-            WindowSet::<u64>::builder().max_age(DAY),
+            WindowSet::<u64>::builder()
+                .hasher(Foldhash::default())
+                .max_age(DAY),
             |set, n| set.insert(n)
         ),
         passes!(
             "snapshot/ttl-map",
             "`TtlMap`",
-            TtlMap::<u64, u64>::builder().expire_after_write(DAY),
+            TtlMap::<u64, u64>::builder()
+                .hasher(Foldhash::default())
+                .expire_after_write(DAY),
             |map, n| map.insert(n, n)
         ),
         passes!(
             "snapshot/dedup",
             "`Dedup`",
-            Dedup::<u64>::builder(DAY),
+            Dedup::<u64>::builder(DAY).hasher(Foldhash::default()),
             |dedup, n| dedup.insert(&n)
         ),
         passes!(

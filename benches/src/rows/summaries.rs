@@ -7,12 +7,10 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use fastrand::Rng;
-use transom::{
-    DefaultHashBuilder, Histogram, MonotonicClock, Timestamp, Totals, Window, WindowMap, WindowView,
-};
+use transom::{Histogram, MonotonicClock, Timestamp, Totals, Window, WindowMap, WindowView};
 
 use crate::input::{Spread, latencies};
-use crate::{Load, Row, Setup, Target};
+use crate::{Foldhash, Load, Row, Setup, Target};
 
 const KEPT: usize = 1_000_000;
 const WRITES_PER_READ: usize = 1_000;
@@ -140,6 +138,7 @@ fn paying(setup: Setup, pay: impl Fn(u64, u64) -> bool + Clone + Send + 'static)
 
 fn conditional(setup: Setup) -> Load {
     let builder = WindowMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
         .max_len(KEPT_EACH)
         .max_age(MAX_AGE);
     let map = builder.build().expect("the settings are valid");
@@ -155,7 +154,7 @@ fn conditional(setup: Setup) -> Load {
 fn running_totals(setup: Setup) -> Load {
     type Card = (VecDeque<(Timestamp, u64)>, u64);
     let (cards, clock) = (
-        Arc::new(DashMap::<u64, Card, DefaultHashBuilder>::default()),
+        Arc::new(DashMap::<u64, Card, Foldhash>::default()),
         MonotonicClock::new(),
     );
     paying(setup, move |key, amount| {

@@ -11,7 +11,7 @@ use std::{hint, thread};
 use hdrhistogram::Histogram;
 use transom::{Delivery, MonotonicClock, Store, Sweeper, Timestamp, TtlMap, TtlQueue, Window};
 
-use crate::Row;
+use crate::{Foldhash, Row};
 
 const TTL: Duration = Duration::from_millis(100);
 const GAP: Duration = Duration::from_micros(10);
@@ -29,13 +29,15 @@ pub fn rows() -> Vec<Row> {
         }),
         row("ttl-map", "TtlMap", |clock, listener| {
             let builder = TtlMap::builder()
+                .hasher(Foldhash::default())
                 .expire_after_write(TTL)
                 .clock(clock)
                 .delivery(Delivery::OnSweep);
             let builder = builder.on_remove(move |notice| listener.expired(notice.timestamp()));
-            (builder.build().unwrap(), |map: &TtlMap<u64, u64>, n, _| {
-                map.insert(n, n)
-            })
+            (
+                builder.build().unwrap(),
+                |map: &TtlMap<u64, u64, Foldhash>, n, _| map.insert(n, n),
+            )
         }),
         row("window", "Window", |clock, listener| {
             let builder = Window::builder()

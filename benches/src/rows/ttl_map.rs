@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use fastrand::Rng;
 use quick_cache::UnitWeighter;
-use transom::{Clock, DefaultHashBuilder, ManualClock, MonotonicClock, Timestamp, TtlMap};
+use transom::{Clock, ManualClock, MonotonicClock, Timestamp, TtlMap};
 
 use crate::input::{Spread, WorkClock, scramble};
-use crate::{Load, Row, Setup, Target};
+use crate::{Foldhash, Load, Row, Setup, Target};
 
 const KEYS: u64 = 100_000;
 /// Twice the mean gap between writes to a uniform key, so that about one in seven has expired.
@@ -122,8 +122,9 @@ pub(super) fn rows() -> Vec<Row> {
     rows
 }
 
-fn build(ttl: Duration, clock: impl Clock) -> TtlMap<u64, u64> {
+fn build(ttl: Duration, clock: impl Clock) -> TtlMap<u64, u64, Foldhash> {
     TtlMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
         .expire_after_write(ttl)
         .clock(clock)
         .build()
@@ -170,7 +171,7 @@ fn ours(setup: Setup, spread: Spread, ttl: Duration, clock: impl Clock, work: Wo
 fn moka(setup: Setup, spread: Spread) -> Load {
     let cache = moka::sync::Cache::<u64, u64>::builder()
         .time_to_live(HOUR)
-        .build_with_hasher(DefaultHashBuilder::default());
+        .build_with_hasher(Foldhash::default());
     let (reads, writes) = (cache.clone(), cache.clone());
     load(
         setup,
@@ -192,10 +193,10 @@ trait Peer: Send + Sync + 'static {
     fn write(&self, key: u64, held: Held);
 }
 
-type Dash = DashMap<u64, Held, DefaultHashBuilder>;
-type Scc = scc::HashMap<u64, Held, DefaultHashBuilder>;
-type Papaya = papaya::HashMap<u64, Held, DefaultHashBuilder>;
-type Quick = quick_cache::sync::Cache<u64, Held, UnitWeighter, DefaultHashBuilder>;
+type Dash = DashMap<u64, Held, Foldhash>;
+type Scc = scc::HashMap<u64, Held, Foldhash>;
+type Papaya = papaya::HashMap<u64, Held, Foldhash>;
+type Quick = quick_cache::sync::Cache<u64, Held, UnitWeighter, Foldhash>;
 
 impl Peer for Dash {
     fn read(&self, key: u64) -> Option<Held> {
@@ -242,7 +243,7 @@ fn quick_cache(places: u64) -> Quick {
         places as usize,
         places,
         UnitWeighter,
-        DefaultHashBuilder::default(),
+        Foldhash::default(),
         Default::default(),
     )
 }
@@ -271,7 +272,9 @@ fn cached(setup: Setup, get_or_insert: impl Fn(u64) -> bool + Clone + Send + 'st
 }
 
 fn full(setup: Setup) -> Load {
-    let builder = TtlMap::<u64, u64>::builder().expire_after_write(HOUR);
+    let builder = TtlMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
+        .expire_after_write(HOUR);
     let map = builder.max_len(KEYS as usize).build().unwrap();
     cached(setup, move |key| {
         map.get(&key).ok_or_else(|| map.insert(key, key)).is_ok()
@@ -294,8 +297,9 @@ fn sweep(held: u64) -> Load {
     const DUE: u64 = 1000;
     let clock = ManualClock::default();
     let map = build(HOUR, clock.clone());
-    let add =
-        |map: &TtlMap<u64, u64>, n| map.insert_until(scramble(n), n, Timestamp::from_millis(n + 1));
+    let add = |map: &TtlMap<u64, u64, Foldhash>, n| {
+        map.insert_until(scramble(n), n, Timestamp::from_millis(n + 1))
+    };
     (0..held).for_each(|n| add(&map, n));
     Load::new(Setup::ONE_THREAD, |_| {
         let (map, clock) = (map.clone(), clock.clone());

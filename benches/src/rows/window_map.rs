@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use transom::{Clock, DefaultHashBuilder, MonotonicClock, Timestamp, WindowMap};
+use transom::{Clock, MonotonicClock, Timestamp, WindowMap};
 
 use crate::input::{Spread, WorkClock, scramble};
-use crate::{Load, Row, Setup, Target};
+use crate::{Foldhash, Load, Row, Setup, Target};
 
 const KEYS: u64 = 100_000;
 const KEPT: usize = 100;
@@ -67,8 +67,9 @@ pub(super) fn rows() -> Vec<Row> {
     ]
 }
 
-fn build(clock: impl Clock) -> WindowMap<u64, u64> {
+fn build(clock: impl Clock) -> WindowMap<u64, u64, Foldhash> {
     WindowMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
         .max_len(KEPT)
         .max_age(MAX_AGE)
         .clock(clock)
@@ -98,8 +99,7 @@ fn ours(setup: Setup, spread: Spread) -> Load {
 
 fn hand_made(setup: Setup, spread: Spread) -> Load {
     let clock = MonotonicClock::new();
-    let windows =
-        Arc::new(DashMap::<u64, VecDeque<(Timestamp, u64)>, DefaultHashBuilder>::default());
+    let windows = Arc::new(DashMap::<u64, VecDeque<(Timestamp, u64)>, Foldhash>::default());
     let shared = Arc::clone(&windows);
     load(setup, spread, move |key, value| {
         let now = clock.now();
@@ -139,6 +139,7 @@ fn from_sources(
 
 fn hot_key(setup: Setup) -> Load {
     let map = WindowMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
         .max_len(HOT_KEPT)
         .build()
         .unwrap();

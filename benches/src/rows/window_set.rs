@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use transom::{Clock, DefaultHashBuilder, MonotonicClock, Timestamp, WindowSet};
+use transom::{Clock, MonotonicClock, Timestamp, WindowSet};
 
 use crate::input::{Spread, scramble};
-use crate::{Load, Row, Setup, Target};
+use crate::{Foldhash, Load, Row, Setup, Target};
 
 const MEMBERS: u64 = 100_000;
 const MAX_AGE: Duration = Duration::from_hours(1);
@@ -44,8 +44,9 @@ pub(super) fn rows() -> Vec<Row> {
     ]
 }
 
-fn build(clock: impl Clock) -> WindowSet<u64> {
+fn build(clock: impl Clock) -> WindowSet<u64, Foldhash> {
     WindowSet::<u64>::builder()
+        .hasher(Foldhash::default())
         .max_age(MAX_AGE)
         .clock(clock)
         .build()
@@ -76,7 +77,7 @@ fn ours(setup: Setup, spread: Spread) -> Load {
 
 #[derive(Default)]
 struct SortedSet {
-    scores: HashMap<u64, Timestamp, DefaultHashBuilder>,
+    scores: HashMap<u64, Timestamp, Foldhash>,
     order: BTreeSet<(Timestamp, u64)>,
 }
 

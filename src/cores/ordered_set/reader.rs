@@ -13,12 +13,11 @@ use std::ops::{Bound, ControlFlow, RangeBounds};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::fast::FixedState;
-
 use super::hint::{OrderKey, Sequence};
 use super::order::{List, find_member};
 use super::walk::Walk;
 use super::{Direction, Memberships, OrderedSet};
+use crate::base::number_hasher::NumberHashBuilder;
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::{Span, Timestamp};
@@ -144,7 +143,7 @@ pub(crate) struct Members<'v, M: Shareable, S, T> {
     /// The walk's range, until the members that it missed have been looked for.
     to_catch_up: Option<Range>,
     /// By the sequence numbers with which they joined.
-    met: HashSet<Sequence, FixedState>,
+    met: HashSet<Sequence, NumberHashBuilder>,
     /// What was fetched at each end, outermost first.
     front: VecDeque<T>,
     back: VecDeque<T>,

@@ -6,11 +6,10 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::ptr;
 
-use foldhash::fast::FixedState;
-
 use super::held::SharedBox;
 use super::state::{Seen, State};
 use super::{Kind, Local, RecordTable};
+use crate::base::number_hasher::NumberHashBuilder;
 use crate::base::report::Cause;
 use crate::base::sync::{AtomicPtr, Ordering};
 use crate::base::time::Timestamp;
@@ -126,7 +125,7 @@ impl<'g, K: Kind> Pinned<'g, K> {
 }
 
 /// By address.
-type Keys<K> = HashMap<usize, SharedBox<K>, FixedState>;
+type Keys<K> = HashMap<usize, SharedBox<K>, NumberHashBuilder>;
 
 /// Keeps alive the keys that a view has lent out, so that the view needs no guard.
 ///

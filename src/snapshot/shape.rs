@@ -89,7 +89,7 @@ impl<const KEPT: bool> Letters<KEPT> {
     #[inline]
     fn parts(&mut self, ordered: bool) -> Result<Parts<'_, KEPT>, fmt::Error> {
         Ok(Parts {
-            unordered_from: (KEPT && !ordered).then_some(self.shape.len()),
+            unordered_from: (!ordered).then_some(self.shape.len()),
             letters: self,
         })
     }
@@ -234,8 +234,9 @@ macro_rules! parts {
                 Ok(())
             })?
 
+            #[inline]
             fn end(self) -> fmt::Result {
-                if let Some(start) = self.unordered_from {
+                if KEPT && let Some(start) = self.unordered_from {
                     let mut own = self.letters.shape.split_off(start);
                     own.sort_unstable();
                     own.dedup();

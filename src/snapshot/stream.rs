@@ -82,7 +82,11 @@ impl postcard::ser_flavors::Flavor for Capped<'_> {
         if self.0.len() + bytes.len() > MAX_RECORD {
             return Err(postcard::Error::SerializeBufferFull);
         }
-        self.0.extend_from_slice(bytes);
+        match bytes {
+            // Most varints are one byte, which is not worth a call of `memcpy`.
+            &[byte] => self.0.push(byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
         Ok(())
     }
 

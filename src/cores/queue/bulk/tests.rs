@@ -8,6 +8,7 @@ use super::*;
 use crate::base::report::{Context, Delivery};
 use crate::base::time::{Deadline, ManualClock, Span, StoreClock};
 use crate::cores::queue::Revalidation;
+use crate::local::SweepLimit;
 
 fn secs(n: u64) -> Span {
     Duration::from_secs(n).into()
@@ -54,7 +55,7 @@ fn tickets_order_and_terms_survive_across_gaps_of_every_size() {
         }
     }
     clock.advance(Duration::from_secs(7));
-    queue.sweep(usize::MAX);
+    queue.sweep(SweepLimit::NONE);
     assert!(queue.renew(tickets[0]));
 
     let copy = restored(&queue, loader(&clock, true, None).0).unwrap();
@@ -98,7 +99,7 @@ fn unreported_items_are_saved_and_take_no_place() {
     let (empty, expired) = loader(&clock, false, Some(2));
     let copy = restored(&queue, empty).unwrap();
     assert!(copy.push(9, secs(10)).is_err());
-    copy.sweep(usize::MAX);
+    copy.sweep(SweepLimit::NONE);
     assert_eq!(expired.try_iter().collect::<Vec<_>>(), [0, 1]);
 
     let too_small = restored(&queue, loader(&clock, false, Some(1)).0);

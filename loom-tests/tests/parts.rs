@@ -34,6 +34,9 @@ mod node;
 #[path = "../../src/cores/progress/roster.rs"]
 mod roster;
 #[allow(unused)]
+#[path = "../../src/cores/progress/screen.rs"]
+mod screen;
+#[allow(unused)]
 #[path = "../../src/cores/ordered_set/sequences.rs"]
 mod sequences;
 #[allow(unused)]
@@ -59,6 +62,7 @@ use local::SlotId;
 use log::Log;
 use reclaim::Spares;
 use roster::{Reading, Roster, SourceState};
+use screen::{Limits, Screen};
 use sequences::Sequences;
 use shipped::{base, local, reclaim};
 use skiplist::Direction;
@@ -285,6 +289,7 @@ fn whoever_reads_a_raised_node_sees_what_came_before_the_move() {
                 newest: AtomicU64::new(newest).into(),
                 is_heard: AtomicBool::new(true),
                 idle_at: HighWater::new(Timestamp::MAX),
+                screen: Screen::new(Limits::NONE),
                 handles: Weak::new(),
             }))
         };

@@ -21,7 +21,7 @@ pub(crate) struct Limits {
     pub(crate) max_skew: Span,
 }
 
-#[cfg(all(test, not(crossbeam_loom)))]
+#[cfg(test)]
 impl Limits {
     pub(super) const NONE: Self = Self {
         max_jump: Span::FOREVER,

@@ -33,6 +33,18 @@ const LATER: Duration = Duration::from_secs(1_000);
 
 /// `write` adds an entry that is due at `SOON`. The sweeper must see it, or be woken.
 fn assert_not_missed<S: Store>(store: S, write: impl FnOnce(&S) + Send + 'static) {
+    assert_seen_or_woken(store, write, |engine| {
+        engine.alarm().set(engine.next_deadline());
+        engine.next_deadline() <= Deadline::at(Timestamp::MIN + SOON)
+    });
+}
+
+/// `fall_asleep` sets the alarm, looks once more, and says whether it saw what `write` did.
+fn assert_seen_or_woken<S: Store>(
+    store: S,
+    write: impl FnOnce(&S) + Send + 'static,
+    fall_asleep: impl FnOnce(&dyn Engine) -> bool,
+) {
     let woken = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&woken);
     let wake: Arc<Wake> = Arc::new(move || flag.store(true, Ordering::Relaxed));
@@ -40,8 +52,7 @@ fn assert_not_missed<S: Store>(store: S, write: impl FnOnce(&S) + Send + 'static
     unexplored(|| engine.alarm().subscribe(&wake));
 
     let writer = spawn(move || write(&store));
-    engine.alarm().set(engine.next_deadline());
-    let seen = engine.next_deadline() <= Deadline::at(Timestamp::MIN + SOON);
+    let seen = fall_asleep(engine.erased());
     writer.join();
     assert!(seen || woken.load(Ordering::Relaxed));
 }
@@ -71,9 +82,32 @@ fn a_queues_earlier_deadline_is_not_missed() {
     });
 }
 
+fn an_idle_stores_garbage_is_not_missed() {
+    model(|| {
+        let builder = TtlMap::<u64, Box<u64>>::builder().expire_after_write(LATER);
+        let builder = builder.delivery(Delivery::OnSweep);
+        let builder = builder
+            .clock(ManualClock::default())
+            .hasher(FixedHasher::Identity);
+        let map = unexplored(|| builder.build().unwrap());
+        unexplored(|| map.insert(0, Box::new(0)));
+        unexplored(|| map.sweep());
+        assert_eq!(unexplored(|| map.stats()).unfreed, 0);
+        let overwrite = |map: &TtlMap<_, _, _>| map.insert(0, Box::new(1));
+        assert_seen_or_woken(map, overwrite, |engine| {
+            engine.alarm().set(Deadline::NEVER);
+            engine.unfreed() > 0
+        });
+    });
+}
+
 /// Takes as much of the harness's command line as scripts/mutate needs: `--list`, and names.
 fn main() {
-    let models: [(&str, fn()); 2] = [
+    let models: [(&str, fn()); 3] = [
+        (
+            "an_idle_stores_garbage_is_not_missed",
+            an_idle_stores_garbage_is_not_missed,
+        ),
         (
             "a_maps_earlier_deadline_is_not_missed",
             a_maps_earlier_deadline_is_not_missed,

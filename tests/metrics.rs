@@ -117,6 +117,7 @@ fn a_stores_statistics_are_published_as_they_stand() {
         ("transom_entries_gone_total store=w cause=replaced", 0.0),
         ("transom_entries_resident store=w", 5.0),
         ("transom_overdue_seconds store=w", 7.0),
+        ("transom_unfreed_allocations store=w", 0.0),
         ("transom_panics_total store=w", 0.0),
     ];
     assert_eq!(

@@ -301,7 +301,7 @@ fn describe() {
     for Metric(name, help) in [ACCEPTED, REFUSED, GONE, PANICS, PASSES, SWEEPER_PANICS] {
         describe_counter!(name, help);
     }
-    for Metric(name, help) in [RESIDENT, HEALTHY, STORES] {
+    for Metric(name, help) in [RESIDENT, UNFREED, HEALTHY, STORES] {
         describe_gauge!(name, help);
     }
     for Metric(name, help) in [OVERDUE, PASS_AGE, LAG, PUBLISHED] {

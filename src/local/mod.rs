@@ -49,6 +49,7 @@ pub(crate) use self::state::{Local, SlotId};
 use self::status::Status;
 pub(crate) use self::sweep::SweepLimit;
 pub(crate) use self::untimed::Untimed;
+pub(crate) use self::upkeep::MAX_DEAD_PER_TRIMMED;
 #[cfg(feature = "tokio")]
 pub(crate) use self::waiters::Waiters;
 use self::wheel::Timer;

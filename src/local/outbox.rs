@@ -18,6 +18,7 @@ pub(super) struct Outbox<P> {
     /// Those of the call that holds the slot.
     own: Parcels<P>,
     backlog: Parcels<P>,
+    step: usize,
 }
 
 impl<P> Outbox<P> {
@@ -25,6 +26,7 @@ impl<P> Outbox<P> {
         Self {
             own: ChunkedDeque::default(),
             backlog: ChunkedDeque::default(),
+            step: NOTICES_PER_STEP,
         }
     }
 
@@ -51,6 +53,20 @@ impl<O: Owner> Local<'_, O> {
     #[inline]
     pub(crate) fn post(&mut self, since: Deadline, parcel: O::Parcel) {
         self.state.outbox.own.push((since, parcel));
+    }
+
+    /// How many entries of a large departure to report at once.
+    #[inline]
+    pub(crate) fn notices_per_step(&self) -> usize {
+        self.state.outbox.step
+    }
+
+    /// Puts the expiries that this call has found behind any backlog, whose deadlines are earlier.
+    #[inline]
+    pub(super) fn keep_deadline_order(&mut self) {
+        if !self.state.outbox.backlog.is_empty() {
+            self.postpone();
+        }
     }
 
     /// Moves this call's departures to the backlog.
@@ -86,6 +102,10 @@ impl<O: Owner> Local<'_, O> {
         while limit.entries > 0
             && let Some((since, parcel)) = self.state.outbox.backlog.pop()
         {
+            if limit.until.is_some() {
+                // The time is checked between steps, so they start small, in case the listener is slow.
+                self.state.outbox.step = (work + 1).min(NOTICES_PER_STEP);
+            }
             let before = self.status().all_gone();
             if let Some(rest) = owner.deliver(parcel, self) {
                 self.state.outbox.backlog.put_back((since, rest));
@@ -96,6 +116,7 @@ impl<O: Owner> Local<'_, O> {
             work += entries;
         }
         if work > 0 {
+            self.state.outbox.step = NOTICES_PER_STEP;
             self.publish_backlog();
         }
         work

@@ -31,6 +31,9 @@ const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
 const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
 const DEBT_PER_EXTRA: usize = 256;
 const NESTED_DEBT_BATCH: usize = 64;
+/// A write's trim may take one in this many of its slot's timers, or of a shard's dead entries. So the writes that
+/// work off a burst grow with the logarithm of its size, and none of them reports more than a small share.
+pub(crate) const MAX_DEAD_PER_TRIMMED: usize = 2_048;
 /// The writes, for each slot of the pool, between two looks at whether the store has outgrown it.
 const FIT_EVERY: usize = 64;
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
@@ -205,6 +208,7 @@ impl<O: Owner> Local<'_, O> {
     }
 
     fn trim_timers(&mut self, owner: &O, now: Timestamp, budget: usize) -> Trimmed {
+        let budget = budget.max(self.state.wheel.len() / MAX_DEAD_PER_TRIMMED);
         let (mut fired, mut work) = (0, 0);
         while self.state.credit < budget
             && work < budget
@@ -220,8 +224,9 @@ impl<O: Owner> Local<'_, O> {
         }
         self.state.credit = (self.state.credit + fired).saturating_sub(budget);
         let purged = self.purge(owner, budget);
+        self.keep_deadline_order();
         let delivered = self.deliver(owner, budget.max(NOTICES_PER_STEP));
-        self.free(owner, 1);
+        self.free(owner, 1 + fired / USUAL_BUDGET);
         let live = self.state.wheel.len() * O::ENTRIES_PER_TIMER;
         self.retired().age(live);
         self.publish();

@@ -7,15 +7,14 @@
 //!
 //! One shared count rises as each period begins, and again as it ends, so it is odd during one.
 
-use crossbeam_utils::CachePadded;
-
 use super::pin;
 use crate::base::sync::{AtomicU64, Ordering, fence};
 
 #[cfg(not(crossbeam_loom))]
-static COUNT: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
+static COUNT: crossbeam_utils::CachePadded<AtomicU64> =
+    crossbeam_utils::CachePadded::new(AtomicU64::new(0));
 #[cfg(crossbeam_loom)]
-loom::lazy_static!(static ref COUNT: CachePadded<AtomicU64> = CachePadded::default(););
+loom::lazy_static!(static ref COUNT: std::sync::Arc<AtomicU64> = Default::default(););
 
 /// A grace period, as the value that the count reaches at its end.
 #[derive(Clone, Copy)]
@@ -66,9 +65,14 @@ fn begin(count: u64) {
     let guard = pin();
     let begun = COUNT.compare_exchange(count, count + 1, Ordering::Relaxed, Ordering::Relaxed);
     if begun.is_ok() {
+        #[cfg(not(crossbeam_loom))]
+        let shared = &COUNT;
+        // A model's collector runs what is left as it ends, when the model's statics have gone.
+        #[cfg(crossbeam_loom)]
+        let shared = COUNT.clone();
         // Release pairs with `poll`, and passes on the collector's sight of the readers' exits.
         // Beyond loom: it matters only when the collector is a third thread, and that model is too
         // large. A reader that collects has released its own exit, by the fence in its next pin.
-        guard.defer(|| _ = COUNT.fetch_add(1, Ordering::Release));
+        guard.defer(move || _ = shared.fetch_add(1, Ordering::Release));
     }
 }

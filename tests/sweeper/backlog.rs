@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use transom::{ManualClock, TtlQueue, Window};
+use transom::{ManualClock, Store, TtlQueue, Window, WindowMap};
 
 use crate::common::{secs, sized};
 
@@ -93,6 +93,39 @@ fn a_window_works_off_a_burst_in_few_writes() {
         });
         assert!(writes <= BACKLOG / 100, "{writes} writes");
     }
+}
+
+#[test]
+fn stores_with_timers_work_off_a_burst_in_few_writes() {
+    const BURST: u64 = sized(1_000_000, 120_000);
+    fn check<S: Store>(store: S, clock: &ManualClock, write: impl Fn(&S, u64)) {
+        (0..BURST).for_each(|n| write(&store, n));
+        clock.advance(secs(10));
+        (0..BURST / 3).for_each(|n| write(&store, BURST + n));
+        let expired = store.stats().expired;
+        assert!(expired > BURST * 3 / 4, "{expired} in {store:?}");
+    }
+    let clock = ManualClock::default();
+    let queue = Notices::default().queue(&clock).build().unwrap();
+    check(queue, &clock, |queue, n| _ = queue.push(n));
+    let builder = WindowMap::<u64, u64>::builder().max_age(secs(10));
+    let map = builder.clock(clock.clone()).build().unwrap();
+    check(map, &clock, |map, n| _ = map.insert(&n, n));
+}
+
+#[test]
+fn a_backlog_is_not_overtaken_by_later_expiries() {
+    let (clock, (sender, left)) = (ManualClock::default(), std::sync::mpsc::channel());
+    let builder = TtlQueue::<u64>::builder(secs(100_000)).clock(clock.clone());
+    let builder = builder.on_expire(move |item| sender.send(item.into_value()).unwrap());
+    let queue = builder.build().unwrap();
+    let push = |n| _ = (clock.advance(secs(1)), queue.push(n));
+    (0..20_000).for_each(push);
+    clock.advance(secs(90_000));
+    assert!(queue.len() <= 10_000);
+    (20_000..20_200).for_each(push);
+    let left: Vec<_> = left.try_iter().collect();
+    assert!(left.len() > 10_000 && left.is_sorted());
 }
 
 #[cfg(feature = "serde")]

@@ -83,6 +83,25 @@ fn an_idle_store_is_served_when_its_clock_jumps_or_it_is_written() {
 }
 
 #[test]
+fn an_overflow_wakes_it_for_an_idle_window_with_no_deadlines() {
+    let (sender, left) = mpsc::channel();
+    let builder = Window::builder().max_len(1).delivery(Delivery::OnSweep);
+    let builder = builder.on_remove(move |notice| sender.send(*notice.value()).unwrap());
+    let window = builder.build().unwrap();
+    window.insert(0);
+    let builder = Sweeper::builder().continuous(millis(1));
+    let sweeper = builder.store(&window).build().unwrap();
+    for round in 1..=5 {
+        wait_for_passes(&sweeper, 30);
+        let began = sweeper.health().passes;
+        window.insert(round);
+        assert_eq!(left.recv_timeout(PATIENCE), Ok(round - 1));
+        let passes = sweeper.health().passes - began;
+        assert!(passes < 500, "{passes} passes");
+    }
+}
+
+#[test]
 fn garbage_wakes_it_for_an_idle_store() {
     alone(|| {
         let tracker = Tracker::new();

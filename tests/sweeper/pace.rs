@@ -231,6 +231,14 @@ fn a_slow_listener_ends_its_stores_slice() {
         queue
     });
     assert_a_slow_listener_ends_the_slice(|clock, listener| {
+        let builder = WindowMap::<u8, u32>::builder()
+            .max_age(secs(10))
+            .clock(clock);
+        let map = builder.on_remove(move |_| listener()).build().unwrap();
+        (0..1_000).for_each(|n| _ = map.insert(&0, n));
+        map
+    });
+    assert_a_slow_listener_ends_the_slice(|clock, listener| {
         let builder = Window::builder().max_age(secs(10)).clock(clock);
         let window = builder.on_remove(move |_| listener()).build().unwrap();
         (0..1_000).for_each(|n| window.insert(n));

@@ -199,3 +199,30 @@ fn the_loop_frees_garbage_whatever_the_notices_take() {
         runtime.block_on(check(true));
     });
 }
+
+#[test]
+fn a_loop_that_drops_due_for_each_message_still_frees_garbage() {
+    let serve = async || {
+        let tracker = Tracker::new();
+        let builder = TtlMap::builder().expire_after_write(secs(3_600));
+        let map = builder.delivery(Delivery::OnSweep).build().unwrap();
+        let (mut messages, mut count) = (tokio::time::interval(MILLI), 0);
+        while count < 2_000 {
+            tokio::select! {
+                () = map.due() => {
+                    map.sweep_at_most(100);
+                }
+                _ = messages.tick() => {
+                    map.insert(count % 10, tracker.make(count));
+                    count += 1;
+                }
+            }
+            assert!(tracker.live() <= 200, "after {count} messages");
+        }
+    };
+    alone(|| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(serve());
+    });
+}

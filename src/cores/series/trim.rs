@@ -7,12 +7,8 @@ use super::survey::SAMPLED_DEPTH;
 use super::tree::Grain;
 use super::{Key, Series, Value};
 use crate::base::report::{Cause, Context};
-use crate::local::{Local, Owner, SweepLimit, Untimed, nesting};
+use crate::local::{Local, MAX_DEAD_PER_TRIMMED, Owner, SweepLimit, Untimed, nesting};
 use crate::reclaim;
-
-/// A write's trim takes at least one in this many of a shard's dead entries. So the writes that work off a
-/// burst grow with the logarithm of its size, and none of them reports more than a small share.
-const MAX_DEAD_PER_TRIMMED: usize = 2_048;
 
 /// One trim, of one shard or several.
 pub(super) struct Trim<V> {

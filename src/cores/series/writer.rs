@@ -146,10 +146,10 @@ impl<V: Value> Series<V> {
 
     #[inline(always)]
     fn wake_sweeper<P>(&self, tail: &TailClaim<P, Shard<V>, V>, timestamp: Timestamp) {
-        let max_age = self.cached.max_age();
+        let alarm = self.locals.alarm();
         // Ringing pins and makes a system call, which a reserved write must not.
-        if max_age != Span::FOREVER && !tail.is_reserved() {
-            self.locals.alarm().ring_if_before(max_age.after(timestamp));
+        if alarm.sleeps_past(Deadline::PAST) && !tail.is_reserved() {
+            alarm.ring_if_before(self.cached.max_age().after(timestamp));
         }
     }
 

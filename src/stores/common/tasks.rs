@@ -24,6 +24,8 @@ const LONG_NAP: Duration = Duration::from_secs(1);
 const HELD_UP: Duration = Duration::from_millis(10);
 /// How long `due` lets garbage gather. Without a wait, a busy store would be swept for every write.
 const GATHER: Duration = Duration::from_millis(10);
+/// With this much new garbage `due` does not wait. One that is dropped again and again never ends its wait.
+const GATHERED: u64 = 64;
 /// In `Alarm::leftover`, for a sweep that stopped at its limit. Otherwise that has what it could not free.
 const WORK_REMAINS: u64 = u64::MAX;
 
@@ -61,6 +63,8 @@ pub(crate) async fn due(store: &dyn Engine) {
     let leftover = alarm.leftover.load(Ordering::Relaxed);
     if leftover == WORK_REMAINS {
         return alarm.leftover.store(0, Ordering::Relaxed);
+    } else if store.unfreed() as u64 >= leftover + GATHERED {
+        return;
     } else if store.next_deadline().has_passed(context.now()) {
         if !store.sweep_at_most(SweepLimit::entries(0)) {
             sleep(HELD_UP).await;

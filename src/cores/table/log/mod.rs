@@ -34,7 +34,7 @@ use crate::base::report::{Cause, Removal};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::index::Hint;
 use crate::cores::keyed::Shareable;
-use crate::local::{Local, NOTICES_PER_STEP};
+use crate::local::Local;
 use crate::reclaim::{Atomic, Pointer, RetireList};
 
 #[cfg(feature = "serde")]
@@ -219,7 +219,7 @@ impl<V: Shareable + Clone> Body for Log<V> {
         // A call that removes or evicts entries reports them all before it returns.
         let step = match departure.cause {
             Cause::Removed | Cause::Evicted => len,
-            _ => len.min(NOTICES_PER_STEP),
+            _ => len.min(local.notices_per_step()),
         };
         table.report_each(local, values.get().range(0..step), departure, key);
         if step < len {

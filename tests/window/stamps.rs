@@ -62,3 +62,19 @@ fn a_plain_insert_is_stamped_no_earlier_than_a_trim() {
     rig.window.insert(4);
     assert!(rig.window.read().iter().eq([(at(100), &4)]));
 }
+
+#[test]
+fn a_trim_before_a_wild_time_empties_the_window_and_later_entries_expire() {
+    for cut in [transom::Timestamp::MAX, at(1_000_000)] {
+        let clock = ManualClock::default();
+        let builder = Window::builder().max_age(secs(10)).max_skew(secs(60));
+        let window = builder.clock(clock.clone()).build().unwrap();
+        window.insert(1);
+        clock.advance(secs(1));
+        window.trim_before(cut);
+        window.insert(2);
+        assert!(window.read().iter().eq([(at(1), &2)]));
+        clock.advance(secs(10));
+        assert!(window.read().is_empty());
+    }
+}

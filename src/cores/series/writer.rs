@@ -67,6 +67,13 @@ impl<V: Value> Series<V> {
         (clock.is_too_new(timestamp, max_skew, now)).then_some(Rejection::TooNew)
     }
 
+    /// Whether `timestamp` is the end of time, or further ahead than `max_skew` allows.
+    pub(crate) fn is_out_of_reach(&self, timestamp: Timestamp) -> bool {
+        let clock = &self.reporter.context.clock;
+        let is_too_new = |max_skew| clock.is_too_new(timestamp, max_skew, clock.now());
+        timestamp == Timestamp::MAX || self.max_skew.is_some_and(is_too_new)
+    }
+
     /// Adds an entry to this thread's usual shard, or another.
     #[inline]
     pub(crate) fn insert(&self, timestamp: Timestamp, value: V) {

@@ -92,8 +92,14 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
 
     /// Removes the entries older than `timestamp`, and refuses such entries from now on. Until the clock
     /// reaches `timestamp`, [`insert`](Self::insert) stamps its entries with it.
+    ///
+    /// [`Timestamp::MAX`], or one that is beyond `max_skew`, only empties the window, as `trim_to_len(0)` does.
     pub fn trim_before(&self, timestamp: Timestamp) {
-        self.trim(Change::TrimBefore(timestamp));
+        // Entries that were stamped with such a time would never expire.
+        self.trim(match self.inner.is_out_of_reach(timestamp) {
+            true => Change::TrimToLen(0),
+            false => Change::TrimBefore(timestamp),
+        });
     }
 
     /// Removes all but the newest `n` entries. An entry older than one of those removed is refused

@@ -6,8 +6,7 @@
 //! | `cargo table -- --markdown FILE --chart FILE` | also writes the table, and draws the chart |
 //! | `cargo table -- --tenfold` | measures each store at ten times its size |
 //! | `cargo table --no-default-features -F dedup -- --quick` | builds and runs one store's rows, briefly |
-//! | `cargo baseline` | saves a criterion baseline |
-//! | `cargo regressions` | runs criterion again, and names what has regressed |
+//! | `scripts/compare COMMIT` | says which timed rows are slower or faster than at that commit |
 //!
 //! A row compares loads, and a load is a closure for each thread that makes one call:
 //!
@@ -25,6 +24,7 @@
 //! .charted()
 //! ```
 
+pub mod compare;
 pub mod heap;
 pub mod input;
 mod load;

@@ -210,8 +210,7 @@ impl Row {
         }
     }
 
-    /// Adds a peer. With no targets, its ratio is only reported. The label of one that is our own
-    /// store in another setting starts with "itself".
+    /// Adds a peer. With no targets, its ratio is only reported.
     pub fn peer(
         self,
         label: &str,

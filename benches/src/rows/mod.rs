@@ -10,8 +10,8 @@ mod rate_limiter;
 mod rollup;
 #[cfg(feature = "snapshot")]
 mod snapshot;
-#[cfg(feature = "summaries")]
-mod summaries;
+#[cfg(feature = "summary")]
+mod summary;
 #[cfg(feature = "sweeper")]
 mod sweeper;
 #[cfg(feature = "ttl-map")]
@@ -40,8 +40,8 @@ pub fn all() -> Vec<Row> {
         rate_limiter::rows,
         #[cfg(feature = "window-map")]
         window_map::rows,
-        #[cfg(feature = "summaries")]
-        summaries::rows,
+        #[cfg(feature = "summary")]
+        summary::rows,
         #[cfg(feature = "rollup")]
         rollup::rows,
         #[cfg(feature = "window-set")]

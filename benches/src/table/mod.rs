@@ -57,7 +57,7 @@ impl Results {
     }
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
@@ -69,7 +69,7 @@ fn digits(number: f64) -> String {
     format!("{number:.decimals$}")
 }
 
-fn rate(per_second: f64) -> String {
+pub(crate) fn rate(per_second: f64) -> String {
     match per_second {
         1e6.. => format!("{} M/s", digits(per_second / 1e6)),
         1e3.. => format!("{} k/s", digits(per_second / 1e3)),
@@ -77,7 +77,7 @@ fn rate(per_second: f64) -> String {
     }
 }
 
-fn time(nanos: f64) -> String {
+pub(crate) fn time(nanos: f64) -> String {
     match nanos {
         1e6.. => format!("{} ms", digits(nanos / 1e6)),
         1e3.. => format!("{} µs", digits(nanos / 1e3)),

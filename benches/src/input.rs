@@ -9,6 +9,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use transom::{Clock, MonotonicClock, Timestamp};
 
+use crate::Setup;
+
 static REAL: LazyLock<MonotonicClock> = LazyLock::new(MonotonicClock::new);
 
 /// How keys are drawn.
@@ -51,6 +53,11 @@ impl Spread {
 pub fn scramble(counter: u64) -> u64 {
     let product = counter.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     (product ^ (product >> 32)).wrapping_mul(0xD6E8_FEB8_6659_FD93)
+}
+
+/// One thread's keys, by step. No key comes twice, on any thread.
+pub fn new_keys(setup: Setup, thread: usize) -> impl Fn(u64) -> u64 + Send + use<> {
+    move |step| scramble(step * setup.threads as u64 + thread as u64)
 }
 
 /// A clock that moves a microsecond for each call that the benchmark makes.

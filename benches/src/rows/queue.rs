@@ -1,7 +1,7 @@
 //! `TtlQueue`. In `take-or-expire` a call is one push, and every second call also takes an item halfway
 //! through its TTL.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::hint::black_box;
 use std::mem;
 use std::sync::Arc;
@@ -12,15 +12,18 @@ use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 use tokio::time::Instant;
 use tokio_util::time::DelayQueue;
-use transom::{Clock, MonotonicClock, TtlQueue};
+use transom::{Clock, MonotonicClock, Timestamp, TtlQueue};
 
 use crate::input::WorkClock;
-use crate::{Load, Row, Setup, Target};
+use crate::{Foldhash, Load, Row, Setup, Target};
 
 const HELD: u64 = 100_000;
 /// Half the items stay for this many calls, and the rest for half as many.
 const TTL_CALLS: u64 = HELD * 4 / 3;
 const TTL: Duration = WorkClock::span(TTL_CALLS);
+/// In `revalidate`, a ticket's turn comes halfway through the grace period that follows its first prompt.
+const PROMPT_AFTER: Duration = WorkClock::span(TTL_CALLS / 4);
+const GRACE: Duration = WorkClock::span(TTL_CALLS / 2);
 const WARM_UP: u64 = 4 * TTL_CALLS;
 const LOCKED_DEQUE: &str = "`Mutex<VecDeque>` of deadlines";
 const MINUTE: Duration = Duration::from_secs(60);
@@ -39,6 +42,16 @@ pub fn rows() -> Vec<Row> {
             push_pop,
         )
         .peer(LOCKED_DEQUE, &[Target::Throughput(0.6)], locked_deque),
+        Row::speed(
+            "queue/revalidate",
+            "130 k held; each is prompted, half are renewed once, all expire",
+            revalidating,
+        )
+        .peer(
+            "`Mutex` of a `HashMap` and two FIFOs of timers",
+            &[],
+            locked_revalidating,
+        ),
         Row::crowded(
             "queue",
             "as `queue/push-pop`",
@@ -57,7 +70,7 @@ pub fn rows() -> Vec<Row> {
     ]
 }
 
-/// The tickets that one thread is going to take.
+/// The tickets that one thread is going to take, or to renew.
 struct Plan<K> {
     tickets: VecDeque<K>,
     waiting: usize,
@@ -70,7 +83,7 @@ impl<K> Plan<K> {
         Self { tickets, waiting }
     }
 
-    /// Notes a push, and gives the ticket to take now.
+    /// Notes a push, and gives the ticket whose turn it is.
     fn after_push(&mut self, step: u64, ticket: K) -> Option<K> {
         if step.is_multiple_of(2) {
             self.tickets.push_back(ticket);
@@ -163,6 +176,99 @@ fn delay_queue(setup: Setup) -> Load {
     })
     .warm(WARM_UP)
     .holding(move || queue.lock().items.len() as u64)
+}
+
+/// A yes is a renewal that came in time.
+fn renewing<K: Send + 'static>(
+    setup: Setup,
+    clock: &WorkClock,
+    push: impl Fn(u64) -> K + Clone + Send + 'static,
+    renew: impl Fn(K) -> bool + Clone + Send + 'static,
+) -> Load {
+    Load::new(setup, |_| {
+        let (push, renew) = (push.clone(), renew.clone());
+        let (clock, mut plan) = (clock.clone(), Plan::new(setup));
+        move |step| {
+            clock.tick(step);
+            plan.after_push(step, push(step)).is_some_and(&renew)
+        }
+    })
+    .warm(WARM_UP)
+}
+
+fn revalidating(setup: Setup) -> Load {
+    let clock = WorkClock::default();
+    let queue = TtlQueue::<u64>::builder(PROMPT_AFTER)
+        .revalidate(GRACE, |ticket, item| _ = black_box((ticket, *item)))
+        .on_expire(|expired| _ = black_box(expired.into_value()))
+        .clock(clock.clone())
+        .build()
+        .expect("the settings are valid");
+    let (pushes, renewals) = (queue.clone(), queue.clone());
+    let push = move |item| pushes.push(item).expect("it has no limit");
+    renewing(setup, &clock, push, move |ticket| renewals.renew(ticket))
+        .holding(move || queue.stats().resident)
+}
+
+/// Every item has the same TTL and grace period, so each kind of timer is in order in a FIFO.
+#[derive(Default)]
+struct Revalidating {
+    /// By ticket, each item and the deadline of its current timer.
+    items: HashMap<u64, (u64, Timestamp), Foldhash>,
+    prompts: VecDeque<(Timestamp, u64)>,
+    expiries: VecDeque<(Timestamp, u64)>,
+    tickets: u64,
+}
+
+impl Revalidating {
+    fn push(&mut self, item: u64, now: Timestamp) -> u64 {
+        self.fire(now);
+        self.tickets += 1;
+        self.items.insert(self.tickets, (item, now + PROMPT_AFTER));
+        self.prompts.push_back((now + PROMPT_AFTER, self.tickets));
+        self.tickets
+    }
+
+    fn renew(&mut self, ticket: u64, now: Timestamp) -> bool {
+        self.fire(now);
+        let Some((_, deadline)) = self.items.get_mut(&ticket) else {
+            return false;
+        };
+        *deadline = now + PROMPT_AFTER;
+        self.prompts.push_back((*deadline, ticket));
+        true
+    }
+
+    fn fire(&mut self, now: Timestamp) {
+        while let Some((due, ticket)) = self.prompts.pop_front_if(|timer| timer.0 <= now) {
+            if let Some((item, deadline)) = self.items.get_mut(&ticket).filter(|held| held.1 == due)
+            {
+                black_box((ticket, *item));
+                *deadline = now + GRACE;
+                self.expiries.push_back((*deadline, ticket));
+            }
+        }
+        while let Some((due, ticket)) = self.expiries.pop_front_if(|timer| timer.0 <= now) {
+            if self.items.get(&ticket).is_some_and(|held| held.1 == due) {
+                black_box(self.items.remove(&ticket));
+            }
+        }
+    }
+}
+
+fn locked_revalidating(setup: Setup) -> Load {
+    let (clock, queue) = (WorkClock::default(), Arc::<Mutex<Revalidating>>::default());
+    let [(pushes, push_clock), (renewals, renew_clock)] =
+        [(); 2].map(|()| (Arc::clone(&queue), clock.clone()));
+    let push = move |item| {
+        let now = push_clock.now();
+        pushes.lock().push(item, now)
+    };
+    let renew = move |ticket| {
+        let now = renew_clock.now();
+        renewals.lock().renew(ticket, now)
+    };
+    renewing(setup, &clock, push, renew).holding(move || queue.lock().items.len() as u64)
 }
 
 fn in_and_out(

@@ -18,6 +18,8 @@ const KEYS: u64 = 100_000;
 /// Twice the mean gap between writes to a uniform key, so that about one in seven has expired.
 const CALLS_PER_TTL: u64 = 2 * 20 * KEYS;
 const TTL: Duration = WorkClock::span(CALLS_PER_TTL);
+/// Ten times the mean gap between calls on a uniform key, so that reads keep nearly every key alive.
+const IDLE: Duration = WorkClock::span(10 * KEYS);
 const HOUR: Duration = Duration::from_hours(1);
 const DASHMAP: &str = "`DashMap` of deadlines, which never frees";
 
@@ -86,6 +88,18 @@ pub(super) fn rows() -> Vec<Row> {
             &[Target::Throughput(0.8)],
             full_quick_cache,
         ),
+        Row::speed(
+            "ttl-map/after-access",
+            "100 k keys, 95% reads, uniform; each read moves a deadline",
+            after_access,
+        )
+        .peer(DASHMAP, &[], dashmap_after_access),
+        Row::speed(
+            "ttl-map/update",
+            "100 k counters, uniform; `update` adds 1",
+            update,
+        )
+        .peer(DASHMAP, &[], dashmap_update),
         Row::crowded(
             "ttl-map",
             "as `ttl-map/zipf-expiring`",
@@ -257,6 +271,74 @@ fn never_freeing(setup: Setup, spread: Spread, map: impl Peer) -> Load {
     };
     let insert = move |key, value| map.write(key, (value, write_clock.now() + TTL));
     load(setup, spread, clock, get, insert).warm(2 * CALLS_PER_TTL)
+}
+
+fn after_access(setup: Setup) -> Load {
+    let clock = WorkClock::default();
+    let builder = TtlMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
+        .expire_after_access(IDLE);
+    let map = builder.clock(clock.clone()).build().unwrap();
+    let (reads, writes) = (map.clone(), map.clone());
+    let get = move |key| reads.get(&key);
+    let insert = move |key, value| writes.insert(key, value);
+    load(setup, Spread::Uniform, clock, get, insert)
+        .warm(CALLS_PER_TTL)
+        .holding(move || map.stats().resident)
+}
+
+fn dashmap_after_access(setup: Setup) -> Load {
+    let (clock, map) = (WorkClock::default(), Arc::new(Dash::default()));
+    let (reads, read_clock, write_clock) = (Arc::clone(&map), clock.clone(), clock.clone());
+    let get = move |key| {
+        let now = read_clock.now();
+        let (value, deadline) = &mut *reads.get_mut(&key)?;
+        (now < *deadline).then(|| {
+            *deadline = now + IDLE;
+            *value
+        })
+    };
+    let insert = move |key, value| map.write(key, (value, write_clock.now() + IDLE));
+    load(setup, Spread::Uniform, clock, get, insert).warm(CALLS_PER_TTL)
+}
+
+/// Twice the mean gap between updates of a key, so that about one in seven finds its counter expired.
+const COUNTER_TTL: Duration = WorkClock::span(2 * KEYS);
+
+/// A yes is an update that found a live counter.
+fn counting(
+    setup: Setup,
+    clock: WorkClock,
+    add_one: impl Fn(u64) -> u64 + Clone + Send + 'static,
+) -> Load {
+    Load::new(setup, |thread| {
+        let (add_one, clock) = (add_one.clone(), clock.clone());
+        let key = Spread::Uniform.draws(KEYS, thread);
+        move |step| {
+            clock.tick(step);
+            add_one(key(step)) > 1
+        }
+    })
+    .warm(10 * KEYS)
+}
+
+fn update(setup: Setup) -> Load {
+    let clock = WorkClock::default();
+    let map = build(COUNTER_TTL, clock.clone());
+    counting(setup, clock, move |key| {
+        map.update(&key, |count| count.map_or(1, |count| count + 1))
+    })
+}
+
+fn dashmap_update(setup: Setup) -> Load {
+    let (clock, map) = (WorkClock::default(), Arc::new(Dash::default()));
+    counting(setup, clock.clone(), move |key| {
+        let now = clock.now();
+        let (count, deadline) = &mut *map.entry(key).or_insert((0, now));
+        *count = if now < *deadline { *count + 1 } else { 1 };
+        *deadline = now + COUNTER_TTL;
+        *count
+    })
 }
 
 /// A yes is a hit.

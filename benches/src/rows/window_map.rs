@@ -1,6 +1,6 @@
 //! `WindowMap`, against a hand-made one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use transom::{Clock, MonotonicClock, Timestamp, WindowMap};
 
-use crate::input::{Spread, WorkClock, scramble};
+use crate::input::{Spread, WorkClock, new_keys, scramble};
 use crate::{Foldhash, Load, Row, Setup, Target};
 
 const KEYS: u64 = 100_000;
@@ -26,6 +26,16 @@ pub(super) fn rows() -> Vec<Row> {
             "`DashMap<K, VecDeque>`",
             &[Target::Throughput(1.0)],
             |setup| hand_made(setup, Spread::Uniform),
+        ),
+        Row::speed(
+            "window-map/full",
+            "new keys at a `max_keys` of 100 k, each evicting one",
+            full,
+        )
+        .peer(
+            "`Mutex` of a `HashMap<K, VecDeque>` and a FIFO",
+            &[],
+            locked_full,
         ),
         Row::crowded(
             "window-map",
@@ -115,6 +125,45 @@ fn hand_made(setup: Setup, spread: Spread) -> Load {
         window.len()
     })
     .holding(move || windows.iter().map(|window| window.len() as u64).sum())
+}
+
+fn flood(setup: Setup, insert: impl Fn(u64, u64) -> usize + Clone + Send + 'static) -> Load {
+    Load::new(setup, |thread| {
+        let (insert, key) = (insert.clone(), new_keys(setup, thread));
+        move |step| insert(key(step), step)
+    })
+    .warm(5 * KEYS)
+}
+
+fn full(setup: Setup) -> Load {
+    let builder = WindowMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
+        .max_age(MAX_AGE);
+    let map = builder.max_keys(KEYS as usize).build().unwrap();
+    let shared = map.clone();
+    flood(setup, move |key, value| shared.insert(&key, value)).holding(move || map.stats().resident)
+}
+
+/// No key comes twice, so the oldest in the FIFO is also the longest idle.
+fn locked_full(setup: Setup) -> Load {
+    type Windows = HashMap<u64, VecDeque<(Timestamp, u64)>, Foldhash>;
+    let state = Arc::<Mutex<(Windows, VecDeque<u64>)>>::default();
+    let (shared, clock) = (Arc::clone(&state), MonotonicClock::new());
+    flood(setup, move |key, value| {
+        let now = clock.now();
+        let (windows, keys) = &mut *shared.lock();
+        let window = windows.entry(key).or_insert_with(|| {
+            keys.push_back(key);
+            VecDeque::new()
+        });
+        window.push_back((now, value));
+        let len = window.len();
+        if keys.len() > KEYS as usize {
+            black_box(keys.pop_front().map(|oldest| windows.remove(&oldest)));
+        }
+        len
+    })
+    .holding(move || state.lock().0.len() as u64)
 }
 
 /// Each call comes from one of four sources, which lag by 0, 50, 100 and 150 ms. Time moves a

@@ -1,8 +1,13 @@
 //! `RateLimiter`, against a hand-made sliding log and against governor.
 
+mod full;
+mod waiting;
+
 use std::collections::VecDeque;
 use std::num::NonZero;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -107,6 +112,16 @@ pub(super) fn rows() -> Vec<Row> {
         .peer("itself, plain", &[Target::Throughput(0.4)], |setup| {
             ours(setup, Traffic::UNIFORM)
         }),
+        Row::speed(
+            "rate-limiter/acquire",
+            "as `rate-limiter/zipf`, by an `acquire` that may not wait",
+            |setup| acquired(setup, Traffic::ZIPF),
+        )
+        .peer("`DashMap<K, VecDeque>`", &[], |setup| {
+            hand_made(setup, Traffic::ZIPF)
+        }),
+        waiting::row(),
+        full::row(),
         Row::crowded(
             "rate-limiter",
             "as `rate-limiter/zipf`",
@@ -207,6 +222,21 @@ fn settled(setup: Setup, traffic: Traffic) -> Load {
         |limiter, key| {
             let reserved = limiter.request(&key).cost(2).reserve();
             reserved.map(|reservation| reservation.settle(1)).is_ok()
+        },
+    )
+}
+
+fn acquired(setup: Setup, traffic: Traffic) -> Load {
+    with(
+        setup,
+        traffic,
+        |plain| plain,
+        |limiter, key| {
+            let acquire = pin!(limiter.request(&key).acquire(Duration::ZERO));
+            match acquire.poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(answer) => answer.is_ok(),
+                Poll::Pending => panic!("a call that may not wait is waiting"),
+            }
         },
     )
 }

@@ -16,6 +16,7 @@ use crate::base::sync::{AtomicU64, Ordering};
 /// let t = Timestamp::from_secs(1) + Duration::from_millis(500);
 /// assert_eq!(t, Timestamp::from_millis(1_500));
 /// assert_eq!(t - Duration::from_secs(60), Timestamp::MIN);
+/// assert_eq!((t - Timestamp::from_secs(1), Timestamp::MIN - t), (Duration::from_millis(500), Duration::ZERO));
 /// assert_eq!(t + Duration::MAX, Timestamp::MAX);
 /// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,6 +94,16 @@ impl Sub<Duration> for Timestamp {
     #[inline]
     fn sub(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(Span::from(duration).as_nanos()))
+    }
+}
+
+/// As [`Timestamp::duration_since`].
+impl Sub for Timestamp {
+    type Output = Duration;
+
+    #[inline]
+    fn sub(self, earlier: Self) -> Duration {
+        self.duration_since(earlier)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::array;
 use std::borrow::Borrow;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use super::leaf::Leaf;
 use super::write::{Call, Over, Setback};
@@ -46,7 +47,7 @@ impl<K: Shareable> Kind for Ids<K> {
     /// Counted back by the horizon that is now in force.
     #[inline]
     fn timestamp(&self, deadline: Deadline) -> Timestamp {
-        deadline.timestamp() - self.horizon.get().into()
+        deadline.timestamp() - Duration::from(self.horizon.get())
     }
 }
 

@@ -3,6 +3,7 @@
 #![cfg(crossbeam_loom)]
 
 use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use loom::sync::atomic::{AtomicU64, Ordering};
@@ -261,5 +262,94 @@ fn two_bookings_get_two_times() {
         times.sort();
         assert_eq!(times, [10, 20].map(at));
         unexplored(|| drop(limiter));
+    });
+}
+
+/// Notes that a task has been woken. Loom does not see it, so it orders nothing.
+#[derive(Default)]
+struct Flag(std::sync::atomic::AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn a_refund_is_not_missed_by_a_waiter_that_is_going_to_sleep() {
+    // A waiter needs a timer. This one never fires, since the runtime never runs.
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().build().unwrap();
+    let _entered = runtime.enter();
+    for removes in [false, true] {
+        model(move || {
+            let limiter = limiter(2, 1, &ManualClock::default());
+            let call = unexplored(|| limiter.request(&1).reserve().unwrap());
+            let other = limiter.clone();
+            let refunder = spawn(move || match removes {
+                true => assert!(other.remove(&1)),
+                false => call.cancel(),
+            });
+            let flag = Arc::new(Flag::default());
+            let waker = Waker::from(Arc::clone(&flag));
+            let mut waiter = Box::pin(limiter.request(&1).acquire(2 * AGE));
+            let mut is_served = || {
+                let poll = waiter.as_mut().poll(&mut Context::from_waker(&waker));
+                matches!(poll, Poll::Ready(Ok(_)))
+            };
+            // A task that is woken may run at once, before the refund has gone on.
+            let mut is_done = is_served();
+            is_done = is_done || flag.0.swap(false, Ordering::Relaxed) && is_served();
+            refunder.join();
+            unexplored(|| {
+                assert!(is_done || flag.0.load(Ordering::Relaxed) && is_served());
+                assert_eq!(limiter.peek(&1).remaining(), removes.into());
+            });
+            unexplored(|| drop(waiter));
+            unexplored(|| drop(limiter));
+        });
+    }
+}
+
+#[test]
+fn an_excess_is_charged_although_its_key_expires_meanwhile() {
+    for has_entry in [false, true] {
+        model(move || {
+            let clock = ManualClock::default();
+            let limiter = limiter(5, has_entry.into(), &clock);
+            let other = limiter.clone();
+            let caller = spawn(move || other.request(&1).reserve().unwrap());
+            clock.advance_to(at(10));
+            limiter.sweep();
+            let call = caller.join();
+            unexplored(|| {
+                let counted = u64::from(call.ready_at() == at(10));
+                call.settle(4);
+                let used = limiter.peek(&1).used();
+                assert_eq!((used, limiter.key_count()), (3 + counted, 1));
+                drop(limiter);
+            });
+        });
+    }
+}
+
+#[test]
+fn an_excess_and_a_call_bring_a_key_back_once() {
+    model(|| {
+        let clock = ManualClock::default();
+        let limiter = limiter(5, 0, &clock);
+        let call = unexplored(|| {
+            let call = limiter.request(&1).reserve().unwrap();
+            clock.advance_to(at(10));
+            limiter.sweep();
+            call
+        });
+        let settler = spawn(move || call.settle(3));
+        assert!(limiter.check(&1).is_allowed());
+        settler.join();
+        unexplored(|| {
+            assert_eq!((limiter.peek(&1).used(), limiter.key_count()), (3, 1));
+            drop(limiter);
+        });
     });
 }

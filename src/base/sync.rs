@@ -27,6 +27,12 @@ pub(crate) type AtomicU32 = imp::atomic::AtomicU32;
 pub(crate) type AtomicU64 = imp::atomic::AtomicU64;
 pub(crate) type AtomicUsize = imp::atomic::AtomicUsize;
 
+/// Only for tasks that wait, which are outside the promise of progress.
+#[cfg(crossbeam_loom)]
+pub(crate) type Mutex<T> = loom::sync::Mutex<T>;
+#[cfg(not(crossbeam_loom))]
+pub(crate) type Mutex<T> = std::sync::Mutex<T>;
+
 /// Goes between a `SeqCst` write and a `SeqCst` load, which need no fence to stay in order. loom takes
 /// both for weaker ones, so it is given one.
 #[inline]

@@ -23,6 +23,11 @@ impl RefCount {
     pub(crate) fn new() -> Self {
         Self(AtomicU32::new(1))
     }
+
+    /// It includes each reference that was counted before something that the caller has seen.
+    pub(crate) fn get(&self) -> u32 {
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 /// What a [`Shared`] can point to.

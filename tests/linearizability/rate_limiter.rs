@@ -115,6 +115,12 @@ impl Spec for Calls {
                 let Some(position) = self.0.iter().position(|&other| other == call) else {
                     return false;
                 };
+                if actual > call.1 {
+                    let time = call.0.max(now);
+                    let place = self.0.partition_point(|other| other.0 <= time);
+                    self.0.insert(place, (time, actual - call.1));
+                    return true;
+                }
                 self.0[position].1 = actual;
                 self.0.retain(|call| call.1 > 0);
                 true

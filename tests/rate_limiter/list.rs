@@ -1,4 +1,4 @@
-//! Several limits, costs, corrections, bookings and resolutions, against a plain list of calls.
+//! Several limits, costs, corrections, bookings, resolutions and fixed periods, against a plain list of calls.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,10 +15,17 @@ struct Limit {
     quota: u64,
     per: Duration,
     resolution: Option<Duration>,
+    origin: Option<Timestamp>,
 }
 
 impl Limit {
     fn deadline(&self, time: Timestamp) -> Timestamp {
+        if let Some(origin) = self.origin {
+            let [time, origin] = [time, origin].map(|it| i128::from(it.as_nanos()));
+            let per = self.per.as_nanos().min(u64::MAX.into()) as i128;
+            let end = origin + ((time - origin).div_euclid(per) + 1) * per;
+            return end.try_into().map_or(NEVER, Timestamp::from_nanos);
+        }
         let slot = self.resolution.map_or(1, |slot| slot.as_nanos() as u64);
         let first = time.as_nanos() / slot * slot;
         Timestamp::from_nanos(first.saturating_add(slot - 1)) + self.per
@@ -35,6 +42,7 @@ struct Call {
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Answer {
     reason: Option<Refusal>,
+    used: u64,
     remaining: u64,
     retry_after: Option<Duration>,
     limit: u64,
@@ -46,6 +54,7 @@ impl From<Decision> for Answer {
     fn from(decision: Decision) -> Self {
         Self {
             reason: decision.reason(),
+            used: decision.used(),
             remaining: decision.remaining(),
             retry_after: decision.retry_after(),
             limit: decision.limit(),
@@ -119,29 +128,43 @@ fn judge(
         0
     };
     let time = fits_at.unwrap_or(now);
-    let oldest = counted(tightest)
-        .next()
-        .map(|call| call.time)
-        .or((charged > 0).then_some(time));
+    let remaining = booked.map_or(left(tightest).saturating_sub(charged), |_| 0);
+    // Under each limit, calls expire oldest first until more than that is left.
+    let rises_at = |&limit: &Limit| {
+        let new = (charged > 0).then_some((time, charged));
+        let mut all: Vec<_> = counted(limit)
+            .map(|it| (it.time, it.cost))
+            .chain(new)
+            .collect();
+        all.sort();
+        let (mut total, mut rises_at) = (used(limit) + u128::from(charged), now);
+        for (time, cost) in all {
+            if total + u128::from(remaining) >= limit.quota.into() {
+                total -= u128::from(cost);
+                rises_at = limit.deadline(time);
+            }
+        }
+        (remaining < limit.quota).then_some(rises_at)
+    };
+    let rises_at: Option<Vec<_>> = limits.iter().map(rises_at).collect();
+    let last_booking = booked.max((charged > 0).then_some(time));
+    let rises_at = rises_at.and_then(|each| each.into_iter().chain(last_booking).max());
     let answer = Answer {
         reason,
-        remaining: booked.map_or(left(tightest).saturating_sub(charged), |_| 0),
+        used: (used(tightest) + u128::from(charged)).min(u64::MAX.into()) as u64,
+        remaining,
         retry_after: (reason == Some(Refusal::OverLimit)).then(|| wait(time, now)),
         limit: tightest.quota,
         per: tightest.per,
-        reset_after: oldest.map_or(Duration::ZERO, |oldest| {
-            wait(tightest.deadline(oldest), now)
-        }),
+        reset_after: rises_at.map_or(Duration::ZERO, |rises_at| wait(rises_at, now)),
     };
     (answer, time)
 }
 
 fn builder(limits: &[Limit]) -> RateLimiterBuilder<u64> {
     let slotted = |builder, limit: &Limit| {
-        limit
-            .resolution
-            .into_iter()
-            .fold(builder, RateLimiterBuilder::resolution)
+        let builder = (limit.origin.into_iter()).fold(builder, RateLimiterBuilder::fixed);
+        (limit.resolution.into_iter()).fold(builder, RateLimiterBuilder::resolution)
     };
     let first = slotted(
         RateLimiter::builder(limits[0].quota, limits[0].per),
@@ -152,12 +175,15 @@ fn builder(limits: &[Limit]) -> RateLimiterBuilder<u64> {
     })
 }
 
+/// A reservation, with its key and call unless the key has been removed since.
+type Held = (Option<(u64, Call)>, Reservation<u64>);
+
 struct Pair {
     world: World,
     limits: Vec<Limit>,
     limiter: RateLimiter<u64, crate::keyed::Hashing>,
     keys: BTreeMap<u64, Vec<Call>>,
-    held: Vec<(u64, usize, Reservation<u64>)>,
+    held: Vec<Held>,
     accepted: usize,
 }
 
@@ -180,13 +206,16 @@ impl Pair {
         self.keys.get(&key).map_or(&[], |calls| calls)
     }
 
-    fn record(&mut self, key: u64, time: Timestamp, cost: u64) {
-        let (id, calls) = (self.accepted, self.keys.entry(key).or_default());
-        calls.insert(
-            calls.partition_point(|call| call.time <= time),
-            Call { id, time, cost },
-        );
+    fn insert(&mut self, key: u64, call: Call) {
+        let calls = self.keys.entry(key).or_default();
+        calls.insert(calls.partition_point(|it| it.time <= call.time), call);
+    }
+
+    fn record(&mut self, key: u64, time: Timestamp, cost: u64) -> Call {
+        let id = self.accepted;
+        self.insert(key, Call { id, time, cost });
         self.accepted += 1;
+        Call { id, time, cost }
     }
 
     fn ask(&mut self, key: u64, cost: u64, quotas: &[u64], kind: Kind) {
@@ -195,10 +224,11 @@ impl Pair {
         let (mut expected, time) = judge(&limits, self.calls(key), cost, kind, self.world.now());
         let is_kept =
             expected.reason.is_none() && kind != Kind::Peek && (cost > 0 || kind != Kind::Check);
-        let is_full = self.calls(key).is_empty() && Some(self.keys.len()) == self.world.max_keys;
+        let most = self.world.max_keys.unwrap_or(usize::MAX);
+        let is_full = self.calls(key).is_empty() && self.keys.len() >= most;
         if is_kept && is_full && cost > 0 {
-            (expected.reason, expected.remaining, expected.reset_after) =
-                (Some(Refusal::Full), 0, Duration::ZERO);
+            (expected.reason, expected.reset_after) = (Some(Refusal::Full), Duration::ZERO);
+            (expected.used, expected.remaining) = (0, 0);
         }
         let request = self.limiter.request(&key).cost(cost).limits(quotas);
         let (decision, reservation) = match kind {
@@ -211,22 +241,28 @@ impl Pair {
         };
         assert_eq!(Answer::from(decision), expected, "{limits:?}, cost {cost}");
         if is_kept && !is_full {
+            let call = self.record(key, time, cost);
             if let Some(reservation) = reservation {
                 assert_eq!(reservation.ready_at(), time);
-                self.held.push((key, self.accepted, reservation));
+                self.held.push((Some((key, call)), reservation));
             }
-            self.record(key, time, cost);
         }
     }
 
     /// Settles a reservation, or drops it.
     fn close(&mut self, position: usize, actual: Option<u64>) {
-        let (key, id, reservation) = self.held.swap_remove(position);
+        let (call, reservation) = self.held.swap_remove(position);
         actual
             .into_iter()
             .zip([reservation])
             .for_each(|(actual, it)| it.settle(actual));
-        if let Some(calls) = self.keys.get_mut(&key)
+        let Some((key, Call { id, time, cost })) = call else {
+            return;
+        };
+        if let Some(actual) = actual.filter(|&actual| actual > cost) {
+            let (id, time, cost) = (usize::MAX, time.max(self.world.now()), actual - cost);
+            self.insert(key, Call { id, time, cost });
+        } else if let Some(calls) = self.keys.get_mut(&key)
             && let Some(position) = calls.iter().position(|call| call.id == id)
         {
             calls[position].cost = actual.unwrap_or(calls[position].cost);
@@ -327,6 +363,9 @@ impl Pair {
             }
             78 if rng.u8(..4) == 0 => {
                 let calls = self.keys.remove(&key).unwrap_or_default();
+                for (call, _) in &mut self.held {
+                    call.take_if(|(of, _)| *of == key);
+                }
                 assert_eq!(
                     self.limiter.remove(&key),
                     calls.iter().any(|call| call.cost > 0)
@@ -363,10 +402,13 @@ fn limits(world: &World, quotas: &[u64], rng: &mut Rng) -> Vec<Limit> {
         let per = world.interval(rng);
         let slot = world.ticks(rng.u64(1..12)).min(per);
         let resolution = (rng.u8(..3) == 0).then_some(slot);
+        let soon = world.now() + world.ticks(rng.u64(..50));
+        let origin = pick(rng, &[Timestamp::MIN, soon, Timestamp::MAX]);
         Limit {
             quota: pick(rng, quotas),
             per,
             resolution,
+            origin: (resolution.is_none() && rng.u8(..4) == 0).then_some(origin),
         }
     };
     (0..len).map(limit).collect()
@@ -402,10 +444,10 @@ fn a_key_of_thousands_of_calls_agrees_with_it_too() {
                 pair.world.clock.advance(Duration::from_nanos(1));
                 let now = pair.world.now();
                 if let Ok(reservation) = pair.limiter.request(&0).reserve() {
+                    let recorded = pair.record(0, now, 1);
                     if call % 40 == 0 {
-                        pair.held.push((0, pair.accepted, reservation));
+                        pair.held.push((Some((0, recorded)), reservation));
                     }
-                    pair.record(0, now, 1);
                 }
             }
             pair.expire();

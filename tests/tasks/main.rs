@@ -6,7 +6,9 @@ mod common;
 
 mod acquire;
 mod due;
+mod line;
 mod pop;
+mod returns;
 
 use std::pin::Pin;
 use std::sync::Arc;

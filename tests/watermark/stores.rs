@@ -180,6 +180,21 @@ fn a_limiters_key_that_is_ahead_of_the_watermark_expires_no_other() {
 }
 
 #[test]
+fn a_limiters_key_does_not_stand_still_until_a_lagging_source_catches_up() {
+    let (clock, leader) = with_one_source(Watermark::builder());
+    let lagging = clock.source();
+    let limiter = RateLimiter::<u32>::builder(10, secs(1)).and(10_000, secs(86_400));
+    let limiter = limiter.clock(clock).build().unwrap();
+    leader.observe(at(11_800)).unwrap();
+    assert!(limiter.check(&1).is_allowed());
+    let passes = |&second: &u64| {
+        lagging.observe(at(second)).unwrap();
+        limiter.check(&1).is_allowed()
+    };
+    assert_eq!((1_000..4_000).filter(passes).count(), 3_000);
+}
+
+#[test]
 fn once_every_source_is_heard_a_plain_write_counts_from_the_watermark() {
     // As after a restart, where the time is not moved by the sources' old timestamps.
     let (clock, leader) = with_one_source(Watermark::builder().start_at(at(1_000)));

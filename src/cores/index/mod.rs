@@ -161,7 +161,7 @@ impl<T: Item> Drop for Index<T> {
 
 impl<'g, T: Item> Search<'g, T> {
     /// Looks for the item that `matches`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn find(self, mut matches: impl FnMut(Ref<'g, Shared<T>>) -> bool) -> Lookup<'g, T> {
         let leaf = self.leaf;
         let is_wanted = |position, slot: SlotWord| {

@@ -44,15 +44,15 @@ pub(crate) trait Body: Shareable + Sized {
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)>;
 
-    /// Ends the entry if all of it has expired at `now`, and says whether this call did. Otherwise it
-    /// may tidy the entry.
+    /// Ends the entry if all of it has expired at `now`, and says whether the caller has to close it.
+    /// Otherwise it may tidy the entry.
     fn expire<K: Shareable>(
         at: At<'_, '_, K, Self>,
         entry: EntryRef<'_, K, Self>,
         now: Timestamp,
     ) -> bool;
 
-    /// Ends the entry for `cause`, or as expired if it is, and says whether this call did.
+    /// Ends the entry for `cause`, or as expired if it is, and says whether the caller has to close it.
     fn end<K: Shareable>(
         at: At<'_, '_, K, Self>,
         entry: EntryRef<'_, K, Self>,

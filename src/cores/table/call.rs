@@ -192,9 +192,9 @@ where
         Some(())
     }
 
-    /// Gets a permit for a new entry, and makes sure that its leaf has room.
+    /// Gets a permit for an entry, and makes sure that the leaf of a new one has room.
     #[inline]
-    pub(super) fn admit(&mut self, vacancy: &Vacancy<'_, Entry<K, B>>) -> Admission {
+    pub(super) fn admit(&mut self, vacancy: Option<&Vacancy<'_, Entry<K, B>>>) -> Admission {
         if let Permission::Unasked = self.permission {
             let locals = &self.table.locals;
             let permit = match self.evicts_afterwards {
@@ -210,27 +210,36 @@ where
             }
             _ => {}
         }
-        if vacancy.has_room(self.local().retired()) {
+        if vacancy.is_none_or(|vacancy| vacancy.has_room(self.local().retired())) {
             Admission::Granted
         } else {
             Admission::Retry
         }
     }
 
-    /// Adds the entry that was admitted, or hands its body back if another write got in first. Its
-    /// timer is for `due`. `added` sees the entry once it is in.
+    /// Leaves the permit to the entry that was admitted.
     #[inline]
-    pub(super) fn add(
+    pub(super) fn keep_permit(&mut self) {
+        if let Permission::Granted(permit) = mem::replace(&mut self.permission, Permission::Used) {
+            permit.keep();
+        }
+    }
+
+    /// Adds the entry that was admitted, or hands its body back if another write got in first. Its
+    /// timer is for `due`. `prepare` sees the entry before any other thread can.
+    #[inline]
+    pub(super) fn add<R>(
         &mut self,
         vacancy: &Vacancy<'_, Entry<K, B>>,
         (body, due): (B, Deadline),
         guard: &Guard,
-        added: impl FnOnce(EntryRef<'_, K, B>),
-    ) -> Result<(), B> {
+        prepare: impl FnOnce(EntryRef<'_, K, B>) -> R,
+    ) -> Result<R, B> {
         let (table, now) = (self.table, self.now);
         let hint = Hint(body.address());
         let (timer, filing) = LatestTimer::new(self.local().id(), due);
         let [indexed, entry] = Entry::allocate(vacancy.hash(), timer, self.key.take(), body);
+        let prepared = prepare(EntryRef::new(entry.get(), guard));
         if let Permission::Refused = self.permission {
             // Calls in flight hold every permit, and may be stopped. So the new entry is evicted at
             // once, without going into the index.
@@ -243,21 +252,18 @@ where
             );
             drop(indexed);
             local.retired().discard(entry.release());
-            return Ok(());
+            return Ok(prepared);
         }
         if let Err(indexed) = vacancy.fill(indexed, hint) {
-            drop(indexed);
+            drop((indexed, prepared));
             let Entry { key, body, .. } = entry.into_inner().expect("it was never shared");
             self.key.put_back(key);
             return Err(body);
         }
-        if let Permission::Granted(permit) = mem::replace(&mut self.permission, Permission::Used) {
-            permit.keep();
-        }
-        added(EntryRef::new(entry.get(), guard));
+        self.keep_permit();
         let local = self.local();
         local.add_len(1);
         local.schedule(Timer { entry, filing }, now);
-        Ok(())
+        Ok(prepared)
     }
 }

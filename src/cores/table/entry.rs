@@ -39,6 +39,10 @@ impl<K: Shareable, B: Body> Entry<K, B> {
         })
     }
 
+    pub(super) fn references(&self) -> u32 {
+        self.count.get()
+    }
+
     /// Whether it is alive, and `filing` is that of its latest timer.
     #[inline]
     pub(super) fn wants(&self, filing: Filing) -> bool {

@@ -115,14 +115,26 @@ impl<K: Shareable, B: Body> Table<K, B> {
     /// Clears up after the caller has ended `entry`.
     #[inline]
     pub(super) fn close(&self, local: &mut Local<'_, Self>, entry: EntryRef<'_, K, B>) {
+        Self::uncount(local);
+        self.unlink(local, entry);
+    }
+
+    /// Gives back an entry's share of the capacity.
+    #[inline]
+    pub(super) fn uncount(local: &mut Local<'_, Self>) {
         local.release_permit();
         local.add_len(-1);
-        self.unlink(local, entry);
     }
 
     /// Like [`close`](Self::close), when the entry's timer is still in a wheel.
     pub(super) fn close_early(&self, local: &mut Local<'_, Self>, entry: EntryRef<'_, K, B>) {
-        self.close(local, entry);
+        Self::uncount(local);
+        self.unlink_early(local, entry);
+    }
+
+    /// Like [`unlink`](Self::unlink), when the entry's timer is still in a wheel.
+    pub(super) fn unlink_early(&self, local: &mut Local<'_, Self>, entry: EntryRef<'_, K, B>) {
+        self.unlink(local, entry);
         self.locals.cancel(entry.timer.slot());
     }
 
@@ -173,12 +185,14 @@ impl<K: Shareable, B: Body> Table<K, B> {
         entry: EntryRef<'_, K, B>,
         now: Timestamp,
     ) {
+        // Counted first, so that a live entry's references always include a timer's.
+        let shared = entry.share();
         let (filing, old_slot) = entry.timer.supersede(local.id());
         self.locals.cancel(old_slot);
         if let Some(filing) = self.refile(entry, filing) {
             local.schedule(
                 Timer {
-                    entry: entry.share(),
+                    entry: shared,
                     filing,
                 },
                 now,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::RateLimiter;
 use crate::base::error::ConfigError;
-use crate::base::time::Resolution;
+use crate::base::time::Timestamp;
 use crate::cores::keyed::WhenFull;
 use crate::cores::table::limiter::{Leases, Lifetime, Limiter, Limits};
 use crate::stores::common::{
@@ -18,9 +18,19 @@ struct Limit {
     limit: u64,
     per: Duration,
     resolution: Option<Duration>,
+    origin: Option<Timestamp>,
 }
 
 impl Limit {
+    fn new(limit: u64, per: Duration) -> Self {
+        Self {
+            limit,
+            per,
+            resolution: None,
+            origin: None,
+        }
+    }
+
     fn check(&self) -> Result<(u64, Lifetime), ConfigError> {
         let limit = ConfigError::nonzero("limit", self.limit)?;
         let per = ConfigError::interval("per", self.per)?;
@@ -29,10 +39,16 @@ impl Limit {
                 let problem = format!("must be no longer than its limit's span of {:?}", self.per);
                 return Err(ConfigError::new("resolution", problem));
             }
-            ConfigError::interval("resolution", resolution).map(Resolution::new)
+            ConfigError::interval("resolution", resolution)
         });
-        let resolution = slots.transpose()?;
-        Ok((limit, Lifetime { per, resolution }))
+        match (self.origin, slots.transpose()?) {
+            (None, resolution) => Ok((limit, Lifetime::sliding(per, resolution))),
+            (Some(origin), None) => Ok((limit, Lifetime::fixed(per, origin))),
+            (Some(_), Some(_)) => {
+                let problem = "must not be set on a `fixed` limit, which keeps one record a period";
+                Err(ConfigError::new("resolution", problem))
+            }
+        }
     }
 }
 
@@ -66,11 +82,7 @@ impl<K: Send + Sync + 'static> RateLimiter<K> {
     /// A builder for a limiter that allows each key `limit` in any span of length `per`.
     pub fn builder(limit: u64, per: Duration) -> RateLimiterBuilder<K> {
         let settings = Settings {
-            limits: vec![Limit {
-                limit,
-                per,
-                resolution: None,
-            }],
+            limits: vec![Limit::new(limit, per)],
             max_keys: None,
         };
         RateLimiterBuilder {
@@ -98,11 +110,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     /// # Ok::<(), transom::ConfigError>(())
     /// ```
     pub fn and(mut self, limit: u64, per: Duration) -> Self {
-        self.settings.limits.push(Limit {
-            limit,
-            per,
-            resolution: None,
-        });
+        self.settings.limits.push(Limit::new(limit, per));
         self
     }
 
@@ -114,6 +122,25 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     pub fn resolution(mut self, resolution: Duration) -> Self {
         let last = self.settings.limits.last_mut();
         last.expect("a builder starts with a limit").resolution = Some(resolution);
+        self
+    }
+
+    /// Has the limit named just before this reset at `origin`, and at every whole number of spans before
+    /// and after it. A call then counts until its period ends, and the key keeps one record a period.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use transom::{ManualClock, RateLimiter, Timestamp};
+    ///
+    /// let (hour, midnight_utc) = (Duration::from_hours(1), Timestamp::MIN);
+    /// let clock = ManualClock::new(midnight_utc + 23 * hour);
+    /// let daily = RateLimiter::<u32>::builder(100, 24 * hour).fixed(midnight_utc).clock(clock).build()?;
+    /// assert_eq!(daily.check(&7).reset_after(), hour);
+    /// # Ok::<(), transom::ConfigError>(())
+    /// ```
+    pub fn fixed(mut self, origin: Timestamp) -> Self {
+        let last = self.settings.limits.last_mut();
+        last.expect("a builder starts with a limit").origin = Some(origin);
         self
     }
 
@@ -129,9 +156,14 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     ///
     /// # Errors
     ///
-    /// If a limit, a span, a resolution or `max_keys` is zero, or a resolution is longer than its span.
+    /// If a limit, a span, a resolution or `max_keys` is zero, if a resolution is longer than its span
+    /// or is on a fixed limit, or if there are over 126 limits.
     pub fn build(self) -> Result<RateLimiter<K, S>, ConfigError> {
         let Settings { limits, max_keys } = self.settings;
+        if limits.len() > Limits::MOST {
+            let problem = format!("must not make over {} limits", Limits::MOST);
+            return Err(ConfigError::new("and", problem));
+        }
         let limits = limits.iter().map(Limit::check);
         let limits = Limits::new(&limits.collect::<Result<Vec<_>, _>>()?);
         let max_keys =

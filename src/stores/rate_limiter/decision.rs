@@ -1,5 +1,6 @@
 //! A limiter's answer.
 
+use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
@@ -7,8 +8,8 @@ use crate::cores::table::limiter::{Outcome, Verdict};
 
 /// A [`RateLimiter`](crate::RateLimiter)'s answer to one call.
 ///
-/// With several limits, [`retry_after`](Self::retry_after) is the longest wait. The other figures are those
-/// of the limit with the least left, or of the longest span in a tie.
+/// With several limits, the waits allow for them all. The other figures are those of the limit with the
+/// least left, or of the longest span in a tie.
 ///
 /// Two decisions are equal if their `reason`, `remaining` and `retry_after` are.
 ///
@@ -33,7 +34,7 @@ impl Decision {
         self.0.outcome == Outcome::Allowed
     }
 
-    /// How much of the limit is left after this call. Nothing is while a booking waits for its time.
+    /// How much of the limit is left after this call. Nothing is while a booking or a task waits.
     #[inline]
     pub fn remaining(&self) -> u64 {
         self.0.remaining
@@ -41,6 +42,8 @@ impl Decision {
 
     /// For [`Refusal::OverLimit`], the exact wait until the same call fits, if no other is allowed
     /// first. Otherwise `None`.
+    ///
+    /// While tasks wait in `acquire`, it is the least that it can take to serve them and then this call.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         (self.0.outcome == Outcome::OverLimit).then(|| self.0.wait.into())
@@ -69,7 +72,15 @@ impl Decision {
         self.0.per.into()
     }
 
-    /// The time until that limit's oldest call stops counting, or zero if none counts.
+    /// What counts against that limit, with this call if it was charged. An overdraft or a booking can
+    /// make it more than the limit.
+    #[inline]
+    pub fn used(&self) -> u64 {
+        self.0.used
+    }
+
+    /// The time until [`remaining`](Self::remaining) would rise, or zero if it is the whole of a limit.
+    /// While tasks wait it is a lower bound, as [`retry_after`](Self::retry_after) is.
     #[inline]
     pub fn reset_after(&self) -> Duration {
         self.0.reset_after.into()
@@ -92,11 +103,27 @@ impl fmt::Debug for Decision {
             .field("reason", &self.reason())
             .field("retry_after", &self.retry_after())
             .field("limit", &self.limit())
+            .field("used", &self.used())
             .field("per", &self.per())
             .field("reset_after", &self.reset_after())
             .finish()
     }
 }
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (limit, wait) = (self.limit(), Duration::from(self.0.wait));
+        match self.0.outcome {
+            Outcome::Allowed => write!(f, "allowed, with {} of {limit} left", self.remaining()),
+            Outcome::OverLimit => write!(f, "over the rate limit: retry after {wait:?}"),
+            Outcome::NeverFits => f.write_str("the cost is more than the whole of a rate limit"),
+            Outcome::Full => f.write_str("the rate limiter has no room for a new key"),
+        }
+    }
+}
+
+/// So that `?` passes a refusal on.
+impl Error for Decision {}
 
 /// Why a [`RateLimiter`](crate::RateLimiter) refused a call.
 ///
@@ -112,7 +139,7 @@ impl fmt::Debug for Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// The key has used too much of a limit for now, or a booking is waiting for its time.
+    /// The key has used too much of a limit for now, or a booking or a task is waiting for its turn.
     OverLimit,
     /// The cost is more than the whole of a limit.
     NeverFits,

@@ -11,18 +11,22 @@ use crate::stores::common::DefaultHashBuilder;
 
 /// A clone of each key of a limiter, with what `peek` would say, from [`RateLimiter::iter`].
 ///
-/// It judges up to a few hundred keys at a time.
+/// It judges up to a few hundred keys at a time, by the builder's limits. For a key whose calls bring
+/// their own, ask again with those.
 ///
 /// ```
 /// use std::time::Duration;
 /// use transom::RateLimiter;
 ///
 /// let limiter = RateLimiter::<String>::builder(2, Duration::from_secs(60)).build()?;
-/// for user in ["ada", "bo", "ada"] {
-///     assert!(limiter.check(user).is_allowed());
+/// let plan = |user: &str| if user == "paid" { [100] } else { [2] };
+/// for user in ["free", "paid", "free", "paid", "paid"] {
+///     assert!(limiter.request(user).limits(&plan(user)).check().is_allowed());
 /// }
-/// let throttled: Vec<_> = limiter.iter().filter(|(_, now)| !now.is_allowed()).map(|(user, _)| user).collect();
-/// assert_eq!(throttled, ["ada"]);
+/// let is_throttled = |user: &String| !limiter.request(user).limits(&plan(user)).peek().is_allowed();
+/// let throttled: Vec<_> = limiter.iter().map(|(user, _)| user).filter(is_throttled).collect();
+/// assert_eq!(throttled, ["free"]);
+/// assert_eq!(limiter.iter().map(|(_, now)| now.used()).sum::<u64>(), 5);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
 #[must_use = "an iterator does nothing until it is consumed"]

@@ -1,5 +1,7 @@
 //! [`RateLimiter`]: an exact sliding log for each key.
 
+#[cfg(feature = "tokio")]
+mod acquire;
 mod builder;
 mod decision;
 mod iter;
@@ -111,7 +113,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
         self.into_iter()
     }
 
-    /// Forgets the key's calls, and returns `true` if any still counted.
+    /// Forgets the key's calls, and returns `true` if any still counted. Tasks that wait keep their places.
     pub fn remove<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,

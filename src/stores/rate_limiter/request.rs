@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Decision, RateLimiter, Reservation};
 use crate::base::error::Rejection;
 use crate::cores::keyed::Key;
-use crate::cores::table::limiter::{Answer, Demand, Outcome, Purpose};
+use crate::cores::table::limiter::{Answer, Demand, Outcome, Purpose, Verdict};
 use crate::stores::common::DefaultHashBuilder;
 
 /// A call that has yet to be made, from [`RateLimiter::request`]. It can be made any number of times.
@@ -26,8 +26,8 @@ use crate::stores::common::DefaultHashBuilder;
 /// ```
 #[must_use = "a request does nothing until it is checked or reserved"]
 pub struct RateLimitRequest<'a, K, Q: ?Sized = K, S = DefaultHashBuilder> {
-    limiter: &'a RateLimiter<K, S>,
-    key: &'a Q,
+    pub(super) limiter: &'a RateLimiter<K, S>,
+    pub(super) key: &'a Q,
     cost: u64,
     limits: &'a [u64],
 }
@@ -62,13 +62,13 @@ where
     }
 
     /// Records the call, if all of it fits every limit. A cost of 0 records nothing.
-    #[inline]
+    #[inline(always)] // so that the figures that the caller does not read are not computed
     pub fn check(&self) -> Decision
     where
         K: From<Q::Owned>,
         Q: ToOwned,
     {
-        Decision(self.charge(Purpose::Check).verdict)
+        self.decide(self.ask(Purpose::Check).verdict)
     }
 
     /// Whether [`check`](Self::check) would fit now. It records nothing, so
@@ -94,8 +94,8 @@ where
     }
 
     /// Like [`reserve`](Self::reserve), but a call that does not fit now is booked for the earliest time at
-    /// which it does, and which is not before an earlier booking. The caller waits until
-    /// [`ready_at`](Reservation::ready_at).
+    /// which it does, behind earlier bookings and tasks that wait. The caller waits until
+    /// [`ready_at`](Reservation::ready_at), which never moves.
     ///
     /// Until then the key's other calls, plain checks too, queue behind it. So a large cost is never starved.
     ///
@@ -121,59 +121,11 @@ where
         K: From<Q::Owned>,
         Q: ToOwned,
     {
-        let answer = self.charge(Purpose::Reserve(max_wait.into()));
-        let decision = Decision(answer.verdict);
-        if !decision.is_allowed() {
-            return Err(decision);
-        }
-        let claim = self.limiter.inner.policy.reserved_call(answer, self.cost);
-        Ok(Reservation { claim, decision })
-    }
-
-    /// Books a time as [`reserve_within`](Self::reserve_within) does, and sleeps until then. If it is
-    /// dropped before that, it cancels the booking.
-    ///
-    /// Under overload it refuses at once what would wait longer than `max_wait`, and still serves the full
-    /// limit. Do not put a shorter timeout around it: every caller would then book, and give up.
-    ///
-    /// # Errors
-    ///
-    /// The refusal, if the call never fits, or only after more than `max_wait`.
-    ///
-    /// # Panics
-    ///
-    /// If it has to wait outside a tokio runtime that has its timer enabled.
-    #[cfg(feature = "tokio")]
-    pub async fn acquire(self, max_wait: Duration) -> Result<Reservation<K>, Decision>
-    where
-        K: From<Q::Owned>,
-        Q: ToOwned,
-    {
-        use crate::base::time::{Deadline, Span};
-        use crate::stores::common::tasks::sleep_until;
-
-        struct CancelOnDrop<K: Send + Sync + 'static>(Option<Reservation<K>>);
-
-        impl<K: Send + Sync + 'static> Drop for CancelOnDrop<K> {
-            fn drop(&mut self) {
-                self.0.take().into_iter().for_each(Reservation::cancel);
-            }
-        }
-
-        // A caller that is answered at once, again and again, must still let other tasks run.
-        tokio::task::coop::consume_budget().await;
-        let reservation = self.reserve_within(max_wait)?;
-        if reservation.decision.0.wait == Span::ZERO {
-            return Ok(reservation);
-        }
-        let ready_at = Deadline::at(reservation.ready_at());
-        let mut booking = CancelOnDrop(Some(reservation));
-        sleep_until(self.limiter.inner.table.context(), ready_at).await;
-        Ok(booking.0.take().expect("only this takes it"))
+        self.conclude(self.ask(Purpose::Reserve(max_wait.into())))
     }
 
     #[inline]
-    fn demand(&self, purpose: Purpose) -> Demand<'a> {
+    pub(super) fn demand(&self, purpose: Purpose) -> Demand<'a> {
         Demand {
             cost: self.cost,
             quotas: self.limits,
@@ -181,23 +133,40 @@ where
         }
     }
 
+    /// Records the call if it is allowed. A refusal is not yet counted.
     #[inline(always)]
-    fn charge(&self, purpose: Purpose) -> Answer<K>
+    pub(super) fn ask(&self, purpose: Purpose) -> Answer<K>
     where
         K: From<Q::Owned>,
         Q: ToOwned,
     {
         let inner = &self.limiter.inner;
-        let table = &inner.table;
-        let answer = table.answer(inner.borrowed(self.key), self.demand(purpose));
-        match answer.verdict.outcome {
+        (inner.table).answer(inner.borrowed(self.key), self.demand(purpose))
+    }
+
+    /// The decision that the caller gets, which is counted if it is a refusal.
+    #[inline(always)]
+    fn decide(&self, verdict: Verdict) -> Decision {
+        let table = &self.limiter.inner.table;
+        match verdict.outcome {
             Outcome::Allowed => {}
             Outcome::Full => {
                 _ = (table.context()).refuse(Rejection::Full, table.limits().longest().lifetime.per)
             }
             Outcome::OverLimit | Outcome::NeverFits => table.context().count_refusal(),
         }
-        answer
+        Decision(verdict)
+    }
+
+    /// What the caller of a reservation gets.
+    #[inline]
+    pub(super) fn conclude(&self, answer: Answer<K>) -> Result<Reservation<K>, Decision> {
+        let decision = self.decide(answer.verdict);
+        if !decision.is_allowed() {
+            return Err(decision);
+        }
+        let claim = self.limiter.inner.policy.reserved_call(answer, self.cost);
+        Ok(Reservation { claim, decision })
     }
 }
 

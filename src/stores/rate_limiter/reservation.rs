@@ -38,10 +38,14 @@ impl<K: Send + Sync + 'static> Reservation<K> {
         self.decision
     }
 
-    /// Changes the call's cost to `actual`, at the call's own time.
+    /// Changes the call's cost to `actual`.
     ///
-    /// A higher cost may overdraw the limits, and moves no booking. Once the call counts against no limit,
-    /// or its key has been removed, this does nothing. Nor does it for a cost of 0 on a new key that found
+    /// A refund takes effect at the call's own time, so it does nothing once the call counts against no limit.
+    /// An excess is charged now, however old the call, or at [`ready_at`](Self::ready_at) if that is later.
+    /// It may overdraw the limits, moves no booking, and brings back a key that has expired, past
+    /// `max_keys` if need be.
+    ///
+    /// After `remove` or `clear` this does nothing. Nor does it for a cost of 0 on a new key that found
     /// `max_keys` others.
     pub fn settle(self, actual: u64) {
         self.claim.settle(actual);

@@ -1,7 +1,7 @@
 //! One key's calls, in one allocation.
 //!
 //! ```text
-//!  | header | the ring's cells | a ledger for each lifetime, or none |
+//!  | header | the ring's cells | a ledger for each lifetime, or none | the line, if tasks wait |
 //! ```
 //!
 //! Only the cells and the hints change.
@@ -9,9 +9,11 @@
 use std::alloc::Layout;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
-use std::{iter, slice};
+use std::slice;
+use std::sync::Arc;
 
 use super::ledger::Ledger;
+use super::line::Line;
 use super::ring::{Charge, Format, Ring};
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU64, Ordering, Witness};
@@ -25,23 +27,35 @@ pub(super) struct Header {
     /// When it was made.
     as_of: Timestamp,
     hints: AtomicU64,
-    ledgers: u32,
+    /// How often the key has been removed while a line kept its entry. That ends a reservation too.
+    removals: u32,
     capacity: u16,
     shift: u8,
+    /// Twice the number of ledgers, and one more for a line.
+    parts: u8,
     witness: Witness,
 }
 
-const _: () =
-    assert!(align_of::<Header>() == 8 && align_of::<AtomicU64>() == 8 && align_of::<Ledger>() == 8);
+const _: () = {
+    assert!(align_of::<Header>() == 8 && align_of::<AtomicU64>() == 8);
+    assert!(align_of::<Ledger>() == 8 && align_of::<Arc<Line>>() <= 8);
+};
 
 const fn cell_offset(index: usize) -> usize {
     size_of::<Header>() + index * size_of::<AtomicU64>()
 }
 
-/// Each part is aligned, since all have one alignment.
-fn layout(capacity: usize, ledgers: usize) -> Layout {
-    let size = cell_offset(capacity) + ledgers * size_of::<Ledger>();
-    Layout::from_size_align(size, align_of::<Header>()).expect("a block fits in memory")
+impl Header {
+    #[inline]
+    fn line_offset(&self) -> usize {
+        cell_offset(self.capacity.into()) + usize::from(self.parts / 2) * size_of::<Ledger>()
+    }
+
+    /// Each part is aligned, since the parts before it are whole words.
+    fn layout(&self) -> Layout {
+        let size = self.line_offset() + usize::from(self.parts % 2) * size_of::<Arc<Line>>();
+        Layout::from_size_align(size, align_of::<Self>()).expect("a block fits in memory")
+    }
 }
 
 /// The indices at which the ring's searches start: the tail, and the heads of the first three limits.
@@ -52,6 +66,8 @@ pub(super) struct Hints(u64);
 
 impl Hints {
     const BITS: usize = u16::BITS as usize;
+    /// The top bit of the third head, which no index needs.
+    const URGENT: u64 = 1 << 63;
 
     #[inline]
     pub(super) fn at_tail(index: usize) -> Self {
@@ -65,10 +81,19 @@ impl Hints {
 
     #[inline]
     pub(super) fn head(self, limit: usize) -> usize {
-        usize::from((self.0 >> (Self::BITS * (1 + limit.min(2)))) as u16)
+        usize::from(((self.0 & !Self::URGENT) >> (Self::BITS * (1 + limit.min(2)))) as u16)
     }
 
-    /// Sets a head that is not yet set.
+    /// Whether a correction has frozen the ring, after it had lost to another change.
+    pub(super) fn is_urgent(self) -> bool {
+        self.0 & Self::URGENT != 0
+    }
+
+    pub(super) fn urgent(self) -> Self {
+        Self(self.0 | Self::URGENT)
+    }
+
+    /// Sets a head that is not yet set, or sets it to the same again.
     #[inline]
     pub(super) fn with_head(self, limit: usize, index: usize) -> Self {
         match limit {
@@ -119,8 +144,31 @@ impl<'a> Block<'a> {
                 .0
                 .as_raw()
                 .byte_add(cell_offset(self.0.capacity.into()));
-            slice::from_raw_parts(first.cast().as_ptr(), self.0.ledgers as usize)
+            slice::from_raw_parts(first.cast().as_ptr(), usize::from(self.0.parts / 2))
         }
+    }
+
+    #[inline]
+    pub(super) fn line(self) -> Option<&'a Arc<Line>> {
+        // SAFETY: if `parts` is odd, `OwnedBlock::new` wrote one there, in the header's allocation.
+        (self.0.parts % 2 == 1).then(|| unsafe {
+            self.0
+                .as_raw()
+                .byte_add(self.0.line_offset())
+                .cast()
+                .as_ref()
+        })
+    }
+
+    /// Whether it has neither ledgers nor a line.
+    #[inline]
+    pub(super) fn is_only_a_ring(self) -> bool {
+        self.0.parts == 0
+    }
+
+    #[inline]
+    pub(super) fn removals(self) -> u32 {
+        self.0.removals
     }
 
     #[inline]
@@ -129,7 +177,7 @@ impl<'a> Block<'a> {
     }
 
     pub(super) fn bytes(self) -> usize {
-        layout(self.cells().len(), self.ledgers().len()).size()
+        self.0.layout().size()
     }
 
     #[inline]
@@ -167,26 +215,30 @@ impl OwnedBlock {
     pub(super) fn new(
         (format, capacity): (Format, usize),
         calls: &[Charge],
-        ledgers: &mut Vec<Ledger>,
-        as_of: Timestamp,
+        (ledgers, line): (&mut Vec<Ledger>, Option<&Arc<Line>>),
+        (as_of, removals): (Timestamp, u32),
         spares: &mut Spares,
     ) -> Self {
         assert!(calls.len().max(1) < capacity);
+        let parts = 2 * ledgers.len() + usize::from(line.is_some());
         let header = Header {
             base: format.base,
             as_of,
             hints: AtomicU64::new(Hints::at_tail(calls.len()).0),
-            ledgers: ledgers.len().try_into().expect("a limiter has few limits"),
+            removals,
             capacity: capacity.try_into().expect("a ring is small"),
             shift: format.shift,
+            parts: parts.try_into().expect("a limiter has few limits"),
             witness: Witness::new(),
         };
-        let start = spares.take(layout(capacity, ledgers.len())).into_raw();
-        let values = format
-            .cells(calls)
-            .chain(iter::repeat_n(0, capacity - calls.len()));
-        // SAFETY: the layout is a header, `capacity` cells and that many ledgers, at these offsets.
+        let start = spares.take(header.layout()).into_raw();
+        // A block with no call is born frozen, since its first call may need a permit or an earlier timer.
+        let values = format.cells(calls, capacity, calls.is_empty() && ledgers.is_empty());
+        // SAFETY: the layout is a header, `capacity` cells, that many ledgers and any line, at these offsets.
         unsafe {
+            if let Some(line) = line {
+                (start.add(header.line_offset()).cast()).write(Arc::clone(line));
+            }
             start.cast().write(header);
             let cells = start.add(cell_offset(0)).cast::<AtomicU64>();
             (values.enumerate())
@@ -202,7 +254,9 @@ impl OwnedBlock {
     fn free(&mut self, mut spares: Option<&mut Spares>) {
         // SAFETY: it is freed only below, after its last use.
         let block = Block(unsafe { Ref::new(self.0.0) });
-        let layout = layout(block.cells().len(), block.ledgers().len());
+        let layout = block.0.layout();
+        // SAFETY: `self` owns it, and nothing reads it again.
+        drop(block.line().map(|line| unsafe { ptr::read(line) }));
         for ledger in block.ledgers() {
             // SAFETY: `self` owns it, and nothing reads it again.
             let ledger = unsafe { ptr::read(ledger) };

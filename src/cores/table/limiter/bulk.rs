@@ -89,7 +89,7 @@ impl<K: Shareable + Clone + Eq> Limiter<K> {
         let mut must_freeze = false;
         while let Some(state) = entry.and_then(State::load) {
             let is_final = must_freeze && state.ring.freeze();
-            saved.as_of = state.as_of();
+            saved.as_of = state.as_of;
             saved.ring.clear();
             let unreported = state.ring.head(self.limits().oldest_live(saved.as_of), 1);
             state.ring.copy_into(unreported, &mut saved.ring);

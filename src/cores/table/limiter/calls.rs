@@ -2,17 +2,18 @@
 
 use std::borrow::Borrow;
 
+use super::change::Change;
 use super::draft::{Draft, Reason, Recipe};
-use super::judge::{Demand, Outcome, Purpose, Verdict, judge_new};
+use super::judge::judge_new;
 use super::limits::Limits;
 use super::ring::Charge;
 use super::state::{State, Terms};
+use super::verdict::{Demand, Outcome, Purpose, Verdict};
 use super::{Calls, Limiter};
 use crate::base::prefetch::prefetch;
-use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::index::{Item, Lookup, Vacancy};
+use crate::cores::index::{Lookup, Vacancy};
 use crate::cores::keyed::{Key, Shareable};
 use crate::cores::table::Body;
 use crate::cores::table::call::{Admission, Call, Found, is_hot};
@@ -29,18 +30,21 @@ pub(crate) struct Receipt<K: Shareable> {
     pub(super) entry: Shared<Entry<K, Calls>>,
     /// The per-core slot that the call held, which picks its lease.
     pub(super) slot: SlotId,
+    /// The block's count of them, when the call was recorded.
+    pub(super) removals: u32,
 }
 
 impl<K: Shareable> Receipt<K> {
     #[inline]
     fn if_reserved(
         demand: &Demand<'_>,
-        entry: EntryRef<'_, K, Calls>,
+        (entry, removals): (EntryRef<'_, K, Calls>, u32),
         slot: SlotId,
     ) -> Option<Self> {
-        matches!(demand.purpose, Purpose::Reserve(_)).then(|| Self {
+        matches!(demand.purpose, Purpose::Reserve(_) | Purpose::Turn(_)).then(|| Self {
             entry: entry.share(),
             slot,
+            removals,
         })
     }
 }
@@ -49,7 +53,7 @@ impl<K: Shareable> Receipt<K> {
 pub(crate) struct Answer<K: Shareable> {
     pub(crate) verdict: Verdict,
     /// When it was judged.
-    pub(super) now: Timestamp,
+    pub(crate) now: Timestamp,
     pub(super) receipt: Option<Receipt<K>>,
 }
 
@@ -92,35 +96,41 @@ impl<K: Shareable> Limiter<K> {
             };
             // A reading from before the state was loaded will do, unless the key has changed since. Calls
             // must stay in order even on a clock that is not monotonic.
-            let reading = early.filter(|&early| early >= state.as_of());
-            let reading = reading.unwrap_or_else(|| self.context().now());
-            let now = self.context().clock.stamp(reading).max(state.as_of());
-            let terms = state.terms(self.limits());
-            // The first arm repeats the terms as constants, so that it compiles with no loop or ledger.
-            let step = match terms {
-                Terms {
-                    limits: limits @ [_],
-                    ledgers: [],
-                    ..
-                } => self.attempt(
-                    state,
-                    Terms {
-                        limits,
-                        longest: 0,
-                        ledgers: &[],
-                    },
-                    demand,
-                    now,
-                ),
-                _ => self.attempt(state, terms, demand, now),
-            };
-            let Some((verdict, local)) = step else {
-                continue;
+            let (reading, now) = match early.filter(|&early| early >= state.as_of) {
+                Some(early) => (early, self.context().clock.stamp(early)),
+                None => {
+                    let reading = self.context().now();
+                    let now = self.context().clock.stamp(reading);
+                    if now < state.as_of && self.forget_if_far_ahead(state.entry, now) {
+                        continue;
+                    }
+                    (reading, now.max(state.as_of))
+                }
             };
             let mut receipt = None;
+            // The first arm has the terms as constants, so that it compiles with no loop, ledger or line.
+            let step = match self.limits().each() {
+                limits @ [_] if state.block.is_only_a_ring() => {
+                    self.attempt((state, Terms::plain(limits)), demand, now, &mut receipt)
+                }
+                _ => self.attempt(
+                    (state, state.terms(self.limits())),
+                    demand,
+                    now,
+                    &mut receipt,
+                ),
+            };
+            let Some((verdict, local)) = step else {
+                if state.is_dormant() {
+                    drop(guard);
+                    if let Some(answer) = self.answer_absent(&mut key, demand) {
+                        return answer;
+                    }
+                }
+                continue;
+            };
             if let Some(local) = local {
-                receipt = Receipt::if_reserved(&demand, state.entry, local.id());
-                if !is_hot(state.as_of(), now) {
+                if !is_hot(state.as_of, now) {
                     hint.refresh(|| Calls::hint(state.entry));
                 }
                 let is_quiet = state.ring.index(0) % UPKEEP_EVERY != 0 && local.is_idle();
@@ -138,14 +148,34 @@ impl<K: Shareable> Limiter<K> {
         }
     }
 
+    /// Removes a key whose last change is a span or more after `now`, and says whether to look again.
+    ///
+    /// Only a watermark leaves one so, when its first move is to a source far behind the first that it
+    /// heard. The key's time would otherwise stand still until that source had caught up.
+    #[cold]
+    fn forget_if_far_ahead(&self, entry: EntryRef<'_, K, Calls>, now: Timestamp) -> bool {
+        let Some(state) = State::load(entry) else {
+            return true;
+        };
+        // It may have changed since `now` was read.
+        let now = now.max(self.context().clock.stamp_now());
+        let mut spans = self.limits().each().iter().map(|it| it.lifetime.per);
+        let is_far = spans.any(|per| per.after(now).has_passed(state.as_of));
+        let forgets = is_far && state.block.line().is_none();
+        if forgets {
+            state.remove((self, &mut self.locals.claim()), state.as_of);
+        }
+        forgets
+    }
+
     /// One attempt on a key that has an entry. With its verdict comes the slot that it claimed, if it wrote.
     #[inline(always)]
     fn attempt<'g>(
         &self,
-        state: State<'g, K>,
-        terms: Terms<'g>,
+        (state, terms): (State<'g, K>, Terms<'g>),
         demand: Demand<'_>,
         now: Timestamp,
+        receipt: &mut Option<Receipt<K>>,
     ) -> Option<(Verdict, Option<Local<'_, Self>>)> {
         let (verdict, heads) = state.judge(terms, &demand, now);
         if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
@@ -153,14 +183,19 @@ impl<K: Shareable> Limiter<K> {
         }
         let mut local = self.locals.claim();
         let call = verdict.charge(demand.cost, now);
+        let place = (state.entry, state.block.removals());
+        let reserved = Receipt::if_reserved(&demand, place, local.id());
         state
             .add((self, &mut local), call, (terms, heads), now)
             .then_some(())?;
         local.count_accepted(1);
+        if reserved.is_some() {
+            *receipt = reserved;
+        }
         Some((verdict, Some(local)))
     }
 
-    /// Answers for a key that has no entry, unless it has got one meanwhile.
+    /// Answers for a key that has no live entry, unless it has got one meanwhile.
     #[inline(never)]
     fn answer_absent<Q>(&self, key: &mut Key<'_, K, Q>, demand: Demand<'_>) -> Option<Answer<K>>
     where
@@ -168,24 +203,28 @@ impl<K: Shareable> Limiter<K> {
         Q: Eq + ?Sized,
     {
         self.write(key, |call, found, guard| match found {
-            Found::Nothing(vacancy) => self.answer_new(call, &vacancy, demand, guard).map(Some),
-            Found::Entry(entry) if Calls::block(entry).is_none() => call.unlink_and_retry(entry),
-            Found::Entry(_) => Some(None),
+            Found::Nothing(vacancy) => self.answer_new(call, Ok(&vacancy), demand, guard).map(Some),
+            Found::Entry(entry) => match State::load(entry) {
+                None => call.unlink_and_retry(entry),
+                Some(state) if !state.is_dormant() => Some(None),
+                Some(state) => self.answer_new(call, Err(state), demand, guard).map(Some),
+            },
         })
     }
 
-    /// One attempt on a key that has no entry.
+    /// One attempt on a key that has no entry, or else a dormant one.
     fn answer_new<Q: ?Sized>(
         &self,
         call: &mut Call<'_, '_, '_, K, Calls, Q>,
-        vacancy: &Vacancy<'_, Entry<K, Calls>>,
+        vacancy: Result<&Vacancy<'_, Entry<K, Calls>>, State<'_, K>>,
         demand: Demand<'_>,
         guard: &Guard,
     ) -> Option<Answer<K>>
     where
         K: Borrow<Q>,
     {
-        let now = self.context().clock.stamp(call.now());
+        let as_of = vacancy.err().map_or(Timestamp::MIN, |state| state.as_of);
+        let now = self.context().clock.stamp(call.now()).max(as_of);
         let verdict = judge_new(self.limits(), &demand, now);
         let mut answer = Answer {
             verdict,
@@ -195,17 +234,31 @@ impl<K: Shareable> Limiter<K> {
         if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
             return Some(answer);
         }
-        match call.admit(vacancy) {
+        match call.admit(vacancy.ok()) {
             Admission::Retry => return None,
             Admission::Full if demand.cost == 0 => {}
             Admission::Full => answer.verdict = verdict.refused_as_full(),
             Admission::Granted => {
-                let (calls, slot) = ([verdict.charge(demand.cost, now)], call.local().id());
-                let body = self.first_block(call.local(), calls, Reason::Growth, now);
-                let added = |entry: EntryRef<'_, _, _>| {
-                    answer.receipt = Receipt::if_reserved(&demand, entry, slot)
+                let (charge, slot) = (verdict.charge(demand.cost, now), call.local().id());
+                answer.receipt = match vacancy {
+                    Ok(vacancy) => {
+                        let body = self.first_block(call.local(), [charge], Reason::Growth, now);
+                        let receipt = |entry: EntryRef<'_, _, _>| {
+                            Receipt::if_reserved(&demand, (entry, 0), slot)
+                        };
+                        call.add(vacancy, body, guard, receipt).ok()?
+                    }
+                    Err(dormant) => {
+                        let place = (dormant.entry, dormant.block.removals());
+                        let receipt = Receipt::if_reserved(&demand, place, slot);
+                        let at = (self, call.local());
+                        dormant
+                            .rebuild(at, Change::Add(charge), now)
+                            .then_some(())?;
+                        call.keep_permit();
+                        receipt
+                    }
                 };
-                call.add(vacancy, body, guard, added).ok()?;
                 call.local().count_accepted(1);
             }
         }
@@ -226,39 +279,14 @@ impl<K: Shareable> Limiter<K> {
             limits: self.limits(),
             queue: &self.drop_queue,
             ledgers: &[],
+            line: None,
+            removals: 0,
             correction: None,
             reason,
             as_of,
         };
         let (block, deadline) = draft.finish(&recipe, local);
         (Calls::new(block), deadline)
-    }
-
-    /// Gives a recorded call another cost, unless it no longer counts or its entry has ended.
-    pub(super) fn settle(&self, entry: &Shared<Entry<K, Calls>>, call: Charge, cost: u64) {
-        loop {
-            let guard = reclaim::pin();
-            let Some(state) = State::load(EntryRef::new(entry.get(), &guard)) else {
-                return;
-            };
-            state.ring.prefetch();
-            let reading = self.context().now();
-            let now = self.context().clock.stamp(reading).max(state.as_of());
-            if self.limits().deadline(call.time).has_passed(now) {
-                return;
-            }
-            let mut local = self.locals.claim();
-            if state.settle((self, &mut local), call, cost, now) {
-                let search = self.index.seek(entry.hash(), &guard);
-                if let Lookup::Found(_, hint) =
-                    search.find(|it| it.as_raw() == entry.get().as_raw())
-                {
-                    hint.refresh(|| Calls::hint(state.entry));
-                }
-                drop(guard);
-                return self.locals.after_write(self, local, reading);
-            }
-        }
     }
 
     /// Forgets the key's calls, and says whether any cost still counted.
@@ -271,12 +299,9 @@ impl<K: Shareable> Limiter<K> {
             let Some(state) = found.entry().and_then(State::load) else {
                 return Some(false);
             };
-            let now = call.now().max(state.as_of());
-            state
-                .end((self, call.local()), Cause::Removed, now)
-                .then_some(())?;
-            self.close_early(call.local(), state.entry);
-            Some(state.has_cost(self.limits(), now))
+            let now = call.now().max(state.as_of);
+            let is_removed = state.remove((self, call.local()), now);
+            is_removed.then(|| state.has_cost(self.limits(), now))
         })
     }
 
@@ -292,7 +317,7 @@ impl<K: Shareable> Limiter<K> {
         let (entries, next) = self.scan(from, &guard);
         for entry in entries {
             while let Some(state) = State::load(entry) {
-                let now = self.context().clock.stamp_now().max(state.as_of());
+                let now = self.context().clock.stamp_now().max(state.as_of);
                 let (verdict, _) = state.judge(state.terms(limits), &demand, now);
                 if state.is_current() {
                     if !state.deadline(limits).has_passed(now) {

@@ -4,17 +4,21 @@
 //! freeze the ring, make a successor and swap the pointer. A thread that stops in between holds nobody
 //! up: whoever finds the ring frozen makes a successor with its own change.
 
-use super::At;
-use super::block::OwnedBlock;
+use std::hint;
+use std::sync::Arc;
+
+use super::block::{Block, OwnedBlock};
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::Heads;
 use super::limits::Limits;
+use super::line::Line;
 use super::ring::Charge;
 use super::rows::{Row, Sum};
-use super::state::{State, Terms};
+use super::state::{self, State, Terms};
+use super::{At, Limiter};
 use crate::base::report::Cause;
 use crate::base::sync::sized;
-use crate::base::time::{Deadline, Timestamp};
+use crate::base::time::Timestamp;
 use crate::cores::keyed::Shareable;
 use crate::reclaim::Weight;
 
@@ -26,16 +30,24 @@ const SMALL_RING: usize = sized(32, 3);
 const CONTENDED_NANOS: u64 = 1_000;
 const CONTENDED_HINT_EVERY: usize = 4;
 
+/// How often a call looks whether an [urgent](super::block::Hints::is_urgent) correction has been made,
+/// before it goes ahead. That is about a millisecond, which is many times what a correction takes.
+const PATIENCE: usize = sized(1 << 16, 0);
+
 #[derive(Clone, Copy)]
-enum Change {
+pub(super) enum Change<'a> {
     Nothing,
     Add(Charge),
-    /// Gives a call another cost, or takes it out if that is zero.
+    /// Gives a reserved call its final cost. The caller has a reference to the entry.
     Settle(Charge, u64),
+    /// Forgets every call, and ends every reservation.
+    Remove,
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    Attach(&'a Arc<Line>),
 }
 
 impl<K: Shareable> State<'_, K> {
-    /// Values a call that was judged at `now`.
+    /// Records a call that was judged at `now`. It fails on a dormant entry, which first needs a permit.
     #[inline(always)]
     pub(super) fn add(
         &self,
@@ -48,9 +60,7 @@ impl<K: Shareable> State<'_, K> {
             || !self.ring.has_room(&heads.live, call)
             || terms.booked_until(now).is_some()
         {
-            return self
-                .rebuild((table, local), Change::Add(call), now)
-                .is_some();
+            return !self.is_dormant() && self.rebuild((table, local), Change::Add(call), now);
         }
         let expired = self.expired(table, terms, heads.longest, now);
         if !self.ring.append(call) {
@@ -59,7 +69,7 @@ impl<K: Shareable> State<'_, K> {
         let is_recent =
             |time: Timestamp| now.as_nanos().wrapping_sub(time.as_nanos()) < CONTENDED_NANOS;
         let earlier = self.ring.capacity().saturating_sub(CONTENDED_HINT_EVERY);
-        let is_contended = is_recent(self.as_of()) && is_recent(self.ring.time(earlier));
+        let is_contended = is_recent(self.as_of) && is_recent(self.ring.time(earlier));
         if !is_contended || self.ring.index(0).is_multiple_of(CONTENDED_HINT_EVERY) {
             self.block.set_hints(heads.hints);
         }
@@ -67,36 +77,21 @@ impl<K: Shareable> State<'_, K> {
         true
     }
 
-    /// Changes the cost of one of the key's calls that still counts.
-    pub(super) fn settle(
-        &self,
-        (table, local): At<'_, '_, K>,
-        call: Charge,
-        cost: u64,
-        now: Timestamp,
-    ) -> bool {
-        let limits = table.limits();
-        let Some(deadline) = self.rebuild((table, local), Change::Settle(call, cost), now) else {
-            return false;
-        };
-        if cost == 0 && call.time >= limits.longest().lifetime.oldest_live(now) {
-            local.count_gone(Cause::Removed, 1);
-        }
-        if deadline.has_passed(now) {
-            table.close_early(local, self.entry);
-        } else if deadline < self.deadline(limits) {
-            table.file_earlier_timer(local, self.entry, now);
-        }
-        true
+    /// Ends an entry whose calls have all expired, and that nothing else holds.
+    pub(super) fn end(&self, at: At<'_, '_, K>, now: Timestamp) -> bool {
+        self.ring.freeze() && self.swap(at, None, now)
     }
 
-    /// Ends the entry. The calls that still count leave for `cause`.
-    pub(super) fn end(&self, (table, local): At<'_, '_, K>, cause: Cause, now: Timestamp) -> bool {
-        let ended = self.ring.freeze() && self.swap((table, local), None, now);
-        if ended {
-            local.count_gone(cause, self.live(table.limits(), now).1);
+    /// Forgets the key's calls. The entry ends, unless tasks wait.
+    pub(super) fn remove(&self, (table, local): At<'_, '_, K>, now: Timestamp) -> bool {
+        let is_removed = self.rebuild((table, local), Change::Remove, now);
+        if is_removed {
+            local.count_gone(Cause::Removed, self.live(table.limits(), now).1);
+            if let Some(line) = self.block.line() {
+                table.context().contain(|| line.wake_first());
+            }
         }
-        ended
+        is_removed
     }
 
     /// Shrinks a block that is mostly expired. If that loses, the winner's block is as good.
@@ -112,28 +107,68 @@ impl<K: Shareable> State<'_, K> {
         }
     }
 
-    /// Replaces the block, or ends the entry if no call is left. Returns the key's new deadline.
+    /// Replaces the block, or ends the entry if nothing is left to keep it. A caller that gives a dormant
+    /// entry a cost has a permit for it.
     #[inline(never)]
-    fn rebuild(
+    pub(super) fn rebuild(
         self,
         (table, local): At<'_, '_, K>,
-        change: Change,
+        change: Change<'_>,
         now: Timestamp,
-    ) -> Option<Deadline> {
-        self.ring.freeze().then_some(())?;
+    ) -> bool {
+        if !self.ring.freeze() {
+            return false;
+        }
         let (limits, mut draft) = (table.limits(), Draft::start(local));
         let (reason, correction) = self.apply(limits, change, &mut draft.calls, now);
+        let is_removal = matches!(change, Change::Remove);
         let recipe = Recipe {
             limits,
             queue: &table.drop_queue,
-            ledgers: self.block.ledgers(),
+            ledgers: if is_removal {
+                &[]
+            } else {
+                self.block.ledgers()
+            },
+            line: match change {
+                Change::Attach(line) => Some(line),
+                _ => self.open_line(now),
+            },
+            removals: self.block.removals().wrapping_add(is_removal.into()),
             correction,
             reason,
             as_of: now,
         };
         let (block, deadline) = draft.finish(&recipe, local);
-        let block = (!deadline.has_passed(now)).then_some(block);
-        self.swap((table, local), block, now).then_some(deadline)
+        let is_live = !deadline.has_passed(now) || recipe.line.is_some();
+        let is_settling = matches!(change, Change::Settle(..));
+        let stays = is_live || !is_removal && self.may_be_reserved(is_settling.into());
+        if !is_settling && self.block.hints().is_urgent() {
+            self.give_way();
+        }
+        if !self.swap((table, local), stays.then_some(block), now) {
+            return false;
+        }
+        match (self.is_dormant(), is_live) {
+            (true, true) => local.add_len(1),
+            (false, false) => Limiter::uncount(local),
+            _ => {}
+        }
+        if !stays {
+            table.unlink_early(local, self.entry);
+        } else if state::due(deadline, now) < self.due(limits) {
+            table.file_earlier_timer(local, self.entry, now);
+        }
+        true
+    }
+
+    /// Lets a correction replace the block first, if it does so soon. It has a tree to edit, so a call
+    /// that only copies the ring would otherwise win every time.
+    #[cold]
+    fn give_way(&self) {
+        for _ in (0..PATIENCE).take_while(|_| self.has_its_block()) {
+            hint::spin_loop();
+        }
     }
 
     /// Adds to `calls` those of the ring that still count, with `change` made. Returns the part of it that
@@ -141,28 +176,32 @@ impl<K: Shareable> State<'_, K> {
     fn apply(
         &self,
         limits: &Limits,
-        change: Change,
+        change: Change<'_>,
         calls: &mut Vec<Charge>,
         now: Timestamp,
     ) -> (Reason, Option<Row>) {
-        (self.ring).copy_into(self.head(limits.longest, limits.oldest_live(now)), calls);
+        if !matches!(change, Change::Remove) {
+            (self.ring).copy_into(self.head(limits.longest, limits.oldest_live(now)), calls);
+        }
         let (call, cost) = match change {
-            Change::Nothing => return (Reason::Growth, None),
+            Change::Nothing | Change::Remove | Change::Attach(_) => return (Reason::Growth, None),
             Change::Add(call) => {
                 calls.push(call);
-                let is_in_order =
-                    call.time == now && self.terms(limits).booked_until(now).is_none();
-                return (
-                    if is_in_order {
-                        Reason::Growth
-                    } else {
-                        Reason::Disorder
-                    },
-                    None,
-                );
+                return match call.time == now && self.terms(limits).booked_until(now).is_none() {
+                    true => (Reason::Growth, None),
+                    false => (Reason::Disorder, None),
+                };
             }
             Change::Settle(call, cost) => (call, cost),
         };
+        if cost > call.cost {
+            // An excess is a cost with no call, which only a ledger can hold.
+            let (time, sum) = (
+                call.time.max(now),
+                Sum::of_one(cost) - Sum::of_one(call.cost),
+            );
+            return (Reason::Disorder, Some(Row { time, sum }));
+        }
         // Calls of one time and cost cannot be told apart, so any of them will do.
         match calls.iter().rposition(|&other| other == call) {
             Some(position) if cost == 0 => _ = calls.remove(position),
@@ -188,11 +227,8 @@ impl<K: Shareable> State<'_, K> {
         };
         let ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
         let released = ledgers.map(|(ledger, lifetime)| {
-            ledger.weight(
-                swapped
-                    .new
-                    .map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)),
-            )
+            let kept = swapped.new.filter(|&new| !Block(new).ledgers().is_empty());
+            ledger.weight(kept.map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)))
         });
         let weight = Weight::plain(self.block.bytes() + released.sum::<usize>());
         local

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::block::OwnedBlock;
 use super::ledger::{Buffers, Editor, Ledger};
 use super::limits::Limits;
+use super::line::Line;
 use super::ring::{Charge, Format};
 use super::rows::{Row, Sum};
 use super::{Limiter, state};
@@ -36,7 +37,9 @@ pub(super) struct Recipe<'a> {
     pub(super) limits: &'a Limits,
     pub(super) queue: &'a Arc<DropQueue<Ledger>>,
     pub(super) ledgers: &'a [Ledger],
-    /// A change to a call that is in the ledgers.
+    pub(super) line: Option<&'a Arc<Line>>,
+    pub(super) removals: u32,
+    /// A refund to a call that is in the ledgers, or else an excess, which is later than the draft's calls.
     pub(super) correction: Option<Row>,
     pub(super) reason: Reason,
     /// The ledgers keep what counts at this time.
@@ -48,7 +51,7 @@ pub(super) struct Recipe<'a> {
 pub(super) enum Reason {
     /// The calls are in order, and the ring is new or changes size.
     Growth,
-    /// A call was given another cost.
+    /// A call was given a lower cost.
     Correction,
     /// The ring cannot have the calls, since it must be neither ahead of the clock nor behind a ledger.
     Disorder,
@@ -93,12 +96,13 @@ impl Draft {
         let format = fitting.unwrap_or_else(|| Format::new(as_of, last_cost));
         let capacity = capacity_for(self.calls.len(), limits).min(most + 1);
         let moved = fitting.map_or(self.calls.len(), |_| 0);
-        if moved > 0 || !recipe.ledgers.is_empty() {
+        if moved > 0 || !recipe.ledgers.is_empty() || recipe.correction.is_some() {
             self.edit_ledgers(recipe, moved, spares);
         }
         let calls = &self.calls[moved..];
         let deadline = state::deadline(limits, &self.ledgers, calls.last().map(|last| last.time));
-        let block = OwnedBlock::new((format, capacity), calls, &mut self.ledgers, as_of, spares);
+        let (parts, version) = ((&mut self.ledgers, recipe.line), (as_of, recipe.removals));
+        let block = OwnedBlock::new((format, capacity), calls, parts, version, spares);
         (block, deadline)
     }
 
@@ -119,7 +123,11 @@ impl Draft {
                 time: call.time,
                 sum: Sum::of_one(call.cost),
             });
-            let changes = recipe.correction.into_iter().chain(added);
+            let (refund, excess) = match recipe.reason {
+                Reason::Correction => (recipe.correction, None),
+                _ => (None, recipe.correction),
+            };
+            let changes = refund.into_iter().chain(added).chain(excess);
             self.changes.clear();
             self.changes.reserve_exact(moved + 1);
             self.changes

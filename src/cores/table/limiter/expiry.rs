@@ -90,10 +90,7 @@ impl<K: Shareable> State<'_, K> {
         let Limit {
             lifetime, ledger, ..
         } = terms.limits[terms.longest];
-        let (from, ledger) = (
-            lifetime.oldest_live(self.as_of()),
-            terms.ledgers.get(ledger),
-        );
+        let (from, ledger) = (lifetime.oldest_live(self.as_of), terms.ledgers.get(ledger));
         let in_ring = self.head(terms.longest, from)..head;
         let ranks = ledger.map_or(0..0, |it| {
             it.before(from).calls..it.before(lifetime.oldest_live(now)).calls

@@ -1,159 +1,48 @@
-//! Whether a call fits, and when it would.
+//! Whether a call fits all of a key's limits, and when it would.
 
-use std::cmp::Reverse;
+use std::time::Duration;
 
 use super::block::Hints;
-use super::limits::{Limit, Limits};
-use super::ring::{Charge, Suffix};
+use super::gauge::{Gauge, Slack};
+use super::ledger::Ledger;
+use super::limits::{EXACT, Limit, Limits};
+use super::ring::Suffix;
 use super::state::{State, Terms};
+use super::verdict::{Demand, Purpose, Verdict};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::keyed::Shareable;
 
-/// What a call asks for.
-#[derive(Clone, Copy)]
-pub(crate) struct Demand<'a> {
-    pub(crate) cost: u64,
-    /// They replace the quotas of the first limits, in order.
-    pub(crate) quotas: &'a [u64],
-    pub(crate) purpose: Purpose,
+const NANOSECOND: Duration = Duration::from_nanos(1);
+
+/// The later of two times, where `None` is never.
+#[inline(always)]
+fn later(one: Option<Deadline>, other: Option<Deadline>) -> Option<Deadline> {
+    Some(one?.max(other?))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Peek,
-    Check,
-    /// It may be booked up to that far ahead.
-    Reserve(Span),
-}
-
-impl Demand<'_> {
-    /// Whether it is recorded if it is allowed.
-    #[inline]
-    pub(super) fn is_recorded(&self) -> bool {
-        match self.purpose {
-            Purpose::Peek => false,
-            Purpose::Check => self.cost > 0,
-            Purpose::Reserve(_) => true,
-        }
-    }
-
-    #[inline]
-    fn quota(&self, index: usize, limit: &Limit) -> u64 {
-        self.quotas.get(index).copied().unwrap_or(limit.quota)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    Allowed,
-    OverLimit,
-    NeverFits,
-    Full,
-}
-
-/// The answer to a demand. Its figures are those of the tightest limit.
-#[derive(Clone, Copy)]
-pub(crate) struct Verdict {
-    pub(crate) outcome: Outcome,
-    /// Until it fits.
-    pub(crate) wait: Span,
-    pub(crate) remaining: u64,
-    pub(crate) reset_after: Span,
-    /// The limit's index, quota and span.
-    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
-    pub(crate) index: u32,
-    pub(crate) quota: u64,
-    pub(crate) per: Span,
-}
-
-impl Verdict {
-    /// The call that it allowed at `now`.
-    #[inline]
-    pub(super) fn charge(&self, cost: u64, now: Timestamp) -> Charge {
-        let time = self.wait.after(now).timestamp();
-        Charge { time, cost }
-    }
-
-    /// What becomes of an allowed call whose key is new in a full table.
-    pub(super) fn refused_as_full(self) -> Self {
-        Self {
-            outcome: Outcome::Full,
-            remaining: 0,
-            reset_after: Span::ZERO,
-            ..self
-        }
-    }
-}
-
-/// The limit with the least left, or the longest span in a tie.
-#[derive(Clone, Copy)]
-struct Tightest<'a> {
-    left: u64,
-    index: usize,
-    limit: &'a Limit,
-}
-
-impl Tightest<'_> {
-    #[inline]
-    fn is_tighter_than(&self, other: &Self) -> bool {
-        let order = |it: &Self| (it.left, Reverse(it.limit.lifetime.per));
-        order(self) < order(other)
-    }
-
-    /// `oldest` is the time of the limit's oldest call with a cost. `fits_at` is `None` if it never does.
-    #[inline(always)]
-    fn verdict(
-        self,
-        demand: &Demand<'_>,
-        mut oldest: Option<Timestamp>,
-        fits_at: Option<Deadline>,
-        now: Timestamp,
-    ) -> Verdict {
-        let wait = fits_at.map_or(Span::ZERO, |fits_at| fits_at.wait(now));
-        let outcome = match demand.purpose {
-            _ if fits_at.is_none() => Outcome::NeverFits,
-            _ if wait == Span::ZERO => Outcome::Allowed,
-            Purpose::Reserve(most) if wait <= most && wait != Span::FOREVER => Outcome::Allowed,
-            _ => Outcome::OverLimit,
-        };
-        let (lifetime, mut remaining) = (self.limit.lifetime, self.left);
-        if outcome == Outcome::Allowed && demand.purpose != Purpose::Peek && demand.cost > 0 {
-            remaining = remaining.saturating_sub(demand.cost);
-            oldest = oldest.or(Some(wait.after(now).timestamp()));
-        }
-        Verdict {
-            outcome,
-            wait,
-            remaining,
-            reset_after: oldest.map_or(Span::ZERO, |oldest| lifetime.deadline(oldest).wait(now)),
-            index: self.index as u32,
-            quota: demand.quota(self.index, self.limit),
-            per: lifetime.per,
-        }
-    }
+/// The time until more is left than `verdict` says: under every limit, and not before `earliest`.
+fn reset_after<'a>(
+    gauges: impl Iterator<Item = Gauge<'a>>,
+    (demand, verdict): (&Demand<'_>, &Verdict),
+    earliest: Deadline,
+    now: Timestamp,
+) -> Span {
+    let charged = demand.charged(verdict.outcome, verdict.wait, now);
+    let each = gauges.map(|gauge| gauge.rises_at(verdict.remaining, charged));
+    let rises_at = each.fold(Some(earliest.max(Deadline::at(charged.time))), later);
+    rises_at.map_or(Span::ZERO, |rises_at| rises_at.wait(now))
 }
 
 /// The verdict for a key that has no calls.
 pub(super) fn judge_new(limits: &Limits, demand: &Demand<'_>, now: Timestamp) -> Verdict {
-    let each = limits
-        .each()
-        .iter()
-        .enumerate()
-        .map(|(index, limit)| Tightest {
-            left: demand.quota(index, limit),
-            index,
-            limit,
-        });
-    let tightest = each.reduce(|best, next| {
-        if next.is_tighter_than(&best) {
-            next
-        } else {
-            best
-        }
-    });
+    let gauges = (limits.each().iter().enumerate()).map(|limit| Gauge::new(limit, demand, None));
+    let tightest = gauges.clone().min_by_key(Gauge::slack);
     let tightest = tightest.expect("a limiter has a limit");
-    let fits_at = (demand.cost <= tightest.left).then_some(Deadline::PAST);
-    tightest.verdict(demand, None, fits_at, now)
+    let mut verdict = tightest.verdict(demand, tightest.fits_at(demand.cost), now);
+    if limits.each().len() > 1 {
+        verdict.reset_after = reset_after(gauges, (demand, &verdict), Deadline::PAST, now);
+    }
+    verdict
 }
 
 /// What judging found out about the ring, for the append that may follow.
@@ -175,52 +64,151 @@ impl<'g, K: Shareable> State<'g, K> {
         demand: &Demand<'_>,
         now: Timestamp,
     ) -> (Verdict, Heads) {
-        let Terms {
-            limits,
-            longest,
-            ledgers,
-        } = terms;
-        let (ring, cost, booked_until) = (&self.ring, demand.cost, terms.booked_until(now));
-        let queue = booked_until.filter(|_| cost > 0);
-        let mut fits_at = Some(queue.map_or(Deadline::PAST, Deadline::at));
+        let (ring, limits) = (&self.ring, terms.limits);
+        let (mut fits_at, mut is_tied) = (Some(Deadline::PAST), false);
         let mut hints = Hints::at_tail(ring.index(1));
-        let (mut tightest, mut live, mut longest_head) =
-            (None::<(Tightest<'_>, _)>, None::<Suffix>, 0);
+        let (mut tightest, mut live, mut longest) = (None::<(Slack, _)>, None::<Suffix>, 0);
         for (index, limit) in limits.iter().enumerate() {
-            let (usage, quota) = (
-                self.usage(ledgers, (index, limit), now),
-                demand.quota(index, limit),
-            );
-            let left = u128::from(quota).saturating_sub(usage.cost()) as u64;
-            if cost > quota {
-                fits_at = None;
-            } else if cost > left {
-                let last_to_go = usage.time_of(ring, usage.cost() - u128::from(quota - cost));
-                fits_at = fits_at.map(|others| others.max(limit.lifetime.deadline(last_to_go)));
-            }
-            let this = Tightest { left, index, limit };
-            if tightest.is_none_or(|(best, _)| this.is_tighter_than(&best)) {
-                tightest = Some((this, usage));
+            let usage = self.usage(terms.ledgers, (index, limit), now);
+            let this = Gauge::new((index, limit), demand, Some((ring, usage)));
+            fits_at = later(fits_at, this.fits_at(demand.cost));
+            is_tied |= tightest
+                .as_ref()
+                .is_some_and(|(best, _)| best.0 == this.left);
+            if tightest
+                .as_ref()
+                .is_none_or(|(best, _)| this.slack() < *best)
+            {
+                tightest = Some((this.slack(), (index, usage)));
             }
             let suffix = usage.in_ring;
             hints = hints.with_head(index, ring.index(suffix.head));
-            live = live
-                .filter(|live| live.head <= suffix.head)
-                .or(Some(suffix));
-            if index == longest {
-                longest_head = suffix.head;
+            live = live.filter(|it| it.head <= suffix.head).or(Some(suffix));
+            if index == terms.longest {
+                longest = suffix.head;
             }
         }
-        let ((mut tightest, usage), live) = tightest.zip(live).expect("a limiter has a limit");
-        if booked_until.is_some() {
+        let ((_, (index, usage)), live) = tightest.zip(live).expect("a limiter has a limit");
+        let mut tightest = Gauge::new((index, &limits[index]), demand, Some((ring, usage)));
+        let is_queued = terms.is_queued(demand.purpose, now);
+        if is_queued {
             tightest.left = 0;
+            fits_at = fits_at.map(|fits_at| self.has_turn_at(limits, *demand, fits_at, now));
         }
-        let oldest = (usage.cost() > 0).then(|| usage.time_of(ring, 1));
+        let mut verdict = tightest.verdict(demand, fits_at, now);
+        let is_booked = matches!(demand.purpose, Purpose::Reserve(most) if most > Span::ZERO)
+            && verdict.wait > Span::ZERO;
+        // Otherwise more is left as soon as it is under the tightest limit.
+        if is_queued || is_tied || is_booked {
+            verdict.reset_after = self.reset_after(limits, *demand, verdict, now);
+        }
         let heads = Heads {
             live,
-            longest: longest_head,
+            longest,
             hints,
         };
-        (tightest.verdict(demand, oldest, fits_at, now), heads)
+        (verdict, heads)
     }
+
+    // The methods from here on take copies, so that the usual call keeps its own in registers.
+
+    /// When a call that fits the limits at `fits_at` has its turn, on a key with bookings or waiters.
+    #[inline(never)]
+    fn has_turn_at(
+        self,
+        limits: &[Limit],
+        demand: Demand<'_>,
+        fits_at: Deadline,
+        now: Timestamp,
+    ) -> Deadline {
+        match demand.purpose {
+            _ if demand.cost == 0 => fits_at,
+            Purpose::Turn(after) => {
+                among_bookings((limits, self.block.ledgers()), &demand, after, now)
+            }
+            _ => fits_at.max(self.behind_queue(limits, &demand, demand.cost.into(), now)),
+        }
+    }
+
+    #[inline(never)]
+    fn reset_after(
+        self,
+        limits: &[Limit],
+        demand: Demand<'_>,
+        verdict: Verdict,
+        now: Timestamp,
+    ) -> Span {
+        let charged = demand.charged(verdict.outcome, verdict.wait, now);
+        let earliest = self.behind_queue(limits, &demand, u128::from(charged.cost) + 1, now);
+        reset_after(
+            self.gauges(limits, &demand, now),
+            (&demand, &verdict),
+            earliest,
+            now,
+        )
+    }
+
+    /// No later than when `cost` could follow the key's bookings and waiters.
+    fn behind_queue(
+        &self,
+        limits: &[Limit],
+        demand: &Demand<'_>,
+        cost: u128,
+        now: Timestamp,
+    ) -> Deadline {
+        let terms = self.terms_with(limits, 0);
+        let booked = terms.booked_until(now).map_or(Deadline::PAST, Deadline::at);
+        let Some(line) = terms.line_ahead(demand.purpose, now) else {
+            return booked;
+        };
+        let total = cost + u128::from(line.cost());
+        let gauges = self.gauges(limits, demand, now);
+        let each = gauges.map(|gauge| gauge.serves_at(total, line.quota(gauge.index), now));
+        // A waiter may fit now, and only have yet to be polled.
+        each.fold(booked.max(Deadline::at(now + NANOSECOND)), Deadline::max)
+    }
+
+    fn gauges<'a>(
+        &'a self,
+        limits: &'a [Limit],
+        demand: &Demand<'_>,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Gauge<'a>> {
+        limits.iter().enumerate().map(move |limit| {
+            let usage = self.usage(self.block.ledgers(), limit, now);
+            Gauge::new(limit, demand, Some((&self.ring, usage)))
+        })
+    }
+}
+
+/// No later than when the first of the line fits, behind the bookings up to `after` and ahead of the rest.
+/// A key with bookings has all its calls in its ledgers.
+fn among_bookings(
+    (limits, ledgers): (&[Limit], &[Ledger]),
+    demand: &Demand<'_>,
+    after: Timestamp,
+    now: Timestamp,
+) -> Deadline {
+    let through = |ledger: &Ledger, time: Timestamp| ledger.before(time + NANOSECOND).cost;
+    let time_of = |ledger: &Ledger, cost| ledger.find(|sum| sum.cost >= cost).map(|it| it.time);
+    let exact = &ledgers[EXACT];
+    let earlier = Some(through(exact, after)).filter(|&cost| cost > 0);
+    let earlier = earlier.and_then(|cost| time_of(exact, cost));
+    let mut fits_at = earlier.map_or(Deadline::PAST, Deadline::at);
+    for (index, limit) in limits.iter().enumerate() {
+        let (ledger, lifetime) = (&ledgers[limit.ledger], limit.lifetime);
+        let most = u128::from(demand.quota(index, limit) - demand.cost);
+        // Of the spans that would hold the call, the fullest ends now or at a booking.
+        let mut next = Some(now);
+        while let Some(end) = next.filter(|&end| !lifetime.deadline(now).has_passed(end)) {
+            let cost = through(ledger, lifetime.stamp(end));
+            if cost - ledger.before(lifetime.oldest_live(end)).cost > most {
+                let last_to_go = time_of(ledger, cost - most).expect("the ledger has that cost");
+                fits_at = fits_at.max(lifetime.deadline(last_to_go));
+                break;
+            }
+            next = time_of(exact, through(exact, end) + 1).filter(|&next| next > end);
+        }
+    }
+    fits_at
 }

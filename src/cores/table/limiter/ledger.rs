@@ -115,9 +115,10 @@ impl Ledger {
         }
     }
 
-    /// Whether most of its calls are before `time`.
+    /// Whether most of its calls, or of its cost, are before `time`.
     pub(super) fn is_mostly_before(&self, time: Timestamp) -> bool {
-        self.before(time).calls > self.total().calls / 2
+        let (before, total) = (self.before(time), self.total());
+        before.calls > total.calls / 2 || before.cost > total.cost / 2
     }
 
     /// About how many bytes it would be the last to hold, if an edit dropped what is before `time`.
@@ -142,7 +143,7 @@ impl Ledger {
 
 impl Editor<'_> {
     /// `ledger` without its records before `from`, and with `changes` added to the records of their
-    /// times. They are in order, and none is before `from`. A record that has no call left goes.
+    /// times. They are in order, and none is before `from`. A record that has nothing left goes.
     pub(super) fn edit(&mut self, ledger: &Ledger, from: Timestamp, changes: &[Row]) -> Ledger {
         let mut level = mem::take(&mut self.buffers.nodes);
         self.edit_node(ledger, from, changes, &mut level);
@@ -178,7 +179,7 @@ impl Editor<'_> {
                 |change: &Row| row + 1 == children.len() || change.time <= node.rows.time(row);
             let own;
             (own, changes) = changes.split_at(changes.partition_point(is_own));
-            if own.is_empty() && (row > first || child.before(from).calls == 0) {
+            if own.is_empty() && (row > first || child.before(from).is_zero()) {
                 kept.push(Arc::clone(child));
             } else {
                 self.edit_node(child, from, own, &mut made);
@@ -205,7 +206,7 @@ impl Editor<'_> {
                 Some(last) => last.sum = last.sum + change.sum,
                 None => rows.push(*change),
             }
-            rows.pop_if(|last| last.sum.calls == 0);
+            rows.pop_if(|last| last.sum.is_zero());
         }
         rows.extend(records);
         out.extend(rows.chunks(even_share(rows.len())).map(|rows| Ledger {

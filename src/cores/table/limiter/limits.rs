@@ -1,34 +1,85 @@
 //! A limiter's limits, and how long a call counts against each.
 
 use std::iter;
+use std::num::NonZero;
+use std::time::Duration;
 
-use crate::base::time::{Deadline, Resolution, Span, Timestamp};
+use crate::base::time::{Deadline, Span, Timestamp};
+
+/// Time cut into slots of one length.
+#[derive(Clone, Copy)]
+struct Slots {
+    len: NonZero<u64>,
+    /// How long after the epoch a slot starts. It is less than `len`.
+    phase: u64,
+}
+
+impl Slots {
+    /// `len` is not zero. A slot starts at `origin`.
+    fn new(len: Span, origin: Timestamp) -> Self {
+        let len = NonZero::new(len.as_nanos()).expect("the builder has checked it");
+        let phase = origin.as_nanos() % len;
+        Self { len, phase }
+    }
+
+    /// The first and last nanosecond of the slot that holds `time`.
+    #[inline]
+    fn around(self, time: Timestamp) -> [Timestamp; 2] {
+        let (time, len) = (time.as_nanos(), self.len.get());
+        let before = match time.checked_sub(self.phase) {
+            Some(since) => since % self.len,
+            None => len - (self.phase - time),
+        };
+        let after = len - 1 - before;
+        [time.saturating_sub(before), time.saturating_add(after)].map(Timestamp::from_nanos)
+    }
+}
 
 /// How long a call counts.
 #[derive(Clone, Copy)]
 pub(crate) struct Lifetime {
     pub(crate) per: Span,
+    /// How long it counts from its [`stamp`](Self::stamp).
+    counts_for: Span,
     /// `None` if times are exact.
-    pub(crate) resolution: Option<Resolution>,
+    slots: Option<Slots>,
 }
 
 impl Lifetime {
+    /// For `per`, from the call or from the end of its slot of `resolution`.
+    pub(crate) fn sliding(per: Span, resolution: Option<Span>) -> Self {
+        Self {
+            per,
+            counts_for: per,
+            slots: resolution.map(|len| Slots::new(len, Timestamp::MIN)),
+        }
+    }
+
+    /// To the end of the call's period. Periods are `per` long, and one starts at `origin`.
+    pub(crate) fn fixed(per: Span, origin: Timestamp) -> Self {
+        Self {
+            per,
+            counts_for: Duration::from_nanos(1).into(),
+            slots: Some(Slots::new(per, origin)),
+        }
+    }
+
     /// When a call of `time` counts as made.
     #[inline]
     pub(super) fn stamp(self, time: Timestamp) -> Timestamp {
-        self.resolution.map_or(time, |slots| slots.last(time))
+        self.slots.map_or(time, |slots| slots.around(time)[1])
     }
 
     #[inline]
     pub(super) fn deadline(self, time: Timestamp) -> Deadline {
-        self.per.after(self.stamp(time))
+        self.counts_for.after(self.stamp(time))
     }
 
     /// The earliest time, stamped or not, of a call that counts at `now`.
     #[inline]
     pub(super) fn oldest_live(self, now: Timestamp) -> Timestamp {
-        let oldest = self.per.oldest_live(now);
-        self.resolution.map_or(oldest, |slots| slots.first(oldest))
+        let oldest = self.counts_for.oldest_live(now);
+        self.slots.map_or(oldest, |slots| slots.around(oldest)[0])
     }
 }
 
@@ -54,19 +105,20 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    /// A block counts its ledgers in seven bits, and there may be one more than there are limits.
+    pub(crate) const MOST: usize = 126;
+
     /// From at least one quota and its lifetime.
     pub(crate) fn new(limits: &[(u64, Lifetime)]) -> Self {
         let lifetimes = limits.iter().map(|&(_, lifetime)| lifetime);
-        let (slotted, exact): (Vec<_>, Vec<_>) = lifetimes.partition(|it| it.resolution.is_some());
-        let exact = Lifetime {
-            per: exact.iter().map(|it| it.per).max().unwrap_or(Span::ZERO),
-            resolution: None,
-        };
+        let (slotted, exact): (Vec<_>, Vec<_>) = lifetimes.partition(|it| it.slots.is_some());
+        let exact = exact.iter().map(|it| it.per).max().unwrap_or(Span::ZERO);
+        let exact = Lifetime::sliding(exact, None);
         let mut next_slotted = EXACT + 1..;
         let each = limits.iter().map(|&(quota, lifetime)| Limit {
             quota,
             lifetime,
-            ledger: (lifetime.resolution.and_then(|_| next_slotted.next())).unwrap_or(EXACT),
+            ledger: (lifetime.slots.and_then(|_| next_slotted.next())).unwrap_or(EXACT),
         });
         let longest = (0..limits.len()).max_by_key(|&index| limits[index].1.per);
         Self {

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //!  entry ─► block ─┬─ ring       the latest calls, a word each, reused in place
-//!                  └─ ledgers    older calls and bookings, in trees of running sums; most keys have none
+//!                  ├─ ledgers    older calls and bookings, in trees of running sums; most keys have none
+//!                  └─ line       the tasks that wait, if any do
 //! ```
 //!
 //! A call that fits is one CAS on the [`ring`], which serves all the limits, and a refusal writes nothing.
@@ -11,11 +12,14 @@
 //! # Rules
 //!
 //! * No call in the ring is before one in the ledgers, or after the time of the key's last change.
-//! * The exact limits share one ledger. A limit with a resolution has its own, with a record for each slot.
+//! * The exact limits share one ledger. A limit with slots has its own, with a record for each slot.
 //! * A booking is a call whose time has yet to come. It has a cost, and is in the exact ledger.
 //! * A call has no identity beyond its time and cost. A [`ReservedCall`] has those, and its
 //!   key's entry.
-//! * An entry ends when none of its calls counts any more. A reserved call of no cost counts for that.
+//! * An entry is live while any of its calls counts, even one of no cost, or its [`line`] is open.
+//! * After that it ends, unless a reservation is open. It is then **dormant**: it has an empty block and no
+//!   permit, and counts as absent. It stays in the index so that an excess can bring it back, and so that
+//!   a removal can find it and prevent that.
 
 mod block;
 #[cfg(feature = "serde")]
@@ -24,15 +28,21 @@ mod calls;
 mod change;
 mod draft;
 mod expiry;
+mod gauge;
 mod judge;
 mod ledger;
 mod limits;
+mod line;
 mod reserved;
 mod ring;
 mod rows;
 mod state;
+mod verdict;
+#[cfg(feature = "tokio")]
+mod waiting;
 
 use self::block::{Block, OwnedBlock};
+use self::change::Change;
 use self::draft::Draft;
 use self::expiry::Departed;
 use self::ledger::{FREED_AT_ONCE, Ledger};
@@ -48,9 +58,11 @@ use crate::reclaim::Atomic;
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedCalls;
 pub(crate) use self::calls::Answer;
-pub(crate) use self::judge::{Demand, Outcome, Purpose, Verdict};
 pub(crate) use self::limits::{Lifetime, Limits};
+#[cfg(feature = "tokio")]
+pub(crate) use self::line::{Ahead, Place};
 pub(crate) use self::reserved::{Leases, ReservedCall};
+pub(crate) use self::verdict::{Demand, Outcome, Purpose, Verdict};
 
 pub(crate) type Limiter<K> = Table<K, Calls>;
 
@@ -94,14 +106,16 @@ impl Body for Calls {
     }
 
     fn next_due<K: Shareable>(limits: &Limits, entry: EntryRef<'_, K, Self>) -> Option<Deadline> {
-        Self::deadline_and_rank(limits, entry).map(|(deadline, _)| deadline)
+        State::load(entry).map(|state| state.due(limits))
     }
 
     fn deadline_and_rank<K: Shareable>(
         limits: &Limits,
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)> {
-        State::load(entry).map(|state| (state.deadline(limits), state.as_of()))
+        let state = State::load(entry).filter(|state| !state.is_dormant())?;
+        let waiting = state.block.line().map_or(Deadline::PAST, |it| it.until());
+        Some((state.deadline(limits).max(waiting), state.as_of))
     }
 
     fn expire<K: Shareable>(
@@ -112,25 +126,27 @@ impl Body for Calls {
         let Some(state) = State::load(entry) else {
             return false;
         };
-        let now = now.max(state.as_of());
-        if state.deadline(table.limits()).has_passed(now) {
-            return state.end((table, local), Cause::Expired, now);
+        let now = now.max(state.as_of);
+        if !state.deadline(table.limits()).has_passed(now) {
+            state.tidy((table, local), now);
+        } else if state.block.line().is_some() || state.is_dormant() || state.may_be_reserved(0) {
+            state.rebuild((table, local), Change::Nothing, now);
+        } else {
+            return state.end((table, local), now);
         }
-        state.tidy((table, local), now);
         false
     }
 
     fn end<K: Shareable>(
         (table, local): At<'_, '_, K>,
         entry: EntryRef<'_, K, Self>,
-        cause: Cause,
+        _: Cause,
         now: Timestamp,
     ) -> bool {
-        while let Some(state) = State::load(entry) {
-            if state.end((table, local), cause, now.max(state.as_of())) {
-                return true;
-            }
-        }
+        // A limiter never evicts, so this is a removal.
+        while let Some(state) = State::load(entry)
+            && !state.remove((table, local), now.max(state.as_of))
+        {}
         false
     }
 

@@ -1,15 +1,24 @@
 //! A reserved call, which can be corrected after its caller has let go of the key.
 
 use std::sync::Arc;
+use std::{mem, ptr};
 
 use crossbeam_utils::CachePadded;
 
-use super::Limiter;
 use super::calls::{Answer, Receipt};
+use super::change::Change;
 use super::ring::Charge;
+use super::state::State;
+use super::{Calls, Limiter};
+use crate::base::report::Cause;
 use crate::base::sync::{self, AtomicBool, Ordering, Statistic};
 use crate::base::time::Timestamp;
+use crate::cores::index::{Item, Lookup};
 use crate::cores::keyed::Shareable;
+use crate::cores::table::Body;
+use crate::cores::table::entry::EntryRef;
+use crate::local::{Amount, Permit};
+use crate::reclaim;
 
 /// Keeps a table alive. Its count is on a cache line of its own.
 type Lease<K> = Arc<CachePadded<Arc<Limiter<K>>>>;
@@ -65,7 +74,7 @@ impl<K: Shareable> ReservedCall<K> {
         if let Some((table, receipt)) = &self.recorded
             && (cost != self.call.cost || cost == 0)
         {
-            table.settle(&receipt.entry, self.call, cost);
+            table.settle(receipt, self.call, cost);
         }
     }
 }
@@ -85,5 +94,51 @@ impl<K: Shareable> Drop for ReservedCall<K> {
             local.retired().discard(Some(last));
             local.settle(&***table);
         }
+    }
+}
+
+impl<K: Shareable> Limiter<K> {
+    /// Refunds a recorded call down to `cost` if it still counts, or charges its excess.
+    fn settle(&self, receipt: &Receipt<K>, call: Charge, cost: u64) {
+        // The clock is read once, so that little comes between loading the ring and freezing it.
+        let (reading, limits) = (self.context().now(), self.limits());
+        let (mut local, guard, mut has_lost) = (self.locals.claim(), reclaim::pin(), false);
+        let is_excess = cost > call.cost;
+        let line = loop {
+            let state = State::load(EntryRef::new(receipt.entry.get(), &guard));
+            let Some(state) = state.filter(|it| it.block.removals() == receipt.removals) else {
+                return;
+            };
+            let now = self.context().clock.stamp(reading).max(state.as_of);
+            if !is_excess && limits.deadline(call.time).has_passed(now) {
+                return;
+            }
+            let Some(ring) = state.ring.frozen() else {
+                continue;
+            };
+            let state = State { ring, ..state };
+            if mem::replace(&mut has_lost, true) {
+                state.block.set_hints(state.hints.urgent());
+            }
+            state.ring.prefetch();
+            let permit = state
+                .is_dormant()
+                .then(|| self.locals.overdraw(Amount::ONE_ENTRY));
+            if !state.rebuild((self, &mut local), Change::Settle(call, cost), now) {
+                continue;
+            }
+            permit.into_iter().for_each(Permit::keep);
+            if cost == 0 && call.time >= limits.longest().lifetime.oldest_live(now) {
+                local.count_gone(Cause::Removed, 1);
+            }
+            let search = self.index.seek(receipt.entry.hash(), &guard);
+            if let Lookup::Found(_, hint) = search.find(|it| ptr::eq(&*it, &*receipt.entry)) {
+                hint.refresh(|| Calls::hint(state.entry));
+            }
+            break state.block.line().filter(|_| !is_excess).cloned();
+        };
+        drop(guard);
+        line.inspect(|line| line.wake_first());
+        self.locals.after_write(self, local, reading);
     }
 }

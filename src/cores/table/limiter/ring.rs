@@ -21,6 +21,8 @@
 //! * A frozen tail stays so. The block is then final, and whoever would write replaces it.
 //! * Hints only say where a search starts, so any index in the ring will do.
 
+use std::iter;
+
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::base::time::Timestamp;
@@ -110,12 +112,19 @@ impl Format {
         self.offset(call.time) << self.shift | total << FLAG_BITS
     }
 
-    /// The cells of `calls`, in a new ring's first lap. An empty cell is zero.
-    pub(super) fn cells(self, calls: &[Charge]) -> impl Iterator<Item = u64> {
-        calls.iter().scan(0, move |previous, &call| {
+    /// The `capacity` cells of a new ring, with `calls` in its first lap. An empty cell has only flags.
+    pub(super) fn cells(
+        self,
+        calls: &[Charge],
+        capacity: usize,
+        is_frozen: bool,
+    ) -> impl Iterator<Item = u64> {
+        let filled = calls.iter().scan(0, move |previous, &call| {
             *previous = self.cell(*previous, call);
             Some(*previous | LAP)
-        })
+        });
+        let empty = if is_frozen { FROZEN } else { 0 };
+        filled.chain(iter::repeat_n(empty, capacity - calls.len()))
     }
 }
 
@@ -183,13 +192,13 @@ impl<'a> Ring<'a> {
         rank.unwrap_or(index + self.capacity() - self.tail).max(1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell(&self, rank: usize) -> u64 {
         // Acquire pairs with `append`: after a cell of a later lap, `is_unchanged` sees that it is not.
         self.cells[self.index(rank)].load(Ordering::Acquire)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn time(&self, rank: usize) -> Timestamp {
         self.format.time(self.cell(rank))
     }
@@ -255,7 +264,13 @@ impl<'a> Ring<'a> {
                 return format.time(first);
             }
         }
-        self.time(self.bisect(suffix.head, is_short))
+        self.time_of_first(suffix.head, is_short)
+    }
+
+    /// The time of the first call from the rank `start` on whose cell is not `before`.
+    #[cold]
+    fn time_of_first(self, start: usize, before: impl Fn(u64) -> bool) -> Timestamp {
+        self.time(self.bisect(start, before))
     }
 
     /// Starts to load every cell, ahead of a copy.
@@ -312,6 +327,12 @@ impl<'a> Ring<'a> {
     /// Makes the ring final. Returns `false` if its tail has changed since it was loaded.
     pub(super) fn freeze(&self) -> bool {
         self.is_frozen() || self.replace_tail(self.seen | FROZEN)
+    }
+
+    /// As [`freeze`](Self::freeze), for a caller that goes on to use the ring.
+    pub(super) fn frozen(self) -> Option<Self> {
+        let seen = self.seen | FROZEN;
+        self.freeze().then_some(Self { seen, ..self })
     }
 
     #[inline]

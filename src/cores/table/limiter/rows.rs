@@ -19,6 +19,10 @@ impl Sum {
         let cost = cost.into();
         Self { cost, calls: 1 }
     }
+
+    pub(super) fn is_zero(self) -> bool {
+        self.cost == 0 && self.calls == 0
+    }
 }
 
 impl Add for Sum {

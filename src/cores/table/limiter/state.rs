@@ -1,14 +1,23 @@
 //! One key's block as a call found it, and the sums that can be read from it.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use super::Calls;
 use super::block::{Block, Hints};
 use super::ledger::Ledger;
 use super::limits::{EXACT, Limit, Limits};
+use super::line::Line;
 use super::ring::{Ring, Suffix};
-use crate::base::time::{Deadline, Timestamp};
+use super::verdict::Purpose;
+use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::keyed::Shareable;
 use crate::cores::table::Body;
 use crate::cores::table::entry::EntryRef;
+
+/// How often the timer of an entry that has no call looks whether anything still holds it. That is
+/// soon enough to free it, and costs little beside a reservation that has outlasted a whole span.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// What is read from it means nothing until a CAS, or [`is_current`](Self::is_current), has succeeded.
 pub(super) struct State<'g, K: Shareable> {
@@ -16,6 +25,8 @@ pub(super) struct State<'g, K: Shareable> {
     pub(super) block: Block<'g>,
     pub(super) hints: Hints,
     pub(super) ring: Ring<'g>,
+    /// The time of the key's last change. The calls that had expired by then have been counted.
+    pub(super) as_of: Timestamp,
 }
 
 impl<K: Shareable> Clone for State<'_, K> {
@@ -33,9 +44,34 @@ pub(super) struct Terms<'a> {
     pub(super) limits: &'a [Limit],
     pub(super) longest: usize,
     pub(super) ledgers: &'a [Ledger],
+    line: Option<&'a Arc<Line>>,
 }
 
-impl Terms<'_> {
+impl<'a> Terms<'a> {
+    /// For one limit, and a key with no ledger and no line.
+    #[inline]
+    pub(super) fn plain(limits: &'a [Limit]) -> Self {
+        Self {
+            limits,
+            longest: 0,
+            ledgers: &[],
+            line: None,
+        }
+    }
+
+    /// The key's line, if a call comes after it, and any task's time to wait is not yet up.
+    #[inline(always)]
+    pub(super) fn line_ahead(&self, purpose: Purpose, now: Timestamp) -> Option<&'a Arc<Line>> {
+        let line = self.line.filter(|_| !matches!(purpose, Purpose::Turn(_)));
+        line.filter(|line| !line.until().has_passed(now))
+    }
+
+    /// Whether any booking or waiter may come before a call.
+    #[inline(always)]
+    pub(super) fn is_queued(&self, purpose: Purpose, now: Timestamp) -> bool {
+        self.booked_until(now).is_some() || self.line_ahead(purpose, now).is_some()
+    }
+
     /// The time of the latest booking, if that is after `now`.
     #[inline]
     pub(super) fn booked_until(&self, now: Timestamp) -> Option<Timestamp> {
@@ -77,11 +113,13 @@ impl<'g, K: Shareable> State<'g, K> {
     pub(super) fn load(entry: EntryRef<'g, K, Calls>) -> Option<Self> {
         let block = Calls::block(entry)?;
         let hints = block.hints();
+        let ring = block.ring(hints);
         Some(Self {
             entry,
             block,
             hints,
-            ring: block.ring(hints),
+            ring,
+            as_of: block.as_of().max(ring.latest()),
         })
     }
 
@@ -89,15 +127,14 @@ impl<'g, K: Shareable> State<'g, K> {
     #[inline]
     pub(super) fn is_current(&self) -> bool {
         match self.ring.is_frozen() {
-            true => self.entry.body.address() == self.block.0.as_raw().addr().get(),
+            true => self.has_its_block(),
             false => self.ring.is_unchanged(),
         }
     }
 
-    /// The time of the key's last change. The calls that had expired by then have been counted.
     #[inline]
-    pub(super) fn as_of(&self) -> Timestamp {
-        self.block.as_of().max(self.ring.latest())
+    pub(super) fn has_its_block(&self) -> bool {
+        self.entry.body.address() == self.block.0.as_raw().addr().get()
     }
 
     /// When its last call stops counting.
@@ -107,11 +144,40 @@ impl<'g, K: Shareable> State<'g, K> {
 
     #[inline]
     pub(super) fn terms(&self, limits: &'g Limits) -> Terms<'g> {
+        self.terms_with(limits.each(), limits.longest)
+    }
+
+    #[inline]
+    pub(super) fn terms_with(&self, limits: &'g [Limit], longest: usize) -> Terms<'g> {
         Terms {
-            limits: limits.each(),
-            longest: limits.longest,
+            limits,
+            longest,
             ledgers: self.block.ledgers(),
+            line: self.block.line(),
         }
+    }
+
+    /// When its timer should fire.
+    pub(super) fn due(&self, limits: &Limits) -> Deadline {
+        due(self.deadline(limits), self.as_of)
+    }
+
+    /// Whether the entry stays only for its reservations.
+    #[inline(always)]
+    pub(super) fn is_dormant(&self) -> bool {
+        self.block.is_only_a_ring() && self.ring.last().is_none()
+    }
+
+    /// Whether a reservation may be open, besides `own` of the caller's. A reservation counts its reference
+    /// before its call is recorded, so that this sees it. Now and then a spare timer is taken for one.
+    pub(super) fn may_be_reserved(&self, own: u32) -> bool {
+        const OF_THE_INDEX_AND_THE_TIMER: u32 = 2;
+        self.entry.references() > OF_THE_INDEX_AND_THE_TIMER + own
+    }
+
+    /// The key's line, unless it has closed or closes now.
+    pub(super) fn open_line(&self, now: Timestamp) -> Option<&'g Arc<Line>> {
+        self.block.line().filter(|line| line.stays_open(now))
     }
 
     /// The rank of the ring's first call from `time` on. It is near the head of the limit at `index`.
@@ -142,6 +208,14 @@ impl<'g, K: Shareable> State<'g, K> {
     pub(super) fn has_cost(&self, limits: &Limits, now: Timestamp) -> bool {
         let mut limits = limits.each().iter().enumerate();
         limits.any(|limit| self.usage(self.block.ledgers(), limit, now).cost() > 0)
+    }
+}
+
+/// When the timer should fire for a block that was changed at `as_of`, and whose calls have that `deadline`.
+pub(super) fn due(deadline: Deadline, as_of: Timestamp) -> Deadline {
+    match deadline.has_passed(as_of) {
+        true => Span::from(LOOK_AGAIN).after(as_of),
+        false => deadline,
     }
 }
 

@@ -119,7 +119,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                         now,
                     )
                     .map(|live| added(&live, now)),
-                Err(vacancy) => match call.admit(&vacancy) {
+                Err(vacancy) => match call.admit(Some(&vacancy)) {
                     Admission::Retry => Err(value),
                     Admission::Full => unreachable!("a table of logs evicts when it is full"),
                     Admission::Granted => {

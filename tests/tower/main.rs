@@ -1,6 +1,7 @@
 //! `RateLimitLayer`, around a service that counts what reaches it.
 #![cfg(feature = "tower")]
 
+mod draft;
 mod stacked;
 
 use std::cell::Cell;

@@ -36,7 +36,7 @@ impl Service<Request<User>> for Settling {
     }
 }
 
-fn build(builder: RateLimiterBuilder<User>, name: &str) -> RateLimiter<User> {
+pub fn build(builder: RateLimiterBuilder<User>, name: &str) -> RateLimiter<User> {
     builder
         .name(name)
         .clock(ManualClock::default())
@@ -44,11 +44,11 @@ fn build(builder: RateLimiterBuilder<User>, name: &str) -> RateLimiter<User> {
         .unwrap()
 }
 
-fn user(request: &Request<User>) -> User {
+pub fn user(request: &Request<User>) -> User {
     request.body()
 }
 
-fn header(response: &Response<String>, name: &str) -> String {
+pub fn header(response: &Response<String>, name: &str) -> String {
     let values = response.headers().get_all(name).iter();
     values
         .map(|value| value.to_str().unwrap())

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
-use transom::RateLimitLayer;
+use transom::{RateLimitHeaders, RateLimitLayer};
 
 use crate::gateway;
 use crate::stores::Stores;
@@ -19,10 +19,11 @@ pub fn router(
     scrape: impl Fn() -> String + Clone + Send + Sync + 'static,
 ) -> Router {
     let gateway = gateway::router(stores.users.clone(), stores.tenants.clone());
+    let by_address = RateLimitLayer::new(stores.limiter.clone(), client);
     Router::new()
         .route("/sessions/{user}", get(use_session).post(start_session))
         .route_layer(middleware::from_fn_with_state(stores.clone(), time))
-        .route_layer(RateLimitLayer::new(stores.limiter.clone(), client))
+        .route_layer(by_address.headers(RateLimitHeaders::Ietf))
         .route("/latency", get(latency))
         .route("/metrics", get(async move || scrape()))
         .with_state(stores)

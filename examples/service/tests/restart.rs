@@ -1,10 +1,11 @@
 //! Starts the service, drives it over HTTP, and restarts it.
 #![cfg(unix)]
 
-use std::fs;
 use std::io::{BufRead, BufReader, Lines};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
+use std::{fs, thread};
 
 use ureq::AsSendBody;
 use ureq::http::request::Builder;
@@ -16,20 +17,21 @@ struct Service {
     url: String,
 }
 
-fn command(directory: &Path, idle: &str) -> Command {
+fn command(directory: &Path, per: &str, idle: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_transom-service"));
-    command.arg(directory).args([
-        "--port", "0", "--limit", "3", "--per", "3600", "--idle", idle,
-    ]);
+    command
+        .arg(directory)
+        .args(["--port", "0", "--limit", "3", "--per", per, "--idle", idle]);
     command
 }
 
 impl Service {
     fn start(directory: &Path, idle: &str) -> Self {
-        let mut child = command(directory, idle)
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        Self::run(command(directory, "3600", idle))
+    }
+
+    fn run(mut command: Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut service = Self {
             child,
@@ -183,6 +185,27 @@ fn a_user_and_a_tenant_pay_for_what_was_served_also_across_a_restart() {
 }
 
 #[test]
+fn a_client_that_obeys_the_headers_is_never_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let service = Service::run(command(directory.path(), "1", "3600"));
+    let (mut requests, mut waits) = (0, 0);
+    while waits < 3 {
+        let response = service.ask("POST", "/sessions/ada");
+        assert_eq!(response.status(), 201);
+        let state = response.headers()["ratelimit"].to_str().unwrap();
+        let state = state.strip_prefix(r#""limiter";a="#).unwrap();
+        let (available, window) = state.split_once(";w=").unwrap();
+        if available == "0" {
+            thread::sleep(Duration::from_secs(window.parse().unwrap()));
+            waits += 1;
+        }
+        requests += 1;
+        assert!(requests < 100, "the quota never runs out");
+    }
+    assert_eq!(service.ask("POST", "/sessions/ada").status(), 201);
+}
+
+#[test]
 fn an_expiry_reaches_the_async_task_as_text() {
     let directory = tempfile::tempdir().unwrap();
     let mut service = Service::start(directory.path(), "1");
@@ -199,7 +222,7 @@ fn a_damaged_snapshot_stops_the_start_and_is_left_alone() {
     let half = fs::read(&path).unwrap()[..30].to_vec();
     fs::write(&path, &half).unwrap();
 
-    let output = command(directory.path(), "1").output().unwrap();
+    let output = command(directory.path(), "3600", "1").output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert!(
         !output.status.success() && message.ends_with("limiter\": the snapshot is truncated\n"),

@@ -1,11 +1,13 @@
 //! What a request is to be charged, and what it has been.
 
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::{fmt, iter};
 
 use http::Request;
 
-use crate::stores::Reservation;
+use crate::cores::table::limiter::Limits;
+use crate::stores::{RateLimitRequest, RateLimiter, Reservation};
 
 /// A request's key, cost and limits, for [`RateLimitLayer::with_charge`](crate::RateLimitLayer::with_charge).
 ///
@@ -30,8 +32,8 @@ use crate::stores::Reservation;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RateLimitCharge<K> {
-    pub(super) key: K,
-    pub(super) cost: u64,
+    key: K,
+    cost: u64,
     pub(super) is_estimate: bool,
     pub(super) limits: Vec<u64>,
 }
@@ -56,7 +58,8 @@ impl<K> RateLimitCharge<K> {
         }
     }
 
-    /// A cost that stands until the handler [settles](RateLimitBill::settle) the real one.
+    /// A cost that stands until the handler [settles](RateLimitBill::settle) the real one. It is capped at
+    /// the least of the request's limits, so that a small plan is not refused for ever.
     ///
     /// A cost of 0 always passes, so estimate at least 1 if an overdrawn key is to be refused.
     pub fn estimate(self, cost: u64) -> Self {
@@ -73,6 +76,30 @@ impl<K> RateLimitCharge<K> {
             limits: limits.to_vec(),
             ..self
         }
+    }
+
+    /// With an estimate that is no more than any limit. It stays above 0, which would pass a limit of 0.
+    pub(super) fn capped(mut self, limits: &Limits) -> Self {
+        if self.is_estimate {
+            let built = limits.each().iter().enumerate();
+            let quotas = built.map(|(index, limit)| self.limits.get(index).unwrap_or(&limit.quota));
+            self.cost = quotas.fold(self.cost, |cost, &quota| cost.min(quota.max(1)));
+        }
+        self
+    }
+
+    pub(super) fn request<'a, S>(
+        &'a self,
+        limiter: &'a RateLimiter<K, S>,
+    ) -> RateLimitRequest<'a, K, K, S>
+    where
+        K: Hash + Eq + Send + Sync + 'static,
+        S: BuildHasher + Send + Sync + 'static,
+    {
+        limiter
+            .request(&self.key)
+            .cost(self.cost)
+            .limits(&self.limits)
     }
 }
 
@@ -166,11 +193,6 @@ impl RateLimitBill {
     /// Takes back the innermost layer's charge, unless it has been settled.
     pub(super) fn refund(&self) {
         self.0.reservation.settle(0);
-    }
-
-    /// The innermost layer's cost, as it stands.
-    pub(super) fn cost(&self) -> u64 {
-        self.0.reservation.cost()
     }
 
     fn items(&self) -> impl Iterator<Item = &BillItem<dyn Settle>> {

@@ -21,7 +21,7 @@ use crate::stores::{Decision, DefaultHashBuilder, RateLimiter};
 /// A request that is refused never reaches the inner service. It gets `429 Too Many Requests`, an
 /// empty body, and a `Retry-After` in whole seconds, rounded up. For a new key at `max_keys` that is
 /// the limiter's longest span and its slot, by which time every key that has gone quiet has left. A cost that can
-/// never fit gets no `Retry-After`.
+/// never fit gets no `Retry-After`. A gRPC request gets `200` and `grpc-status: 8` in place of the 429.
 ///
 /// When layers are stacked, a request that an inner one refuses is refunded by the outer ones. They
 /// know it by the `Decision` in the response's extensions, so any layer between them must pass those on.

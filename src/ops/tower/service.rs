@@ -5,15 +5,15 @@ use std::hash::{BuildHasher, Hash};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::header::RETRY_AFTER;
-use http::{Request, Response, StatusCode};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Request, Response, StatusCode};
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::charge::Charger;
-use super::headers::{Quota, whole_seconds};
-use super::{RateLimitBill, RateLimitLayer};
+use super::headers::{Form, Names, retry_after, whole_seconds};
+use super::{RateLimitBill, RateLimitHeaders, RateLimitLayer};
 use crate::cores::engine::Handle;
 use crate::stores::{Decision, DefaultHashBuilder, Refusal};
 
@@ -22,14 +22,26 @@ pub trait Refuser<In, Out> {
     fn respond(&self, request: &Request<In>, decision: Decision) -> Response<Out>;
 }
 
-/// `429 Too Many Requests`, with an empty body.
+/// `429 Too Many Requests`, or gRPC's `RESOURCE_EXHAUSTED`, with an empty body.
 #[derive(Clone, Copy, Debug)]
 pub struct EmptyRefusal;
 
 impl<In, Out: Default> Refuser<In, Out> for EmptyRefusal {
-    fn respond(&self, _: &Request<In>, _: Decision) -> Response<Out> {
+    fn respond(&self, request: &Request<In>, _: Decision) -> Response<Out> {
+        const GRPC: &[u8] = b"application/grpc";
+        const RESOURCE_EXHAUSTED: u16 = 8;
+        let is_grpc = |kind: &&HeaderValue| {
+            (kind.as_bytes().get(..GRPC.len())).is_some_and(|it| it.eq_ignore_ascii_case(GRPC))
+        };
         let mut response = Response::default();
-        *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+        // A gRPC client takes a 429 for a server that is unavailable.
+        if let Some(kind) = request.headers().get(CONTENT_TYPE).filter(is_grpc) {
+            let headers = response.headers_mut();
+            headers.insert(CONTENT_TYPE, kind.clone());
+            headers.insert("grpc-status", RESOURCE_EXHAUSTED.into());
+        } else {
+            *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+        }
         response
     }
 }
@@ -79,43 +91,34 @@ where
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let (layer, limiter) = (&self.layer, &self.layer.limiter);
+        let limits = limiter.engine().table.limits();
+        let names = (layer.headers == Some(RateLimitHeaders::Ietf))
+            .then(|| Names::claim(limiter.name(), limits, request.extensions_mut()));
         let Some(charge) = layer.charge.charge(&request) else {
             let (future, report) = (self.inner.call(request), None);
             return RateLimitFuture {
                 state: State::Allowed { future, report },
             };
         };
-        let limits = limiter.engine().table.limits();
-        let quota = |decision| {
-            Some(Quota::new(
-                layer.headers?,
-                decision,
-                limiter.name(),
-                limits,
-                &charge.limits,
-            ))
+        let charge = charge.capped(limits);
+        let form = match names {
+            Some(names) => Some(Form::ietf(names, limits, &charge.limits)),
+            None => layer.headers.map(|_| Form::XRateLimit),
         };
-        let state = match limiter
-            .request(&charge.key)
-            .cost(charge.cost)
-            .limits(&charge.limits)
-            .reserve()
-        {
+        let state = match charge.request(limiter).reserve() {
             Ok(reservation) => {
-                let decision = reservation.decision();
+                request.extensions_mut().insert(reservation.decision());
                 let outer = request.extensions_mut().remove();
                 let bill = RateLimitBill::new(reservation, charge.is_estimate, outer);
-                let report = Some(Report {
-                    bill: bill.clone(),
-                    charged: charge.cost,
-                    refunds: layer.refunds,
-                    quota: quota(decision).map(Box::new),
+                request.extensions_mut().insert(bill.clone());
+                let peek = (form.is_some() || !layer.refunds).then(|| {
+                    let limiter = limiter.clone();
+                    Box::new(move || charge.request(&limiter).peek()) as Peek
                 });
-                request.extensions_mut().insert(decision);
-                request.extensions_mut().insert(bill);
+                let refund = layer.refunds.then_some(bill);
                 State::Allowed {
                     future: self.inner.call(request),
-                    report,
+                    report: Some(Report { refund, peek, form }),
                 }
             }
             Err(decision) => {
@@ -130,8 +133,8 @@ where
                     (response.headers_mut().entry(RETRY_AFTER))
                         .or_insert(whole_seconds(wait).into());
                 }
-                if let Some(quota) = quota(shown) {
-                    quota.write(response.headers_mut(), (0, 0), false);
+                if let Some(form) = form {
+                    form.write(&mut response, shown, false);
                 }
                 response.extensions_mut().insert(decision);
                 State::Refused {
@@ -143,29 +146,36 @@ where
     }
 }
 
+/// Says whether the same request would be allowed again, and how its key stands.
+type Peek = Box<dyn FnOnce() -> Decision + Send + Sync>;
+
 /// What is left to do when an allowed request's response comes back.
 struct Report {
-    bill: RateLimitBill,
-    charged: u64,
-    refunds: bool,
-    quota: Option<Box<Quota>>,
+    /// What to take back if an inner layer has refused it.
+    refund: Option<RateLimitBill>,
+    peek: Option<Peek>,
+    form: Option<Form>,
 }
 
 impl Report {
     fn finish<B>(self, response: &mut Response<B>) {
-        let was_refused = response
-            .extensions()
-            .get::<Decision>()
-            .is_some_and(|it| !it.is_allowed());
-        if was_refused && self.refunds {
-            self.bill.refund();
+        let inner = response.extensions().get::<Decision>();
+        let was_refused = inner.is_some_and(|it| !it.is_allowed());
+        if let Some(bill) = self.refund.filter(|_| was_refused) {
+            bill.refund();
         }
-        if let Some(quota) = self.quota {
-            quota.write(
-                response.headers_mut(),
-                (self.charged, self.bill.cost()),
-                was_refused,
-            );
+        let Some(now) = self.peek.map(|peek| peek()) else {
+            return;
+        };
+        // The retry has to pass this layer too.
+        if let Some(wait) = now.retry_after().map(whole_seconds)
+            && was_refused
+            && retry_after(response.headers()).is_some_and(|inner| inner < wait)
+        {
+            response.headers_mut().insert(RETRY_AFTER, wait.into());
+        }
+        if let Some(form) = self.form {
+            form.write(response, now, was_refused);
         }
     }
 }

@@ -170,21 +170,29 @@ impl Consumer {
             ..
         } = &self.assignment;
         let newest = self.source.newest().expect("it was given its start");
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        // A kill leaves this file behind, and the next owner removes it.
+        let draft = directory.join(format!("{generation}.draft"));
+        let mut file = File::create(&draft)?;
         file.write_all(&(self.offset as u64).to_le_bytes())?;
         file.write_all(&self.watermark.now().as_nanos().to_le_bytes())?;
         file.write_all(&newest.as_nanos().to_le_bytes())?;
         self.seen.save(&mut file)?;
         self.cards.save(&mut file)?;
-        file.as_file().sync_all()?;
+        file.sync_all()?;
         // An owner that has lost the partition, and does not know it yet, can replace only its own file.
-        file.persist(directory.join(generation.to_string()))?;
+        fs::rename(draft, directory.join(generation.to_string()))?;
         // The rename lasts only once the directory is synced.
         #[cfg(unix)]
         File::open(directory)?.sync_all()?;
-        for earlier in generations(directory)?.iter().filter(|&it| it < generation) {
-            // Another owner may have removed it, and one that is left is never read.
-            _ = fs::remove_file(directory.join(earlier.to_string()));
+        for file in fs::read_dir(directory)? {
+            let path = file?.path();
+            let owner = path
+                .file_stem()
+                .and_then(|stem| stem.to_str()?.parse().ok());
+            if owner.is_some_and(|owner: u64| owner < *generation) {
+                // Another owner may have removed it, and one that is left is never read.
+                _ = fs::remove_file(path);
+            }
         }
         Ok(())
     }
@@ -320,9 +328,11 @@ mod tests {
         checkpoint_at(&mut old, 5);
         checkpoint_at(&mut assign(10), 15);
         checkpoint_at(&mut old, 8);
+        fs::write(directory.path().join("10.draft"), "cut short by a kill").unwrap();
         let mut next = assign(11);
         assert_eq!(next.offset, 15);
         checkpoint_at(&mut next, 16);
         assert_eq!(generations(directory.path()).unwrap(), [11]);
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
     }
 }

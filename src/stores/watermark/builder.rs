@@ -88,7 +88,8 @@ impl WatermarkBuilder {
     /// A real gap is followed. Once 16 of a source's records in a row have been refused, each within `jump`
     /// of the one before, the next such record is accepted. [Hold the refused ones](crate::guide::scaling_out#kafka-offsets),
     /// and retry them then. Any accepted record starts the count again, so choose a `jump` that is longer than
-    /// the input is ever out of order.
+    /// the input is ever out of order, and than a source's usual gap. A retry counts as a record, so a loop
+    /// that retries one wild timestamp has it followed.
     pub fn max_jump(mut self, jump: Duration) -> Self {
         self.max_jump = jump;
         self

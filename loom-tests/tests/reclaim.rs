@@ -83,6 +83,14 @@ fn unlink(link: &Atomic<Shared<Node>>) -> RetireList {
     retired
 }
 
+/// Begins a grace period for the list's batch. Its own pin keeps that from ending here.
+fn begin_period(mut list: RetireList, context: &Context) -> RetireList {
+    let _guard = reclaim::pin();
+    list.seal();
+    list.free(0, context);
+    list
+}
+
 #[test]
 fn a_retire_list_frees_only_after_the_reader_has_left() {
     model_deep(|| {
@@ -94,7 +102,7 @@ fn a_retire_list_frees_only_after_the_reader_has_left() {
             other.load(&reclaim::pin()).map(|node| node.1.get());
             (0..2).for_each(|_| crossbeam_epoch::pin().flush());
         });
-        let mut retired = unlink(&link);
+        let mut retired = begin_period(unlink(&link), &context);
         // Lets the reader see that this thread has unpinned.
         fence(Ordering::SeqCst);
         let early = retired.free(1, &context);
@@ -110,7 +118,7 @@ fn a_batch_does_not_count_a_grace_period_that_began_before_it() {
     model(|| {
         let links = Arc::new([(); 2].map(|()| Atomic::new(node::<1>().into_iter().next())));
         let (other, context) = (Arc::clone(&links), context());
-        let mut first = unexplored(|| unlink(&links[0]));
+        let mut first = unexplored(|| begin_period(unlink(&links[0]), &context));
         let reader = spawn(move || {
             let guard = reclaim::pin();
             let node = other[1].load(&guard);
@@ -131,12 +139,15 @@ fn a_batch_does_not_count_a_grace_period_that_began_before_it() {
 #[test]
 fn two_lists_that_seal_at_once_are_both_freed() {
     model(|| {
-        let retire = || unlink(&Atomic::new(node::<1>().into_iter().next()));
+        let retire = || {
+            let link = Atomic::new(node::<1>().into_iter().next());
+            begin_period(unlink(&link), &context())
+        };
         let other = spawn(retire);
         let (lists, context) = ([retire(), other.join()], context());
         for mut list in lists {
             let freed = (0..3).map(|_| {
-                flush_epoch();
+                list.seal();
                 list.free(1, &context)
             });
             assert_eq!(unexplored(|| freed.sum::<usize>()), 1);

@@ -228,7 +228,8 @@ impl<O: Owner> Local<'_, O> {
         let delivered = self.deliver(owner, budget.max(NOTICES_PER_STEP));
         self.free(owner, 1 + fired / USUAL_BUDGET);
         let live = self.state.wheel.len() * O::ENTRIES_PER_TIMER;
-        self.retired().age(live);
+        let spread = self.locals.spread();
+        self.retired().age(live, spread);
         self.publish();
         Trimmed {
             paid: fired + purged + delivered,

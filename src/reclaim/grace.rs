@@ -5,7 +5,8 @@
 //! lists share it. However long a thread stays pinned and however much is retired meanwhile, all of
 //! that is free two grace periods after it unpins.
 //!
-//! One shared count rises as each period begins, and again as it ends, so it is odd during one.
+//! One shared count rises as each period begins, and again as it ends, so it is odd during one. Each change costs
+//! every core a cache miss, so a list begins a period only for a batch that no other list's has covered.
 
 use super::pin;
 use crate::base::sync::{AtomicU64, Ordering, fence};
@@ -30,21 +31,10 @@ impl GracePeriod {
         Self(COUNT.load(Ordering::Relaxed).next_multiple_of(2) + 2)
     }
 
-    /// Only a hint, so it acquires nothing.
     #[inline]
-    pub(super) fn seems_over(self) -> bool {
-        COUNT.load(Ordering::Relaxed) >= self.0
-    }
-
-    /// Whether it has ended. If not, this sees to it that it, or the period before it, has begun.
-    #[inline]
-    pub(super) fn poll(self) -> bool {
+    pub(super) fn is_over(self) -> bool {
         // Acquire pairs with the end that `begin` defers.
-        let count = COUNT.load(Ordering::Acquire);
-        if count < self.0 && count.is_multiple_of(2) {
-            begin(count);
-        }
-        count >= self.0
+        COUNT.load(Ordering::Acquire) >= self.0
     }
 }
 
@@ -70,7 +60,7 @@ fn begin(count: u64) {
         // A model's collector runs what is left as it ends, when the model's statics have gone.
         #[cfg(crossbeam_loom)]
         let shared = COUNT.clone();
-        // Release pairs with `poll`, and passes on the collector's sight of the readers' exits.
+        // Release pairs with `is_over`, and passes on the collector's sight of the readers' exits.
         // Beyond loom: it matters only when the collector is a third thread, and that model is too
         // large. A reader that collects has released its own exit, by the fence in its next pin.
         guard.defer(move || _ = shared.fetch_add(1, Ordering::Release));

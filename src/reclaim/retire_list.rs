@@ -36,6 +36,8 @@ const BUDGET: Weight = Weight {
 /// An epoch that has not moved for this long is held by a thread that is stopped, and not merely
 /// preempted. Yielding would not help it.
 const MAX_STALL: Duration = Duration::from_secs(1);
+/// Two grace periods take four steps, and may queue behind other deferred functions.
+const MAX_STEPS: usize = sized(8, 5);
 /// Each item of a heavy batch pays for visiting this many threads at each step of a grace period. So
 /// in a process with thousands of threads, heavy values go in batches as full as any others.
 const THREADS_PER_ITEM: usize = 32;
@@ -135,6 +137,8 @@ pub(crate) struct RetireList {
     open: Vec<Retired>,
     open_weight: Weight,
     open_age: usize,
+    /// The slots that the store is large enough for, as of the last trim.
+    spread: usize,
     /// Oldest first.
     sealed: VecDeque<Batch>,
     sealed_weight: Weight,
@@ -145,8 +149,8 @@ pub(crate) struct RetireList {
     len: usize,
     /// When the oldest sealed batch was first found to hold the list over its budget.
     stalled_since: Option<Instant>,
-    /// Whether a batch has been sealed since this list last moved the epoch on.
-    owes_step: bool,
+    /// How many batches had waited too long at the last seal, until this list has moved the epoch on for them.
+    overdue: usize,
     /// Set when a batch is sealed over the budget, for [`is_over_budget`](Self::is_over_budget) to take.
     is_held_up: bool,
     pub(crate) spares: Spares,
@@ -183,10 +187,11 @@ impl RetireList {
         (SMALLEST_BATCH + self.spares.live / 64).min(LARGEST_BATCH)
     }
 
-    /// Notes one more trim of a slot that serves `live` entries.
+    /// Notes one more trim of a slot that serves `live` entries, in a store that is large enough for
+    /// `spread` slots.
     #[inline]
-    pub(crate) fn age(&mut self, live: usize) {
-        self.spares.live = live;
+    pub(crate) fn age(&mut self, live: usize, spread: usize) {
+        (self.spares.live, self.spread) = (live, spread);
         self.open_age += 1;
         if self.open_age >= MAX_AGE {
             self.seal();
@@ -207,7 +212,7 @@ impl RetireList {
     /// Whether [`free`](Self::free) would free anything.
     #[inline]
     pub(crate) fn has_reclaimable(&self) -> bool {
-        let is_over = |batch: &Batch| batch.waits_for.seems_over();
+        let is_over = |batch: &Batch| batch.waits_for.is_over();
         !self.reclaimable.is_empty() || self.sealed.front().is_some_and(is_over)
     }
 
@@ -237,9 +242,11 @@ impl RetireList {
     /// Starts the wait for the items that came in since the last seal.
     pub(crate) fn seal(&mut self) {
         self.open_age = 0;
+        self.overdue = self.sealed.len();
         if self.open.is_empty() {
             return;
         }
+        self.overdue = self.overdue.saturating_sub(self.patience());
         let weight = mem::take(&mut self.open_weight);
         self.sealed_weight += weight;
         self.sealed.push_back(Batch {
@@ -247,21 +254,30 @@ impl RetireList {
             weight,
             waits_for: GracePeriod::next(),
         });
-        self.owes_step = true;
     }
 
-    /// Each batch moves the epoch on a step. That waits for [`free`](Self::free), since a seal is often made
-    /// while pinned, and a thread's own pin can hold the epoch back.
-    #[cold]
-    fn take_owed_step(&mut self) {
-        self.owes_step = false;
-        grace::step();
-        if self.is_long() {
-            self.hurry(0);
-        } else if self.sealed.len() > 1 && !self.sealed[0].waits_for.seems_over() {
-            // A step is lost when its own pin moves the epoch on. That would keep one more batch alive.
-            grace::step();
+    /// How many more batches may wait before this list begins a grace period. Each period costs every
+    /// core a cache miss, so a store that is spread over many lets several batches share one.
+    fn patience(&self) -> usize {
+        const SLOTS_PER_BATCH: usize = 16;
+        match self.sealed_weight.load < BUDGET.load {
+            true => (self.spread / SLOTS_PER_BATCH).min(USUAL_BATCHES + 1),
+            false => 0,
         }
+    }
+
+    /// Sees to it that the overdue batches become reclaimable. That waits for [`free`](Self::free),
+    /// since a seal is often made while pinned, and a thread's own pin can hold the epoch back.
+    #[cold]
+    fn hurry_overdue(&mut self) {
+        /// One period takes two steps, and a third if the first one's own pin moves the epoch on.
+        const USUAL_STEPS: usize = 3;
+        let steps = if self.is_long() {
+            MAX_STEPS
+        } else {
+            USUAL_STEPS
+        };
+        self.hurry(self.overdue - 1, steps);
         // The rest was for the batches of a stall.
         if self.sealed.capacity() > 8 * self.sealed.len().max(USUAL_BATCHES) {
             self.sealed.shrink_to(2 * USUAL_BATCHES);
@@ -269,24 +285,25 @@ impl RetireList {
     }
 
     /// Pushes the epoch on until the sealed batch at `index` is reclaimable, unless a thread is pinned.
-    fn hurry(&mut self, index: usize) {
-        /// Two grace periods take four steps, and may queue behind other deferred functions.
-        const MAX_STEPS: usize = sized(8, 3);
+    fn hurry(&mut self, index: usize, steps: usize) {
+        self.overdue = 0;
         let Some(period) = self.sealed.get(index).map(|batch| batch.waits_for) else {
             return;
         };
-        (0..MAX_STEPS)
-            .take_while(|_| !period.seems_over())
+        (0..steps)
+            .take_while(|_| !period.is_over())
             .for_each(|_| grace::step());
         self.is_held_up = (self.is_long() || self.sealed_weight.load > BUDGET.load)
-            && !self.sealed[0].waits_for.seems_over()
+            && !self.sealed[0].waits_for.is_over()
             && (self.stalled_since.get_or_insert_with(Instant::now)).elapsed() < MAX_STALL;
     }
 
     #[inline]
     fn next_reclaimable(&mut self) -> Option<Retired> {
         if self.reclaimable.is_empty() {
-            let batch = self.sealed.pop_front_if(|batch| batch.waits_for.poll())?;
+            let batch = self
+                .sealed
+                .pop_front_if(|batch| batch.waits_for.is_over())?;
             self.sealed_weight -= batch.weight;
             self.stalled_since = None;
             self.emptied = mem::replace(&mut self.reclaimable, batch.items);
@@ -322,8 +339,8 @@ impl RetireList {
 
     #[inline]
     fn free_sealed(&mut self, limit: usize, context: &Context) -> usize {
-        if self.owes_step {
-            self.take_owed_step();
+        if self.overdue > 0 {
+            self.hurry_overdue();
         }
         for freed in 0..limit {
             let Some(Retired { target, free }) = self.next_reclaimable() else {
@@ -339,8 +356,7 @@ impl RetireList {
     /// even the newest item is reclaimable.
     pub(crate) fn flush(&mut self, limit: usize, context: &Context) -> usize {
         self.seal();
-        self.owes_step = false;
-        self.hurry(self.sealed.len().saturating_sub(1));
+        self.hurry(self.sealed.len().saturating_sub(1), MAX_STEPS);
         self.free(limit, context)
     }
 

@@ -86,14 +86,19 @@ impl<O: Owner> Locals<O> {
         })
     }
 
-    /// Finds every entry that has expired, and reports as many as a write would.
-    pub(crate) fn expire_all(&self, owner: &O, now: Timestamp) {
+    /// Finds entries that have expired until `enough` says so, and leaves them in the outboxes.
+    pub(crate) fn expire_unreported(&self, owner: &O, now: Timestamp, enough: impl Fn() -> bool) {
         for mut local in self.claim_each(|status| status.next_timer().has_passed(now)) {
-            while local.fire(owner, now, BATCH, false).1 > 0 {
+            while !enough() && local.fire(owner, now, BATCH, false).1 > 0 {
                 local.postpone();
             }
             local.publish();
         }
+    }
+
+    /// Finds every entry that has expired, and reports as many as a write would.
+    pub(crate) fn expire_all(&self, owner: &O, now: Timestamp) {
+        self.expire_unreported(owner, now, || false);
         if let Some(local) = self.claim_each(Status::has_parcels).next() {
             self.after_write(owner, local, now);
         }

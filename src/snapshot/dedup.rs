@@ -9,8 +9,8 @@ use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::engine::Handle;
 use crate::cores::horizon::end_after;
-use crate::cores::keyed::{KeyedTable, Shareable, WhenFull};
-use crate::cores::records::{Draft, Loader};
+use crate::cores::keyed::{KeyedTable, Loader, Shareable, WhenFull};
+use crate::cores::records::Draft;
 use crate::stores::Dedup;
 use crate::stores::common::Keyed;
 

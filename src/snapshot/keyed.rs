@@ -8,8 +8,8 @@ use super::records::LogRecord;
 use super::{Portable, RecordWriter, Result, SnapshotError};
 use crate::base::error::ConfigError;
 use crate::base::time::Timestamp;
-use crate::cores::keyed::{KeyedTable, Shareable};
-use crate::cores::table::{Body, Loader, SavedLog, Table};
+use crate::cores::keyed::{KeyedTable, Loader, Shareable};
+use crate::cores::table::{Body, SavedLog, Table};
 use crate::cores::trie::KeyHash;
 
 /// How long a save waits for other calls to let go of the notices that it has to deliver.
@@ -76,7 +76,7 @@ pub(super) fn start_logs<K: Portable, V: Portable>(
 pub(super) fn load_logs<K: Shareable + Eq, V, B: Body>(
     table: &Table<K, B>,
     records: impl Iterator<Item = Result<LogRecord<K, V>>>,
-    add: impl Fn(&mut Loader<'_, K, B>, SavedLog<K, Drain<'_, (Timestamp, V)>>) -> bool,
+    add: impl Fn(&mut Loader<'_, Table<K, B>>, SavedLog<K, Drain<'_, (Timestamp, V)>>) -> bool,
 ) -> Result<()> {
     let mut loader = Loader::new(table);
     let (mut open_key, mut values, mut capacity) = (None, Vec::<(Timestamp, V)>::new(), None);

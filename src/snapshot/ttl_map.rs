@@ -8,8 +8,8 @@ use super::records::{StoreKind, TtlMapRecord};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::engine::Handle;
-use crate::cores::keyed::{Shareable, WhenFull};
-use crate::cores::records::{Draft, Limits, Loader, Seen};
+use crate::cores::keyed::{Loader, Shareable, WhenFull};
+use crate::cores::records::{Draft, Limits, Seen};
 use crate::stores::TtlMap;
 use crate::stores::ttl_map::policy::Entries;
 

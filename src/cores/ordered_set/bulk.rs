@@ -7,8 +7,8 @@ use super::trim::next_to_go;
 use super::{Membership, OrderedSet};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::keyed::{Key, Shareable};
-use crate::cores::records::{Draft, Loader};
+use crate::cores::keyed::{Key, Loader, Shareable};
+use crate::cores::records::Draft;
 
 impl Membership {
     /// Orders the members that have one timestamp.
@@ -22,7 +22,8 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
     /// and returns `false`, at a member that has been added already.
     pub(crate) fn load(&self, members: impl Iterator<Item = (M, Timestamp, Deadline)>) -> bool {
         let (table, order) = (self.table(), self.order());
-        let (mut loader, now) = (Loader::new(table), table.context().now());
+        let mut loader = Loader::new(table);
+        let now = loader.now;
         for (member, timestamp, deadline) in members {
             let hash = self.0.hash(&member);
             let contents = order.file(Filing {

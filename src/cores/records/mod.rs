@@ -40,8 +40,6 @@ mod timers;
 mod version;
 mod write;
 
-#[cfg(feature = "serde")]
-pub(crate) use self::bulk::Loader;
 pub(crate) use self::calls::Change;
 use self::held::SharedBox;
 use self::leaf::{Leaf, Leaves};

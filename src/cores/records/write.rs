@@ -63,7 +63,7 @@ pub(super) struct Call<'t, K: Kind> {
     pub(super) table: &'t RecordTable<K>,
     /// Claimed on first use, so that a call which changes nothing writes nothing.
     local: Option<Local<'t, K>>,
-    permit: Permit<'t>,
+    pub(super) permit: Permit<'t>,
     expiry: ExpiryPass,
     when_full: WhenFull,
     pub(super) now: Timestamp,
@@ -129,12 +129,6 @@ impl<'t, K: Kind> Call<'t, K> {
                 .locals
                 .after_writes(self.table, local, self.now, writes);
         }
-    }
-
-    /// Gives it permits for `room`, whatever the table's capacity.
-    #[cfg(feature = "serde")]
-    pub(super) fn overdraw(&mut self, room: Amount) {
-        self.permit = self.table.locals.overdraw(room);
     }
 
     #[inline(never)]

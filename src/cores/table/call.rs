@@ -170,26 +170,23 @@ where
         None
     }
 
-    /// Adds an entry to a table that only this thread has, whatever its capacity, and spares the call
-    /// its trimming. `None` if the key must be looked up again.
+    /// Adds an entry to a table that only this thread has, and takes the slot, so that the call does no upkeep.
     #[cfg(feature = "serde")]
     pub(super) fn load(
         &mut self,
         vacancy: &Vacancy<'_, Entry<K, B>>,
-        make: impl FnOnce() -> (B, Deadline),
+        new: (B, Deadline),
+        permit: Permit<'t>,
         now: Timestamp,
         guard: &Guard,
-    ) -> Option<()> {
-        vacancy.has_room(self.local().retired()).then_some(())?;
-        self.permission = Permission::Granted(self.table.locals.overdraw(Amount::ONE_ENTRY));
+    ) -> Local<'t, Table<K, B>> {
+        self.permission = Permission::Granted(permit);
         self.now = now;
         assert!(
-            self.add(vacancy, make(), guard, |_| ()).is_ok(),
+            self.add(vacancy, new, guard, |_| ()).is_ok(),
             "no other write can come first"
         );
-        self.local().pay(0, false);
-        self.local = None;
-        Some(())
+        self.local.take().expect("adding the entry claimed a slot")
     }
 
     /// Gets a permit for an entry, and makes sure that the leaf of a new one has room.

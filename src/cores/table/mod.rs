@@ -29,9 +29,9 @@ mod log;
 mod owner;
 
 pub(crate) use self::body::Body;
+#[cfg(feature = "serde")]
+pub(crate) use self::log::SavedLog;
 pub(crate) use self::log::{
     Bounds, Eviction, Garbage, Iter, Log, Seen, SharedValues, Trim, Values, Version,
 };
 pub(crate) use self::owner::Table;
-#[cfg(feature = "serde")]
-pub(crate) use self::{bulk::Loader, log::SavedLog};

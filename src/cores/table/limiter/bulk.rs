@@ -11,8 +11,7 @@ use super::{Calls, Limiter};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::cores::index::Item;
-use crate::cores::keyed::{Key, Shareable};
-use crate::cores::table::Loader;
+use crate::cores::keyed::{Key, Loader, Shareable};
 use crate::cores::trie::KeyHash;
 use crate::reclaim;
 
@@ -103,7 +102,7 @@ impl<K: Shareable + Clone + Eq> Limiter<K> {
     }
 }
 
-impl<K: Shareable + Eq> Loader<'_, K, Calls> {
+impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
     /// Adds a key's calls, which are in order, unless the key has been added already. The first `expired`
     /// stay so, whatever the limits.
     pub(crate) fn calls(
@@ -134,6 +133,6 @@ impl<K: Shareable + Eq> Loader<'_, K, Calls> {
         let calls = kept.iter().map(|&(time, cost)| Charge { time, cost });
         let body = table.first_block(&mut local, calls, reason, as_of);
         drop(local);
-        self.add(Key::owned(hash, key), || body)
+        self.add(Key::owned(hash, key), body)
     }
 }

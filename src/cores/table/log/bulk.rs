@@ -9,10 +9,10 @@ use super::state::State;
 use super::{Log, SharedValues};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
-use crate::cores::keyed::{Key, Shareable};
+use crate::cores::keyed::{Key, Loader, Shareable};
 use crate::cores::series::RunTree;
+use crate::cores::table::Table;
 use crate::cores::table::entry::EntryRef;
-use crate::cores::table::{Loader, Table};
 use crate::cores::trie::KeyHash;
 use crate::reclaim::{self, Spares};
 
@@ -50,7 +50,7 @@ impl<K: Shareable + Clone, V: Shareable + Clone> Table<K, Log<V>> {
     }
 }
 
-impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, K, Log<V>> {
+impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Table<K, Log<V>>> {
     /// Adds a log, whose values are in timestamp order and no fewer than one or than `expired`, unless
     /// its key has been added already.
     pub(crate) fn log(
@@ -88,7 +88,7 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, K, Log<V>> {
         let due = due.expect("a log has a value");
         // Only under other bounds does anything leave that no timer would find.
         let out_of_bounds = (revived || len > bounds.max_len).then(|| key.clone());
-        let added = self.add(Key::owned(hash, key), || (Log::new(new.finish(0)), due));
+        let added = self.add(Key::owned(hash, key), (Log::new(new.finish(0)), due));
         if added {
             table.locals.claim().count_accepted(len);
             let guard = reclaim::pin();

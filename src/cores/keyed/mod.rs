@@ -1,9 +1,14 @@
 //! What the two kinds of keyed table have in common: a write's key, and the engine that adds a hasher.
 
+#[cfg(feature = "serde")]
+mod loader;
+
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+#[cfg(feature = "serde")]
+pub(crate) use self::loader::{Loadable, Loader};
 use super::engine::Engine;
 use super::trie::KeyHash;
 use crate::base::report::{Context, Stats};

@@ -1,5 +1,6 @@
 //! What the two kinds of keyed table have in common: a write's key, and the engine that adds a hasher.
 
+mod cursor;
 #[cfg(feature = "serde")]
 mod loader;
 
@@ -7,6 +8,7 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+pub(crate) use self::cursor::Cursor;
 #[cfg(feature = "serde")]
 pub(crate) use self::loader::{Loadable, Loader};
 use super::engine::Engine;

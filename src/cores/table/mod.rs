@@ -31,7 +31,8 @@ mod owner;
 pub(crate) use self::body::Body;
 #[cfg(feature = "serde")]
 pub(crate) use self::log::SavedLog;
+pub use self::log::WindowMapIter;
 pub(crate) use self::log::{
-    Bounds, Eviction, Garbage, Iter, Log, Seen, SharedValues, Trim, Values, Version,
+    Bounds, Eviction, Garbage, Log, Seen, SharedValues, Trim, Values, Version,
 };
 pub(crate) use self::owner::Table;

@@ -1,12 +1,11 @@
 //! The iterator over the keys of a [`RateLimiter`].
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::iter::FusedIterator;
 
 use super::{Decision, RateLimiter};
+use crate::cores::keyed::Cursor;
 use crate::cores::table::limiter::{Demand, Purpose};
-use crate::cores::trie::KeyHash;
 use crate::stores::common::DefaultHashBuilder;
 
 /// A clone of each key of a limiter, with what `peek` would say, from [`RateLimiter::iter`].
@@ -32,9 +31,7 @@ use crate::stores::common::DefaultHashBuilder;
 #[must_use = "an iterator does nothing until it is consumed"]
 pub struct RateLimiterIter<'a, K, S = DefaultHashBuilder> {
     limiter: &'a RateLimiter<K, S>,
-    /// What is left of the last leaf, and where the next one starts.
-    keys: VecDeque<(K, Decision)>,
-    from: Option<KeyHash>,
+    cursor: Cursor<(K, Decision)>,
 }
 
 impl<K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> Iterator
@@ -48,15 +45,14 @@ impl<K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> Iterator
             quotas: &[],
             purpose: Purpose::Peek,
         };
-        while self.keys.is_empty() {
-            // Kept only once it is whole, so that a panic in `clone` repeats no key.
-            let mut keys = VecDeque::new();
-            self.from = (self.limiter.inner.table).visit(self.from?, demand, |key, verdict| {
-                keys.push_back((key.clone(), Decision(verdict)));
-            });
-            self.keys = keys;
-        }
-        self.keys.pop_front()
+        self.cursor.next(|from, keys| {
+            self.limiter
+                .inner
+                .table
+                .visit(from, demand, |key, verdict| {
+                    keys.push_back((key.clone(), Decision(verdict)));
+                })
+        })
     }
 }
 
@@ -71,8 +67,7 @@ impl<'a, K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> IntoIterato
     fn into_iter(self) -> Self::IntoIter {
         RateLimiterIter {
             limiter: self,
-            keys: VecDeque::new(),
-            from: Some(KeyHash::FIRST),
+            cursor: Cursor::new(),
         }
     }
 }

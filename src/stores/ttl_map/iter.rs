@@ -1,11 +1,10 @@
 //! The iterator of a [`TtlMap`].
 
-use std::collections::VecDeque;
+use std::fmt;
 use std::iter::FusedIterator;
-use std::{fmt, mem};
 
 use super::TtlMap;
-use crate::cores::trie::KeyHash;
+use crate::cores::keyed::Cursor;
 use crate::stores::common::DefaultHashBuilder;
 
 /// Clones of a map's live entries, from [`TtlMap::iter`].
@@ -24,19 +23,7 @@ use crate::stores::common::DefaultHashBuilder;
 #[must_use = "an iterator does nothing until it is consumed"]
 pub struct TtlMapIter<'a, K, V, S = DefaultHashBuilder> {
     map: &'a TtlMap<K, V, S>,
-    /// What is left of the last leaf, and where the next one starts.
-    copies: VecDeque<(K, V)>,
-    from: Option<KeyHash>,
-}
-
-impl<'a, K, V, S> TtlMapIter<'a, K, V, S> {
-    pub(super) fn new(map: &'a TtlMap<K, V, S>) -> Self {
-        Self {
-            map,
-            copies: VecDeque::new(),
-            from: Some(KeyHash::FIRST),
-        }
-    }
+    cursor: Cursor<(K, V)>,
 }
 
 impl<K, V, S> Iterator for TtlMapIter<'_, K, V, S>
@@ -49,23 +36,16 @@ where
 
     #[inline]
     fn next(&mut self) -> Option<(K, V)> {
-        while self.copies.is_empty() {
-            // Kept only once it is whole, so that a panic in `clone` repeats no key.
-            let mut copies = mem::take(&mut self.copies);
-            self.from = self.map.inner.table.visit(self.from?, |seen| {
+        self.cursor.next(|from, copies| {
+            self.map.inner.table.visit(from, |seen| {
                 copies.push_back((seen.key().clone(), seen.value().clone()));
-            });
-            self.copies = copies;
-        }
-        self.copies.pop_front()
+            })
+        })
     }
 
     #[inline]
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (
-            self.copies.len(),
-            self.from.is_none().then_some(self.copies.len()),
-        )
+        self.cursor.size_hint()
     }
 }
 
@@ -87,7 +67,10 @@ where
     type IntoIter = TtlMapIter<'a, K, V, S>;
 
     fn into_iter(self) -> Self::IntoIter {
-        TtlMapIter::new(self)
+        TtlMapIter {
+            map: self,
+            cursor: Cursor::new(),
+        }
     }
 }
 

@@ -328,7 +328,7 @@ where
         K: Clone,
         V: Clone,
     {
-        TtlMapIter::new(self)
+        self.into_iter()
     }
 
     /// The `expire_after_write` that a write gets now, if there is one.

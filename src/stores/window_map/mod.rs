@@ -1,7 +1,6 @@
 //! [`WindowMap`]: a window for each key.
 
 mod builder;
-mod iter;
 mod view;
 mod windows;
 
@@ -10,7 +9,6 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 pub use self::builder::WindowMapBuilder;
-pub use self::iter::WindowMapIter;
 pub use self::view::WindowMapView;
 pub use self::windows::WindowMapWindows;
 use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
@@ -18,6 +16,7 @@ use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
 use crate::cores::keyed::Key;
+pub use crate::cores::table::WindowMapIter;
 use crate::cores::table::{Eviction, Log, Seen, Table, Trim, Values, Version};
 
 /// The policy is `max_skew`.

@@ -80,7 +80,7 @@ impl<V> Ranked for WindowMapView<V> {
     }
 
     fn entries(&self, ranks: Range<usize>) -> WindowMapIter<'_, V> {
-        WindowMapIter(self.values.get().range(ranks))
+        self.values.get().range(ranks)
     }
 }
 

@@ -1,11 +1,10 @@
 //! The iterator over the keys of a [`WindowMap`].
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::iter::FusedIterator;
 
 use super::{WindowMap, WindowMapView};
-use crate::cores::trie::KeyHash;
+use crate::cores::keyed::Cursor;
 use crate::stores::common::DefaultHashBuilder;
 
 /// A clone of each key of a map with a view of its entries, from [`WindowMap::iter`].
@@ -25,9 +24,7 @@ use crate::stores::common::DefaultHashBuilder;
 #[must_use = "an iterator does nothing until it is consumed"]
 pub struct WindowMapWindows<'a, K, V, S = DefaultHashBuilder> {
     map: &'a WindowMap<K, V, S>,
-    /// What is left of the last leaf, and where the next one starts.
-    windows: VecDeque<(K, WindowMapView<V>)>,
-    from: Option<KeyHash>,
+    cursor: Cursor<(K, WindowMapView<V>)>,
 }
 
 impl<K, V, S> Iterator for WindowMapWindows<'_, K, V, S>
@@ -39,20 +36,15 @@ where
     type Item = (K, WindowMapView<V>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.windows.is_empty() {
-            // Kept only once it is whole, so that a panic in `clone` repeats no key.
-            let mut windows = VecDeque::new();
-            self.from = self.map.inner.table.visit(self.from?, |key, live, now| {
+        self.cursor.next(|from, windows| {
+            self.map.inner.table.visit(from, |key, live, now| {
                 windows.push_back((key.clone(), self.map.view(live, now)));
-            });
-            self.windows = windows;
-        }
-        self.windows.pop_front()
+            })
+        })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let len = self.windows.len();
-        (len, self.from.is_none().then_some(len))
+        self.cursor.size_hint()
     }
 }
 
@@ -70,8 +62,7 @@ where
     fn into_iter(self) -> Self::IntoIter {
         WindowMapWindows {
             map: self,
-            windows: VecDeque::new(),
-            from: Some(KeyHash::FIRST),
+            cursor: Cursor::new(),
         }
     }
 }

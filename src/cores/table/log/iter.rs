@@ -1,8 +1,8 @@
-//! Reading one key's values in order, from either end.
+//! Reading one key's values in order, from either end. In a large block that takes one search for each run.
 
 use std::iter::FusedIterator;
 use std::ops::Range;
-use std::slice;
+use std::{fmt, slice};
 
 use super::Values;
 use super::unsorted::{Order, Unsorted};
@@ -80,8 +80,27 @@ impl<'a, V> Merged<'a, V> {
     }
 }
 
-/// Iterates over [`Values`] between two ranks. In a large block it searches once for each run.
-pub(crate) struct Iter<'a, V> {
+/// Entries of a [`WindowMapView`](crate::WindowMapView), oldest first.
+///
+/// ```edition2021
+/// use transom::WindowMap;
+///
+/// fn newest(payments: &WindowMap<u32, u64>) -> Option<u64> {
+///     let view = payments.read(&7);
+///     view.iter().next_back().map(|(_, amount)| *amount)
+/// }
+///
+/// let payments = WindowMap::<u32, u64>::builder().max_len(10).build()?;
+/// payments.insert(&7, 40);
+/// let mut total = 0;
+/// for (_, amount) in &payments.insert_and_read(&7, 75) {
+///     total += amount;
+/// }
+/// assert_eq!((total, newest(&payments)), (115, Some(75)));
+/// # Ok::<(), transom::ConfigError>(())
+/// ```
+#[must_use = "an iterator does nothing until it is consumed"]
+pub struct WindowMapIter<'a, V> {
     /// It is put in order only for a value that is neither the oldest nor the newest.
     merged: Merged<'a, V>,
     ranks: Range<usize>,
@@ -90,7 +109,7 @@ pub(crate) struct Iter<'a, V> {
     back: &'a [(Timestamp, V)],
 }
 
-impl<'a, V> Iter<'a, V> {
+impl<'a, V> WindowMapIter<'a, V> {
     #[inline]
     pub(super) fn new(values: Values<'a, V>, ranks: Range<usize>) -> Self {
         Self {
@@ -119,7 +138,7 @@ impl<'a, V> Iter<'a, V> {
     }
 }
 
-impl<V> Clone for Iter<'_, V> {
+impl<V> Clone for WindowMapIter<'_, V> {
     fn clone(&self) -> Self {
         Self {
             merged: Merged {
@@ -132,7 +151,7 @@ impl<V> Clone for Iter<'_, V> {
     }
 }
 
-impl<'a, V> Iterator for Iter<'a, V> {
+impl<'a, V> Iterator for WindowMapIter<'a, V> {
     type Item = (Timestamp, &'a V);
 
     #[inline]
@@ -152,6 +171,16 @@ impl<'a, V> Iterator for Iter<'a, V> {
     #[inline]
     fn size_hint(&self) -> (usize, Option<usize>) {
         self.ranks.size_hint()
+    }
+
+    #[inline]
+    fn count(self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn last(mut self) -> Option<Self::Item> {
+        self.next_back()
     }
 
     #[inline]
@@ -183,7 +212,7 @@ impl<'a, V> Iterator for Iter<'a, V> {
     }
 }
 
-impl<V> DoubleEndedIterator for Iter<'_, V> {
+impl<V> DoubleEndedIterator for WindowMapIter<'_, V> {
     #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
         let rank = self.ranks.next_back()?;
@@ -206,6 +235,12 @@ impl<V> DoubleEndedIterator for Iter<'_, V> {
     }
 }
 
-impl<V> ExactSizeIterator for Iter<'_, V> {}
+impl<V> ExactSizeIterator for WindowMapIter<'_, V> {}
 
-impl<V> FusedIterator for Iter<'_, V> {}
+impl<V> FusedIterator for WindowMapIter<'_, V> {}
+
+impl<V> fmt::Debug for WindowMapIter<'_, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WindowMapIter").finish_non_exhaustive()
+    }
+}

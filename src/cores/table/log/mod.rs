@@ -40,7 +40,7 @@ use crate::reclaim::{Atomic, Pointer, RetireList};
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedLog;
 pub(crate) use self::calls::{Eviction, Seen, Version};
-pub(crate) use self::iter::Iter;
+pub use self::iter::WindowMapIter;
 pub(crate) use self::large::{Garbage, Trim};
 pub(crate) use self::values::{SharedValues, Values};
 
@@ -133,7 +133,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
     fn report_each(
         &self,
         local: &mut LogLocal<'_, K, V>,
-        values: Iter<'_, V>,
+        values: WindowMapIter<'_, V>,
         departure: Departure,
         key: &K,
     ) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::block::{Block, SharedBlock};
-use super::iter::{Iter, Merged};
+use super::iter::{Merged, WindowMapIter};
 use super::large::Garbage;
 use super::unsorted::{Cut, Unsorted};
 use crate::base::summary::Summary;
@@ -118,11 +118,11 @@ impl<'a, V> Values<'a, V> {
 
     /// The values with these ranks.
     #[inline]
-    pub(crate) fn range(self, ranks: Range<usize>) -> Iter<'a, V> {
-        Iter::new(self, ranks)
+    pub(crate) fn range(self, ranks: Range<usize>) -> WindowMapIter<'a, V> {
+        WindowMapIter::new(self, ranks)
     }
 
-    pub(crate) fn iter(&self) -> Iter<'a, V> {
+    pub(crate) fn iter(&self) -> WindowMapIter<'a, V> {
         self.clone().range(0..self.len())
     }
 

@@ -19,8 +19,7 @@ use base::public::*;
 use base::report::Context;
 use base::sync::{AtomicBool, Ordering, fence};
 use base::time::Deadline;
-use local::{Alarm, Amount, Fired, FiringLimit, Local, Locals, Owner, Permit, Pool};
-use reclaim::{Guard, RetireList};
+use local::{Alarm, Amount, Locals, Owner, Permit, Pool};
 use shipped::{base, local, reclaim};
 use transom_loom_tests::{Payload, model, model_deep, spawn, unexplored};
 
@@ -78,28 +77,6 @@ impl Owner for Permits {
 
     fn context(&self) -> &Context {
         unreachable!("no upkeep is done")
-    }
-
-    fn fire(
-        &self,
-        _: Infallible,
-        _: FiringLimit,
-        _: &mut Local<'_, Self>,
-        _: &Guard,
-    ) -> Fired<Infallible> {
-        Fired::ONE
-    }
-
-    fn keep(&self, _: Infallible, _: &mut RetireList, _: &Guard) -> Option<Infallible> {
-        None
-    }
-
-    fn refresh(&self, _: Infallible, _: &mut RetireList, _: &Guard) -> Option<Infallible> {
-        None
-    }
-
-    fn deliver(&self, _: Infallible, _: &mut Local<'_, Self>) -> Option<Infallible> {
-        None
     }
 }
 

@@ -61,11 +61,11 @@ impl<O: Owner> Local<'_, O> {
         while state.firing.len() < batch && state.firing.len() + moves / MOVES_PER_FIRING < limit {
             match state.wheel.step(now) {
                 Step::Fired(timer) => {
-                    owner.prefetch_entry(&timer);
+                    timer.prefetch();
                     state
                         .wheel
                         .upcoming(2 * TRIM_EVERY)
-                        .inspect(|later| owner.prefetch_entry(later));
+                        .inspect(|later| later.prefetch());
                     state.firing.push(timer);
                 }
                 Step::Moved => moves += 1,

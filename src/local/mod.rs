@@ -25,7 +25,6 @@ mod rounds;
 mod state;
 mod status;
 mod sweep;
-mod untimed;
 mod upkeep;
 #[cfg(feature = "tokio")]
 mod waiters;
@@ -48,7 +47,6 @@ use self::state::State;
 pub(crate) use self::state::{Local, SlotId};
 use self::status::Status;
 pub(crate) use self::sweep::SweepLimit;
-pub(crate) use self::untimed::Untimed;
 pub(crate) use self::upkeep::MAX_DEAD_PER_TRIMMED;
 #[cfg(feature = "tokio")]
 pub(crate) use self::waiters::Waiters;
@@ -59,6 +57,9 @@ use crate::base::time::Deadline;
 use crate::reclaim::{Guard, RetireList};
 
 /// The core that a set of slots belongs to. None of these may unwind.
+///
+/// One that uses its slots only for garbage and counts has `Infallible` timers and parcels, and keeps
+/// the default methods for them.
 pub(crate) trait Owner: Sized {
     type Timer: Timer;
     /// One or more entries that have left, and have yet to be reported.
@@ -74,31 +75,29 @@ pub(crate) trait Owner: Sized {
     /// Settles a timer that is due: expires what it stands for, schedules it again, or lets it go.
     fn fire(
         &self,
-        timer: Self::Timer,
-        firing: FiringLimit,
-        local: &mut Local<'_, Self>,
-        guard: &Guard,
-    ) -> Fired<Self::Timer>;
+        _timer: Self::Timer,
+        _firing: FiringLimit,
+        _local: &mut Local<'_, Self>,
+        _guard: &Guard,
+    ) -> Fired<Self::Timer> {
+        Fired::ONE
+    }
 
     /// Lets a timer go if it was cancelled, and otherwise hands it back as it was.
-    fn keep(
-        &self,
-        timer: Self::Timer,
-        retired: &mut RetireList,
-        guard: &Guard,
-    ) -> Option<Self::Timer>;
+    fn keep(&self, timer: Self::Timer, _: &mut RetireList, _: &Guard) -> Option<Self::Timer> {
+        Some(timer)
+    }
 
     /// Like `keep`, but moves the timer to its entry's present deadline.
-    fn refresh(
-        &self,
-        timer: Self::Timer,
-        retired: &mut RetireList,
-        guard: &Guard,
-    ) -> Option<Self::Timer>;
+    fn refresh(&self, timer: Self::Timer, _: &mut RetireList, _: &Guard) -> Option<Self::Timer> {
+        Some(timer)
+    }
 
     /// Counts and reports a departure, or [`NOTICES_PER_STEP`] entries of a larger one, whose rest it
     /// hands back. The thread is not pinned.
-    fn deliver(&self, parcel: Self::Parcel, local: &mut Local<'_, Self>) -> Option<Self::Parcel>;
+    fn deliver(&self, _: Self::Parcel, _: &mut Local<'_, Self>) -> Option<Self::Parcel> {
+        None
+    }
 
     /// Retires what a parcel holds, with no notice, as the store is dropped.
     fn abandon(_parcel: Self::Parcel, _retired: &mut RetireList) {}
@@ -108,13 +107,10 @@ pub(crate) trait Owner: Sized {
         false
     }
 
-    /// Starts to load what the timer points to.
-    fn prefetch_entry(&self, _timer: &Self::Timer) {}
-
     /// Starts to load one of the parts of what a timer stands for, while it waits for its slot's credit.
     fn prefetch_part(&self, _timer: &Self::Timer, _part: usize) {}
 
-    /// Starts to load what else `fire` will touch for a batch, a while after `prefetch_entry`.
+    /// Starts to load what else `fire` will touch for a batch, a while after [`Timer::prefetch`].
     fn prefetch(&self, _timers: &[Self::Timer], _guard: &Guard) {}
 }
 

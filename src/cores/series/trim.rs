@@ -1,5 +1,7 @@
 //! Taking dead entries out of shards and reporting them, and the sweep that does so for all.
 
+use std::convert::Infallible;
+
 use super::bounds::{Causes, Moment};
 use super::chunk::drop_queued;
 use super::compactor::{Batch, Compactor, SealScope};
@@ -7,7 +9,7 @@ use super::survey::SAMPLED_DEPTH;
 use super::tree::Grain;
 use super::{Key, Series, Value};
 use crate::base::report::{Cause, Context};
-use crate::local::{Local, MAX_DEAD_PER_TRIMMED, Owner, SweepLimit, Untimed, nesting};
+use crate::local::{Local, MAX_DEAD_PER_TRIMMED, Owner, SweepLimit, nesting};
 use crate::reclaim;
 
 /// One trim, of one shard or several.
@@ -36,12 +38,16 @@ pub(super) struct ShardCounts {
 
 /// A series has no timers or parcels. Its order of entries is that of their deadlines, and a trim
 /// reports what it takes.
-impl<V: Value> Untimed for Series<V> {
-    fn store_context(&self) -> &Context {
+impl<V: Value> Owner for Series<V> {
+    type Timer = Infallible;
+    type Parcel = Infallible;
+    type Scratch = ();
+
+    fn context(&self) -> &Context {
         &self.reporter.context
     }
 
-    fn drop_values(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
+    fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
         (0..self.shards.drop_queues()).any(|queue| self.empty_queue(queue, local, &mut limit))
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use super::Body;
 use super::latest_timer::{Filing, LatestTimer};
+use crate::base::prefetch::prefetch;
 use crate::base::time::Deadline;
 use crate::cores::index::{Hint, Item};
 use crate::cores::keyed::Shareable;
@@ -131,5 +132,10 @@ impl<K: Shareable, B: Body> wheel::Timer for Timer<K, B> {
     #[inline]
     fn due(&self) -> Deadline {
         self.filing.due
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        prefetch(self.entry.get().as_raw().as_ptr());
     }
 }

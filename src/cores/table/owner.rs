@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::Body;
 use super::entry::{Entry, EntryRef, Timer};
 use super::latest_timer::Filing;
-use crate::base::prefetch::prefetch;
 use crate::base::report::{Cause, Context, Reporter};
 use crate::base::sync::Statistic;
 use crate::base::time::{Deadline, Timestamp};
@@ -285,11 +284,6 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
             limit = limit.saturating_sub(B::drop_garbage((self, local), garbage));
         }
         limit == 0 && self.drop_queue.len() > 0
-    }
-
-    #[inline]
-    fn prefetch_entry(&self, timer: &Timer<K, B>) {
-        prefetch(timer.entry.get().as_raw().as_ptr());
     }
 
     #[inline]

@@ -24,6 +24,9 @@ use crate::base::time::{Deadline, Timestamp};
 pub(crate) trait Timer {
     /// When it fires. This must not change while the timer is in a wheel.
     fn due(&self) -> Deadline;
+
+    /// Starts to load what it points to.
+    fn prefetch(&self) {}
 }
 
 /// For an owner that has no timers.

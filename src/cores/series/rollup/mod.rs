@@ -25,6 +25,7 @@ mod read;
 mod tree;
 mod write;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,7 +41,7 @@ use crate::base::summary::Summary;
 use crate::base::sync::{Ordering, Statistic};
 use crate::base::time::{Deadline, Resolution, Span, Timestamp};
 use crate::cores::engine::Engine;
-use crate::local::{Alarm, Amount, Local, Locals, Pool, SweepLimit, Untimed, nesting};
+use crate::local::{Alarm, Amount, Local, Locals, Owner, Pool, SweepLimit, nesting};
 use crate::reclaim::{Atomic, DropQueue};
 
 // Aligned, so that the handles' reference count is not on a line that every insert reads.
@@ -110,12 +111,16 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     }
 }
 
-impl<V: Send + Sync + 'static, S: Summary<V>> Untimed for RollupSeries<V, S> {
-    fn store_context(&self) -> &Context {
+impl<V: Send + Sync + 'static, S: Summary<V>> Owner for RollupSeries<V, S> {
+    type Timer = Infallible;
+    type Parcel = Infallible;
+    type Scratch = ();
+
+    fn context(&self) -> &Context {
         &self.context
     }
 
-    fn drop_values(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
+    fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
         let spares = &mut local.retired().spares;
         drop_queued(&self.drop_queue, spares, &self.context, &mut limit)
     }

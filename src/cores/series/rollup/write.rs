@@ -14,7 +14,7 @@ use crate::base::summary::Summary;
 use crate::base::sync::{Arc, AtomicBool, sized};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::series::chunk::{Buffer, Chunk, ChunkWriter, FULL_CHUNK, Prefix};
-use crate::local::{Claimed, Local, OwnedClaim, Untimed, nesting};
+use crate::local::{Claimed, Local, OwnedClaim, Owner, nesting};
 use crate::reclaim::{self, Atomic, Weight};
 
 /// A shard's chunks double, up to [`FULL_CHUNK`] or [`CHUNK_BYTES`], while they fill in less than the
@@ -350,7 +350,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             free(&mut local);
             self.locals.visit(&mut local, now, 0, free);
             if self.context.is_inline() || !mem::needs_drop::<V>() {
-                self.drop_values(&mut local, 4 * FULL_CHUNK);
+                self.drop_queued(&mut local, 4 * FULL_CHUNK);
             }
         });
         local.give_way(SMALLEST_CHUNK);

@@ -24,7 +24,8 @@ impl<O: Owner> Locals<O> {
     pub(crate) fn expire_for_room(
         &self,
         owner: &O,
-        (now, can_evict): (Timestamp, bool),
+        now: Timestamp,
+        can_evict: bool,
         mut enough: impl FnMut() -> bool,
     ) -> Expiry {
         let mut batches = 0;

@@ -1,5 +1,7 @@
-//! What the two kinds of keyed table have in common: a write's key, and the engine that adds a hasher.
+//! What the two kinds of keyed table have in common: a [`call`] and its key, the cursor and the
+//! loader, and the engine that adds a hasher.
 
+mod call;
 mod cursor;
 #[cfg(feature = "serde")]
 mod loader;
@@ -8,6 +10,7 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+pub(crate) use self::call::{Call, Editor, RoomSearch};
 pub(crate) use self::cursor::Cursor;
 #[cfg(feature = "serde")]
 pub(crate) use self::loader::{Loadable, Loader};
@@ -15,7 +18,7 @@ use super::engine::Engine;
 use super::trie::KeyHash;
 use crate::base::report::{Context, Stats};
 use crate::base::time::Deadline;
-use crate::local::{Alarm, Locals, Owner, SweepLimit};
+use crate::local::{Alarm, Amount, Locals, Owner, SweepLimit};
 
 /// What a key or a value must be, for any thread to read and drop it.
 pub(crate) trait Shareable: Send + Sync + 'static {}
@@ -104,11 +107,15 @@ impl<'q, K: Borrow<Q>, Q: ?Sized> Key<'q, K, Q> {
     }
 }
 
-/// A record table or an index table, as [`Keyed`] sees it.
+/// A record table or an index table, as [`Keyed`] and a [`Call`] see it.
 pub(crate) trait KeyedTable: Owner + Shareable {
     type Key;
 
     fn locals(&self) -> &Locals<Self>;
+
+    /// Tries to make the call's permit up to `wanted`, for the key with this hash. The call is unpinned,
+    /// and holds no slot.
+    fn make_room(call: &mut Call<'_, Self>, wanted: Amount, hash: KeyHash);
 }
 
 /// A table, or a pointer to one that others may keep alive.

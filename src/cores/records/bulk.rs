@@ -2,8 +2,8 @@
 
 use super::eviction::{Newcomer, Rank};
 use super::state::{Seen, State};
-use super::write::{Call, Over};
-use super::{Draft, Kind, RecordTable, TOO_HEAVY};
+use super::write::Over;
+use super::{Call, Draft, Editor, Kind, RecordTable, TOO_HEAVY};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::keyed::{Key, Loadable, Loader, WhenFull};
 use crate::cores::trie::KeyHash;
@@ -42,7 +42,7 @@ impl<K: Kind> Loadable for RecordTable<K> {
             replaces: None,
         };
         let mut local = self.locals.claim();
-        let freed = self.evict(&mut local, &nobody, now, &reclaim::pin());
+        let freed = Editor::new(self, &mut local, now, &reclaim::pin()).evict(&nobody);
         local.release(freed.expect("a table that is over its capacity has an entry"));
     }
 }
@@ -52,7 +52,7 @@ impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
     pub(crate) fn insert(
         &mut self,
         mut key: Key<'_, K::Key, K::Key>,
-        mut draft: Draft<K::Value>,
+        draft: Draft<K::Value>,
     ) -> bool {
         // Its time stays at the epoch, so that nothing has expired yet.
         let (table, mut call) = (self.table, Call::new(self.table, WhenFull::Evict));
@@ -62,32 +62,20 @@ impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
             TOO_HEAVY => _ = call.read_clock(),
             weight => call.permit = self.admit(weight),
         }
-        loop {
-            let guard = reclaim::pin();
-            let Err(vacancy) = table.seek(key.hash, &guard).find(key.hash, key.get()) else {
-                return false;
+        let mut unused = Some(draft.value);
+        let is_added = call.retry(key.hash, |call, guard| {
+            let Err(vacancy) = table.seek(key.hash, guard).find(key.hash, key.get()) else {
+                return Some(false);
             };
-            let Draft {
-                timestamp,
-                deadline,
-                limits,
-                ..
-            } = draft;
-            match call.put(&mut key, Over::Nothing(vacancy.slot), draft, &guard) {
-                Ok(()) => break,
-                Err((value, _)) => {
-                    draft = Draft {
-                        value,
-                        timestamp,
-                        deadline,
-                        limits,
-                    }
-                }
-            }
-            drop(guard);
-            call.recover(key.hash);
-        }
+            let value = unused.take().expect("a failed attempt hands it back");
+            let (over, draft) = (Over::Nothing(vacancy.slot), Draft { value, ..draft });
+            unused = call
+                .put(&mut key, over, draft, guard)
+                .err()
+                .map(|(value, _)| value);
+            unused.is_none().then_some(true)
+        });
         self.after_key(call.local());
-        true
+        is_added
     }
 }

@@ -5,8 +5,8 @@ use std::borrow::Borrow;
 use super::held::LimitedValue;
 use super::leaf::{Leaf, Occupied, Vacancy};
 use super::state::{Seen, State, UNSETTLED};
-use super::write::{Call, Over, Setback};
-use super::{Draft, Kind, RecordTable};
+use super::write::{Over, Setback};
+use super::{Call, Draft, Kind, RecordTable};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::{Key, WhenFull};
@@ -66,7 +66,7 @@ impl<K: Kind> RecordTable<K> {
                 return Some(read(Seen { entry, deadline }));
             }
         }
-        self.read_again(guard, (hash, key), touch, read)
+        self.read_again(guard, hash, key, touch, read)
     }
 
     /// If the value has expired this removes it, so that a write which read the clock earlier cannot
@@ -75,7 +75,8 @@ impl<K: Kind> RecordTable<K> {
     fn read_again<Q, R>(
         &self,
         guard: Guard,
-        (hash, key): (KeyHash, &Q),
+        hash: KeyHash,
+        key: &Q,
         touch: bool,
         read: impl FnOnce(Seen<'_, K>) -> R,
     ) -> Option<R>
@@ -87,7 +88,7 @@ impl<K: Kind> RecordTable<K> {
         while let Ok(entry) = self.seek(hash, &guard).find(hash, key) {
             let (state, now) = (self.state(entry), call.read_clock());
             if state.deadline.has_passed(now) {
-                if call.end(&state, Cause::Expired, &guard) {
+                if call.editor(&guard).end(&state, Cause::Expired) {
                     break;
                 }
             } else if !touch || state.touch(self.context().clock.stamp(now)) {
@@ -124,24 +125,23 @@ impl<K: Kind> RecordTable<K> {
     }
 
     /// Shows `each` the live values of one leaf, while pinned, and returns where the next starts.
-    pub(crate) fn visit(&self, from: KeyHash, each: impl FnMut(Seen<'_, K>)) -> Option<KeyHash> {
-        let (mut call, guard) = (Call::new(self, WhenFull::Refuse), reclaim::pin());
-        let next = loop {
-            let ((states, next), now) = (self.scan(from, &guard), call.read_clock());
+    pub(crate) fn visit(
+        &self,
+        from: KeyHash,
+        mut each: impl FnMut(Seen<'_, K>),
+    ) -> Option<KeyHash> {
+        Call::run(self, from, |call, guard| {
+            let ((states, next), now) = (self.scan(from, guard), call.read_clock());
             let is_live = |state: &&State<'_, K>| !state.deadline.has_passed(now);
-            let mut expired = states.iter().filter(|state| !is_live(state));
-            if expired.all(|state| call.end(state, Cause::Expired, &guard)) {
-                states
-                    .iter()
-                    .filter(is_live)
-                    .map(State::seen)
-                    .for_each(each);
-                break next;
+            for state in states.iter().filter(|state| !is_live(state)) {
+                call.editor(guard)
+                    .end(state, Cause::Expired)
+                    .then_some(())?;
             }
-        };
-        drop(guard);
-        call.finish(1);
-        next
+            let live = states.iter().filter(is_live);
+            live.for_each(|state| each(state.seen()));
+            Some(next)
+        })
     }
 
     /// Removes every entry that is there throughout the call, and cancels every load.
@@ -149,19 +149,13 @@ impl<K: Kind> RecordTable<K> {
         self.cancel_loads(|_, _| true);
         let mut next = Some(KeyHash::FIRST);
         while let Some(from) = next {
-            let (mut call, guard) = (Call::new(self, WhenFull::Refuse), reclaim::pin());
             // No listener runs before the leaf is done, so none can keep it from ending.
-            next = loop {
-                let ((states, after), _) = (self.scan(from, &guard), call.read_clock());
-                if states
-                    .iter()
-                    .all(|state| call.end(state, Cause::Removed, &guard))
-                {
-                    break after;
-                }
-            };
-            drop(guard);
-            call.finish(1);
+            next = Call::run(self, from, |call, guard| {
+                let (states, after) = self.scan(from, guard);
+                call.read_clock();
+                let end = |state| call.editor(guard).end(state, Cause::Removed);
+                states.iter().all(end).then_some(after)
+            });
         }
     }
 
@@ -200,6 +194,7 @@ impl<K: Kind> RecordTable<K> {
         Q: Eq + ?Sized,
     {
         let (mut call, mut unused) = (Call::new(self, when_full), None);
+        // Not `Call::retry`: a failed attempt's result may hold a user's value, and must be dropped unpinned.
         let outcome = loop {
             let guard = reclaim::pin();
             let leaf = self.seek(key.hash, &guard);
@@ -231,7 +226,7 @@ impl<K: Kind> RecordTable<K> {
                 (Ok(state), Change::Touch) if is_live => {
                     state.touch(self.context().clock.stamp(now))
                 }
-                (Ok(state), _) => call.end(&state, Cause::Removed, &guard),
+                (Ok(state), _) => call.editor(&guard).end(&state, Cause::Removed),
             };
             if is_done {
                 break Ok(result);

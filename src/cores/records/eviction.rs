@@ -12,14 +12,14 @@ use super::rebuild::ExpiredRecords;
 use super::record::Record;
 use super::state::State;
 use super::timers::Earliest;
-use super::{Kind, LARGE_FROM_BITS, Local, RecordTable};
+use super::{Call, Editor, Kind, LARGE_FROM_BITS};
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::keyed::WhenFull;
 use crate::cores::trie::KeyHash;
-use crate::local::{Amount, Expiry, Permit};
-use crate::reclaim::{self, Guard};
+use crate::local::{Amount, Expiry};
+use crate::reclaim;
 
 /// In a large table, a sample serves this many evictions, unless a victim looks late beside it.
 const SAMPLE_EVERY: u64 = 16;
@@ -75,45 +75,40 @@ pub(super) struct Newcomer<'g, K: Kind> {
     pub(super) replaces: Option<Record<'g, K>>,
 }
 
-impl<K: Kind> RecordTable<K> {
+impl<'g, K: Kind> Editor<'g, '_, K> {
     /// A hash in each leaf in turn, from one that is chosen afresh.
-    fn sample<'g>(
-        &'g self,
-        local: &mut Local<'_, K>,
-        guard: &'g Guard,
-    ) -> impl Iterator<Item = KeyHash> + use<'g, K> {
-        let slot = u64::from(local.id().0);
-        let samples = &mut local.scratch().sampling.samples;
+    fn sample(&mut self) -> impl Iterator<Item = KeyHash> + use<'g, K> {
+        let (trie, guard) = (&self.table.trie, self.guard);
+        let slot = u64::from(self.local.id().0);
+        let samples = &mut self.local.scratch().sampling.samples;
         *samples += 1;
         let start = KeyHash::new(slot << 48 | *samples);
-        let after = move |&hash: &KeyHash| hash.after_prefix(self.trie.descend(hash, guard).bits);
+        let after = move |&hash: &KeyHash| hash.after_prefix(trie.descend(hash, guard).bits);
         let from = move |hash| iter::successors(Some(hash), after);
         from(start).chain(from(KeyHash::FIRST).take_while(move |&hash| hash < start))
     }
 
     /// The record of the leaf for `hash` that expires first, apart from the one that `newcomer` replaces.
     #[inline]
-    fn first_to_expire<'g>(
-        &'g self,
-        local: &mut Local<'_, K>,
-        (hash, newcomer): (KeyHash, &Newcomer<'g, K>),
-        now: Timestamp,
-        guard: &'g Guard,
+    fn first_to_expire(
+        &mut self,
+        hash: KeyHash,
+        newcomer: &Newcomer<'g, K>,
     ) -> Option<State<'g, K>> {
         let is_other = |entry: Occupied<'g, K>| {
             (newcomer.replaces).is_none_or(|own| !entry.record.has_value_of(own))
         };
         let mut refiled = 0;
         loop {
-            let leaf = self.seek(hash, guard);
+            let leaf = self.table.seek(hash, self.guard);
             let Earliest { entry, is_unsorted } = leaf.earliest(is_other)?;
-            let state = self.state(entry);
+            let state = self.table.state(entry);
             // Reads may extend records as fast as they are refiled, so each has one turn.
             let is_extended = state.deadline > entry.record.due() && refiled < leaf.len();
             if !is_extended && !is_unsorted {
                 return Some(state);
-            } else if is_unsorted || self.refile(local, &state, now) == Err(Lost::Closed) {
-                self.rebuild(local, (leaf, hash), (ExpiredRecords::Kept, now), guard);
+            } else if is_unsorted || self.refile(&state) == Err(Lost::Closed) {
+                self.rebuild(leaf, hash, ExpiredRecords::Kept);
             } else {
                 refiled += 1;
             }
@@ -121,24 +116,19 @@ impl<K: Kind> RecordTable<K> {
     }
 
     #[inline]
-    fn victim<'g>(
-        &'g self,
-        local: &mut Local<'_, K>,
-        newcomer: &Newcomer<'g, K>,
-        now: Timestamp,
-        guard: &'g Guard,
-    ) -> Option<State<'g, K>> {
-        let first_in = |local: &mut Local<'_, K>, hash| {
-            self.first_to_expire(local, (hash, newcomer), now, guard)
-        };
-        let Some(own) = first_in(local, newcomer.hash) else {
-            return (self.sample(local, guard)).find_map(|hash| first_in(local, hash));
+    fn victim(&mut self, newcomer: &Newcomer<'g, K>) -> Option<State<'g, K>> {
+        let now = self.now;
+        let Some(own) = self.first_to_expire(newcomer.hash, newcomer) else {
+            return self
+                .sample()
+                .find_map(|hash| self.first_to_expire(hash, newcomer));
         };
         let is_behind = |other| Rank::of(&own).is_well_behind(other, newcomer.rank, now);
         let outlives_newcomer = |victim: &State<'_, K>| {
             Rank::of(victim) > newcomer.rank && newcomer.rank != Rank::default()
         };
-        let (depth, sampling) = (own.entry.slot.leaf.depth(), &mut local.scratch().sampling);
+        let depth = own.entry.slot.leaf.depth();
+        let sampling = &mut self.local.scratch().sampling;
         let last_newcomer = sampling.last_newcomer.replace(newcomer.hash);
         sampling.evictions += 1;
         let is_known = depth >= LARGE_FROM_BITS && !sampling.evictions.is_multiple_of(SAMPLE_EVERY);
@@ -146,7 +136,7 @@ impl<K: Kind> RecordTable<K> {
             return Some(own);
         }
         let mut best: Option<State<'g, K>> = None;
-        let hashes = self.sample(local, guard).take(MOST_SAMPLED);
+        let hashes = self.sample().take(MOST_SAMPLED);
         for (sampled, hash) in hashes.chain(last_newcomer).enumerate() {
             if sampled >= 2
                 && !(outlives_newcomer(&own) && best.as_ref().is_none_or(outlives_newcomer))
@@ -155,13 +145,13 @@ impl<K: Kind> RecordTable<K> {
             }
             best = best
                 .into_iter()
-                .chain(first_in(local, hash))
+                .chain(self.first_to_expire(hash, newcomer))
                 .min_by_key(Rank::of);
         }
         let Some(other) = best else {
             return Some(own);
         };
-        local.scratch().sampling.rank = Rank::of(&other);
+        self.local.scratch().sampling.rank = Rank::of(&other);
         Some(if is_behind(Rank::of(&other)) {
             other
         } else {
@@ -171,58 +161,42 @@ impl<K: Kind> RecordTable<K> {
 
     /// Evicts an entry, or expires it if it is due, and returns its permits. `None` if there is no other entry.
     #[inline]
-    pub(super) fn evict<'g>(
-        &'g self,
-        local: &mut Local<'_, K>,
-        newcomer: &Newcomer<'g, K>,
-        now: Timestamp,
-        guard: &'g Guard,
-    ) -> Option<Amount> {
+    pub(super) fn evict(&mut self, newcomer: &Newcomer<'g, K>) -> Option<Amount> {
         loop {
-            let victim = self.victim(local, newcomer, now, guard)?;
-            if let Some(freed) = self.take_out(local, &victim, (Cause::Evicted, now), guard) {
+            let victim = self.victim(newcomer)?;
+            if let Some(freed) = self.take_out(&victim, Cause::Evicted) {
                 return Some(freed);
             }
         }
     }
+}
 
-    /// Expires entries until `permit` covers `wanted`, or none is due. The caller is unpinned, and holds no slot.
+impl<K: Kind> Call<'_, K> {
+    /// Expires entries until its permit covers `wanted`, or none is due.
     #[cold]
-    pub(super) fn expire_for(
-        &self,
-        permit: &mut Permit<'_>,
-        wanted: Amount,
-        (hash, when_full): (KeyHash, WhenFull),
-    ) {
-        let now = self.context().now();
-        let gather = || match when_full {
-            WhenFull::Evict => self.locals.gather(permit, wanted, None).is_ok(),
-            WhenFull::Refuse => self.locals.gather_whole(permit, wanted).is_ok(),
-        };
-        let can_evict = when_full == WhenFull::Evict;
-        match self.locals.expire_for_room(self, (now, can_evict), gather) {
-            Expiry::NothingDue if can_evict => self.locals.note_full(permit, wanted),
+    pub(super) fn make_room(&mut self, wanted: Amount, hash: KeyHash) {
+        let (table, now) = (self.table, self.table.context().now());
+        let can_evict = self.when_full == WhenFull::Evict;
+        match self.expire_for(wanted, now) {
+            Expiry::NothingDue if can_evict => table.locals.note_full(&self.permit, wanted),
             Expiry::Enough | Expiry::NothingDue => {}
             // What is due in a slot that another call holds may still be found through the trie.
             Expiry::Busy => {
-                let (mut local, guard) = (self.locals.claim(), reclaim::pin());
-                let others = self.sample(&mut local, &guard).take(SEARCHED);
-                for leaf in iter::once(hash)
-                    .chain(others)
-                    .map(|hash| self.seek(hash, &guard))
-                {
-                    while !permit.covers(wanted)
-                        && let Some(state) =
-                            leaf.earliest(|_| true).map(|first| self.state(first.entry))
+                let (mut local, guard) = (table.locals.claim(), reclaim::pin());
+                let mut editor = Editor::new(table, &mut local, now, &guard);
+                for hash in iter::once(hash).chain(editor.sample().take(SEARCHED)) {
+                    let leaf = table.seek(hash, &guard);
+                    while !self.permit.covers(wanted)
+                        && let Some(first) = leaf.earliest(|_| true)
+                        && let state = table.state(first.entry)
                         && state.deadline.has_passed(now)
-                        && let Some(freed) =
-                            self.take_out(&mut local, &state, (Cause::Expired, now), &guard)
+                        && let Some(freed) = editor.take_out(&state, Cause::Expired)
                     {
-                        permit.absorb(freed);
+                        self.permit.absorb(freed);
                     }
                 }
                 drop(guard);
-                local.settle(self);
+                local.settle(table);
             }
         }
     }

@@ -49,7 +49,7 @@ pub(crate) use self::shape::Inlining;
 use self::shape::Shape;
 pub(crate) use self::sightings::{BATCH, Ids, Sighting};
 pub(crate) use self::state::Seen;
-use super::keyed::{KeyedTable, Shareable};
+use super::keyed::{self, KeyedTable, Shareable};
 use super::trie::{KeyHash, Trie};
 use crate::base::report::{Cause, Context, Reporter, panics};
 use crate::base::sync::sized;
@@ -190,6 +190,8 @@ pub(crate) struct RecordTable<K: Kind> {
 }
 
 type Local<'t, K> = crate::local::Local<'t, RecordTable<K>>;
+type Call<'t, K> = keyed::Call<'t, RecordTable<K>>;
+type Editor<'g, 't, K> = keyed::Editor<'g, 't, RecordTable<K>>;
 
 impl<K: Kind> RecordTable<K> {
     pub(crate) fn new(kind: K, reporter: Reporter<K::Key, K::Lent>, settings: Settings<K>) -> Self {
@@ -251,6 +253,11 @@ impl<K: Kind> KeyedTable for RecordTable<K> {
 
     fn locals(&self) -> &Locals<Self> {
         &self.locals
+    }
+
+    /// Only by expiry. The next attempt evicts, since its victim is usually in the leaf that it writes.
+    fn make_room(call: &mut Call<'_, K>, wanted: Amount, hash: KeyHash) {
+        call.make_room(wanted, hash);
     }
 }
 

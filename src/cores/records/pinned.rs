@@ -8,7 +8,7 @@ use std::ptr;
 
 use super::held::SharedBox;
 use super::state::{Seen, State};
-use super::{Kind, Local, RecordTable};
+use super::{Editor, Kind, Local, RecordTable};
 use crate::base::number_hasher::NumberHashBuilder;
 use crate::base::report::Cause;
 use crate::base::sync::{AtomicPtr, Ordering};
@@ -55,7 +55,7 @@ impl<K: Kind> RecordTable<K> {
         let mut wrote: Option<(Local<'_, K>, Timestamp)> = None;
         let mut end = |state: &State<'_, K>, cause, now, guard: &Guard| {
             let (local, _) = wrote.get_or_insert_with(|| (self.locals.claim(), now));
-            self.end(local, state, (cause, now), guard)
+            Editor::new(self, local, now, guard).end(state, cause)
         };
         let result = work(&mut Pinned {
             table: self,

@@ -5,13 +5,13 @@ use std::{array, iter, mem};
 use super::leaf::{self, Frozen, Leaf, Leaves, NewHeader};
 use super::shape::Shape;
 use super::timers::Timer;
-use super::{Kind, Local, RecordTable};
+use super::{Editor, Kind, Local, RecordTable};
 use crate::base::report::Cause;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::trie::{Copier, KeyHash, NewLeaf, RawLeaf, Successor};
 use crate::local::{Amount, SlotId};
-use crate::reclaim::{Guard, RetireList, Spares};
+use crate::reclaim::{RetireList, Spares};
 
 /// A leaf that is rebuilt with more records than this becomes a branch.
 const SPLIT_ABOVE: usize = sized(448, 1);
@@ -199,33 +199,33 @@ pub(super) enum ExpiredRecords {
     Dropped,
 }
 
-impl<K: Kind> RecordTable<K> {
+impl<K: Kind> Editor<'_, '_, K> {
     /// Tries once to replace `leaf`, which `hash` led to, and returns how many records that dropped.
     #[cold]
     #[inline(never)]
     pub(super) fn rebuild(
-        &self,
-        local: &mut Local<'_, K>,
-        (leaf, hash): (Leaf<'_, K>, KeyHash),
-        (expired, now): (ExpiredRecords, Timestamp),
-        guard: &Guard,
+        &mut self,
+        leaf: Leaf<'_, K>,
+        hash: KeyHash,
+        expired: ExpiredRecords,
     ) -> usize {
-        let drops_at = (expired == ExpiredRecords::Dropped && self.is_lazy(leaf)).then_some(now);
-        let mut lists = mem::take(&mut local.scratch().lists);
+        let (table, now, guard) = (self.table, self.now, self.guard);
+        let drops_at = (expired == ExpiredRecords::Dropped && table.is_lazy(leaf)).then_some(now);
+        let mut lists = mem::take(&mut self.local.scratch().lists);
         lists.kept.clear();
         lists.dropped.clear();
         let mut rebuild = Rebuild {
-            table: self,
-            local,
+            table,
+            local: self.local,
             lists,
             drops_at,
             now,
             timers: 0,
         };
-        self.trie.rebuild(hash, leaf.raw(), &mut rebuild, guard);
+        table.trie.rebuild(hash, leaf.raw(), &mut rebuild, guard);
         let (kept, dropped) = (rebuild.lists.kept.len(), rebuild.lists.dropped.len());
         if kept <= SMALL && kept < leaf.reserved() {
-            self.trie.merge_upwards(hash, &mut rebuild, guard);
+            table.trie.merge_upwards(hash, &mut rebuild, guard);
         }
         rebuild.local.scratch().lists = rebuild.lists;
         dropped
@@ -233,17 +233,10 @@ impl<K: Kind> RecordTable<K> {
 
     /// Shrinks a leaf that removals have left sparse, or merges it.
     #[inline]
-    pub(super) fn shrink_if_sparse(
-        &self,
-        local: &mut Local<'_, K>,
-        at: (Leaf<'_, K>, KeyHash),
-        now: Timestamp,
-        guard: &Guard,
-    ) {
-        let leaf = at.0;
+    pub(super) fn shrink_if_sparse(&mut self, leaf: Leaf<'_, K>, hash: KeyHash) {
         let is_emptied = leaf.len() == 0 && leaf.header().sorted > 0 && leaf.depth() > 0;
         if is_emptied || leaf.capacity() > SMALL && leaf.len() * 4 < leaf.capacity() {
-            self.rebuild(local, at, (ExpiredRecords::Kept, now), guard);
+            self.rebuild(leaf, hash, ExpiredRecords::Kept);
         }
     }
 }

@@ -108,7 +108,8 @@ impl<'g, K: Kind> Blank<'g, K> {
         self,
         key: KeySource<'g, K>,
         draft: Draft<K::Value>,
-        (metadata, serial): (Metadata, Serial),
+        metadata: Metadata,
+        serial: Serial,
         spares: &mut Spares,
     ) -> Record<'g, K> {
         let (new, Metadata { hash, weight, .. }) = (self.0, metadata);

@@ -6,13 +6,13 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::leaf::Leaf;
-use super::write::{Call, Over, Setback};
-use super::{Draft, Kind, RecordTable};
+use super::write::{Over, Setback};
+use super::{Call, Draft, Kind, RecordTable};
 use crate::base::error::Rejection;
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
-use crate::cores::keyed::{Key, Shareable, WhenFull};
+use crate::cores::keyed::{Key, RoomSearch, Shareable, WhenFull};
 use crate::cores::trie::KeyHash;
 use crate::reclaim::{self, Guard};
 
@@ -58,19 +58,19 @@ pub(crate) enum Sighting {
     Repeat,
 }
 
-impl<'t, K: Shareable> Call<'t, Ids<K>> {
+impl<K: Shareable> Call<'_, Ids<K>> {
     /// One attempt. The call has read the clock since it found `leaf`.
     #[inline(always)]
-    fn sight<'g, Q>(
+    fn sight<Q>(
         &mut self,
-        (leaf, key): (Leaf<'g, Ids<K>>, &mut Key<'_, K, Q>),
+        leaf: Leaf<'_, Ids<K>>,
+        key: &mut Key<'_, K, Q>,
         judge: impl FnOnce(Timestamp) -> Result<Deadline, Rejection>,
-        guard: &'g Guard,
+        guard: &Guard,
     ) -> Option<Result<Sighting, Rejection>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
-        't: 'g,
     {
         let found = leaf.find(key.hash, key.get());
         // That time will do only if the id has been absent ever since.
@@ -85,7 +85,8 @@ impl<'t, K: Shareable> Call<'t, Ids<K>> {
         match found {
             Ok(entry) if !entry.record.due().has_passed(now) => Some(Ok(Sighting::Repeat)),
             Ok(entry) => {
-                self.end(&self.table.state(entry), Cause::Expired, guard);
+                let state = self.table.state(entry);
+                self.editor(guard).end(&state, Cause::Expired);
                 None
             }
             Err(vacancy) => match self.put(
@@ -120,20 +121,12 @@ impl<K: Shareable> RecordTable<Ids<K>> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let mut call = Call::new(self, WhenFull::Refuse);
-        let outcome = loop {
-            let guard = reclaim::pin();
-            let leaf = self.seek(key.hash, &guard);
+        Call::run(self, key.hash, |call, guard| {
+            let leaf = self.seek(key.hash, guard);
             leaf.prefetch_header();
             call.read_clock();
-            if let Some(outcome) = call.sight((leaf, &mut key), &judge, &guard) {
-                break outcome;
-            }
-            drop(guard);
-            call.recover(key.hash);
-        };
-        call.finish(1);
-        outcome
+            call.sight(leaf, &mut key, &judge, guard)
+        })
     }
 
     /// As [`insert`](Self::insert), for each of up to [`BATCH`] keys in turn.
@@ -163,8 +156,7 @@ impl<K: Shareable> RecordTable<Ids<K>> {
                 .for_each(|leaf| leaf.prefetch_records(leaf.reserved()..leaf.reserved() + 1));
             for leaf in leaves {
                 let (key, detail) = &mut batch[done];
-                let Some(outcome) = call.sight((leaf, key), |now| judge(*detail, now), &guard)
-                else {
+                let Some(outcome) = call.sight(leaf, key, |now| judge(*detail, now), &guard) else {
                     break;
                 };
                 // Any other answer was only read, from a leaf that may have been replaced before the
@@ -175,7 +167,7 @@ impl<K: Shareable> RecordTable<Ids<K>> {
                     break;
                 }
                 outcomes.push(outcome);
-                call.start_over();
+                call.search = RoomSearch::Unneeded;
                 done += 1;
             }
             drop(guard);

@@ -12,12 +12,12 @@ use super::held::{HeldKey, LimitedValue, RemovedValue};
 use super::leaf::{Lost, Occupied};
 use super::rebuild::ExpiredRecords;
 use super::version::Version;
-use super::{Kind, Limits, Local, RecordTable};
+use super::{Editor, Kind, Limits, RecordTable};
 use crate::base::report::{Cause, Removal, panics};
 use crate::base::sync::Ordering;
 use crate::base::time::{Deadline, Timestamp};
 use crate::local::Amount;
-use crate::reclaim::{Guard, RetireList};
+use crate::reclaim::RetireList;
 
 /// In place of a sliding deadline that has yet to be counted. One that really is never stays so when it
 /// is counted again.
@@ -142,6 +142,13 @@ impl<K: Kind> RecordTable<K> {
         sliding.deadline()
     }
 
+    #[inline(always)]
+    pub(super) fn retire(&self, value: RemovedValue<K::Value>, retired: &mut RetireList) {
+        value.retire(retired, || self.locals.garbage_allowance());
+    }
+}
+
+impl<K: Kind> Editor<'_, '_, K> {
     /// Takes the value out by `exchange`. It leaves for `cause`, or with `None` does not count as leaving.
     /// Returns whether a read may have used a sliding value since its `state` was loaded.
     ///
@@ -150,30 +157,31 @@ impl<K: Kind> RecordTable<K> {
     /// `exchange` changes the state's slot if that is as seen, to anything but a copy of its record.
     #[inline(always)]
     pub(super) unsafe fn swap(
-        &self,
-        local: &mut Local<'_, K>,
+        &mut self,
         state: &State<'_, K>,
-        (cause, now): (Option<Cause>, Timestamp),
+        cause: Option<Cause>,
         exchange: impl FnOnce() -> Result<(), Lost>,
     ) -> Result<bool, Lost> {
+        let (table, now) = (self.table, self.now);
         let (record, deadline) = (state.entry.record, state.deadline);
         let timestamp = record
             .timestamp()
-            .unwrap_or_else(|| self.kind.timestamp(deadline));
+            .unwrap_or_else(|| table.kind.timestamp(deadline));
         let mut removal =
             Removal::judge(cause.unwrap_or(Cause::Replaced), timestamp, deadline, now);
         if let Some(sliding) = record.sliding().filter(|_| removal.cause == Cause::Expired) {
             if deadline == Deadline::PAST && record.due() != Deadline::PAST {
                 // Another call sealed it, perhaps after this one read the clock.
-                removal.removed_at = panics::contain(|| self.context().now()).unwrap_or(now);
+                removal.removed_at = panics::contain(|| table.context().now()).unwrap_or(now);
                 removal.deadline = Deadline::at(removal.removed_at);
             } else if !sliding.move_deadline(deadline, Deadline::PAST) {
                 return Err(Lost::Changed);
             }
         }
-        self.kind.before_swap(record.value(), cause.is_some());
+        table.kind.before_swap(record.value(), cause.is_some());
         let outcome = exchange();
-        self.kind
+        table
+            .kind
             .after_swap(record.value(), cause.is_some(), outcome.is_ok());
         outcome?;
         state.entry.slot.leaf.count_ended();
@@ -189,8 +197,8 @@ impl<K: Kind> RecordTable<K> {
         // SAFETY: by the contract, and the exchange won.
         let value = unsafe { record.take_value() };
         match cause {
-            Some(_) => self.depart(local, || record.hold_key(), value, removal),
-            None => self.retire(value, local.retired()),
+            Some(_) => self.depart(|| record.hold_key(), value, removal),
+            None => table.retire(value, self.local.retired()),
         }
         Ok(may_have_been_read)
     }
@@ -198,14 +206,13 @@ impl<K: Kind> RecordTable<K> {
     /// Hands on a value that has left, or just counts it if nobody is watching.
     #[inline(always)]
     pub(super) fn depart(
-        &self,
-        local: &mut Local<'_, K>,
+        &mut self,
         key: impl FnOnce() -> HeldKey<K::Key>,
         value: RemovedValue<K::Value>,
         removal: Removal,
     ) {
-        if self.reporter.is_watched(removal.cause) {
-            local.post(
+        if self.table.reporter.is_watched(removal.cause) {
+            self.local.post(
                 removal.due().1,
                 Parcel {
                     key: key(),
@@ -214,51 +221,32 @@ impl<K: Kind> RecordTable<K> {
                 },
             );
         } else {
-            local.count_gone(removal.cause, 1);
-            self.retire(value, local.retired());
+            self.local.count_gone(removal.cause, 1);
+            self.table.retire(value, self.local.retired());
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn retire(&self, value: RemovedValue<K::Value>, retired: &mut RetireList) {
-        value.retire(retired, || self.locals.garbage_allowance());
     }
 
     /// Removes a key for `cause`, or as expired if it is, and leaves its permits to the caller.
     #[inline]
-    pub(super) fn unlink(
-        &self,
-        local: &mut Local<'_, K>,
-        state: &State<'_, K>,
-        cause: Cause,
-        now: Timestamp,
-    ) -> Result<Amount, Lost> {
+    pub(super) fn unlink(&mut self, state: &State<'_, K>, cause: Cause) -> Result<Amount, Lost> {
         let room = state.room();
         // SAFETY: the exchange leaves a tombstone.
         unsafe {
-            self.swap(local, state, (Some(cause), now), || {
-                state.entry.slot.clear()
-            })?;
-            state.entry.record.retire_key(local.retired());
+            self.swap(state, Some(cause), || state.entry.slot.clear())?;
+            state.entry.record.retire_key(self.local.retired());
         }
-        local.add_len(-1);
+        self.local.add_len(-1);
         Ok(room)
     }
 
     /// Like [`unlink`](Self::unlink), and then shrinks the leaf or finishes its rebuild, if it needs that.
     #[inline]
-    pub(super) fn take_out(
-        &self,
-        local: &mut Local<'_, K>,
-        state: &State<'_, K>,
-        (cause, now): (Cause, Timestamp),
-        guard: &Guard,
-    ) -> Option<Amount> {
-        let at = (state.entry.slot.leaf, state.entry.record.hash());
-        let outcome = self.unlink(local, state, cause, now);
+    pub(super) fn take_out(&mut self, state: &State<'_, K>, cause: Cause) -> Option<Amount> {
+        let (leaf, hash) = (state.entry.slot.leaf, state.entry.record.hash());
+        let outcome = self.unlink(state, cause);
         match outcome {
-            Ok(_) => self.shrink_if_sparse(local, at, now, guard),
-            Err(Lost::Closed) => _ = self.rebuild(local, at, (ExpiredRecords::Kept, now), guard),
+            Ok(_) => self.shrink_if_sparse(leaf, hash),
+            Err(Lost::Closed) => _ = self.rebuild(leaf, hash, ExpiredRecords::Kept),
             Err(Lost::Changed) => {}
         }
         outcome.ok()
@@ -266,14 +254,8 @@ impl<K: Kind> RecordTable<K> {
 
     /// Removes a key and gives its permits back, if its record is still as seen.
     #[inline]
-    pub(super) fn end(
-        &self,
-        local: &mut Local<'_, K>,
-        state: &State<'_, K>,
-        why: (Cause, Timestamp),
-        guard: &Guard,
-    ) -> bool {
-        let freed = self.take_out(local, state, why, guard);
-        freed.map(|freed| local.release(freed)).is_some()
+    pub(super) fn end(&mut self, state: &State<'_, K>, cause: Cause) -> bool {
+        let freed = self.take_out(state, cause);
+        freed.map(|freed| self.local.release(freed)).is_some()
     }
 }

@@ -17,10 +17,10 @@ use super::held::LimitedValue;
 use super::leaf::{Leaf, Lost, Occupied};
 use super::rebuild::{ExpiredRecords, Lists};
 use super::state::{Parcel, State, UNSETTLED};
-use super::{Kind, Local, RecordTable};
+use super::{Editor, Kind, Local, RecordTable};
 use crate::base::report::{Cause, Context};
 use crate::base::sync::{Ordering, between_seq_cst, fence, sized};
-use crate::base::time::{Deadline, Timestamp};
+use crate::base::time::Deadline;
 use crate::cores::trie::KeyHash;
 use crate::local::{Fired, FiringLimit, Owner, SlotId, wheel};
 use crate::reclaim::{self, Guard, RetireList};
@@ -173,52 +173,36 @@ fn deadline_of<K: Kind>(entry: Occupied<'_, K>) -> Deadline {
     entry.record.order().max(extended.unwrap_or(Deadline::PAST))
 }
 
-impl<K: Kind> RecordTable<K> {
+impl<K: Kind> Editor<'_, '_, K> {
     /// Comes after a record for `due` has been published, and files a timer if the leaf is armed for later.
     #[inline(always)]
-    pub(super) fn ensure_timer(
-        &self,
-        local: &mut Local<'_, K>,
-        (leaf, hash): (Leaf<'_, K>, KeyHash),
-        due: Deadline,
-        now: Timestamp,
-    ) {
+    pub(super) fn ensure_timer(&mut self, leaf: Leaf<'_, K>, hash: KeyHash, due: Deadline) {
         between_seq_cst();
         // SeqCst pairs with the fence in `rearm`.
         if due.as_nanos() < leaf.header().armed.load(Ordering::SeqCst) {
-            self.arm(local, (leaf, hash), due, now);
+            self.arm(leaf, hash, due);
         }
     }
 
     #[cold]
-    fn arm(
-        &self,
-        local: &mut Local<'_, K>,
-        (leaf, hash): (Leaf<'_, K>, KeyHash),
-        due: Deadline,
-        now: Timestamp,
-    ) {
-        let (header, own) = (leaf.header(), local.id());
+    fn arm(&mut self, leaf: Leaf<'_, K>, hash: KeyHash, due: Deadline) {
+        let (header, own) = (leaf.header(), self.local.id());
         // Filed first, so that a thread which stops here shows as overdue.
-        local.schedule(Timer::for_leaf(hash, header.generation, due), now);
+        let timer = Timer::for_leaf(hash, header.generation, due);
+        self.local.schedule(timer, self.now);
         let before =
             Deadline::from_nanos(header.armed.fetch_min(due.as_nanos(), Ordering::Relaxed));
         if before <= due {
-            return self.locals.cancel(own);
+            return self.table.locals.cancel(own);
         }
         let other = header.timer_slot.swap(own.0.into(), Ordering::Relaxed);
         if before != Deadline::NEVER {
-            self.locals.cancel(SlotId(other as u8));
+            self.table.locals.cancel(SlotId(other as u8));
         }
     }
 
     /// Appends a record again, under the deadline that reads have extended it to.
-    pub(super) fn refile(
-        &self,
-        local: &mut Local<'_, K>,
-        state: &State<'_, K>,
-        now: Timestamp,
-    ) -> Result<(), Lost> {
+    pub(super) fn refile(&mut self, state: &State<'_, K>) -> Result<(), Lost> {
         let (Occupied { slot, record }, due) = (state.entry, state.deadline);
         let (number, blank) = slot.reserve()?;
         blank.copy(record, due);
@@ -226,16 +210,16 @@ impl<K: Kind> RecordTable<K> {
         // SAFETY: it has just been filled.
         unsafe { slot.publish(number, record.hash())? };
         slot.leaf.count_ended();
-        self.ensure_timer(local, (slot.leaf, record.hash()), due, now);
+        self.ensure_timer(slot.leaf, record.hash(), due);
         Ok(())
     }
 
     /// Expires the leaf's records in order. Continues with the deadline of the next, or breaks if the leaf
     /// must be rebuilt first.
     fn expire_in_order(
-        &self,
-        local: &mut Local<'_, K>,
-        (leaf, timer): (Leaf<'_, K>, Timer),
+        &mut self,
+        leaf: Leaf<'_, K>,
+        timer: Timer,
         firing: FiringLimit,
         fired: &mut Fired<Timer>,
     ) -> ControlFlow<(), Deadline> {
@@ -249,13 +233,13 @@ impl<K: Kind> RecordTable<K> {
             } else if is_unsorted {
                 return ControlFlow::Break(());
             }
-            let state = self.state(entry);
+            let state = self.table.state(entry);
             let outcome = if state.deadline > due {
-                self.refile(local, &state, timer.due.timestamp())
+                self.at(timer.due.timestamp()).refile(&state)
             } else {
-                let freed = self.unlink(local, &state, Cause::Expired, firing.now);
+                let freed = self.unlink(&state, Cause::Expired);
                 fired.has_shared_expiry |= freed.is_ok();
-                freed.map(|freed| local.release(freed))
+                freed.map(|freed| self.local.release(freed))
             };
             if outcome == Err(Lost::Closed) {
                 return ControlFlow::Break(());
@@ -265,29 +249,26 @@ impl<K: Kind> RecordTable<K> {
     }
 
     fn fire_for_leaf(
-        &self,
-        local: &mut Local<'_, K>,
-        (leaf, timer): (Leaf<'_, K>, Timer),
+        &mut self,
+        leaf: Leaf<'_, K>,
+        timer: Timer,
         mut firing: FiringLimit,
-        guard: &Guard,
     ) -> Fired<Timer> {
-        let (mut fired, at, mut price) = (
-            Fired {
-                work: 0,
-                ..Fired::ONE
-            },
-            (leaf, timer.hash),
-            1,
-        );
-        firing.until = match self.reporter.is_watched(Cause::Expired) {
+        let (table, guard) = (self.table, self.guard);
+        let mut fired = Fired {
+            work: 0,
+            ..Fired::ONE
+        };
+        let mut price = 1;
+        firing.until = match table.reporter.is_watched(Cause::Expired) {
             true => firing.until.max(timer.due),
             false => Deadline::NEVER,
         };
         // A rebuild can lose to a merge that is then called off, and files no timer.
         let unless_rebuilt =
-            || Some(timer).filter(|timer| timer.is_for(self.seek(timer.hash, guard)));
+            || Some(timer).filter(|timer| timer.is_for(table.seek(timer.hash, guard)));
         if firing.is_paced
-            && self.is_lazy(leaf)
+            && table.is_lazy(leaf)
             && let Some(Earliest { entry, .. }) = leaf.earliest(|_| true)
             && entry.record.sliding().is_none()
         {
@@ -297,7 +278,7 @@ impl<K: Kind> RecordTable<K> {
                 .sorted(leaf.cursor() + leaf.len() / 6)
                 .is_some_and(|(due, _)| due.has_passed(firing.now))
             {
-                let dropped = self.rebuild(local, at, (ExpiredRecords::Dropped, firing.now), guard);
+                let dropped = self.rebuild(leaf, timer.hash, ExpiredRecords::Dropped);
                 return Fired {
                     work: price.max(dropped),
                     again: unless_rebuilt(),
@@ -307,13 +288,14 @@ impl<K: Kind> RecordTable<K> {
         }
         // New timers must not take the wheel's cursor past those that are still due.
         let before = timer.due.timestamp();
-        match self.expire_in_order(local, (leaf, timer), firing, &mut fired) {
+        match self.expire_in_order(leaf, timer, firing, &mut fired) {
             ControlFlow::Continue(next) => {
                 fired.again = leaf.rearm(timer, next);
-                self.shrink_if_sparse(local, at, before, guard);
+                self.at(before).shrink_if_sparse(leaf, timer.hash);
             }
             ControlFlow::Break(()) => {
-                self.rebuild(local, at, (ExpiredRecords::Kept, before), guard);
+                self.at(before)
+                    .rebuild(leaf, timer.hash, ExpiredRecords::Kept);
                 fired.again = unless_rebuilt();
             }
         }
@@ -344,17 +326,13 @@ impl<K: Kind> Owner for RecordTable<K> {
         guard: &Guard,
     ) -> Fired<Timer> {
         let leaf = self.seek(timer.hash, guard);
+        let mut editor = Editor::new(self, local, firing.now, guard);
         if timer.is_for(leaf) {
-            return self.fire_for_leaf(local, (leaf, timer), firing, guard);
+            return editor.fire_for_leaf(leaf, timer, firing);
         }
         while timer.generation == Timer::LATE
             && let Some(entry) = timer.late_record(self.seek(timer.hash, guard))
-            && !self.end(
-                local,
-                &self.state(entry),
-                (Cause::Expired, firing.now),
-                guard,
-            )
+            && !editor.end(&self.state(entry), Cause::Expired)
         {}
         Fired::ONE
     }

@@ -1,4 +1,4 @@
-//! One write, across its attempts: finding permits, filling a record, and publishing it.
+//! A write's attempt: finding permits, filling a record, and publishing it.
 
 use std::borrow::Borrow;
 
@@ -9,23 +9,11 @@ use super::rebuild::ExpiredRecords;
 use super::record::{KeySource, Metadata};
 use super::state::{State, UNSETTLED};
 use super::timers::Timer;
-use super::{Draft, Kind, Local, RecordTable, TOO_HEAVY};
+use super::{Call, Draft, Editor, Kind, TOO_HEAVY};
 use crate::base::report::{Cause, Removal};
-use crate::base::time::Timestamp;
-use crate::cores::keyed::{Key, WhenFull};
-use crate::cores::trie::KeyHash;
-use crate::local::{Amount, Permit, Shortage};
+use crate::cores::keyed::{Key, RoomSearch, WhenFull};
+use crate::local::{Amount, Shortage};
 use crate::reclaim::Guard;
-
-/// How far a write has got in expiring entries, for a table that it found full.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum ExpiryPass {
-    Unneeded,
-    Wanted(Amount),
-    /// A pass ran for this much room. Another runs only if the key has lost its record since, so that the
-    /// write needs a permit for an entry too.
-    Done(Amount),
-}
 
 /// Whether a record can go in.
 enum Admission {
@@ -59,96 +47,20 @@ impl<'g, K: Kind> Over<'g, K> {
     }
 }
 
-pub(super) struct Call<'t, K: Kind> {
-    pub(super) table: &'t RecordTable<K>,
-    /// Claimed on first use, so that a call which changes nothing writes nothing.
-    local: Option<Local<'t, K>>,
-    pub(super) permit: Permit<'t>,
-    expiry: ExpiryPass,
-    when_full: WhenFull,
-    pub(super) now: Timestamp,
-}
-
-impl<'t, K: Kind> Call<'t, K> {
-    #[inline(always)]
-    pub(super) fn new(table: &'t RecordTable<K>, when_full: WhenFull) -> Self {
-        Self {
-            table,
-            local: None,
-            permit: table.locals.empty_permit(),
-            expiry: ExpiryPass::Unneeded,
-            when_full,
-            now: Timestamp::MIN,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn read_clock(&mut self) -> Timestamp {
-        self.now = self.table.context().now();
-        self.now
-    }
-
-    #[inline(always)]
-    pub(super) fn local(&mut self) -> &mut Local<'t, K> {
-        self.local.get_or_insert_with(|| self.table.locals.claim())
-    }
-
-    /// Removes a key, if its record is still as seen.
-    #[inline]
-    pub(super) fn end(&mut self, state: &State<'_, K>, cause: Cause, guard: &Guard) -> bool {
-        let (table, now) = (self.table, self.now);
-        table.end(self.local(), state, (cause, now), guard)
-    }
-
-    /// Comes after an attempt that failed, unpinned. If that found the table full, this expires entries.
-    #[inline]
-    pub(super) fn recover(&mut self, hash: KeyHash) {
-        if let ExpiryPass::Wanted(wanted) = self.expiry {
-            if let Some(mut local) = self.local.take() {
-                local.settle(self.table);
-            }
-            self.table
-                .expire_for(&mut self.permit, wanted, (hash, self.when_full));
-            self.expiry = ExpiryPass::Done(wanted);
-        }
-    }
-
-    /// Comes between two writes of a batch.
-    #[inline(always)]
-    pub(super) fn start_over(&mut self) {
-        self.expiry = ExpiryPass::Unneeded;
-    }
-
-    /// Does the upkeep of `writes`, if any changed anything. The caller is unpinned.
-    #[inline(always)]
-    pub(super) fn finish(self, writes: usize) {
-        // A permit that was not needed after all goes back before any listener runs.
-        drop(self.permit);
-        if let Some(local) = self.local {
-            self.table
-                .locals
-                .after_writes(self.table, local, self.now, writes);
-        }
-    }
-
+impl<K: Kind> Call<'_, K> {
     #[inline(never)]
-    fn admit<'g>(
+    fn admit(
         &mut self,
-        newcomer: &Newcomer<'g, K>,
-        Metadata {
-            weight, is_late, ..
-        }: Metadata,
-        guard: &'g Guard,
-    ) -> Admission
-    where
-        't: 'g,
-    {
+        newcomer: &Newcomer<'_, K>,
+        metadata: Metadata,
+        guard: &Guard,
+    ) -> Admission {
         let (table, now, evicts) = (self.table, self.now, self.when_full == WhenFull::Evict);
         let no_room = match evicts {
             true => Admission::EvictedAtOnce,
             false => Admission::Unwritten(Setback::Full),
         };
-        let weight = weight.unwrap_or(0);
+        let (weight, is_late) = (metadata.weight.unwrap_or(0), metadata.is_late);
         if weight == TOO_HEAVY {
             return no_room;
         }
@@ -160,20 +72,21 @@ impl<'t, K: Kind> Call<'t, K> {
             true => table.locals.gather(&mut self.permit, wanted, Some(now)),
             false => table.locals.gather_whole(&mut self.permit, wanted),
         };
+        // It searches again only if the key has lost its record since, so that it needs an entry's permit too.
         let has_expired_for_it =
-            matches!(self.expiry, ExpiryPass::Done(room) if room.entries() >= wanted.entries());
+            matches!(self.search, RoomSearch::Done(room) if room.entries() >= wanted.entries());
         match gathered {
             Ok(()) => return Admission::Granted,
             Err(_) if is_late && evicts => return no_room,
             Err(Shortage::Found) if !has_expired_for_it => {
-                self.expiry = ExpiryPass::Wanted(wanted);
+                self.search = RoomSearch::Wanted(wanted);
                 return Admission::Unwritten(Setback::Retry);
             }
             Err(_) if !evicts => return no_room,
             Err(_) => {}
         }
         while !self.permit.covers(wanted) {
-            match table.evict(self.local(), newcomer, now, guard) {
+            match self.editor(guard).evict(newcomer) {
                 Some(freed) => self.permit.absorb(freed),
                 None if table.locals.gather(&mut self.permit, wanted, None).is_ok() => {}
                 // Calls in flight hold the permits, and may be stopped.
@@ -185,16 +98,15 @@ impl<'t, K: Kind> Call<'t, K> {
 
     /// Writes `draft`, or hands its value back. The call has read the clock since it loaded `over`.
     #[inline(always)]
-    pub(super) fn put<'g, Q: ?Sized>(
+    pub(super) fn put<Q: ?Sized>(
         &mut self,
         key: &mut Key<'_, K::Key, Q>,
-        over: Over<'g, K>,
+        over: Over<'_, K>,
         draft: Draft<K::Value>,
-        guard: &'g Guard,
+        guard: &Guard,
     ) -> Result<(), (K::Value, Setback)>
     where
         K::Key: Borrow<Q>,
-        't: 'g,
     {
         let (table, now, hash, due) = (self.table, self.now, key.hash, draft.deadline);
         let old = over.state().map(|old| old.entry.record);
@@ -224,7 +136,7 @@ impl<'t, K: Kind> Call<'t, K> {
             match self.admit(&newcomer, metadata, guard) {
                 Admission::Granted => {}
                 Admission::EvictedAtOnce => {
-                    return self.evict_at_once(key, &over, (draft, weight), guard);
+                    return self.evict_at_once(key, &over, draft, weight, guard);
                 }
                 Admission::Unwritten(setback) => return Err((draft.value, setback)),
             }
@@ -238,16 +150,12 @@ impl<'t, K: Kind> Call<'t, K> {
             if let KeySource::New(unused) = source {
                 key.put_back(unused);
             }
-            table.rebuild(
-                local,
-                (slot.leaf, hash),
-                (ExpiredRecords::Dropped, now),
-                guard,
-            );
+            self.editor(guard)
+                .rebuild(slot.leaf, hash, ExpiredRecords::Dropped);
             return Err((draft.value, Setback::Retry));
         };
-        let details = (metadata, slot.leaf.serial(number.number()));
-        let new = blank.fill(source, draft, details, &mut local.retired().spares);
+        let serial = slot.leaf.serial(number.number());
+        let new = blank.fill(source, draft, metadata, serial, &mut local.retired().spares);
         slot.leaf.announce(new.order());
         // SAFETY: the record has just been filled, with a value of its own. If it is not published, no
         // other thread has seen it.
@@ -255,7 +163,9 @@ impl<'t, K: Kind> Call<'t, K> {
             let publish = || slot.publish(number, hash);
             let outcome = match &over {
                 Over::Nothing(_) => publish().map(|()| false),
-                Over::Record(old, cause) => table.swap(local, old, (*cause, now), publish),
+                Over::Record(old, cause) => {
+                    Editor::new(table, local, now, guard).swap(old, *cause, publish)
+                }
             };
             match outcome {
                 Ok(was_read) => was_read,
@@ -267,8 +177,9 @@ impl<'t, K: Kind> Call<'t, K> {
                     match lost {
                         Lost::Changed => slot.leaf.count_ended(),
                         Lost::Closed => {
-                            let expired = (ExpiredRecords::Dropped, now);
-                            table.rebuild(local, (slot.leaf, hash), expired, guard);
+                            _ = self
+                                .editor(guard)
+                                .rebuild(slot.leaf, hash, ExpiredRecords::Dropped)
                         }
                     }
                     return Err((value, Setback::Retry));
@@ -298,7 +209,7 @@ impl<'t, K: Kind> Call<'t, K> {
         if is_late {
             local.schedule(Timer::for_late_record(hash, due), now);
         } else {
-            table.ensure_timer(local, (slot.leaf, hash), due, now);
+            Editor::new(table, local, now, guard).ensure_timer(slot.leaf, hash, due);
         }
         Ok(())
     }
@@ -309,32 +220,27 @@ impl<'t, K: Kind> Call<'t, K> {
         &mut self,
         key: &mut Key<'_, K::Key, Q>,
         over: &Over<'_, K>,
-        (draft, weight): (Draft<K::Value>, Option<u64>),
+        draft: Draft<K::Value>,
+        weight: Option<u64>,
         guard: &Guard,
     ) -> Result<(), (K::Value, Setback)>
     where
         K::Key: Borrow<Q>,
     {
-        let (table, removal) = (
-            self.table,
-            Removal::judge(Cause::Evicted, draft.timestamp, draft.deadline, self.now),
-        );
+        let removal = Removal::judge(Cause::Evicted, draft.timestamp, draft.deadline, self.now);
         let mut held = Some(match over.state() {
             None => HeldKey::Own(key.take()),
-            Some(old) if self.end(old, Cause::Replaced, guard) => old.entry.record.hold_key(),
+            Some(old) if self.editor(guard).end(old, Cause::Replaced) => {
+                old.entry.record.hold_key()
+            }
             Some(_) => return Err((draft.value, Setback::Retry)),
         });
-        let local = self.local();
-        local.count_accepted(1);
+        let mut editor = self.editor(guard);
+        editor.local.count_accepted(1);
         let value = RemovedValue::unpublished(draft, weight);
-        table.depart(
-            local,
-            || held.take().expect("it is taken once"),
-            value,
-            removal,
-        );
+        editor.depart(|| held.take().expect("it is taken once"), value, removal);
         if let Some(unwatched) = held {
-            unwatched.retire(local.retired());
+            unwatched.retire(editor.local.retired());
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::entry::EntryRef;
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::Hint;
-use crate::cores::keyed::Shareable;
+use crate::cores::keyed::{Editor, Shareable};
 use crate::local::Local;
 use crate::reclaim::RetireList;
 
@@ -44,25 +44,24 @@ pub(crate) trait Body: Shareable + Sized {
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)>;
 
-    /// Ends the entry if all of it has expired at `now`, and says whether the caller has to close it.
+    /// Ends the entry if all of it has expired, and says whether the caller has to close it.
     /// Otherwise it may tidy the entry.
     fn expire<K: Shareable>(
-        at: At<'_, '_, K, Self>,
+        editor: &mut Editor<'_, '_, Table<K, Self>>,
         entry: EntryRef<'_, K, Self>,
-        now: Timestamp,
     ) -> bool;
 
     /// Ends the entry for `cause`, or as expired if it is, and says whether the caller has to close it.
     fn end<K: Shareable>(
-        at: At<'_, '_, K, Self>,
+        editor: &mut Editor<'_, '_, Table<K, Self>>,
         entry: EntryRef<'_, K, Self>,
         cause: Cause,
-        now: Timestamp,
     ) -> bool;
 
     /// Counts and reports a departure, or the first part of a large one, whose rest it hands back.
     fn report<K: Shareable>(
-        at: At<'_, '_, K, Self>,
+        table: &Table<K, Self>,
+        local: &mut Local<'_, Table<K, Self>>,
         departed: Self::Departed,
         key: &K,
     ) -> Option<Self::Departed>;
@@ -71,8 +70,9 @@ pub(crate) trait Body: Shareable + Sized {
     fn abandon(_departed: Self::Departed, _retired: &mut RetireList) {}
 
     /// Drops an item of the drop queue, or part of it, and returns what that cost, in items.
-    fn drop_garbage<K: Shareable>(at: At<'_, '_, K, Self>, garbage: Self::Garbage) -> usize;
+    fn drop_garbage<K: Shareable>(
+        table: &Table<K, Self>,
+        local: &mut Local<'_, Table<K, Self>>,
+        garbage: Self::Garbage,
+    ) -> usize;
 }
-
-/// A table, and the per-core slot of it that a call has claimed.
-pub(super) type At<'a, 't, K, B> = (&'a Table<K, B>, &'a mut Local<'t, Table<K, B>>);

@@ -3,7 +3,7 @@
 use super::call::Found;
 use super::{Body, Table};
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::keyed::{Key, Loadable, Loader, Shareable};
+use crate::cores::keyed::{Call, Key, Loadable, Loader, Shareable};
 
 impl<K: Shareable, B: Body> Loadable for Table<K, B> {
     fn evict_any(&self, _round: u64, now: Timestamp) {
@@ -14,17 +14,21 @@ impl<K: Shareable, B: Body> Loadable for Table<K, B> {
 impl<K: Shareable + Eq, B: Body> Loader<'_, Table<K, B>> {
     /// Adds an entry with this body and deadline, live or not, unless the key has been added already.
     pub(super) fn add(&mut self, mut key: Key<'_, K, K>, new: (B, Deadline)) -> bool {
-        let mut new = Some((new, self.admit(0)));
-        self.table.write(&mut key, |call, found, guard| {
-            let Found::Nothing(vacancy) = found else {
+        let (table, mut new) = (self.table, Some(new));
+        let mut call = Call::new(table, table.when_full);
+        (call.permit, call.now) = (self.admit(0), self.now);
+        let is_added = call.retry(key.hash, |call, guard| {
+            let (Found::Nothing(vacancy), _) = table.look_up(key.hash, key.get(), guard) else {
                 return Some(false);
             };
             vacancy.has_room(call.local().retired()).then_some(())?;
-            let (new, permit) = new.take().expect("only the last attempt adds the entry");
-            let mut local = call.load(&vacancy, new, permit, self.now, guard);
-            self.after_key(&mut local);
+            let new = new.take().expect("only the last attempt adds the entry");
+            let outcome = call.add(&mut key, &vacancy, new, guard, |_| ());
+            assert!(outcome.is_ok(), "no other write can come first");
             Some(true)
-        })
+        });
+        self.after_key(call.local());
+        is_added
     }
 
     /// Brings the table within its capacity, as [`fit`](Self::fit) does.

@@ -6,57 +6,57 @@ use crate::base::report::Cause;
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 use crate::cores::index::{Hint, Item};
-use crate::cores::keyed::{Shareable, WhenFull};
+use crate::cores::keyed::{Call, Editor, Shareable, WhenFull};
 use crate::cores::trie::KeyHash;
-use crate::local::{Expiry, Local, Permit};
+use crate::local::{Amount, Expiry, Local};
 use crate::reclaim::{self, Guard};
 
 /// How many entries an eviction chooses among.
 const SAMPLE: usize = 24;
 
-impl<K: Shareable, B: Body> Table<K, B> {
-    /// Takes a permit by expiry, or failing that by eviction if the table evicts. The caller is
-    /// unpinned, and holds no slot.
+impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
+    /// Takes a permit by expiry, or failing that by eviction if the table evicts.
     #[cold]
-    pub(super) fn free_a_permit(&self) -> Option<Permit<'_>> {
+    pub(super) fn free_a_permit(&mut self) {
+        let (table, can_evict) = (self.table, self.when_full == WhenFull::Evict);
         loop {
-            let (now, mut permit) = (self.context().now(), None);
-            let can_evict = self.when_full == WhenFull::Evict;
-            let expiry = self.locals.expire_for_room(self, (now, can_evict), || {
-                permit = self.locals.try_permit();
-                permit.is_some()
-            });
-            let permit = permit.or_else(|| self.locals.try_permit());
+            let now = table.context().now();
+            let expiry = self.expire_for(Amount::ONE_ENTRY, now);
             // What is due in a slot that another call holds may still be found through the index.
-            if permit.is_some() || !can_evict && expiry != Expiry::Busy {
-                return permit;
+            if self.gather(Amount::ONE_ENTRY) || !can_evict && expiry != Expiry::Busy {
+                return;
             }
-            let Some(mut local) = self.end_one_of_a_sample(now, None) else {
-                return self.locals.try_permit();
-            };
+            let ended = table.end_one_of_a_sample(now, None);
             // Taken before the listener runs, since that may write.
-            let permit = self.locals.try_permit();
-            local.settle(self);
-            if permit.is_some() {
-                return permit;
+            let has_permit = self.gather(Amount::ONE_ENTRY);
+            let Some(mut local) = ended else {
+                return;
+            };
+            local.settle(table);
+            if has_permit {
+                return;
             }
         }
     }
 
-    /// Brings the table back within its limit, by expiry if it can, after an entry under `hash` has
-    /// overdrawn it. Returns a slot for the rest of that call.
+    /// Brings the table back within its limit, by expiry if it can, after the call's entry under `hash`
+    /// has overdrawn it.
     #[cold]
-    pub(super) fn repay(&self, hash: KeyHash, now: Timestamp) -> Local<'_, Self> {
-        let is_repaid = || !self.locals.is_overdrawn();
-        self.locals.expire_for_room(self, (now, true), is_repaid);
+    pub(super) fn repay(&mut self, hash: KeyHash) {
+        let (table, now) = (self.table, self.now);
+        let is_repaid = || !table.locals.is_overdrawn();
+        self.local = None;
+        table.locals.expire_for_room(table, now, true, is_repaid);
         while !is_repaid()
-            && let Some(mut local) = self.end_one_of_a_sample(now, Some(hash))
+            && let Some(mut local) = table.end_one_of_a_sample(now, Some(hash))
         {
-            local.settle(self);
+            local.settle(table);
         }
-        self.locals.claim()
+        self.local = Some(table.locals.claim());
     }
+}
 
+impl<K: Shareable, B: Body> Table<K, B> {
     /// Ends an expired entry or, if the table evicts, the lowest in rank, from a sample of the index.
     /// A live entry whose hash is `spared` is chosen last. Returns the slot that holds the notice, or
     /// `None` if no entry would do.
@@ -83,10 +83,11 @@ impl<K: Shareable, B: Body> Table<K, B> {
             return None;
         }
         let mut local = self.locals.claim();
+        let mut editor = Editor::new(self, &mut local, now, &guard);
         let ended = if live {
-            B::end((self, &mut local), entry, Cause::Evicted, now)
+            B::end(&mut editor, entry, Cause::Evicted)
         } else {
-            B::expire((self, &mut local), entry, now)
+            B::expire(&mut editor, entry)
         };
         if ended {
             self.close_early(&mut local, entry);

@@ -9,10 +9,10 @@ use crate::base::report::{Cause, Context, Reporter};
 use crate::base::sync::Statistic;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::{Hint, Index, Item};
-use crate::cores::keyed::{KeyedTable, Shareable, WhenFull};
+use crate::cores::keyed::{Call, Editor, KeyedTable, Shareable, WhenFull};
 use crate::cores::trie::KeyHash;
 use crate::local::{Amount, Fired, FiringLimit, Local, Locals, Owner};
-use crate::reclaim::{self, DropQueue, Guard, RetireList, Shared, Weight};
+use crate::reclaim::{DropQueue, Guard, RetireList, Shared, Weight};
 
 pub(crate) struct Table<K: Shareable, B: Body> {
     pub(super) index: Index<Entry<K, B>>,
@@ -58,23 +58,6 @@ impl<K: Shareable, B: Body> Table<K, B> {
     /// The entries that have not ended. Exact after a sweep.
     pub(crate) fn len(&self) -> usize {
         self.locals.len()
-    }
-
-    /// The entry for `key`. It may have ended.
-    #[cfg(feature = "serde")]
-    pub(super) fn find<'g, Q>(
-        &'g self,
-        hash: KeyHash,
-        key: &Q,
-        guard: &'g Guard,
-    ) -> Option<EntryRef<'g, K, B>>
-    where
-        K: std::borrow::Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        super::call::Found::by(self.index.seek(hash, guard), key)
-            .0
-            .entry()
     }
 
     /// The entries of one leaf from `from` on, and where the next leaf starts. They may have ended.
@@ -151,18 +134,17 @@ impl<K: Shareable, B: Body> Table<K, B> {
     pub(crate) fn clear(&self) {
         let mut from = Some(KeyHash::FIRST);
         while let Some(start) = from {
-            let mut local = self.locals.claim();
-            let guard = reclaim::pin();
-            let entries;
-            (entries, from) = self.scan(start, &guard);
-            let now = self.context().now();
-            for entry in entries {
-                if B::end((self, &mut local), entry, Cause::Removed, now) {
-                    self.close_early(&mut local, entry);
+            from = Call::run(self, start, |call, guard| {
+                let (entries, next) = self.scan(start, guard);
+                call.read_clock();
+                let mut editor = call.editor(guard);
+                for entry in entries {
+                    if B::end(&mut editor, entry, Cause::Removed) {
+                        self.close_early(editor.local, entry);
+                    }
                 }
-            }
-            drop(guard);
-            self.locals.after_write(self, local, now);
+                Some(next)
+            });
         }
     }
 
@@ -206,6 +188,10 @@ impl<K: Shareable, B: Body> KeyedTable for Table<K, B> {
     fn locals(&self) -> &Locals<Self> {
         &self.locals
     }
+
+    fn make_room(call: &mut Call<'_, Self>, _: Amount, _: KeyHash) {
+        call.free_a_permit();
+    }
 }
 
 impl<K: Shareable, B: Body> Owner for Table<K, B> {
@@ -227,7 +213,8 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
         guard: &Guard,
     ) -> Fired<Timer<K, B>> {
         let entry = timer.entry(guard);
-        if entry.wants(timer.filing) && B::expire((self, local), entry, now) {
+        let mut editor = Editor::new(self, local, now, guard);
+        if entry.wants(timer.filing) && B::expire(&mut editor, entry) {
             self.close(local, entry);
             local.retired().discard(timer.entry.release());
         } else if let Some(timer) = self.refresh(timer, local.retired(), guard) {
@@ -264,7 +251,7 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
 
     fn deliver(&self, parcel: Parcel<K, B>, local: &mut Local<'_, Self>) -> Option<Parcel<K, B>> {
         let Parcel { entry, departed } = parcel;
-        if let Some(departed) = B::report((self, local), departed, &entry.key) {
+        if let Some(departed) = B::report(self, local, departed, &entry.key) {
             return Some(Parcel { entry, departed });
         }
         local.retired().discard(entry.release());
@@ -281,7 +268,7 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
         while limit > 0
             && let Some(garbage) = self.drop_queue.pop()
         {
-            limit = limit.saturating_sub(B::drop_garbage((self, local), garbage));
+            limit = limit.saturating_sub(B::drop_garbage(self, local, garbage));
         }
         limit == 0 && self.drop_queue.len() > 0
     }

@@ -14,9 +14,9 @@ use crate::base::prefetch::prefetch;
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::{Lookup, Vacancy};
-use crate::cores::keyed::{Key, Shareable};
+use crate::cores::keyed::{Call, Key, Shareable};
 use crate::cores::table::Body;
-use crate::cores::table::call::{Admission, Call, Found, is_hot};
+use crate::cores::table::call::{Admission, Found, is_hot};
 use crate::cores::table::entry::{Entry, EntryRef};
 use crate::cores::trie::KeyHash;
 use crate::local::{Local, SlotId};
@@ -202,20 +202,25 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.write(key, |call, found, guard| match found {
-            Found::Nothing(vacancy) => self.answer_new(call, Ok(&vacancy), demand, guard).map(Some),
-            Found::Entry(entry) => match State::load(entry) {
-                None => call.unlink_and_retry(entry),
-                Some(state) if !state.is_dormant() => Some(None),
-                Some(state) => self.answer_new(call, Err(state), demand, guard).map(Some),
-            },
+        Call::run(self, key.hash, |call, guard| {
+            let place = match self.look_up(key.hash, key.get(), guard).0 {
+                Found::Nothing(vacancy) => Ok(vacancy),
+                Found::Entry(entry) => match State::load(entry) {
+                    None => return call.unlink_and_retry(entry),
+                    Some(state) if !state.is_dormant() => return Some(None),
+                    Some(state) => Err(state),
+                },
+            };
+            let place = place.as_ref().map_err(|dormant| *dormant);
+            self.answer_new(call, key, place, demand, guard).map(Some)
         })
     }
 
     /// One attempt on a key that has no entry, or else a dormant one.
     fn answer_new<Q: ?Sized>(
         &self,
-        call: &mut Call<'_, '_, '_, K, Calls, Q>,
+        call: &mut Call<'_, Self>,
+        key: &mut Key<'_, K, Q>,
         vacancy: Result<&Vacancy<'_, Entry<K, Calls>>, State<'_, K>>,
         demand: Demand<'_>,
         guard: &Guard,
@@ -224,7 +229,7 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
     {
         let as_of = vacancy.err().map_or(Timestamp::MIN, |state| state.as_of);
-        let now = self.context().clock.stamp(call.now()).max(as_of);
+        let now = self.context().clock.stamp(call.read_clock()).max(as_of);
         let verdict = judge_new(self.limits(), &demand, now);
         let mut answer = Answer {
             verdict,
@@ -246,7 +251,7 @@ impl<K: Shareable> Limiter<K> {
                         let receipt = |entry: EntryRef<'_, _, _>| {
                             Receipt::if_reserved(&demand, (entry, 0), slot)
                         };
-                        call.add(vacancy, body, guard, receipt).ok()?
+                        call.add(key, vacancy, body, guard, receipt).ok()?
                     }
                     Err(dormant) => {
                         let place = (dormant.entry, dormant.block.removals());
@@ -295,11 +300,11 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.write(&mut Key::existing(hash, key), |call, found, _| {
-            let Some(state) = found.entry().and_then(State::load) else {
+        Call::run(self, hash, |call, guard| {
+            let Some(state) = self.find(hash, key, guard).and_then(State::load) else {
                 return Some(false);
             };
-            let now = call.now().max(state.as_of);
+            let now = call.read_clock().max(state.as_of);
             let is_removed = state.remove((self, call.local()), now);
             is_removed.then(|| state.has_cost(self.limits(), now))
         })

@@ -52,7 +52,8 @@ use super::{Body, Table};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::Hint;
-use crate::cores::keyed::Shareable;
+use crate::cores::keyed::{Editor, Shareable};
+use crate::local::Local;
 use crate::reclaim::Atomic;
 
 #[cfg(feature = "serde")]
@@ -66,7 +67,7 @@ pub(crate) use self::verdict::{Demand, Outcome, Purpose, Verdict};
 
 pub(crate) type Limiter<K> = Table<K, Calls>;
 
-type At<'a, 't, K> = super::body::At<'a, 't, K, Calls>;
+type At<'a, 't, K> = (&'a Limiter<K>, &'a mut Local<'t, Limiter<K>>);
 
 /// Null once the entry has ended.
 pub(crate) struct Calls(Atomic<OwnedBlock>);
@@ -119,14 +120,14 @@ impl Body for Calls {
     }
 
     fn expire<K: Shareable>(
-        (table, local): At<'_, '_, K>,
+        editor: &mut Editor<'_, '_, Limiter<K>>,
         entry: EntryRef<'_, K, Self>,
-        now: Timestamp,
     ) -> bool {
         let Some(state) = State::load(entry) else {
             return false;
         };
-        let now = now.max(state.as_of);
+        let (table, local) = (editor.table, &mut *editor.local);
+        let now = editor.now.max(state.as_of);
         if !state.deadline(table.limits()).has_passed(now) {
             state.tidy((table, local), now);
         } else if state.block.line().is_some() || state.is_dormant() || state.may_be_reserved(0) {
@@ -138,27 +139,31 @@ impl Body for Calls {
     }
 
     fn end<K: Shareable>(
-        (table, local): At<'_, '_, K>,
+        editor: &mut Editor<'_, '_, Limiter<K>>,
         entry: EntryRef<'_, K, Self>,
         _: Cause,
-        now: Timestamp,
     ) -> bool {
         // A limiter never evicts, so this is a removal.
         while let Some(state) = State::load(entry)
-            && !state.remove((table, local), now.max(state.as_of))
+            && !state.remove((editor.table, editor.local), editor.now.max(state.as_of))
         {}
         false
     }
 
     fn report<K: Shareable>(
-        at: At<'_, '_, K>,
+        table: &Table<K, Self>,
+        local: &mut Local<'_, Table<K, Self>>,
         departed: Box<Departed>,
         key: &K,
     ) -> Option<Box<Departed>> {
-        departed.report(at, key)
+        departed.report((table, local), key)
     }
 
-    fn drop_garbage<K: Shareable>(_: At<'_, '_, K>, rest: Ledger) -> usize {
+    fn drop_garbage<K: Shareable>(
+        _: &Limiter<K>,
+        _: &mut Local<'_, Limiter<K>>,
+        rest: Ledger,
+    ) -> usize {
         drop(rest);
         FREED_AT_ONCE
     }

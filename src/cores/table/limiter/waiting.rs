@@ -10,7 +10,7 @@ use super::line::{Line, Place};
 use super::state::State;
 use super::verdict::{Demand, Purpose};
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::keyed::{Key, Shareable};
+use crate::cores::keyed::{Call, Shareable};
 use crate::cores::trie::KeyHash;
 
 /// A task in its key's line. Dropping it leaves the line.
@@ -33,12 +33,12 @@ impl<K: Shareable> Limiter<K> {
     where
         K: Borrow<Q>,
     {
-        let (line, after) = self.write(&mut Key::existing(hash, key), |call, found, _| {
-            let state = found.entry().and_then(State::load);
+        let (line, after) = Call::run(self, hash, |call, guard| {
+            let state = self.find(hash, key, guard).and_then(State::load);
             let Some(state) = state.filter(|state| !state.is_dormant()) else {
                 return Some(None);
             };
-            let now = call.now().max(state.as_of);
+            let now = call.read_clock().max(state.as_of);
             let after = state.terms(self.limits()).booked_until(now);
             if let Some(line) = state.open_line(now) {
                 return Some(Some((Arc::clone(line), after)));
@@ -71,11 +71,11 @@ impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Drop for Waiting<'_, K, Q> {
             return;
         }
         let (table, (hash, key)) = (self.table, self.key);
-        table.write(&mut Key::existing(hash, key), |call, found, _| {
-            let Some(state) = found.entry().and_then(State::load) else {
+        Call::run(table, hash, |call, guard| {
+            let Some(state) = table.find(hash, key, guard).and_then(State::load) else {
                 return Some(());
             };
-            let now = call.now().max(state.as_of);
+            let now = call.read_clock().max(state.as_of);
             let is_stale = state.block.line().is_some() && state.open_line(now).is_none();
             (!is_stale || state.rebuild((table, call.local()), Change::Nothing, now)).then_some(())
         });

@@ -6,7 +6,7 @@ use super::block::NewBlock;
 use super::large::Large;
 use super::rebuild::{LARGE_CAPACITY, MAX_SMALL, capacity_for};
 use super::state::State;
-use super::{Log, SharedValues};
+use super::{Editor, Log, SharedValues};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::{Key, Loader, Shareable};
@@ -102,14 +102,15 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Table<K, Log<V>
     fn bring_within_bounds(&self, entry: EntryRef<'_, K, Log<V>>, expired: usize, len: usize) {
         let (table, mut local) = (self.table, self.table.locals.claim());
         let state = State::load(entry, table.bounds()).expect("it was added just now");
+        let mut editor = Editor::new(table, &mut local, self.now, entry.guard);
         if expired == len {
-            state.end((table, &mut local), Cause::Expired, self.now);
+            state.end(&mut editor, Cause::Expired);
             return table.close_early(&mut local, entry);
         }
         let overflow = len.saturating_sub(table.bounds().max_len);
         for (end, cause) in [(expired, Cause::Expired), (overflow, Cause::Overflow)] {
             let rest = state.unreported().newest(len - end);
-            state.report_all_but((table, &mut local), &rest, cause, self.now);
+            state.report_all_but(&mut editor, &rest, cause);
         }
     }
 }

@@ -11,12 +11,13 @@ use super::{Bounds, Garbage, Log, Trim, Unsorted, Values};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::cores::index::Vacancy;
-use crate::cores::keyed::{Key, Shareable};
+use crate::cores::keyed::{Call, Key, Shareable};
 use crate::cores::loan::Loan;
-use crate::cores::table::Table;
-use crate::cores::table::call::{Admission, Call, Found, is_hot};
+use crate::cores::table::call::{Admission, Found, is_hot};
 use crate::cores::table::entry::Entry;
+use crate::cores::table::{Body, Table};
 use crate::cores::trie::KeyHash;
+use crate::local::Amount;
 use crate::reclaim::{self, DropQueue, Guard};
 
 /// When a new key makes room for itself in a full table.
@@ -83,8 +84,9 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         Q: Eq + ?Sized,
     {
         let (mut unused, mut attempt) = (None, Attempt::First);
-        self.write(key, |call, found, guard| {
-            call.evicts_afterwards = eviction == Eviction::Afterwards;
+        let (mut call, mut is_new_key) = (Call::new(self, self.when_full), false);
+        let result = call.retry(key.hash, |call, guard| {
+            let (found, hint) = self.look_up(key.hash, key.get(), guard);
             let state = match found {
                 Found::Entry(entry) => match State::load(entry, self.bounds()) {
                     None => return call.unlink_and_retry(entry),
@@ -92,66 +94,70 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                 },
                 Found::Nothing(vacancy) => Err(vacancy),
             };
-            let now = call.now();
+            let now = call.read_clock();
             if let Ok(state) = &state
                 && state.is_idle(now)
             {
-                if state.end((self, call.local()), Cause::Expired, now) {
+                if state.end(&mut call.editor(guard), Cause::Expired) {
                     self.close_early(call.local(), state.entry);
                 }
                 return None;
             }
-            call.is_hot = state
-                .as_ref()
-                .is_ok_and(|state| is_hot(state.last_write, now));
             let live = state.as_ref().map_or(Values::NONE, |state| state.live(now));
             let seen = state.as_ref().ok().filter(|_| live.len() > 0).map(Seen);
-            let Some((timestamp, value)) = decide((&live, seen), now, unused.take()) else {
+            let Some(new) = decide((&live, seen), now, unused.take()) else {
                 return Some(None);
             };
             let outcome = match state {
-                Ok(state) => state
-                    .add(
-                        (self, call.local()),
-                        &live,
-                        (timestamp, value),
-                        &mut attempt,
-                        now,
-                    )
-                    .map(|live| added(&live, now)),
-                Err(vacancy) => match call.admit(Some(&vacancy)) {
-                    Admission::Retry => Err(value),
-                    Admission::Full => unreachable!("a table of logs evicts when it is full"),
-                    Admission::Granted => {
-                        self.start(call, &vacancy, (timestamp, value), now, guard, |live| {
-                            added(live, now)
-                        })
+                Ok(state) => {
+                    let outcome = state.add(&mut call.editor(guard), &live, new, &mut attempt);
+                    if outcome.is_ok() && !is_hot(state.last_write, now) {
+                        hint.refresh(|| Log::hint(state.entry));
                     }
-                },
+                    outcome.map(|live| added(&live, now))
+                }
+                Err(vacancy) => {
+                    if eviction == Eviction::Afterwards && !call.permit.covers(Amount::ONE_ENTRY) {
+                        call.permit = self.locals.overdraw(Amount::ONE_ENTRY);
+                    }
+                    let outcome =
+                        Self::start(call, key, &vacancy, new, guard, |live| added(live, now));
+                    is_new_key = outcome.is_ok();
+                    outcome
+                }
             };
             outcome
                 .map_err(|value| unused = Some(value))
                 .ok()
                 .inspect(|_| call.local().count_accepted(1))
                 .map(Some)
-        })
+        });
+        if eviction == Eviction::Afterwards && is_new_key && self.locals.is_overdrawn() {
+            call.repay(key.hash);
+        }
+        call.finish(1);
+        result
     }
 
-    /// Adds the key that `call` has admitted, with its first value, or hands that back.
+    /// Adds a key with its first value, or hands that back.
     fn start<Q: ?Sized, R>(
-        &self,
-        call: &mut Call<'_, '_, '_, K, Log<V>, Q>,
+        call: &mut Call<'_, Self>,
+        key: &mut Key<'_, K, Q>,
         vacancy: &Vacancy<'_, Entry<K, Log<V>>>,
         (timestamp, value): (Timestamp, V),
-        now: Timestamp,
         guard: &Guard,
         added: impl FnOnce(&Values<'_, V>) -> R,
     ) -> Result<R, V>
     where
         K: Borrow<Q>,
     {
-        let written = self.context().clock.stamp(now);
-        let due = self.bounds().deadline(timestamp, written);
+        match call.admit(Some(vacancy)) {
+            Admission::Retry => return Err(value),
+            Admission::Full => unreachable!("a table of logs evicts when it is full"),
+            Admission::Granted => {}
+        }
+        let written = call.table.context().clock.stamp(call.now);
+        let due = call.table.bounds().deadline(timestamp, written);
         let mut new = NewBlock::new(
             capacity_for(1),
             None,
@@ -161,7 +167,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         new.push((timestamp, value));
         let block = new.finish(0);
         let result = added(&Values::new(Block(block.get()), 0..1, Unsorted::NONE));
-        let Err(mut log) = call.add(vacancy, (Log::new(block), due), guard, |_| ()) else {
+        let Err(mut log) = call.add(key, vacancy, (Log::new(block), due), guard, |_| ()) else {
             return Ok(result);
         };
         // It may hold the block.
@@ -184,18 +190,17 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.write(&mut Key::existing(hash, key), |call, found, _| {
-            let state = found
-                .entry()
-                .and_then(|entry| State::load(entry, self.bounds()));
-            let now = call.now();
+        Call::run(self, hash, |call, guard| {
+            let entry = self.find(hash, key, guard);
+            let state = entry.and_then(|entry| State::load(entry, self.bounds()));
+            let now = call.read_clock();
             let Some(state) = state else {
                 return Some(read(&Values::NONE, now));
             };
             if !state.is_idle(now) {
                 return Some(read(&state.live(now), now));
             }
-            if state.end((self, call.local()), Cause::Expired, now) {
+            if state.end(&mut call.editor(guard), Cause::Expired) {
                 self.close_early(call.local(), state.entry);
             }
             None
@@ -232,32 +237,30 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         Q: Eq + ?Sized,
     {
         let mut has_lost = false;
-        let removed = self.write(&mut Key::existing(hash, key), |call, found, _| {
-            let Some(state) = found
-                .entry()
-                .and_then(|entry| State::load(entry, self.bounds()))
-            else {
-                return Some(0);
+        Call::run(self, hash, |call, guard| {
+            let (Found::Entry(entry), hint) = self.look_up(hash, key, guard) else {
+                return Some(false);
             };
-            let now = call.now();
+            let Some(state) = State::load(entry, self.bounds()) else {
+                return Some(false);
+            };
+            let now = call.read_clock();
             let live = state.live_unless_idle(now);
             let keep = trim.survivors(&live);
             let removed = live.len() - keep.len();
             if removed == 0 && keep.len() > 0 {
-                return Some(0);
+                return Some(false);
             }
-            if mem::replace(&mut has_lost, true) && keep.len() > 0 {
-                if state.trim_with_help((self, call.local()), trim) {
-                    return Some(removed);
-                } else if state.hold_off_appends() {
-                    return None;
-                }
-            }
-            state
-                .retain((self, call.local()), &keep, now)
-                .then_some(removed)
-        });
-        removed > 0
+            let mut editor = call.editor(guard);
+            let is_done = match mem::replace(&mut has_lost, true) && keep.len() > 0 {
+                true if state.trim_with_help(&mut editor, trim) => true,
+                true if state.hold_off_appends() => false,
+                _ => state.retain(&mut editor, &keep),
+            };
+            is_done.then_some(())?;
+            hint.refresh(|| Log::hint(entry));
+            Some(removed > 0)
+        })
     }
 
     /// Where the last holder of a block leaves it, for the table's upkeep to drop.

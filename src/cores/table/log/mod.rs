@@ -27,13 +27,12 @@ use self::block::{Block, SharedBlock, prefetch_ends};
 use self::large::RUNS_PER_STEP;
 use self::state::State;
 use self::unsorted::Unsorted;
-use super::body::At;
 use super::entry::EntryRef;
 use super::{Body, Table};
 use crate::base::report::{Cause, Removal};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::cores::index::Hint;
-use crate::cores::keyed::Shareable;
+use crate::cores::keyed::{self, Shareable};
 use crate::local::Local;
 use crate::reclaim::{Atomic, Pointer, RetireList};
 
@@ -102,6 +101,7 @@ impl Departure {
 }
 
 type LogLocal<'t, K, V> = Local<'t, Table<K, Log<V>>>;
+type Editor<'g, 't, K, V> = keyed::Editor<'g, 't, Table<K, Log<V>>>;
 
 impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
     /// Puts values that have left in the slot's outbox, or just counts them if nobody is watching.
@@ -179,28 +179,26 @@ impl<V: Shareable + Clone> Body for Log<V> {
     }
 
     fn expire<K: Shareable>(
-        (table, local): At<'_, '_, K, Self>,
+        editor: &mut Editor<'_, '_, K, V>,
         entry: EntryRef<'_, K, Self>,
-        now: Timestamp,
     ) -> bool {
-        let Some(state) = State::load(entry, table.bounds()) else {
+        let Some(state) = State::load(entry, editor.table.bounds()) else {
             return false;
         };
-        if state.deadline().has_passed(now) {
-            return state.end((table, local), Cause::Expired, now);
+        if state.deadline().has_passed(editor.now) {
+            return state.end(editor, Cause::Expired);
         }
-        state.tidy((table, local), now);
+        state.tidy(editor);
         false
     }
 
     fn end<K: Shareable>(
-        (table, local): At<'_, '_, K, Self>,
+        editor: &mut Editor<'_, '_, K, V>,
         entry: EntryRef<'_, K, Self>,
         cause: Cause,
-        now: Timestamp,
     ) -> bool {
-        while let Some(state) = State::load(entry, table.bounds()) {
-            if state.end((table, local), cause, now) {
+        while let Some(state) = State::load(entry, editor.table.bounds()) {
+            if state.end(editor, cause) {
                 return true;
             }
         }
@@ -208,7 +206,8 @@ impl<V: Shareable + Clone> Body for Log<V> {
     }
 
     fn report<K: Shareable>(
-        (table, local): At<'_, '_, K, Self>,
+        table: &Table<K, Self>,
+        local: &mut LogLocal<'_, K, V>,
         Departed {
             mut values,
             departure,
@@ -235,7 +234,8 @@ impl<V: Shareable + Clone> Body for Log<V> {
     }
 
     fn drop_garbage<K: Shareable>(
-        (table, local): At<'_, '_, K, Self>,
+        table: &Table<K, Self>,
+        local: &mut LogLocal<'_, K, V>,
         garbage: Garbage<V>,
     ) -> usize {
         let context = table.context();

@@ -10,11 +10,11 @@
 
 use std::sync::Arc;
 
-use super::Values;
 use super::block::{Block, NewBlock, SPARE, SharedBlock, into_value};
 use super::large::{Large, Trim};
-use super::state::{At, State};
+use super::state::State;
 use super::unsorted::{Cut, Unsorted};
+use super::{Editor, Values};
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::Timestamp;
@@ -59,12 +59,12 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     /// A block with the values of `keep`, and `added` after those that are no newer.
     fn successor(
         &self,
-        (table, local): At<'_, '_, K, V>,
+        editor: &mut Editor<'_, '_, K, V>,
         keep: &Values<'g, V>,
         added: Option<(Timestamp, V)>,
-        now: Timestamp,
     ) -> Successor<V> {
-        let (block, spares) = (self.block, &mut local.retired().spares);
+        let (table, now) = (editor.table, editor.now);
+        let (block, spares) = (self.block, &mut editor.local.retired().spares);
         let written = added.as_ref().map(|_| table.context().clock.stamp(now));
         let last_write = self.last_write.max(written.unwrap_or(Timestamp::MIN));
         let mut copied = keep.clone();
@@ -136,35 +136,35 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     /// and otherwise for `cause`. `released` counts those of the old tree that `new` does not share.
     fn swap(
         &self,
-        (table, local): At<'_, '_, K, V>,
-        (new, released): (Option<SharedBlock<V>>, usize),
-        (reported, keep): (Cut, Cut),
+        editor: &mut Editor<'_, '_, K, V>,
+        new: Option<SharedBlock<V>>,
+        released: usize,
+        reported: Cut,
+        keep: Cut,
         cause: Cause,
-        now: Timestamp,
     ) -> Result<Option<Block<'g, V>>, Option<SharedBlock<V>>> {
         let link = &self.entry.get().body.block;
         let swapped = link.replace(Some(self.block.0), new, self.entry.guard)?;
         let old = swapped.old.expect("it replaced a block");
         let weight = self.block.weight(self.found.links, released);
-        local.retired().retire(old, weight);
+        editor.local.retired().retire(old, weight);
         let [_, unreported] = self.unreported().split(reported);
         let [leaving, _] = unreported.split(keep);
         if leaving.len() > 0 {
             let [overflowed, removed] = leaving.split(self.kept().start());
-            self.dismiss((table, local), &overflowed, Cause::Overflow, now);
-            self.dismiss((table, local), &removed, cause, now);
+            self.dismiss(editor, &overflowed, Cause::Overflow);
+            self.dismiss(editor, &removed, cause);
         }
         Ok(swapped.new.map(Block))
     }
 
     /// Ends the entry. That leaves nothing for a trim that has been announced.
-    pub(super) fn end(&self, at: At<'_, '_, K, V>, cause: Cause, now: Timestamp) -> bool {
+    pub(super) fn end(&self, editor: &mut Editor<'_, '_, K, V>, cause: Cause) -> bool {
         let all = Cut {
             position: usize::MAX,
             unsorted: Unsorted::ALL,
         };
-        let swap =
-            |reported| self.swap(at, (None, self.block.sealed()), (reported, all), cause, now);
+        let swap = |reported| self.swap(editor, None, self.block.sealed(), reported, all, cause);
         self.block
             .freeze(&self.found)
             .map(swap)
@@ -176,12 +176,12 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     /// announced trim leaves.
     fn replace(
         &self,
-        (table, local): At<'_, '_, K, V>,
-        (keep, is_announced): (&Values<'g, V>, bool),
+        editor: &mut Editor<'_, '_, K, V>,
+        keep: &Values<'g, V>,
+        is_announced: bool,
         added: Option<(Timestamp, V)>,
-        now: Timestamp,
     ) -> Result<(Self, usize), Option<V>> {
-        let new = self.successor((table, local), keep, added, now);
+        let new = self.successor(editor, keep, added);
         // If a later call has reported values that this one found live, its time is too old to use.
         let frozen = self.block.freeze(&self.found);
         let Some(reported) = frozen.filter(|&reported| {
@@ -197,13 +197,13 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         } = new;
         // Appends may follow as soon as it is published.
         let (found, last_write) = (Block(block.get()).find(), Block(block.get()).last_write());
-        let cuts = (reported, keep.start());
         match self.swap(
-            (table, local),
-            (Some(block), released),
-            cuts,
+            editor,
+            Some(block),
+            released,
+            reported,
+            keep.start(),
             Cause::Removed,
-            now,
         ) {
             Ok(block) => {
                 let block = block.expect("it put in a block");
@@ -229,18 +229,16 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     /// Leaves only `keep`, or ends the entry if that is nothing. Says whether it did.
     fn cut_down_to(
         &self,
-        (table, local): At<'_, '_, K, V>,
-        (keep, is_announced): (&Values<'g, V>, bool),
-        now: Timestamp,
+        editor: &mut Editor<'_, '_, K, V>,
+        keep: &Values<'g, V>,
+        is_announced: bool,
     ) -> bool {
         if keep.len() > 0 {
-            return self
-                .replace((table, local), (keep, is_announced), None, now)
-                .is_ok();
+            return self.replace(editor, keep, is_announced, None).is_ok();
         }
-        let ended = self.end((table, local), Cause::Removed, now);
+        let ended = self.end(editor, Cause::Removed);
         if ended {
-            table.close_early(local, self.entry);
+            editor.table.close_early(editor.local, self.entry);
         }
         ended
     }
@@ -248,25 +246,20 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     /// Tries to make the trim that has been announced, and says whether there was one. If so, this
     /// state is out of date.
     #[inline]
-    fn help(&self, at: At<'_, '_, K, V>, now: Timestamp) -> bool {
+    fn help(&self, editor: &mut Editor<'_, '_, K, V>) -> bool {
         let announced = self.block.large().and_then(Large::announced);
-        let keep = announced.map(|trim| trim.survivors(&self.live_unless_idle(now)));
-        keep.map(|keep| self.cut_down_to(at, (&keep, true), now))
+        let keep = announced.map(|trim| trim.survivors(&self.live_unless_idle(editor.now)));
+        keep.map(|keep| self.cut_down_to(editor, &keep, true))
             .is_some()
     }
 
     /// Like [`cut_down_to`](Self::cut_down_to), but an announced trim comes first, and fails this call.
-    pub(super) fn retain(
-        &self,
-        (table, local): At<'_, '_, K, V>,
-        keep: &Values<'g, V>,
-        now: Timestamp,
-    ) -> bool {
-        !self.help((table, local), now) && self.cut_down_to((table, local), (keep, false), now)
+    pub(super) fn retain(&self, editor: &mut Editor<'_, '_, K, V>, keep: &Values<'g, V>) -> bool {
+        !self.help(editor) && self.cut_down_to(editor, keep, false)
     }
 
     /// Announces `trim` and sees it made, unless the block is small or has another announcement.
-    pub(super) fn trim_with_help(&self, (table, local): At<'_, '_, K, V>, trim: Trim) -> bool {
+    pub(super) fn trim_with_help(&self, editor: &mut Editor<'_, '_, K, V>, trim: Trim) -> bool {
         if !self.block.large().is_some_and(|large| large.announce(trim)) {
             return false;
         }
@@ -274,7 +267,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         // The caller stays pinned, so no later block can have this one's address.
         let is_same = |state: &Self| state.block.0.as_raw() == self.block.0.as_raw();
         while let Some(state) = Self::load(self.entry, self.bounds).filter(is_same) {
-            state.help((table, local), table.context().now());
+            let now = editor.table.context().now();
+            state.help(&mut editor.at(now));
         }
         true
     }
@@ -284,42 +278,35 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     #[inline(never)]
     pub(super) fn rebuild_with(
         self,
-        (table, local): At<'_, '_, K, V>,
+        editor: &mut Editor<'_, '_, K, V>,
         live: Values<'g, V>,
         (timestamp, value): (Timestamp, V),
         is_starved: bool,
-        now: Timestamp,
     ) -> Result<Values<'g, V>, V> {
-        if (is_starved && self.hold_off_appends()) || self.help((table, local), now) {
+        if (is_starved && self.hold_off_appends()) || self.help(editor) {
             return Err(value);
         }
-        let rebuilt = self.replace(
-            (table, local),
-            (&live, false),
-            Some((timestamp, value)),
-            now,
-        );
+        let rebuilt = self.replace(editor, &live, false, Some((timestamp, value)));
         let (next, head) = rebuilt.map_err(|value| value.expect("the added value comes back"))?;
-        self.file_timer_if_earlier((table, local), (timestamp, head), now);
+        self.file_timer_if_earlier(editor, timestamp, head);
         let live = next.kept();
-        next.report_all_but((table, local), &live, Cause::Overflow, now);
+        next.report_all_but(editor, &live, Cause::Overflow);
         Ok(live)
     }
 
     /// Reports what has left a key that still has live values, and shrinks a block that is mostly gone.
     #[inline(always)]
-    pub(super) fn tidy(&self, (table, local): At<'_, '_, K, V>, now: Timestamp) {
-        let live = self.live(now);
-        let reported = self.report_all_but((table, local), &live, Cause::Overflow, now);
+    pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K, V>) {
+        let live = self.live(editor.now);
+        let reported = self.report_all_but(editor, &live, Cause::Overflow);
         let is_wasteful = match self.block.sealed() {
             0 => self.block.capacity() > SMALL_BLOCK.max(4 * live.len()),
             _ => live.sorted.start >= MAX_SMALL || live.len() <= MAX_SMALL / 2,
         };
         if !reported || is_wasteful {
             // If this loses, the winner's block is as good.
-            table
-                .context()
-                .contain(|| _ = self.retain((table, local), &live, now));
+            let context = editor.table.context();
+            context.contain(|| _ = self.retain(editor, &live));
         }
     }
 }

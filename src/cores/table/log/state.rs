@@ -5,15 +5,12 @@
 use std::mem;
 
 use super::block::{Attempt, Block, Found, Unappended};
-use super::{Bounds, Departure, Log, LogLocal, Values};
+use super::{Bounds, Departure, Editor, Log, Values};
 use crate::base::report::Cause;
 use crate::base::sync::{Ordering, fence};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::keyed::Shareable;
-use crate::cores::table::Table;
 use crate::cores::table::entry::EntryRef;
-
-pub(super) type At<'a, 't, K, V> = (&'a Table<K, Log<V>>, &'a mut LogLocal<'t, K, V>);
 
 pub(super) struct State<'g, K: Shareable, V: Shareable + Clone> {
     pub(super) entry: EntryRef<'g, K, Log<V>>,
@@ -108,17 +105,18 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     #[inline]
     pub(super) fn dismiss(
         &self,
-        (table, local): At<'_, '_, K, V>,
+        editor: &mut Editor<'_, '_, K, V>,
         values: &Values<'_, V>,
         cause: Cause,
-        now: Timestamp,
     ) {
         let departure = Departure {
             cause,
             last_write: self.last_write,
-            now,
+            now: editor.now,
         };
-        table.dismiss(local, self.entry, values, departure);
+        editor
+            .table
+            .dismiss(editor.local, self.entry, values, departure);
     }
 
     /// Reports for `cause` the values that are not in `rest`. Returns `false` if the block is frozen,
@@ -126,10 +124,9 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     #[inline(always)]
     pub(super) fn report_all_but(
         &self,
-        at: At<'_, '_, K, V>,
+        editor: &mut Editor<'_, '_, K, V>,
         rest: &Values<'_, V>,
         cause: Cause,
-        now: Timestamp,
     ) -> bool {
         let (start, end) = (self.found.sorted.start, rest.sorted.start);
         let head = if start < end {
@@ -145,24 +142,27 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         };
         let sorted = head.map_or(end, |head| head.min(end))..end;
         let claimed = Values::new(self.block, sorted, dead.without(taken.unwrap_or(dead)));
-        self.dismiss(at, &claimed, cause, now);
+        self.dismiss(editor, &claimed, cause);
         head.is_some() && taken.is_some()
     }
 
-    /// Files a timer for a value that was added at `now`, if it is due before the sorted value at `head`.
+    /// Files a timer for a value that was just added, if it is due before the sorted value at `head`.
     pub(super) fn file_timer_if_earlier(
         &self,
-        (table, local): At<'_, '_, K, V>,
-        (timestamp, head): (Timestamp, usize),
-        now: Timestamp,
+        editor: &mut Editor<'_, '_, K, V>,
+        timestamp: Timestamp,
+        head: usize,
     ) {
+        let now = editor.now;
         let due = self.bounds.deadline(timestamp, now.max(self.last_write));
         let first = (head < self.found.sorted.end).then(|| self.block.get(head).0);
         let filed = first.map_or(Deadline::NEVER, |first| {
             self.bounds.deadline(first, self.last_write)
         });
         if due < filed {
-            table.file_earlier_timer(local, self.entry, now);
+            editor
+                .table
+                .file_earlier_timer(editor.local, self.entry, now);
         }
     }
 
@@ -170,31 +170,25 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     #[inline(always)]
     pub(super) fn add(
         &self,
-        (table, local): At<'_, '_, K, V>,
+        editor: &mut Editor<'_, '_, K, V>,
         live: &Values<'g, V>,
         (timestamp, mut value): (Timestamp, V),
         attempt: &mut Attempt,
-        now: Timestamp,
     ) -> Result<Values<'g, V>, V> {
         let (block, found) = (self.block, &self.found);
         let is_sorted = !found.has_unsorted && timestamp >= block.get(found.sorted.end - 1).0;
         if found.is_open && (is_sorted || block.sealed() > 0) {
-            let written = table.context().clock.stamp(now);
+            let written = editor.table.context().clock.stamp(editor.now);
             match block.append(found, (timestamp, value), is_sorted, *attempt, written) {
                 Ok(()) if is_sorted => {
                     let mut live = live.clone();
                     live.sorted.end += 1;
                     live = live.newest(self.bounds.max_len);
-                    self.report_all_but((table, local), &live, Cause::Overflow, now);
+                    self.report_all_but(editor, &live, Cause::Overflow);
                     return Ok(live);
                 }
                 Ok(()) => {
-                    return Ok(self.clone().add_unsorted(
-                        (table, local),
-                        live.clone(),
-                        timestamp,
-                        now,
-                    ));
+                    return Ok(self.clone().add_unsorted(editor, live.clone(), timestamp));
                 }
                 Err(Unappended::Lost(value)) => return Err(value),
                 Err(Unappended::NoRoom(unplaced)) => value = unplaced,
@@ -202,31 +196,25 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         }
         let has_lost = mem::replace(attempt, Attempt::Again) == Attempt::Again;
         let is_starved = has_lost && !is_sorted;
-        self.clone().rebuild_with(
-            (table, local),
-            live.clone(),
-            (timestamp, value),
-            is_starved,
-            now,
-        )
+        self.clone()
+            .rebuild_with(editor, live.clone(), (timestamp, value), is_starved)
     }
 
     /// The rest of [`add`](Self::add), once the value is committed as unsorted.
     #[inline(never)]
     fn add_unsorted(
         mut self,
-        (table, local): At<'_, '_, K, V>,
+        editor: &mut Editor<'_, '_, K, V>,
         mut live: Values<'g, V>,
         timestamp: Timestamp,
-        now: Timestamp,
     ) -> Values<'g, V> {
         self.found.unsorted = self.found.unsorted.with(self.found.links);
         live.unsorted = live.unsorted.with(self.found.links);
         let live = live.newest(self.bounds.max_len);
-        self.report_all_but((table, local), &live, Cause::Overflow, now);
+        self.report_all_but(editor, &live, Cause::Overflow);
         // Pairs with the fence in `next_due`.
         fence(Ordering::SeqCst);
-        self.file_timer_if_earlier((table, local), (timestamp, self.block.head()), now);
+        self.file_timer_if_earlier(editor, timestamp, self.block.head());
         live
     }
 

@@ -4,187 +4,215 @@
 //! that branch. A restore outlines the same bytes with its own types, and compares. Since parts are matched by
 //! offset, and not by nesting or by a type's name, a type can be renamed or wrapped, and an integer widened.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::ops::Range;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::trace::{ENUM, LENGTH, OPTION, Observer, Probe, STRUCT, trace};
-use crate::base::report::panics;
+use super::Portable;
+use super::shape::{Name, names_of};
+use super::trace::{ENUM, LENGTH, Names, OPTION, Observer, STRUCT, trace};
 
 /// A recursive type has no end of branches. Beyond this many, one is new only if its Rust type is.
 const MAX_BRANCHES: usize = 1_024;
 
-/// Some of a record's parts, in order. It is part of the format.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Outline(Vec<Part>);
+/// Some of a record's parts, and the fields that start with them. It is part of the format.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Outline {
+    parts: Vec<Part>,
+    /// Where each starts and ends, and its name.
+    fields: BTreeSet<(usize, usize, String)>,
+}
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Part {
     offset: usize,
     letter: u8,
-    /// A struct's fields or an enum's variants, with their positions. An alias has that of what it stands for.
-    names: Vec<(String, usize)>,
+    /// A struct's fields or an enum's variants, and their aliases.
+    names: Vec<String>,
+    /// The index in `names` of an enum's variant.
+    variant: Option<usize>,
 }
 
 impl Outline {
-    /// The parts that start at `offsets`, which are sorted, when `record` is read as a `T`.
-    #[cold]
-    pub(super) fn of<T: DeserializeOwned>(record: &[u8], offsets: &[usize]) -> Self {
-        let survey = |probe| {
-            let mut survey = Survey {
-                offsets,
-                probe,
-                parts: Vec::new(),
-                identity: None,
-            };
-            // A probe is an error to the type that it is given to, and some types unwrap those.
-            panics::contain(|| drop(trace::<T>(record, &mut survey)));
-            survey
-        };
-        let parts = survey(None).parts.into_iter().enumerate();
-        let parts = parts.map(|(part, (offset, letter, names))| {
-            // serde lists a name's aliases beside it, where they would seem to push later names along.
-            let (mut positions, mut previous) = (0, None);
-            let names = names.iter().map(|&name| {
-                let identity = survey(Some((part, name))).identity;
-                positions += usize::from(identity.is_none() || identity != previous);
-                previous = identity;
-                (name.to_owned(), positions - 1)
-            });
-            Part {
-                offset,
-                letter,
-                names: names.collect(),
-            }
-        });
-        Self(parts.collect())
-    }
-
-    /// Whether a `T` reads `record` as the type did that this outline was saved with.
-    #[cold]
-    pub(super) fn fits<T: DeserializeOwned>(&self, record: &[u8]) -> bool {
-        let offsets: Vec<_> = self.0.iter().map(|part| part.offset).collect();
-        let new = Self::of::<T>(record, &offsets);
-        self.0.chunk_by(|a, b| a.offset == b.offset).all(|old| {
-            let start = new.0.partition_point(|part| part.offset < old[0].offset);
-            let here = new.0[start..]
-                .iter()
-                .take_while(|part| part.offset == old[0].offset);
-            agree(old, here.collect())
-        })
+    fn at(&self, offset: usize) -> &[Part] {
+        let rest = &self.parts[self.parts.partition_point(|part| part.offset < offset)..];
+        &rest[..rest.partition_point(|part| part.offset == offset)]
     }
 }
 
-/// Compares the parts at one offset: any structs that start there, outermost first, and then what has the bytes.
-fn agree(old: &[Part], mut new: Vec<&Part>) -> bool {
-    let mut changed = Vec::new();
-    for part in old {
-        match new.iter().position(|new| *new == part) {
-            Some(same) => _ = new.remove(same),
-            None => changed.push(part),
+/// Compares a restore's types with a snapshot's outlines.
+#[derive(Default)]
+pub(super) struct Comparison {
+    /// The fields that have lost some bytes, and those that have gained some. One that has done both has moved.
+    lost: BTreeSet<String>,
+    gained: BTreeSet<String>,
+}
+
+impl Comparison {
+    /// Whether `value`, which was read from `record`, is what the type that saved `old` would have read.
+    #[cold]
+    pub(super) fn fits<T: Portable>(&mut self, old: &Outline, record: &[u8], value: &T) -> bool {
+        let offsets: Vec<_> = old.parts.iter().map(|part| part.offset).collect();
+        let mut survey = Survey::of(value, record, &offsets);
+        let new = mem::take(&mut survey.outline);
+        let name = |field: &(_, _, String)| field.2.clone();
+        let (was, is) = (&old.fields, &new.fields);
+        self.lost.extend(was.difference(is).map(name));
+        self.gained.extend(is.difference(was).map(name));
+        let changed = |outline: &Outline, part: &Part| !outline.at(part.offset).contains(part);
+        for was in old.parts.iter().filter(|was| changed(&new, was)) {
+            for is in new.at(was.offset).iter().filter(|is| changed(old, is)) {
+                if !was.allows(is, &mut survey.by_name) {
+                    return false;
+                }
+            }
         }
+        // Only the type can tell an alias from a variant that has been pushed along, by reading the name.
+        self.lost.is_disjoint(&self.gained)
+            && (survey.by_name.is_empty()
+                || trace(record, &mut survey).is_ok_and(|it: T| names_of(&it) == survey.written))
     }
-    if changed.len() == new.len() {
-        return changed.iter().zip(&new).all(|(old, new)| old.allows(new));
-    }
-    // A struct has been wrapped or unwrapped, so any of them may be the one that it was.
-    changed
-        .iter()
-        .all(|old| new.iter().all(|new| old.allows(new)))
 }
 
 impl Part {
-    fn allows(&self, new: &Self) -> bool {
+    /// Whether `new` may read this part's bytes. If that rests on an alias, it is added to `by_name`.
+    fn allows(&self, new: &Self, by_name: &mut BTreeMap<usize, usize>) -> bool {
         if self.letter != new.letter {
             // A struct has no bytes of its own, so it may come or go.
             return self.letter == STRUCT || new.letter == STRUCT;
         }
-        let stays = |(name, position): &(String, usize)| {
-            new.names
-                .iter()
-                .all(|new| new.0 != *name || new.1 == *position)
+        let indices: BTreeMap<_, _> = new.names.iter().zip(0..).collect();
+        let kept = self.names.iter().filter_map(|name| indices.get(name));
+        if !kept.is_sorted() {
+            return false;
+        }
+        let Some(name) = self.variant.and_then(|index| self.names.get(index)) else {
+            return true;
         };
-        self.names.iter().all(stays)
+        match indices.get(name) {
+            Some(&index) if new.variant != Some(index) => _ = by_name.insert(self.offset, index),
+            Some(_) => {}
+            None => return self.is_renamed(new),
+        }
+        true
+    }
+
+    /// Whether this part's variant, which `new` lacks, has only been renamed: no name has moved, and no variant
+    /// can have been inserted or removed before the next name that both have.
+    fn is_renamed(&self, new: &Self) -> bool {
+        let pairs = || self.names.iter().zip(&new.names);
+        let mut later = pairs().skip(self.variant.unwrap_or(0));
+        self.variant == new.variant
+            && pairs().all(|(a, b)| a == b || !(new.names.contains(a) || self.names.contains(b)))
+            && (self.names.len() == new.names.len() || later.any(|(a, b)| a == b))
     }
 }
 
-/// Collects the parts at some offsets.
-struct Survey<'a> {
+/// Makes an outline.
+#[derive(Default)]
+pub(super) struct Survey<'a> {
     offsets: &'a [usize],
-    /// The number of a part, and which of its names to probe.
-    probe: Option<(usize, &'static str)>,
-    parts: Vec<(usize, u8, &'static [&'static str])>,
-    identity: Option<u64>,
+    written: BTreeMap<Name, usize>,
+    /// The enums to read by name: their offsets, and the names' indices.
+    by_name: BTreeMap<usize, usize>,
+    pub(super) outline: Outline,
+    /// What is read where the value does not write it: it is either misread, or written by another name.
+    pub(super) unwritten: Option<Name>,
+    /// Whether a field is written at one position and read at another.
+    pub(super) is_shifted: bool,
+}
+
+impl<'a> Survey<'a> {
+    /// Outlines what starts at `offsets`, which are sorted. `value` has been read from `record`.
+    #[cold]
+    pub(super) fn of<T: Portable>(value: &T, record: &[u8], offsets: &'a [usize]) -> Self {
+        let mut survey = Self {
+            offsets,
+            written: names_of(value),
+            ..Self::default()
+        };
+        _ = trace::<T>(record, &mut survey);
+        survey
+    }
+
+    /// The index of a field's or variant's own name, if it has one and starts at an `offset` that is outlined.
+    fn index(&mut self, (owner, names): Names, position: usize, offset: usize) -> Option<usize> {
+        self.offsets.binary_search(&offset).ok()?;
+        let name = |index: usize| (owner, names[index], position);
+        // Aliases push a name along the list. Only a catch-all variant is listed before its position.
+        let first = position.min(names.len().checked_sub(1)?);
+        let own = (first..names.len()).find(|&index| self.written.contains_key(&name(index)));
+        self.unwritten = self.unwritten.or(own.is_none().then(|| name(first)));
+        own.or(Some(first))
+    }
 }
 
 impl Observer for Survey<'_> {
     type Outer = ();
 
-    fn see(
-        &mut self,
-        offset: usize,
-        letter: u8,
-        names: &'static [&'static str],
-    ) -> Option<Probe<'_>> {
-        self.offsets.binary_search(&offset).ok()?;
-        self.parts.push((offset, letter, names));
-        let (part, name) = self.probe?;
-        let identity = &mut self.identity;
-        (part + 1 == self.parts.len()).then_some(Probe { name, identity })
+    fn see(&mut self, offset: usize, letter: u8, names: &'static [&'static str]) {
+        if self.offsets.binary_search(&offset).is_ok() {
+            self.outline.parts.push(Part {
+                offset,
+                letter,
+                names: names.iter().map(|&name| name.into()).collect(),
+                variant: None,
+            });
+        }
     }
 
-    fn enter(&mut self, _: &'static str, _: usize) {}
+    fn field(&mut self, (owner, names): Names, position: usize, bytes: Range<usize>) {
+        if let Some(index) = self.index((owner, names), position, bytes.start) {
+            let name = names[index].into();
+            self.outline.fields.insert((bytes.start, bytes.end, name));
+            // A struct with as many fields as names has no aliases, so each name's index is its position.
+            let has = |index, at| self.written.contains_key(&(owner, names[index], at));
+            let shifts = |index| !has(index, index) && (0..=position).any(|at| has(index, at));
+            self.is_shifted |= position + 1 == names.len() && (0..=position).any(shifts);
+        }
+    }
 
-    fn repeat(&mut self) {}
-
-    fn leave(&mut self, (): ()) {}
+    fn variant(&mut self, names: Names, number: usize, offset: usize) -> Option<&'static str> {
+        let index = self.index(names, number, offset)?;
+        self.outline.parts.last_mut()?.variant = Some(index);
+        names.1.get(*self.by_name.get(&offset)?).copied()
+    }
 }
 
-/// The branches that a save's records have reached, as a tree. The first is the record itself.
+/// The branches that a save's records have reached, as a tree. Branch 0 is the record itself.
+#[derive(Default)]
 pub(super) struct Coverage {
-    branches: Vec<Branch>,
+    /// The branches within each branch, by fork and then by choice.
+    within: Vec<Vec<Vec<Option<usize>>>>,
+    /// For branch 1 and on, the Rust type that it is a branch of, and which.
+    origins: Vec<(&'static str, usize)>,
     cursor: Cursor,
-    /// Where the parts of the last record start that are in new branches.
+    /// Where the parts of the last record start that are in new branches, or lead to them.
     pub(super) new_offsets: Vec<usize>,
 }
 
-#[derive(Default)]
-struct Branch {
-    /// The Rust type that it is a branch of, and which.
-    origin: (&'static str, usize),
-    /// The branches within it, by fork and then by choice.
-    within: Vec<Vec<Option<usize>>>,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Cursor {
     branch: usize,
     /// How many options, enums and lengths the branch has had so far.
     forks: usize,
-    is_new: bool,
+    is_known: bool,
+}
+
+/// Grows `list` until it has `index`.
+fn reach<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    list.resize_with(list.len().max(index + 1), T::default);
+    &mut list[index]
 }
 
 impl Coverage {
-    pub(super) fn new() -> Self {
-        Self {
-            branches: vec![Branch::default()],
-            cursor: Cursor {
-                branch: 0,
-                forks: 0,
-                is_new: true,
-            },
-            new_offsets: Vec::new(),
-        }
-    }
-
     /// Decodes the next record, and sets `new_offsets`. It is not to be used after an error.
     #[inline]
-    pub(super) fn read<T: DeserializeOwned>(&mut self, record: &[u8]) -> postcard::Result<T> {
+    pub(super) fn read<T: Portable>(&mut self, record: &[u8]) -> postcard::Result<T> {
         self.new_offsets.clear();
-        let value = trace(record, self);
-        self.repeat();
-        value
+        trace(record, self).inspect(|_| self.repeat())
     }
 
     #[cold]
@@ -192,28 +220,19 @@ impl Coverage {
         self.new_offsets.push(offset);
     }
 
-    /// Adds a branch at the cursor's last fork. Returns its number, and whether it is new.
+    /// Adds a branch at the cursor's last fork, which is at `offset`. Returns its number, and whether it is known.
     #[cold]
-    fn add(&mut self, origin @ (_, choice): (&'static str, usize)) -> (usize, bool) {
-        let count = self.branches.len();
-        let twin = self
-            .branches
-            .iter()
-            .position(|branch| branch.origin == origin);
-        let branch = twin.filter(|_| count >= MAX_BRANCHES).unwrap_or(count);
-        if branch == count {
-            let within = Vec::new();
-            self.branches.push(Branch { origin, within });
+    fn add(&mut self, offset: usize, origin @ (_, choice): (&'static str, usize)) -> (usize, bool) {
+        let twin = self.origins.iter().position(|known| *known == origin);
+        let twin = twin.filter(|_| self.origins.len() >= MAX_BRANCHES);
+        let branch = twin.unwrap_or(self.origins.len()) + 1;
+        if twin.is_none() {
+            self.origins.push(origin);
+            self.note(offset);
         }
-        let (within, fork) = (
-            &mut self.branches[self.cursor.branch].within,
-            self.cursor.forks,
-        );
-        within.resize(within.len().max(fork + 1), Vec::new());
-        let choices = &mut within[fork];
-        choices.resize(choices.len().max(choice + 1), None);
-        choices[choice] = Some(branch);
-        (branch, branch == count)
+        let forks = reach(&mut self.within, self.cursor.branch);
+        *reach(reach(forks, self.cursor.forks), choice) = Some(branch);
+        (branch, twin.is_some())
     }
 }
 
@@ -221,36 +240,26 @@ impl Observer for Coverage {
     type Outer = Cursor;
 
     #[inline]
-    fn see(&mut self, offset: usize, letter: u8, _: &'static [&'static str]) -> Option<Probe<'_>> {
+    fn see(&mut self, offset: usize, letter: u8, _: &'static [&'static str]) {
         self.cursor.forks += usize::from(matches!(letter, OPTION | ENUM | LENGTH));
-        if self.cursor.is_new {
+        if !self.cursor.is_known {
             self.note(offset);
         }
-        None
     }
 
     #[inline]
-    fn enter(&mut self, owner: &'static str, choice: usize) -> Cursor {
-        let choices = self.branches[self.cursor.branch]
-            .within
-            .get(self.cursor.forks);
-        let (branch, is_new) = match choices.and_then(|choices| *choices.get(choice)?) {
-            Some(branch) => (branch, false),
-            None => self.add((owner, choice)),
-        };
-        mem::replace(
-            &mut self.cursor,
-            Cursor {
-                branch,
-                forks: 0,
-                is_new,
-            },
-        )
+    fn enter(&mut self, offset: usize, origin @ (_, choice): (&'static str, usize)) -> Cursor {
+        let outer = self.cursor;
+        let forks = self.within.get(outer.branch);
+        let known = forks.and_then(|forks| *forks.get(outer.forks)?.get(choice)?);
+        let (branch, is_known) = known.map_or_else(|| self.add(offset, origin), |it| (it, true));
+        (self.cursor.branch, self.cursor.forks, self.cursor.is_known) = (branch, 0, is_known);
+        outer
     }
 
     #[inline]
     fn repeat(&mut self) {
-        (self.cursor.forks, self.cursor.is_new) = (0, false);
+        (self.cursor.forks, self.cursor.is_known) = (0, true);
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 //! A save looks for what would not be read back as it was written. A restore of version 1 or 2 checks a record's
 //! *shape*: a letter for each number and text in it, in order, which tells a `u64` from an `i64`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::ser::{self, Serialize};
@@ -16,8 +17,8 @@ pub(super) fn shape_of(record: &impl Serialize) -> u32 {
 /// What a record shares with one that was read back as it was written.
 #[derive(Default, PartialEq)]
 pub(super) struct Digest {
-    /// The sum of the hashes of its variants' names, and of the lengths of its named tuples.
-    hash: u64,
+    /// The sum of its variants' numbers and its named tuples' lengths. A misreading raises them.
+    sum: usize,
     /// A named field that it leaves out.
     pub(super) skipped: Option<&'static str>,
 }
@@ -27,13 +28,20 @@ pub(super) fn digest_of(record: &impl Serialize) -> Digest {
     Letters::<false>::of(record).digest
 }
 
-/// A tuple struct or variant that has two lengths in `records`. serde gives no other sign that one skips a field.
+/// A field or a variant as it is written, which is never by an alias: its owner's name, its own, and its position.
+pub(super) type Name = (&'static str, &'static str, usize);
+
+/// How often the record has each field and variant.
+#[cold]
+pub(super) fn names_of(record: &impl Serialize) -> BTreeMap<Name, usize> {
+    Letters::<true>::of(record).names
+}
+
+/// A name that tuples of two lengths have in `records`. serde gives no other sign that one skips a field.
 pub(super) fn shortened_tuple(records: &impl Serialize) -> Option<&'static str> {
-    let mut tuples = Letters::<true>::of(records).tuples;
-    tuples.sort_unstable();
-    tuples.dedup();
+    let tuples = Letters::<true>::of(records).tuples;
     let mut pairs = tuples.iter().zip(tuples.iter().skip(1));
-    pairs.find_map(|((name, _), (next, _))| (name == next).then_some(name.1))
+    pairs.find_map(|(a, b)| ((a.0, a.1) == (b.0, b.1)).then_some(a.1))
 }
 
 /// A serializer that walks a record for its digest and, if `KEPT`, for the rest.
@@ -41,8 +49,9 @@ pub(super) fn shortened_tuple(records: &impl Serialize) -> Option<&'static str> 
 struct Letters<const KEPT: bool> {
     digest: Digest,
     shape: Vec<u8>,
-    /// The length of each named tuple, by its enum, if it has one, and its name.
-    tuples: Vec<((&'static str, &'static str), usize)>,
+    names: BTreeMap<Name, usize>,
+    /// Each named tuple's enum, if it has one, its name and its length.
+    tuples: BTreeSet<Name>,
 }
 
 /// The inside of a compound value.
@@ -51,7 +60,12 @@ struct Parts<'a, const KEPT: bool> {
     /// Where a sequence or a map starts. Its order may differ from run to run, so its letters are
     /// sorted, and each is kept once.
     unordered_from: Option<usize>,
+    /// A struct's name, and how many of its fields have been written.
+    owner: &'static str,
+    fields: usize,
 }
+
+type Opened<'a, const KEPT: bool> = Result<Parts<'a, KEPT>, fmt::Error>;
 
 impl<const KEPT: bool> Letters<KEPT> {
     #[inline]
@@ -63,34 +77,35 @@ impl<const KEPT: bool> Letters<KEPT> {
     }
 
     #[inline]
-    fn variant(&mut self, name: &str) -> &mut Self {
-        let mix = |hash: u64, byte| {
-            (hash ^ u64::from(byte))
-                .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-                .rotate_left(29)
-        };
-        self.digest.hash = self.digest.hash.wrapping_add(name.bytes().fold(1, mix));
+    fn name(&mut self, name: Name) {
+        if KEPT {
+            *self.names.entry(name).or_default() += 1;
+        }
+    }
+
+    #[inline]
+    fn variant(&mut self, of: &'static str, number: u32, name: &'static str) -> &mut Self {
+        self.digest.sum = self.digest.sum.wrapping_add(number as usize);
+        self.name((of, name, number as usize));
         self
     }
 
     #[inline]
-    fn tuple(
-        &mut self,
-        name: (&'static str, &'static str),
-        len: usize,
-    ) -> Result<Parts<'_, KEPT>, fmt::Error> {
-        self.digest.hash = self.digest.hash.wrapping_add(len as u64);
+    fn tuple(&mut self, of: &'static str, name: &'static str, len: usize) -> Opened<'_, KEPT> {
+        self.digest.sum = self.digest.sum.wrapping_add(len);
         if KEPT {
-            self.tuples.push((name, len));
+            self.tuples.insert((of, name, len));
         }
         self.parts(true)
     }
 
     #[inline]
-    fn parts(&mut self, ordered: bool) -> Result<Parts<'_, KEPT>, fmt::Error> {
+    fn parts(&mut self, ordered: bool) -> Opened<'_, KEPT> {
         Ok(Parts {
             unordered_from: (!ordered).then_some(self.shape.len()),
             letters: self,
+            owner: "",
+            fields: 0,
         })
     }
 }
@@ -106,19 +121,11 @@ macro_rules! leaves {
     )*};
 }
 
-macro_rules! wrappers {
-    ($($method:ident($($argument:ty),*),)*) => {$(
-        fn $method<T: Serialize + ?Sized>(self, $(_: $argument,)* value: &T) -> fmt::Result {
-            value.serialize(self)
-        }
-    )*};
-}
-
 macro_rules! compounds {
     ($($method:ident($($argument:ty),*) => $name:ident, ordered: $ordered:literal;)*) => {$(
         type $name = Parts<'a, KEPT>;
 
-        fn $method(self, $(_: $argument),*) -> Result<Parts<'a, KEPT>, fmt::Error> {
+        fn $method(self, $(_: $argument),*) -> Opened<'a, KEPT> {
             self.parts($ordered)
         }
     )*};
@@ -160,72 +167,77 @@ impl<'a, const KEPT: bool> ser::Serializer for &'a mut Letters<KEPT> {
             .map_or(Ok(()), |byte| self.serialize_u8(*byte))
     }
 
-    wrappers! {
-        serialize_some(),
-        serialize_newtype_struct(&'static str),
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> fmt::Result {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> fmt::Result {
+        value.serialize(self)
     }
 
     compounds! {
         serialize_seq(Option<usize>) => SerializeSeq, ordered: false;
         serialize_map(Option<usize>) => SerializeMap, ordered: false;
         serialize_tuple(usize) => SerializeTuple, ordered: true;
-        serialize_struct(&'static str, usize) => SerializeStruct, ordered: true;
     }
 
+    type SerializeStruct = Parts<'a, KEPT>;
     type SerializeTupleStruct = Parts<'a, KEPT>;
     type SerializeTupleVariant = Parts<'a, KEPT>;
     type SerializeStructVariant = Parts<'a, KEPT>;
 
-    fn serialize_unit_variant(self, _: &str, _: u32, name: &str) -> fmt::Result {
-        self.variant(name).serialize_unit()
+    fn serialize_struct(self, owner: &'static str, _: usize) -> Opened<'a, KEPT> {
+        self.parts(true).map(|parts| Parts { owner, ..parts })
+    }
+
+    fn serialize_unit_variant(self, of: &'static str, n: u32, name: &'static str) -> fmt::Result {
+        self.variant(of, n, name).serialize_unit()
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
-        _: &str,
-        _: u32,
-        name: &str,
+        of: &'static str,
+        n: u32,
+        name: &'static str,
         value: &T,
     ) -> fmt::Result {
-        value.serialize(self.variant(name))
+        value.serialize(self.variant(of, n, name))
     }
 
-    fn serialize_tuple_struct(
-        self,
-        name: &'static str,
-        len: usize,
-    ) -> Result<Parts<'a, KEPT>, fmt::Error> {
-        self.tuple(("", name), len)
+    fn serialize_tuple_struct(self, name: &'static str, len: usize) -> Opened<'a, KEPT> {
+        self.tuple("", name, len)
     }
 
     fn serialize_tuple_variant(
         self,
         of: &'static str,
-        _: u32,
+        n: u32,
         name: &'static str,
         len: usize,
-    ) -> Result<Parts<'a, KEPT>, fmt::Error> {
-        self.variant(name).tuple((of, name), len)
+    ) -> Opened<'a, KEPT> {
+        self.variant(of, n, name).tuple(of, name, len)
     }
 
     fn serialize_struct_variant(
         self,
-        _: &str,
-        _: u32,
-        name: &str,
+        of: &'static str,
+        n: u32,
+        name: &'static str,
         _: usize,
-    ) -> Result<Parts<'a, KEPT>, fmt::Error> {
-        self.variant(name).parts(true)
+    ) -> Opened<'a, KEPT> {
+        self.variant(of, n, name).parts(true)
     }
 }
 
 macro_rules! parts {
-    ($($name:ident { $($method:ident($($argument:ty)?)),* $(; $skip:ident)? })*) => {$(
+    ($($name:ident { $($method:ident($($field:ident)?)),* $(; $skip:ident)? })*) => {$(
         impl<const KEPT: bool> ser::$name for Parts<'_, KEPT> {
             type Ok = ();
             type Error = fmt::Error;
 
-            $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $argument,)? part: &T) -> fmt::Result {
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $($field: &'static str,)? part: &T) -> fmt::Result {
+                $(self.letters.name((self.owner, $field, self.fields));)?
+                self.fields += 1;
                 part.serialize(&mut *self.letters)
             })*
 
@@ -254,6 +266,6 @@ parts! {
     SerializeTuple { serialize_element() }
     SerializeTupleStruct { serialize_field() }
     SerializeTupleVariant { serialize_field() }
-    SerializeStruct { serialize_field(&'static str); skip_field }
-    SerializeStructVariant { serialize_field(&'static str); skip_field }
+    SerializeStruct { serialize_field(name); skip_field }
+    SerializeStructVariant { serialize_field(name); skip_field }
 }

@@ -1,6 +1,7 @@
 //! The inner layer of the format: a frame for the start, frames of records, an empty frame, and a
 //! frame for the end.
 
+use std::collections::BinaryHeap;
 use std::fmt::Display;
 use std::io::{Read, Write};
 use std::marker::PhantomData;
@@ -9,9 +10,9 @@ use std::mem;
 use serde::{Deserialize, Serialize};
 
 use super::frames::{FrameReader, FrameWriter, MAX_RECORD};
-use super::outline::{Coverage, Outline};
+use super::outline::{Comparison, Coverage, Outline, Survey};
 use super::records::StoreKind;
-use super::shape::{digest_of, shape_of, shortened_tuple};
+use super::shape::{Name, digest_of, shape_of, shortened_tuple};
 use super::step::{Step, Timed};
 use super::{Portable, Result, SnapshotError};
 use crate::base::time::{StoreClock, Timestamp};
@@ -113,28 +114,6 @@ fn unserializable(problem: impl Display) -> SnapshotError {
     SnapshotError::Unserializable(problem.to_string())
 }
 
-/// Looks closer at a record that may not have been read back as it was written.
-///
-/// serde counts skipped variants when it writes and not when it reads, so one after a skipped one comes back as a
-/// later one, and does so each time. The test is therefore a second round trip: unlike a store's own value, a record
-/// that has been read back cannot be changed by another thread meanwhile.
-#[cold]
-fn check_round_trip<T: Portable>(record: &impl Serialize, read_back: &T) -> Result<()> {
-    if let Some(name) = shortened_tuple(&(record, read_back)) {
-        return Err(unserializable(format_args!(
-            "a field of `{name}` {SKIPPED}"
-        )));
-    }
-    let again = postcard::to_stdvec(read_back).and_then(|bytes| decode::<T>(&bytes));
-    if again.is_ok_and(|again| digest_of(&again) == digest_of(read_back)) {
-        return Ok(());
-    }
-    Err(unserializable(
-        "it would be restored as another value; a field that is never serialized does this, and so does a \
-         skipped variant, unless it is the last",
-    ))
-}
-
 /// Writes records that will be restored as `T`.
 pub(super) struct RecordWriter<W, T> {
     frames: FrameWriter<W>,
@@ -144,6 +123,8 @@ pub(super) struct RecordWriter<W, T> {
     record: Vec<u8>,
     records: u64,
     coverage: Coverage,
+    /// A name that is read where it is not written, which puts every later record in doubt.
+    unwritten: Option<Name>,
     _restored_as: PhantomData<fn() -> T>,
 }
 
@@ -156,7 +137,8 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
             frame: Vec::new(),
             record: Vec::new(),
             records: 0,
-            coverage: Coverage::new(),
+            coverage: Coverage::default(),
+            unwritten: None,
             _restored_as: PhantomData,
         }
     }
@@ -196,11 +178,12 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
             ))
         })?;
         let is_new = !self.coverage.new_offsets.is_empty();
-        if is_new || digest != digest_of(&read_back) {
-            check_round_trip(record, &read_back)?;
-        }
         if is_new {
-            self.put_outline()?;
+            self.put_outline(&read_back)?;
+        }
+        let differs = digest != digest_of(&read_back);
+        if is_new || differs || self.unwritten.is_some() {
+            self.check_again(record, &read_back, differs)?;
         }
         let len = self.record.len() as u32;
         self.begin(Prefix::Record { len }, len)?;
@@ -209,13 +192,49 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
         Ok(())
     }
 
+    /// Looks closer at a record that may have been misread. `differs` says that `read_back` has another digest.
+    ///
+    /// That alone proves nothing, since another thread may change a store's value while it is written. So the test
+    /// is whether `read_back` gives the bytes that it came from, in any order, as a `HashMap` may.
     #[cold]
-    fn put_outline(&mut self) -> Result<()> {
-        let (outline, mut bytes) = (
-            Outline::of::<T>(&self.record, &self.coverage.new_offsets),
-            Vec::new(),
-        );
-        encode(&outline, &mut bytes)?;
+    fn check_again(&self, record: &impl Serialize, read_back: &T, differs: bool) -> Result<()> {
+        let shortened = shortened_tuple(&(record, read_back));
+        if differs && let Some(name) = shortened {
+            return Err(unserializable(format_args!(
+                "a field of `{name}` {SKIPPED}"
+            )));
+        }
+        let mut again = Vec::with_capacity(self.record.len());
+        encode(read_back, &mut again)?;
+        let is_same = if differs || shortened.is_some() || self.unwritten.is_some() {
+            let sorted = |bytes: &[u8]| BinaryHeap::from(bytes.to_vec()).into_sorted_vec();
+            again == self.record || sorted(&again) == sorted(&self.record)
+        } else {
+            // With no sign of a fault, a type may write other bytes each time, as an age does.
+            decode::<T>(&again).is_ok_and(|again| digest_of(&again) == digest_of(read_back))
+        };
+        is_same.then_some(()).ok_or_else(|| self.misread())
+    }
+
+    #[cold]
+    fn misread(&self) -> SnapshotError {
+        let place = |(_, name, _)| format!(", perhaps at `{name}`");
+        unserializable(format_args!(
+            "it would be restored as another value{}; a field that is never serialized does this, and so does \
+             a skipped variant, unless it is the last",
+            self.unwritten.map(place).unwrap_or_default()
+        ))
+    }
+
+    #[cold]
+    fn put_outline(&mut self, read_back: &T) -> Result<()> {
+        let survey = Survey::of(read_back, &self.record, &self.coverage.new_offsets);
+        self.unwritten = survey.unwritten.or(self.unwritten);
+        if survey.is_shifted {
+            return Err(self.misread());
+        }
+        let mut bytes = Vec::new();
+        encode(&survey.outline, &mut bytes)?;
         let len = bytes.len() as u32;
         self.begin(Prefix::Outline { len }, len)?;
         self.frame.extend(bytes);
@@ -256,6 +275,7 @@ pub(super) struct RecordReader<R, T> {
     /// The step that was saved. `start` changes it to what the restored store's clock has yet to take.
     step: Step,
     has_ended: bool,
+    comparison: Comparison,
     _restores: PhantomData<fn() -> T>,
 }
 
@@ -283,6 +303,7 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
             time: start.time,
             step,
             has_ended: false,
+            comparison: Comparison::default(),
             _restores: PhantomData,
         })
     }
@@ -340,11 +361,11 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
                 }
             };
             self.records += 1;
-            let fits = |record: &T| {
+            let mut fits = |record: &T| {
                 shape.is_none_or(|shape| shape == shape_of(record))
                     && outline
                         .as_ref()
-                        .is_none_or(|outline| outline.fits::<T>(bytes))
+                        .is_none_or(|outline| self.comparison.fits(outline, bytes, record))
             };
             return match decode(bytes) {
                 Ok(record) if fits(&record) => Ok(Some(record)),

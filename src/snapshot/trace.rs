@@ -4,8 +4,7 @@
 //! is always one that was saved, since a type such as a UUID refuses one that is made up.
 
 use std::any::type_name;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::mem;
+use std::ops::Range;
 
 use postcard::de_flavors::Slice;
 use postcard::{Error, Result};
@@ -19,29 +18,37 @@ pub(super) const ENUM: u8 = b'E';
 pub(super) const OPTION: u8 = b'O';
 pub(super) const LENGTH: u8 = b'L';
 
+/// The name of a struct or an enum, which a variant's fields lack, and the names of its fields or variants. serde
+/// lists aliases among those, so a position may not be an index.
+pub(super) type Names = (&'static str, &'static [&'static str]);
+
 /// Is shown the parts of a record, in order.
 ///
 /// A *branch* is what only some values of a type have: a variant, a `Some`, or the elements of a collection.
 pub(super) trait Observer {
     /// What `leave` needs, to carry on after a branch.
-    type Outer;
+    type Outer: Default;
 
-    /// A part starts at `offset`. `names` are a struct's fields or an enum's variants. To probe one of them,
-    /// which ends the read, it returns a [`Probe`].
-    fn see(
-        &mut self,
-        offset: usize,
-        letter: u8,
-        names: &'static [&'static str],
-    ) -> Option<Probe<'_>>;
+    /// A part starts at `offset`. `names` are a struct's fields or an enum's variants.
+    fn see(&mut self, offset: usize, letter: u8, names: &'static [&'static str]);
 
-    /// The last option, enum or length leads to branch number `choice` of the Rust type `owner`.
-    fn enter(&mut self, owner: &'static str, choice: usize) -> Self::Outer;
+    /// The field at a position has been read from a range of bytes.
+    fn field(&mut self, _: Names, _position: usize, _: Range<usize>) {}
+
+    /// An enum's variant is read by its number, unless this returns a name to read it by.
+    fn variant(&mut self, _: Names, _number: usize, _offset: usize) -> Option<&'static str> {
+        None
+    }
+
+    /// The option, enum or length at an offset leads to one of the numbered branches of a Rust type.
+    fn enter(&mut self, _offset: usize, _origin: (&'static str, usize)) -> Self::Outer {
+        Self::Outer::default()
+    }
 
     /// An element has ended, and the next reads the same branch again.
-    fn repeat(&mut self);
+    fn repeat(&mut self) {}
 
-    fn leave(&mut self, outer: Self::Outer);
+    fn leave(&mut self, _: Self::Outer) {}
 }
 
 /// Decodes all of `bytes`.
@@ -56,11 +63,10 @@ pub(super) fn trace<'de, T: Deserialize<'de>>(
         observer,
     };
     let value = T::deserialize(&mut tracer)?;
-    tracer
-        .rest
-        .is_empty()
-        .then_some(value)
-        .ok_or(Error::DeserializeBadEncoding)
+    match tracer.rest {
+        [] => Ok(value),
+        _ => Err(Error::DeserializeBadEncoding),
+    }
 }
 
 struct Tracer<'de, 'o, O> {
@@ -72,8 +78,14 @@ struct Tracer<'de, 'o, O> {
 
 impl<'de, O: Observer> Tracer<'de, '_, O> {
     #[inline]
-    fn see(&mut self, letter: u8, names: &'static [&'static str]) -> Option<Probe<'_>> {
-        self.observer.see(self.len - self.rest.len(), letter, names)
+    fn offset(&self) -> usize {
+        self.len - self.rest.len()
+    }
+
+    #[inline]
+    fn see(&mut self, letter: u8, names: &'static [&'static str]) -> usize {
+        self.observer.see(self.offset(), letter, names);
+        self.offset()
     }
 
     #[inline]
@@ -85,8 +97,8 @@ impl<'de, O: Observer> Tracer<'de, '_, O> {
     }
 
     #[inline]
-    fn branch<Owner, R>(&mut self, choice: usize, read: impl FnOnce(&mut Self) -> R) -> R {
-        let outer = self.observer.enter(type_name::<Owner>(), choice);
+    fn branch<T, R>(&mut self, at: usize, choice: usize, read: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = self.observer.enter(at, (type_name::<T>(), choice));
         let value = read(self);
         self.observer.leave(outer);
         value
@@ -98,11 +110,11 @@ impl<'de, O: Observer> Tracer<'de, '_, O> {
         &mut self,
         visit: impl FnOnce(Elements<'_, Self>) -> Result<Owner>,
     ) -> Result<Owner> {
-        self.see(LENGTH, &[]);
-        let left = self.take(|input| usize::deserialize(input))?;
+        let at = self.see(LENGTH, &[]);
+        let len = self.take(|input| usize::deserialize(input))?;
         // An empty collection shows nothing of its elements' type, so it is a branch of its own.
-        self.branch::<Owner, _>(usize::from(left > 0), |tracer| {
-            visit(Elements { tracer, left })
+        self.branch::<Owner, _>(at, usize::from(len > 0), |tracer| {
+            visit(Elements(tracer, 0..len))
         })
     }
 }
@@ -165,9 +177,9 @@ impl<'de, O: Observer> de::Deserializer<'de> for &mut Tracer<'de, '_, O> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        self.see(OPTION, &[]);
+        let at = self.see(OPTION, &[]);
         if self.take(|input| bool::deserialize(input))? {
-            self.branch::<V::Value, _>(0, |tracer| visitor.visit_some(tracer))
+            self.branch::<V::Value, _>(at, 0, |tracer| visitor.visit_some(tracer))
         } else {
             visitor.visit_none()
         }
@@ -182,8 +194,8 @@ impl<'de, O: Observer> de::Deserializer<'de> for &mut Tracer<'de, '_, O> {
     }
 
     #[inline]
-    fn deserialize_tuple<V: Visitor<'de>>(self, left: usize, visitor: V) -> Result<V::Value> {
-        visitor.visit_seq(Fields { tracer: self, left })
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        visitor.visit_seq(Fields(self, Names::default(), 0..len))
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -198,63 +210,58 @@ impl<'de, O: Observer> de::Deserializer<'de> for &mut Tracer<'de, '_, O> {
     #[inline]
     fn deserialize_struct<V: Visitor<'de>>(
         self,
-        _: &str,
-        fields: &'static [&'static str],
+        owner: &'static str,
+        names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        match self.see(STRUCT, fields) {
-            Some(probe) => visitor.visit_map(probe),
-            None => self.deserialize_tuple(fields.len(), visitor),
-        }
+        self.see(STRUCT, names);
+        visitor.visit_seq(Fields(self, (owner, names), 0..names.len()))
     }
 
     #[inline]
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        _: &str,
-        variants: &'static [&'static str],
+        owner: &'static str,
+        names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        if let Some(probe) = self.see(ENUM, variants) {
-            return visitor.visit_enum(probe);
-        }
+        let at = self.see(ENUM, names);
         let number = self.take(|input| u32::deserialize(input))?;
+        let name = self.observer.variant((owner, names), number as usize, at);
         // An enum with a catch-all variant takes any number.
-        let choice = variants.len().min(number as usize);
-        self.branch::<V::Value, _>(choice, |tracer| {
-            visitor.visit_enum(Variant { tracer, number })
+        let choice = names.len().min(number as usize);
+        self.branch::<V::Value, _>(at, choice, |tracer| {
+            visitor.visit_enum(Variant(tracer, number, name))
         })
     }
 }
 
-/// Of a struct or a tuple.
-struct Fields<'a, T> {
-    tracer: &'a mut T,
-    left: usize,
-}
+/// Of a struct or a tuple, with the positions that are yet to be read.
+struct Fields<'a, T>(&'a mut T, Names, Range<usize>);
 
 impl<'de, O: Observer> de::SeqAccess<'de> for Fields<'_, Tracer<'de, '_, O>> {
     type Error = Error;
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        if self.left == 0 {
+        let Self(tracer, names, positions) = self;
+        let Some(position) = positions.next() else {
             return Ok(None);
-        }
-        self.left -= 1;
-        seed.deserialize(&mut *self.tracer).map(Some)
+        };
+        let start = tracer.offset();
+        let value = seed.deserialize(&mut **tracer)?;
+        let bytes = start..tracer.offset();
+        tracer.observer.field(*names, position, bytes);
+        Ok(Some(value))
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.left)
+        Some(self.2.len())
     }
 }
 
-/// Of a sequence or a map.
-struct Elements<'a, T> {
-    tracer: &'a mut T,
-    left: usize,
-}
+/// Of a sequence or a map, with the positions that are yet to be read.
+struct Elements<'a, T>(&'a mut T, Range<usize>);
 
 impl<'de, O: Observer> de::SeqAccess<'de> for Elements<'_, Tracer<'de, '_, O>> {
     type Error = Error;
@@ -262,12 +269,12 @@ impl<'de, O: Observer> de::SeqAccess<'de> for Elements<'_, Tracer<'de, '_, O>> {
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let element = de::MapAccess::next_key_seed(self, seed)?;
-        self.tracer.observer.repeat();
+        self.0.observer.repeat();
         Ok(element)
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.left.min(self.tracer.rest.len()))
+        Some(self.1.len().min(self.0.rest.len()))
     }
 }
 
@@ -276,17 +283,14 @@ impl<'de, O: Observer> de::MapAccess<'de> for Elements<'_, Tracer<'de, '_, O>> {
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        if self.left == 0 {
-            return Ok(None);
-        }
-        self.left -= 1;
-        seed.deserialize(&mut *self.tracer).map(Some)
+        let key = self.1.next().map(|_| seed.deserialize(&mut *self.0));
+        key.transpose()
     }
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
-        let value = seed.deserialize(&mut *self.tracer)?;
-        self.tracer.observer.repeat();
+        let value = seed.deserialize(&mut *self.0)?;
+        self.0.observer.repeat();
         Ok(value)
     }
 
@@ -295,10 +299,8 @@ impl<'de, O: Observer> de::MapAccess<'de> for Elements<'_, Tracer<'de, '_, O>> {
     }
 }
 
-struct Variant<'a, T> {
-    tracer: &'a mut T,
-    number: u32,
-}
+/// With its number, and any name to read it by instead.
+struct Variant<'a, T>(&'a mut T, u32, Option<&'static str>);
 
 impl<'de, O: Observer> de::EnumAccess<'de> for Variant<'_, Tracer<'de, '_, O>> {
     type Error = Error;
@@ -306,10 +308,11 @@ impl<'de, O: Observer> de::EnumAccess<'de> for Variant<'_, Tracer<'de, '_, O>> {
 
     #[inline]
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
-        Ok((
-            seed.deserialize(IntoDeserializer::<Error>::into_deserializer(self.number))?,
-            self,
-        ))
+        let identifier: Result<_> = match self {
+            Self(_, _, Some(name)) => seed.deserialize(name.into_deserializer()),
+            Self(_, number, None) => seed.deserialize(number.into_deserializer()),
+        };
+        Ok((identifier?, self))
     }
 }
 
@@ -321,11 +324,11 @@ impl<'de, O: Observer> de::VariantAccess<'de> for Variant<'_, Tracer<'de, '_, O>
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value> {
-        seed.deserialize(self.tracer)
+        seed.deserialize(self.0)
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
-        de::Deserializer::deserialize_tuple(self.tracer, len, visitor)
+        de::Deserializer::deserialize_tuple(self.0, len, visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(
@@ -333,52 +336,6 @@ impl<'de, O: Observer> de::VariantAccess<'de> for Variant<'_, Tracer<'de, '_, O>
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        de::Deserializer::deserialize_struct(self.tracer, "", fields, visitor)
-    }
-}
-
-/// Gives a type one of its names, as JSON would, to learn which field or variant that is.
-pub(super) struct Probe<'a> {
-    pub(super) name: &'static str,
-    /// Receives a number that only the aliases of one field or variant share.
-    pub(super) identity: &'a mut Option<u64>,
-}
-
-impl Probe<'_> {
-    /// It always fails, since there is no value to go with the name.
-    fn identify<'de, S: DeserializeSeed<'de>, R>(&mut self, seed: S) -> Result<R> {
-        let identifier =
-            seed.deserialize(IntoDeserializer::<Error>::into_deserializer(self.name))?;
-        // A derived identifier is a plain enum. A larger one, such as a `String`, has no telling discriminant.
-        if size_of::<S::Value>() <= size_of::<u16>() {
-            let hasher = BuildHasherDefault::<DefaultHasher>::new();
-            *self.identity = Some(hasher.hash_one(mem::discriminant(&identifier)));
-        }
-        Err(Error::DeserializeUnexpectedEnd)
-    }
-}
-
-impl<'de> de::MapAccess<'de> for Probe<'_> {
-    type Error = Error;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.identify(seed)
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, _: S) -> Result<S::Value> {
-        Err(Error::DeserializeUnexpectedEnd)
-    }
-}
-
-impl<'de> de::EnumAccess<'de> for Probe<'_> {
-    type Error = Error;
-    /// There never is one.
-    type Variant = &'de mut Postcard<'de>;
-
-    fn variant_seed<S: DeserializeSeed<'de>>(
-        mut self,
-        seed: S,
-    ) -> Result<(S::Value, Self::Variant)> {
-        self.identify(seed)
+        de::Deserializer::deserialize_struct(self.0, "", fields, visitor)
     }
 }

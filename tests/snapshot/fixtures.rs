@@ -35,7 +35,7 @@ pub const KINDS: [&str; 8] = [
 const TICKETS: [u128; 3] = [
     0x9e2290fe6bd65c130000000000000003,
     0x3f107998f424e9610000000000000003,
-    0x99e17d971af83b0000000000000003,
+    0xeba90d94e0a9fd80000000000000003,
 ];
 
 /// One kind of store's fixture in each version that has the kind. Those of version 2 note a step of an hour, but for

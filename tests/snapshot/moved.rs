@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
@@ -287,4 +289,163 @@ fn types_with_their_own_ways_of_reading_are_saved() {
     };
     let value = link(Some(link(Some(link(None)))));
     assert_eq!(convert::<_, Mixed>(value.clone()).unwrap(), value);
+}
+
+#[test]
+fn a_field_that_moves_between_nested_structs_is_refused() {
+    types! {
+        struct User<P> { profile: P, admin: bool }
+        struct Profile { id: Id, verified: bool }
+        struct Bare { id: Id }
+        struct MovedOut { profile: Bare, admin: bool, verified: bool }
+        struct Replaced { profile: Bare, admin: bool, locked: bool }
+        struct Rights { id: Id, admin: bool }
+        struct Exchanged { profile: Rights, verified: bool }
+        struct Last { profile: Profile }
+        struct LastReplaced { profile: Bare, locked: bool }
+    }
+    let (admin, verified) = (false, true);
+    let profile = || Profile { id: id(), verified };
+    let user = || User {
+        profile: profile(),
+        admin,
+    };
+    assert_wrong(convert::<_, MovedOut>(user()));
+    assert_wrong(convert::<_, Replaced>(user()));
+    assert_wrong(convert::<_, Exchanged>(user()));
+    assert_wrong(convert::<_, LastReplaced>(Last { profile: profile() }));
+    let profile = Bare { id: id() };
+    assert_wrong(convert::<_, User<Profile>>(MovedOut {
+        profile,
+        admin,
+        verified,
+    }));
+}
+
+#[test]
+fn fields_that_keep_their_order_may_be_grouped() {
+    types! {
+        struct Flat { from: u32, to: u32, step: u32 }
+        struct Grouped { span: Span, step: u32 }
+    }
+    let flat = Flat {
+        from: 1,
+        to: 2,
+        step: 3,
+    };
+    let grouped = convert::<_, Grouped>(flat.clone()).unwrap();
+    assert_eq!((&grouped.span, grouped.step), (&SPAN, 3));
+    assert_eq!(convert::<_, Flat>(grouped).unwrap(), flat);
+}
+
+#[test]
+fn a_rename_hides_no_variant_that_is_inserted_or_removed() {
+    types! {
+        enum Inserted { Guest, User, Moderator, Root }
+        enum Removed { Member, Root }
+        enum Renamed { Guest, User, Root }
+        enum Appended { Guest, User, Admin, Owner }
+        enum Both { Guest, User, #[serde(alias = "Admin")] Root, Owner }
+    }
+    assert_wrong(convert::<_, Inserted>(Role::Admin));
+    assert_wrong(convert::<_, Removed>(Role::User));
+    assert_eq!(convert::<_, Renamed>(Role::Admin).unwrap(), Renamed::Root);
+    assert_eq!(
+        convert::<_, Appended>(Role::Admin).unwrap(),
+        Appended::Admin
+    );
+    assert_eq!(convert::<_, Both>(Role::Admin).unwrap(), Both::Root);
+    assert_eq!(convert::<_, Role>(Appended::Admin).unwrap(), Role::Admin);
+}
+
+#[test]
+fn an_alias_hides_no_field_that_has_moved() {
+    types! {
+        struct Shifted { to: u32, #[serde(alias = "until")] step: u32 }
+        struct Crossed { #[serde(alias = "to")] end: u32, #[serde(alias = "from")] start: u32 }
+        struct Renamed { from: u32, #[serde(alias = "to")] until: u32 }
+    }
+    assert_wrong(convert::<_, Shifted>(SPAN));
+    assert_wrong(convert::<_, Span>(Shifted { to: 1, step: 2 }));
+    assert_wrong(convert::<_, Crossed>(SPAN));
+    assert_eq!(
+        convert::<_, Renamed>(SPAN).unwrap(),
+        Renamed { from: 1, until: 2 }
+    );
+}
+
+#[test]
+fn a_type_is_given_no_error_and_no_value_but_its_own() {
+    static READ: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    fn noted<'de, D: Deserializer<'de>, T: Deserialize<'de> + Debug>(
+        input: D,
+    ) -> Result<T, D::Error> {
+        let result = T::deserialize(input);
+        READ.lock().unwrap().push(format!("{result:?}"));
+        result
+    }
+    types! {
+        enum Aliased { #[serde(alias = "Guest")] Visitor, User, Admin }
+        struct Range { #[serde(alias = "from")] start: u32, to: u32 }
+        struct Noted(#[serde(deserialize_with = "noted")] Aliased, #[serde(deserialize_with = "noted")] Range);
+    }
+    let value = convert::<_, Noted>((Role::Admin, SPAN)).unwrap();
+    assert_eq!(convert::<_, Noted>(value.clone()).unwrap(), value);
+    let read = READ.lock().unwrap();
+    assert_eq!(
+        BTreeSet::from_iter(read.iter().map(String::as_str)),
+        BTreeSet::from(["Ok(Admin)", "Ok(Range { start: 1, to: 2 })"])
+    );
+}
+
+#[test]
+fn a_recursive_value_is_read_a_few_times() {
+    static READS: AtomicUsize = AtomicUsize::new(0);
+    fn counted<'de, D: Deserializer<'de>>(input: D) -> Result<u8, D::Error> {
+        READS.fetch_add(1, Ordering::Relaxed);
+        u8::deserialize(input)
+    }
+    types! {
+        enum Expr { Add { left: Box<Expr>, right: Box<Expr> }, Leaf(#[serde(deserialize_with = "counted")] u8) }
+    }
+    let tree = (0..8).fold(Expr::Leaf(1), |half, _| Expr::Add {
+        left: Box::new(half.clone()),
+        right: Box::new(half),
+    });
+    assert_eq!(convert::<_, Expr>(tree.clone()).unwrap(), tree);
+    // The save reads each of the 256 leaves three times, and the restore twice.
+    assert_eq!(READS.load(Ordering::Relaxed), 5 * 256);
+}
+
+#[test]
+fn an_alias_is_told_from_a_variant_with_the_same_list_of_names() {
+    types! {
+        enum Aliased { Guest, User, #[serde(alias = "Admin")] Accountant }
+        enum Inserted { Guest, User, Accountant, Admin }
+        enum Removed { #[serde(alias = "Guest")] Visitor, Admin }
+    }
+    assert_eq!(
+        convert::<_, Aliased>(Role::Admin).unwrap(),
+        Aliased::Accountant
+    );
+    assert_wrong(convert::<_, Inserted>(Role::Admin));
+    assert_wrong(convert::<_, Removed>(Role::User));
+    // Only the last record has a variant that has moved.
+    assert_wrong(convert_late::<_, Inserted>(|_| Role::User, Role::Admin));
+}
+
+#[test]
+fn a_field_that_moves_is_found_across_records() {
+    types! {
+        struct Profile { verified: bool }
+        struct Rights { admin: bool }
+        struct User { profile: Option<Profile>, admin: bool }
+        struct Exchanged { profile: Option<Rights>, verified: bool }
+    }
+    let user = |profile| User {
+        profile,
+        admin: false,
+    };
+    let last = user(Some(Profile { verified: true }));
+    assert_wrong(convert_late::<_, Exchanged>(|_| user(None), last));
 }

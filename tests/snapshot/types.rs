@@ -272,3 +272,112 @@ fn one_key_may_hold_more_than_a_record() {
             .eq(map.read(&1).iter())
     );
 }
+
+#[test]
+fn tuples_of_one_name_may_differ_in_length() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Point(u8, u8);
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Event {
+        Move(u8, u8),
+    }
+    mod space {
+        use super::*;
+
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub struct Point(pub u8, pub u8, pub u8);
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum Event {
+            Move(u8, u8, u8),
+        }
+    }
+    let points = (Point(1, 2), space::Point(3, 4, 5));
+    assert_eq!(convert(points.clone()).ok(), Some(points));
+    let events = (Event::Move(1, 2), space::Event::Move(3, 4, 5));
+    assert_eq!(convert(events.clone()).ok(), Some(events));
+}
+
+#[test]
+fn save_refuses_a_variant_that_would_be_read_as_the_catch_all() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Plan {
+        Free,
+        #[serde(skip)]
+        #[allow(dead_code)]
+        Trial,
+        Paid,
+        #[serde(other)]
+        Unknown,
+    }
+    let saved = convert::<_, Plan>(Plan::Paid);
+    assert!(
+        matches!(saved, Err(SnapshotError::Unserializable(why)) if why.contains("skipped variant"))
+    );
+    for plan in [Plan::Free, Plan::Unknown] {
+        assert_eq!(convert::<_, Plan>(plan.clone()).unwrap(), plan);
+    }
+}
+
+#[test]
+fn save_refuses_a_field_that_would_be_read_as_another() {
+    #[derive(Clone, Serialize, Deserialize)]
+    #[allow(dead_code)]
+    struct Login {
+        #[serde(skip_serializing)]
+        password: String,
+        #[serde(skip_deserializing)]
+        display: String,
+    }
+    let window = Window::builder().max_len(9).build().unwrap();
+    // The first record does not show it.
+    for display in ["", "Ada"] {
+        let (password, display) = ("secret".into(), display.into());
+        window.insert(Login { password, display });
+    }
+    let saved = window.save(Vec::new());
+    assert!(matches!(saved, Err(SnapshotError::Unserializable(why)) if why.contains("`password`")));
+}
+
+#[test]
+fn save_refuses_fields_that_would_be_read_one_place_along() {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    #[allow(dead_code)]
+    struct Counts {
+        #[serde(skip_serializing)]
+        hidden: u8,
+        kept: u8,
+        #[serde(skip_deserializing)]
+        derived: u8,
+    }
+    // It is read as `kept: 5`, which writes the same bytes in another order.
+    let saved = convert::<_, Counts>(Counts {
+        hidden: 0,
+        kept: 0,
+        derived: 5,
+    });
+    assert!(matches!(saved, Err(SnapshotError::Unserializable(why)) if why.contains("`kept`")));
+}
+
+#[test]
+fn a_name_may_be_written_otherwise_than_it_is_read() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Plan {
+        #[serde(rename(serialize = "gratis"))]
+        Free,
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(rename_all(serialize = "camelCase"))]
+    struct Account {
+        #[serde(alias = "account")]
+        id: u8,
+        #[serde(rename(serialize = "plans"))]
+        plan_by_year: HashMap<u32, Plan>,
+        display_name: String,
+    }
+    let account = Account {
+        id: 7,
+        plan_by_year: (0..50).map(|year| (year, Plan::Free)).collect(),
+        display_name: "Ada".into(),
+    };
+    assert_eq!(convert::<_, Account>(account.clone()).unwrap(), account);
+}

@@ -65,13 +65,17 @@ impl Header {
 pub(super) struct Hints(u64);
 
 impl Hints {
+    pub(super) const HEADS: usize = 3;
     const BITS: usize = u16::BITS as usize;
     /// The top bit of the third head, which no index needs.
     const URGENT: u64 = 1 << 63;
 
+    /// From the tail, and up to [`HEADS`](Self::HEADS) heads.
     #[inline]
-    pub(super) fn at_tail(index: usize) -> Self {
-        Self(index as u64)
+    pub(super) fn new(tail: usize, heads: impl IntoIterator<Item = usize>) -> Self {
+        let fields = heads.into_iter().zip(1..);
+        let fields = fields.map(|(index, field)| (index as u64) << (Self::BITS * field));
+        Self(fields.fold(tail as u64, |hints, head| hints | head))
     }
 
     #[inline]
@@ -81,7 +85,8 @@ impl Hints {
 
     #[inline]
     pub(super) fn head(self, limit: usize) -> usize {
-        usize::from(((self.0 & !Self::URGENT) >> (Self::BITS * (1 + limit.min(2)))) as u16)
+        let field = Self::HEADS.min(1 + limit);
+        usize::from(((self.0 & !Self::URGENT) >> (Self::BITS * field)) as u16)
     }
 
     /// Whether a correction has frozen the ring, after it had lost to another change.
@@ -91,15 +96,6 @@ impl Hints {
 
     pub(super) fn urgent(self) -> Self {
         Self(self.0 | Self::URGENT)
-    }
-
-    /// Sets a head that is not yet set, or sets it to the same again.
-    #[inline]
-    pub(super) fn with_head(self, limit: usize, index: usize) -> Self {
-        match limit {
-            0..3 => Self(self.0 | (index as u64) << (Self::BITS * (1 + limit))),
-            _ => self,
-        }
     }
 }
 
@@ -224,7 +220,7 @@ impl OwnedBlock {
         let header = Header {
             base: format.base,
             as_of,
-            hints: AtomicU64::new(Hints::at_tail(calls.len()).0),
+            hints: AtomicU64::new(Hints::new(calls.len(), []).0),
             removals,
             capacity: capacity.try_into().expect("a ring is small"),
             shift: format.shift,

@@ -7,7 +7,7 @@
 use std::hint;
 use std::sync::Arc;
 
-use super::block::{Block, OwnedBlock};
+use super::block::{Block, Hints, OwnedBlock};
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::Heads;
 use super::limits::Limits;
@@ -71,7 +71,9 @@ impl<K: Shareable> State<'_, K> {
         let earlier = self.ring.capacity().saturating_sub(CONTENDED_HINT_EVERY);
         let is_contended = is_recent(self.as_of) && is_recent(self.ring.time(earlier));
         if !is_contended || self.ring.index(0).is_multiple_of(CONTENDED_HINT_EVERY) {
-            self.block.set_hints(heads.hints);
+            let ranks = heads.ranks.into_iter().take(terms.limits.len());
+            let indices = ranks.map(|rank| self.ring.index(rank));
+            (self.block).set_hints(Hints::new(self.ring.index(1), indices));
         }
         self.dismiss((table, local), expired);
         true

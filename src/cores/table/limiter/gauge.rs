@@ -9,9 +9,6 @@ use super::state::Usage;
 use super::verdict::{Demand, Outcome, Purpose, Verdict};
 use crate::base::time::{Deadline, Span, Timestamp};
 
-/// What is left of a limit, and its span. The least is the tightest.
-pub(super) type Slack = (u64, Reverse<Span>);
-
 /// One limit, as one call finds it.
 #[derive(Clone, Copy)]
 pub(super) struct Gauge<'a> {
@@ -45,8 +42,9 @@ impl<'a> Gauge<'a> {
         }
     }
 
+    /// What is left, and the span. The limit with the least is the tightest.
     #[inline(always)]
-    pub(super) fn slack(&self) -> Slack {
+    pub(super) fn slack(&self) -> (u64, Reverse<Span>) {
         (self.left, Reverse(self.lifetime.per))
     }
 

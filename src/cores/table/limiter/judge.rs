@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::block::Hints;
-use super::gauge::{Gauge, Slack};
+use super::gauge::Gauge;
 use super::ledger::Ledger;
 use super::limits::{EXACT, Limit, Limits};
 use super::ring::Suffix;
@@ -52,8 +52,8 @@ pub(super) struct Heads {
     pub(super) live: Suffix,
     /// The rank of the first that counts against the longest.
     pub(super) longest: usize,
-    /// For after the append.
-    pub(super) hints: Hints,
+    /// The ranks of the heads of the limits that have a hint.
+    pub(super) ranks: [usize; Hints::HEADS],
 }
 
 impl<'g, K: Shareable> State<'g, K> {
@@ -66,30 +66,26 @@ impl<'g, K: Shareable> State<'g, K> {
     ) -> (Verdict, Heads) {
         let (ring, limits) = (&self.ring, terms.limits);
         let (mut fits_at, mut is_tied) = (Some(Deadline::PAST), false);
-        let mut hints = Hints::at_tail(ring.index(1));
-        let (mut tightest, mut live, mut longest) = (None::<(Slack, _)>, None::<Suffix>, 0);
+        let mut ranks = [0; Hints::HEADS];
+        let (mut tightest, mut live, mut longest) = (None::<Gauge<'_>>, None::<Suffix>, 0);
         for (index, limit) in limits.iter().enumerate() {
             let usage = self.usage(terms.ledgers, (index, limit), now);
             let this = Gauge::new((index, limit), demand, Some((ring, usage)));
             fits_at = later(fits_at, this.fits_at(demand.cost));
-            is_tied |= tightest
-                .as_ref()
-                .is_some_and(|(best, _)| best.0 == this.left);
-            if tightest
-                .as_ref()
-                .is_none_or(|(best, _)| this.slack() < *best)
-            {
-                tightest = Some((this.slack(), (index, usage)));
+            is_tied |= tightest.is_some_and(|best| best.left == this.left);
+            if tightest.is_none_or(|best| this.slack() < best.slack()) {
+                tightest = Some(this);
             }
             let suffix = usage.in_ring;
-            hints = hints.with_head(index, ring.index(suffix.head));
+            if let Some(rank) = ranks.get_mut(index) {
+                *rank = suffix.head;
+            }
             live = live.filter(|it| it.head <= suffix.head).or(Some(suffix));
             if index == terms.longest {
                 longest = suffix.head;
             }
         }
-        let ((_, (index, usage)), live) = tightest.zip(live).expect("a limiter has a limit");
-        let mut tightest = Gauge::new((index, &limits[index]), demand, Some((ring, usage)));
+        let (mut tightest, live) = tightest.zip(live).expect("a limiter has a limit");
         let is_queued = terms.is_queued(demand.purpose, now);
         if is_queued {
             tightest.left = 0;
@@ -105,7 +101,7 @@ impl<'g, K: Shareable> State<'g, K> {
         let heads = Heads {
             live,
             longest,
-            hints,
+            ranks,
         };
         (verdict, heads)
     }

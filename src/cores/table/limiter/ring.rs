@@ -256,21 +256,20 @@ impl<'a> Ring<'a> {
     /// The time of the call that brings the cost of `suffix` to `cost`.
     #[inline(always)]
     pub(super) fn time_of(&self, suffix: Suffix, cost: u64) -> Timestamp {
-        let format = self.format;
-        let is_short = move |cell| format.cost_between(suffix.before, cell) < cost;
         if suffix.head < self.capacity() {
             let first = self.cell(suffix.head);
-            if !is_short(first) {
-                return format.time(first);
+            if self.format.cost_between(suffix.before, first) >= cost {
+                return self.format.time(first);
             }
         }
-        self.time_of_first(suffix.head, is_short)
+        self.time_by_search(suffix.head, suffix.before, cost)
     }
 
-    /// The time of the first call from the rank `start` on whose cell is not `before`.
+    /// The time of the first call from the rank `start` on that has `cost` or more since the cell `before`.
     #[cold]
-    fn time_of_first(self, start: usize, before: impl Fn(u64) -> bool) -> Timestamp {
-        self.time(self.bisect(start, before))
+    fn time_by_search(self, start: usize, before: u64, cost: u64) -> Timestamp {
+        let is_short = |cell| self.format.cost_between(before, cell) < cost;
+        self.time(self.bisect(start, is_short))
     }
 
     /// Starts to load every cell, ahead of a copy.

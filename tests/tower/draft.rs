@@ -142,6 +142,21 @@ fn no_window_ends_after_retry_after() {
 }
 
 #[test]
+fn a_handlers_retry_after_is_raised_if_the_retry_would_be_refused() {
+    let answer = |status, form: Option<RateLimitHeaders>| {
+        let layer = RateLimitLayer::new(build(RateLimiter::builder(1, MINUTE), "a"), user);
+        let layer = form.into_iter().fold(layer, RateLimitLayer::headers);
+        let busy = Handler(move || with(status, "retry-after", "5"));
+        let response = layer.without_refunds().layer(busy).ask("ada").unwrap();
+        ["retry-after", "ratelimit"].map(|name| header(&response, name))
+    };
+    assert_eq!(answer(503, Some(IETF)), ["60", r#""a";a=0;w=60"#]);
+    // A response that tells no quota stays as it is.
+    assert_eq!(answer(503, None), ["5", ""]);
+    assert_eq!(answer(302, Some(IETF)), ["5", ""]);
+}
+
+#[test]
 fn of_two_layers_with_as_much_left_the_x_headers_give_the_later_reset() {
     let layer = |per| {
         RateLimitLayer::new(build(RateLimiter::builder(1, per), ""), user)

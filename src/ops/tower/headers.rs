@@ -12,7 +12,7 @@ use crate::stores::Decision;
 /// Which headers a [`RateLimitLayer`](crate::RateLimitLayer) sends.
 ///
 /// They give the key as it stands when the response is ready. Times are whole seconds, rounded up. A
-/// redirect gets none.
+/// redirect gets none. A handler's `Retry-After` is raised if the layer would refuse the retry.
 ///
 /// ```
 /// use std::time::Duration;
@@ -63,6 +63,11 @@ fn in_string(character: char) -> String {
         ' '..='~' => character.into(),
         _ => format!("U+{:04X}", u32::from(character)),
     }
+}
+
+/// A redirect does not: a client that read of no quota there would wait before it followed it.
+pub(super) fn tells_quota<B>(response: &Response<B>) -> bool {
+    !response.status().is_redirection()
 }
 
 /// A response's `Retry-After`, if it is a number of seconds.
@@ -150,10 +155,6 @@ impl Form {
 
     /// `now` is how the key stands. `was_refused` says that the response is an inner layer's refusal.
     pub(super) fn write<B>(self, response: &mut Response<B>, now: Decision, was_refused: bool) {
-        // A client that read of no quota there would wait before it followed the redirect.
-        if response.status().is_redirection() {
-            return;
-        }
         let headers = response.headers_mut();
         let (remaining, reset) = (now.remaining(), whole_seconds(now.reset_after()));
         let Self::Ietf(mut names, policies) = self else {

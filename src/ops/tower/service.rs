@@ -12,7 +12,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::charge::Charger;
-use super::headers::{Form, Names, retry_after, whole_seconds};
+use super::headers::{Form, Names, retry_after, tells_quota, whole_seconds};
 use super::{RateLimitBill, RateLimitHeaders, RateLimitLayer};
 use crate::cores::engine::Handle;
 use crate::stores::{Decision, DefaultHashBuilder, Refusal};
@@ -133,7 +133,7 @@ where
                     (response.headers_mut().entry(RETRY_AFTER))
                         .or_insert(whole_seconds(wait).into());
                 }
-                if let Some(form) = form {
+                if let Some(form) = form.filter(|_| tells_quota(&response)) {
                     form.write(&mut response, shown, false);
                 }
                 response.extensions_mut().insert(decision);
@@ -167,14 +167,15 @@ impl Report {
         let Some(now) = self.peek.map(|peek| peek()) else {
             return;
         };
+        let form = self.form.filter(|_| tells_quota(response));
         // The retry has to pass this layer too.
         if let Some(wait) = now.retry_after().map(whole_seconds)
-            && was_refused
+            && (was_refused || form.is_some())
             && retry_after(response.headers()).is_some_and(|inner| inner < wait)
         {
             response.headers_mut().insert(RETRY_AFTER, wait.into());
         }
-        if let Some(form) = self.form {
+        if let Some(form) = form {
             form.write(response, now, was_refused);
         }
     }

@@ -31,8 +31,9 @@ const CONTENDED_NANOS: u64 = 1_000;
 const CONTENDED_HINT_EVERY: usize = 4;
 
 /// How often a call looks whether an [urgent](super::block::Hints::is_urgent) correction has been made,
-/// before it goes ahead. That is about a millisecond, which is many times what a correction takes.
-const PATIENCE: usize = sized(1 << 16, 0);
+/// before it goes ahead. That is about 0.2 ms, or eight times what a correction of a key of 500,000 calls
+/// takes, so it runs out only if the correction has been stopped. Unoptimized, a correction is slower.
+const PATIENCE: usize = sized(1 << if cfg!(debug_assertions) { 16 } else { 13 }, 0);
 
 #[derive(Clone, Copy)]
 pub(super) enum Change<'a> {

@@ -222,7 +222,8 @@ fn a_correction_and_an_append_both_count() {
 
 #[test]
 fn a_call_leaves_once_when_it_is_corrected_as_it_expires() {
-    for actual in [0, 2] {
+    // An excess may be charged at the later time, and then keeps its key for a span.
+    for (actual, end) in [(0, 10), (2, 20)] {
         model(move || {
             let clock = ManualClock::default();
             let (limiter, call) = unexplored(|| {
@@ -237,6 +238,7 @@ fn a_call_leaves_once_when_it_is_corrected_as_it_expires() {
             limiter.sweep();
             settler.join();
             unexplored(|| {
+                clock.advance_to(at(end));
                 limiter.sweep();
                 assert_eq!((limiter.stats().gone(), limiter.key_count()), (1, 0));
                 drop(limiter);
@@ -309,6 +311,36 @@ fn a_refund_is_not_missed_by_a_waiter_that_is_going_to_sleep() {
             unexplored(|| drop(limiter));
         });
     }
+}
+
+#[test]
+fn a_waiter_that_is_being_served_counts_once_while_another_leaves() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().build().unwrap();
+    let _entered = runtime.enter();
+    model(|| {
+        let limiter = limiter(3, 0, &ManualClock::default());
+        let call = unexplored(|| limiter.request(&1).cost(3).reserve().unwrap());
+        let mut task = Context::from_waker(Waker::noop());
+        let [mut first, second] = [2, 1].map(|cost| {
+            let other = limiter.clone();
+            let mut waiter =
+                Box::pin(async move { other.request(&1).cost(cost).acquire(9 * AGE).await });
+            assert!(unexplored(|| waiter.as_mut().poll(&mut task)).is_pending());
+            waiter
+        });
+        unexplored(|| call.cancel());
+        let other = limiter.clone();
+        let rival = spawn(move || {
+            drop(second);
+            other.peek(&1).retry_after()
+        });
+        let served = first.as_mut().poll(&mut task);
+        // There is room for the first waiter and one more.
+        assert!(rival.join() < Some(AGE));
+        assert!(matches!(served, Poll::Ready(Ok(_))));
+        unexplored(|| drop((served, first, limiter)));
+    });
 }
 
 #[test]

@@ -13,7 +13,6 @@
 #![cfg_attr(not(feature = "tokio"), allow(dead_code))]
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
 use std::ops::DerefMut;
 use std::sync::{Arc, PoisonError};
 use std::task::{Poll, Waker};
@@ -45,8 +44,8 @@ struct Queue {
     waiters: BTreeMap<Ticket, Waiter>,
     deadlines: BTreeSet<(Deadline, Ticket)>,
     cost: u128,
-    /// The first waiter's cost while it asks the log. It is not published, or it might count twice.
-    in_flight: u64,
+    /// The first waiter, while it asks the log. Its cost is not published, or it might count twice.
+    asking: Option<Ticket>,
     next: Ticket,
 }
 
@@ -127,7 +126,8 @@ impl Line {
 
     /// Brings the atomics up to date, and says whether the line is open.
     fn publish(&self, queue: &Queue) -> bool {
-        let cost = queue.cost.saturating_sub(queue.in_flight.into());
+        let asking = queue.asking.and_then(|ticket| queue.waiters.get(&ticket));
+        let cost = queue.cost - asking.map_or(0, |waiter| waiter.cost.into());
         (self.cost).store(cost.try_into().unwrap_or(u64::MAX), Ordering::Relaxed);
         let until = (queue.deadlines.last()).map_or(CLOSED, |(last, _)| last.as_nanos());
         let set = |old| (old != CLOSED).then_some(until);
@@ -145,7 +145,6 @@ impl Line {
         };
         queue.deadlines.remove(&(waiter.deadline, ticket));
         queue.cost -= u128::from(waiter.cost);
-        queue.in_flight = 0;
         self.publish(&queue);
         let waker = queue.wake_from(ticket);
         drop(queue);
@@ -196,11 +195,10 @@ impl Place {
             return Ahead::Passed;
         };
         waiter.is_woken = false;
-        let cost = waiter.cost;
         if let Some((_, deadline)) = queue.before(self.ticket) {
             return Ahead::Waiter(deadline);
         }
-        queue.in_flight = cost;
+        queue.asking = Some(self.ticket);
         self.line.publish(&queue);
         Ahead::Nobody
     }
@@ -208,7 +206,8 @@ impl Place {
     /// Ready if there has been news since [`ahead`](Self::ahead).
     pub(crate) fn poll_woken(&self, waker: &Waker) -> Poll<()> {
         let mut queue = self.line.lock();
-        if mem::take(&mut queue.in_flight) > 0 {
+        if queue.asking == Some(self.ticket) {
+            queue.asking = None;
             self.line.publish(&queue);
         }
         match queue.waiters.get_mut(&self.ticket) {

@@ -13,6 +13,7 @@ mod stream;
 mod trace;
 
 // Each store as a stream of records.
+mod aliases;
 mod dedup;
 mod keyed;
 mod rate_limiter;

@@ -10,9 +10,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Portable;
 use super::shape::{Name, names_of};
-use super::trace::{ENUM, LENGTH, Names, OPTION, Observer, STRUCT, trace};
+use super::trace::{ENUM, LENGTH, Names, OPTION, Observer, STRUCT, Tag, trace};
+use super::{Portable, aliases};
 
 /// A recursive type has no end of branches. Beyond this many, one is new only if its Rust type is.
 const MAX_BRANCHES: usize = 1_024;
@@ -64,7 +64,8 @@ impl Comparison {
         let changed = |outline: &Outline, part: &Part| !outline.at(part.offset).contains(part);
         for was in old.parts.iter().filter(|was| changed(&new, was)) {
             for is in new.at(was.offset).iter().filter(|is| changed(old, is)) {
-                if !was.allows(is, &mut survey.by_name) {
+                let aliased = || aliases::are_possible::<T>(record, is.offset, is.names.len());
+                if !was.allows(is, &mut survey.by_name) || was.has_moved_variant(is) && !aliased() {
                     return false;
                 }
             }
@@ -97,6 +98,13 @@ impl Part {
             None => return self.is_renamed(new),
         }
         true
+    }
+
+    /// Whether both are enums, and `new` lists one of this part's names at another index.
+    fn has_moved_variant(&self, new: &Self) -> bool {
+        let has_moved =
+            |(index, name)| new.names.get(index) != Some(name) && new.names.contains(name);
+        self.variant.and(new.variant).is_some() && self.names.iter().enumerate().any(has_moved)
     }
 
     /// Whether this part's variant, which `new` lacks, has only been renamed: no name has moved, and no variant
@@ -174,10 +182,14 @@ impl Observer for Survey<'_> {
         }
     }
 
-    fn variant(&mut self, names: Names, number: usize, offset: usize) -> Option<&'static str> {
-        let index = self.index(names, number, offset)?;
-        self.outline.parts.last_mut()?.variant = Some(index);
-        names.1.get(*self.by_name.get(&offset)?).copied()
+    fn variant(&mut self, names: Names, number: u32, offset: usize) -> Tag<'_> {
+        if let Some(index) = self.index(names, number as usize, offset)
+            && let Some(part) = self.outline.parts.last_mut()
+        {
+            part.variant = Some(index);
+        }
+        let name = self.by_name.get(&offset).and_then(|&it| names.1.get(it));
+        name.map_or(Tag::Number(number), |name| Tag::Name(name))
     }
 }
 

@@ -22,6 +22,14 @@ pub(super) const LENGTH: u8 = b'L';
 /// lists aliases among those, so a position may not be an index.
 pub(super) type Names = (&'static str, &'static [&'static str]);
 
+/// What an enum is given to pick its variant by.
+pub(super) enum Tag<'a> {
+    Number(u32),
+    Name(&'static str),
+    /// Notes whether the enum has a variant of this number. The read then fails, since the bytes are another's.
+    Trial(u32, &'a mut bool),
+}
+
 /// Is shown the parts of a record, in order.
 ///
 /// A *branch* is what only some values of a type have: a variant, a `Some`, or the elements of a collection.
@@ -35,9 +43,9 @@ pub(super) trait Observer {
     /// The field at a position has been read from a range of bytes.
     fn field(&mut self, _: Names, _position: usize, _: Range<usize>) {}
 
-    /// An enum's variant is read by its number, unless this returns a name to read it by.
-    fn variant(&mut self, _: Names, _number: usize, _offset: usize) -> Option<&'static str> {
-        None
+    /// Says how to read an enum's variant.
+    fn variant(&mut self, _: Names, number: u32, _offset: usize) -> Tag<'_> {
+        Tag::Number(number)
     }
 
     /// The option, enum or length at an offset leads to one of the numbered branches of a Rust type.
@@ -227,11 +235,10 @@ impl<'de, O: Observer> de::Deserializer<'de> for &mut Tracer<'de, '_, O> {
     ) -> Result<V::Value> {
         let at = self.see(ENUM, names);
         let number = self.take(|input| u32::deserialize(input))?;
-        let name = self.observer.variant((owner, names), number as usize, at);
         // An enum with a catch-all variant takes any number.
         let choice = names.len().min(number as usize);
         self.branch::<V::Value, _>(at, choice, |tracer| {
-            visitor.visit_enum(Variant(tracer, number, name))
+            visitor.visit_enum(Variant(tracer, (owner, names), number, at))
         })
     }
 }
@@ -299,8 +306,8 @@ impl<'de, O: Observer> de::MapAccess<'de> for Elements<'_, Tracer<'de, '_, O>> {
     }
 }
 
-/// With its number, and any name to read it by instead.
-struct Variant<'a, T>(&'a mut T, u32, Option<&'static str>);
+/// With its enum's names, its number and its offset.
+struct Variant<'a, T>(&'a mut T, Names, u32, usize);
 
 impl<'de, O: Observer> de::EnumAccess<'de> for Variant<'_, Tracer<'de, '_, O>> {
     type Error = Error;
@@ -308,9 +315,16 @@ impl<'de, O: Observer> de::EnumAccess<'de> for Variant<'_, Tracer<'de, '_, O>> {
 
     #[inline]
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
-        let identifier: Result<_> = match self {
-            Self(_, _, Some(name)) => seed.deserialize(name.into_deserializer()),
-            Self(_, number, None) => seed.deserialize(number.into_deserializer()),
+        let identifier: Result<_> = match self.0.observer.variant(self.1, self.2, self.3) {
+            Tag::Number(number) => seed.deserialize(number.into_deserializer()),
+            Tag::Name(name) => seed.deserialize(name.into_deserializer()),
+            Tag::Trial(number, exists) => {
+                let identifier: Result<_> = seed.deserialize(number.into_deserializer());
+                *exists = identifier.is_ok();
+                // A type that carries on after an error finds nothing more to read.
+                self.0.rest = &[];
+                Err(Error::DeserializeBadEnum)
+            }
         };
         Ok((identifier?, self))
     }

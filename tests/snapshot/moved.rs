@@ -66,12 +66,15 @@ fn assert_wrong<T: Debug>(result: Result<T, SnapshotError>) {
 fn a_variant_or_a_field_that_has_moved_is_refused() {
     types! {
         enum LastTwo { Guest, Admin, User }
+        enum Inserted { Guest, Moderator, User, Admin }
     }
     assert_wrong(convert::<_, NoGuest>(Role::User));
     assert_wrong(convert::<_, Role>(NoGuest::User));
     assert_wrong(convert::<_, Swapped>(SPAN));
     // Even one that no saved value has.
     assert_wrong(convert::<_, LastTwo>(Role::Guest));
+    assert_wrong(convert::<_, Inserted>(Role::Guest));
+    assert_wrong(convert::<_, Role>(Inserted::Guest));
     let message = SnapshotError::WrongTypes.to_string();
     assert!(message.contains("a variant or a field of theirs has moved"));
 }
@@ -253,7 +256,8 @@ fn an_alias_has_the_position_of_its_variant_or_field() {
         struct Range { #[serde(alias = "from")] start: u32, to: u32 }
     }
     assert_eq!(convert::<_, Aliased>(Role::Admin).unwrap(), Aliased::Admin);
-    assert_eq!(convert::<_, Role>(Aliased::User).unwrap(), Role::User);
+    // In the saved list, they cannot be told from variants that have been removed.
+    assert_wrong(convert::<_, Role>(Aliased::User));
     assert_wrong(convert::<_, Hidden>(Role::User));
     let (_, range) = convert::<_, (Id, Range)>((id(), SPAN)).unwrap();
     assert_eq!(range, Range { start: 1, to: 2 });
@@ -375,13 +379,14 @@ fn an_alias_hides_no_field_that_has_moved() {
 }
 
 #[test]
-fn a_type_is_given_no_error_and_no_value_but_its_own() {
+fn a_type_is_given_no_value_but_its_own() {
     static READ: Mutex<Vec<String>> = Mutex::new(Vec::new());
     fn noted<'de, D: Deserializer<'de>, T: Deserialize<'de> + Debug>(
         input: D,
     ) -> Result<T, D::Error> {
         let result = T::deserialize(input);
-        READ.lock().unwrap().push(format!("{result:?}"));
+        let value = result.iter().map(|value| format!("{value:?}"));
+        READ.lock().unwrap().extend(value);
         result
     }
     types! {
@@ -394,7 +399,7 @@ fn a_type_is_given_no_error_and_no_value_but_its_own() {
     let read = READ.lock().unwrap();
     assert_eq!(
         BTreeSet::from_iter(read.iter().map(String::as_str)),
-        BTreeSet::from(["Ok(Admin)", "Ok(Range { start: 1, to: 2 })"])
+        BTreeSet::from(["Admin", "Range { start: 1, to: 2 }"])
     );
 }
 

@@ -12,7 +12,8 @@ use transom::{
     WindowView,
 };
 
-use common::{Stores, alone, at, each_store, secs};
+use common::kit::{Kind, Setup, Stores, Subject, with_builder};
+use common::{alone, at, secs};
 
 #[test]
 fn generic_code_can_maintain_any_store() {
@@ -27,22 +28,15 @@ fn generic_code_can_maintain_any_store() {
     }
 
     alone(|| {
-        let clock = ManualClock::default();
-        let stores = Stores::new(secs(10), &clock);
-        (0..100).for_each(|n| _ = stores.write(n));
-        clock.advance(secs(10));
-        assert_eq!(
-            each_store!(stores, |store| maintain(store)),
-            [
-                "Window",
-                "WindowMap",
-                "WindowSet",
-                "RateLimiter",
-                "TtlMap",
-                "Dedup",
-                "TtlQueue"
-            ]
-        );
+        for kind in Kind::ALL {
+            let clock = ManualClock::default();
+            with_builder!(kind, Setup::<u32>::new(secs(10), &clock), |builder| {
+                let store = builder.build().unwrap();
+                (0..100).for_each(|n| assert!(store.write(n)));
+                clock.advance(secs(10));
+                assert_eq!(maintain(&store), format!("{kind:?}"));
+            });
+        }
     });
 }
 
@@ -67,18 +61,18 @@ fn a_struct_of_handles_needs_no_bounds() {
         shared(state.clone())
     }
 
-    let stores = Stores::new(secs(10), &ManualClock::default());
+    let stores = Stores::<u32>::new(secs(10), &ManualClock::default());
     stores.write(1);
-    let weak = stores.window.downgrade();
-    let state = copy(&State {
+    let window: Window<u32> = stores.get();
+    let state = copy(&State::<u32, u32> {
         keyed: (
-            stores.windows,
-            stores.set,
-            stores.limiter,
-            stores.map,
-            stores.dedup,
+            stores.get(),
+            stores.get(),
+            stores.get(),
+            stores.get(),
+            stores.get(),
         ),
-        unkeyed: (stores.window, stores.queue, weak),
+        unkeyed: (window.clone(), stores.get(), window.downgrade()),
     });
     assert_eq!(
         (state.keyed.3.get(&1), state.unkeyed.1.pop()),
@@ -192,12 +186,9 @@ fn the_views_iterate_and_print_alike() {
     survives_a_panic::<(WindowView<u32>, WindowMapView<u32>, WindowSetView<u32>)>();
 
     let clock = ManualClock::default();
-    let Stores {
-        window,
-        windows,
-        set,
-        ..
-    } = Stores::new(secs(10), &clock);
+    let stores = Stores::<u32>::new(secs(10), &clock);
+    let (window, windows): (Window<u32>, WindowMap<u32, u32>) = (stores.get(), stores.get());
+    let set: WindowSet<u32> = stores.get();
     for n in 0..5 {
         clock.advance_to(at(n.into()));
         window.insert(n);
@@ -215,34 +206,26 @@ fn the_views_iterate_and_print_alike() {
 
 #[test]
 fn every_keyed_store_can_be_cleared() {
-    let stores = Stores::new(secs(10), &ManualClock::default());
-    (0..500).for_each(|n| _ = stores.write(n));
-    let cleared = each_store!(
-        stores,
-        |store| {
-            store.clear();
-            store.sweep();
-            (store.stats().removed, store.stats().resident)
-        },
-        windows,
-        set,
-        limiter,
-        map,
-        dedup
-    );
-    assert_eq!(cleared, [(500, 0); 5]);
-    (0..500).for_each(|n| _ = stores.write(n));
+    let stores = Stores::<u32>::new(secs(10), &ManualClock::default());
+    (0..500).for_each(|n| stores.write(n));
+    stores.get::<WindowMap<u32, u32>>().clear();
+    stores.get::<WindowSet<u32>>().clear();
+    stores.get::<RateLimiter<u32>>().clear();
+    stores.get::<TtlMap<u32, u32>>().clear();
+    stores.get::<Dedup<u32>>().clear();
+    for (kind, store) in Kind::ALL.into_iter().zip(stores.iter()) {
+        store.sweep_at_most(usize::MAX);
+        let cleared = (store.stats().removed, store.stats().resident) == (500, 0);
+        assert_eq!(cleared, kind.has_keys(), "{store:?}");
+    }
+    (0..500).for_each(|n| stores.write(n));
 }
 
 #[test]
 fn every_setter_has_a_getter() {
-    let Stores {
-        window,
-        map,
-        dedup,
-        queue,
-        ..
-    } = Stores::new(secs(10), &ManualClock::default());
+    let stores = Stores::<u32>::new(secs(10), &ManualClock::default());
+    let (window, map): (Window<u32>, TtlMap<u32, u32>) = (stores.get(), stores.get());
+    let (dedup, queue): (Dedup<u32>, TtlQueue<u32>) = (stores.get(), stores.get());
     let rules = || {
         [
             map.expire_after_write(),

@@ -14,7 +14,8 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 use transom::{Dedup, ManualClock, RateLimiter, TtlMap, TtlQueue, Window};
 
-use common::{Stores, each_store, secs};
+use common::kit::{Kind, Setup};
+use common::secs;
 
 thread_local!(static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
 
@@ -72,34 +73,19 @@ fn entry(level: &str, store: &str, cause: &str, [age, interval, lateness]: [u32;
 
 #[test]
 fn every_store_logs_an_expiry_without_its_key_or_value() {
-    let log = logged(|clock| {
-        let stores = Stores::new(secs(10), &clock);
-        clock.advance(secs(100));
-        stores.write(1);
-        clock.advance(secs(13));
-        each_store!(
-            stores,
-            |store| store.sweep(),
-            window,
-            windows,
-            set,
-            map,
-            dedup,
-            queue
-        );
-    });
-    let stores = [
-        "Window",
-        "WindowMap",
-        "WindowSet",
-        "TtlMap",
-        "Dedup",
-        "TtlQueue",
-    ];
-    assert_eq!(
-        log,
-        stores.map(|store| entry("INFO", store, "expired", [13, 10, 3]))
-    );
+    // A rollup keeps no entries, and the next test has the limiter's events.
+    let has_entries = |kind: &Kind| !matches!(kind, Kind::Rollup | Kind::RateLimiter);
+    for kind in Kind::ALL.into_iter().filter(has_entries) {
+        let log = logged(|clock| {
+            let store = kind.build::<u32>(Setup::new(secs(10), &clock));
+            clock.advance(secs(100));
+            assert!(store.write(1));
+            clock.advance(secs(13));
+            store.sweep_at_most(usize::MAX);
+        });
+        let name = format!("{kind:?}");
+        assert_eq!(log, [entry("INFO", &name, "expired", [13, 10, 3])]);
+    }
 }
 
 #[test]

@@ -10,11 +10,11 @@ use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use transom::{
-    Clock, Dedup, ManualClock, MonotonicClock, RateLimiter, Rollup, Timestamp, Totals, TtlMap,
-    TtlQueue, WallClock, Window, WindowMap, WindowSet,
+    Clock, ManualClock, MonotonicClock, RateLimiter, Timestamp, TtlMap, WallClock, Window,
 };
 
-use common::{Stores, at, each_store, secs};
+use common::kit::{AnyStore, Kind, Setup, Subject, with_builder};
+use common::{at, secs};
 
 const HOUR: i64 = 3_600;
 const LIFE: Duration = secs(600);
@@ -78,48 +78,41 @@ fn a_suspend_counts_as_time_and_a_step_does_not() {
 /// Writes to each store, and saves it 100 s later, after a step of `before`. Restores it 200 s after that, after a
 /// step of `after`. Each entry must then have `left` seconds to live.
 fn check_lives<C: Clock + Clone>(clock: fn() -> C, [before, after]: [i64; 2], left: i64) {
+    let setup = |clock: &C| Setup::<u32> {
+        resolution: secs(1),
+        ..Setup::new(LIFE, clock)
+    };
     let old_clock = clock();
-    let old = Stores::new(LIFE, &old_clock);
-    let rollup = || Rollup::<u32, Totals<u32>>::builder(LIFE, secs(1));
-    let (ticket, totals) = (old.write(1), rollup().clock(old_clock).build().unwrap());
-    totals.insert(1);
+    let saves = Kind::ALL.map(|kind| -> Box<dyn Fn() -> Vec<u8>> {
+        with_builder!(kind, setup(&old_clock), |builder| {
+            let store = builder.build().unwrap();
+            assert!(store.write(1));
+            Box::new(move || saved!(store))
+        })
+    });
     suspend(100);
     step(before);
-    let bytes = each_store!(old, |store| saved!(store));
-    let totals = saved!(totals);
+    let snapshots = saves.map(|save| save());
     suspend(200);
     step(after);
-    let [window, windows, set, limiter, map, dedup, queue] = bytes;
-    macro_rules! restored {
-        ($builder:expr, $bytes:expr) => {
-            $builder.clock(clock()).restore(&$bytes[..]).unwrap()
-        };
-    }
-    let new = Stores {
-        window: restored!(Window::builder().max_age(LIFE), window),
-        windows: restored!(WindowMap::builder().max_age(LIFE), windows),
-        set: restored!(WindowSet::builder().max_age(LIFE), set),
-        limiter: restored!(RateLimiter::builder(1, LIFE), limiter),
-        map: restored!(TtlMap::builder().expire_after_write(LIFE), map),
-        dedup: restored!(Dedup::builder(LIFE), dedup),
-        queue: restored!(TtlQueue::builder(LIFE), queue),
+    let restore = |(kind, bytes): (Kind, Vec<u8>)| -> Box<dyn AnyStore<u32>> {
+        with_builder!(kind, setup(&clock()), |builder| {
+            let store = builder.restore(&bytes[..]).unwrap();
+            assert!(store.now() < Timestamp::from(SystemTime::now()) + secs(60));
+            Box::new(store)
+        })
     };
-    let totals = restored!(rollup(), totals);
-    assert!(new.limiter.now() < Timestamp::from(SystemTime::now()) + secs(60));
+    let stores: Vec<_> = Kind::ALL.into_iter().zip(snapshots).map(restore).collect();
     // The margin is for what this test has taken.
     for (seconds, is_live) in [(left - 60, true), (62, false)] {
         suspend(seconds);
-        let answers = [
-            !new.window.read().is_empty(),
-            !new.windows.read(&1).is_empty(),
-            new.set.timestamp(&1).is_some(),
-            !new.limiter.peek(&1).is_allowed(),
-            new.map.get(&1).is_some(),
-            new.dedup.contains(&1),
-            new.queue.deadline(ticket).is_some(),
-            totals.summarize(..).count() == 1,
-        ];
-        assert_eq!(answers, [is_live; 8], "after steps of {before} and {after}");
+        for store in &stores {
+            assert_eq!(
+                store.has(&1),
+                is_live,
+                "{store:?}, after steps of {before} and {after}"
+            );
+        }
     }
 }
 

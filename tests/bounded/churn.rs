@@ -1,18 +1,14 @@
 //! Each kind of store under writes that keep its live size constant, and what it takes to hold them.
 
-use std::hash::Hash;
-#[cfg(feature = "tokio")]
-use std::pin::Pin;
+use std::borrow::Borrow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use transom::{
-    Dedup, Delivery, ManualClock, RateLimiter, Rollup, Store, TtlMap, TtlQueue, Window, WindowMap,
-    WindowSet,
-};
+use transom::{Delivery, ManualClock};
 
-use crate::common::{Meter, Tracker, at, secs};
-use crate::subject::{Count, Kind};
+use crate::common::kit::{AnyStore, Entry, Kind, Setup, Swept};
+use crate::common::{Meter, Tracked, Tracker, at, secs};
 
 /// How far each write moves its store's clock.
 pub const TICK: Duration = Duration::from_millis(1);
@@ -42,7 +38,7 @@ impl Plan {
     /// A plan for each kind of store, and each way in which entries can leave it.
     pub fn each(rng: &mut Rng) -> Vec<Self> {
         let mut plans = Vec::new();
-        for kind in Kind::stores() {
+        for kind in Kind::ALL {
             for exit in [Exit::Early, Exit::Expiry] {
                 if (kind, exit) != (Kind::Rollup, Exit::Early) {
                     plans.push(Self {
@@ -82,22 +78,17 @@ impl Footprint {
     }
 }
 
-/// What the workloads need of any store, since `Store` is not for `dyn`.
-pub trait Swept: Send + Sync {
-    fn sweep_at_most(&self, n: usize) -> bool;
+/// An entry with a destructor, whose key in a map is a plain number.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Counted(Tracked);
 
-    #[cfg(feature = "tokio")]
-    fn due(&self) -> Pin<Box<dyn Future<Output = ()> + '_>>;
+impl Entry for Counted {
+    type Key = u64;
 }
 
-impl<S: Store> Swept for S {
-    fn sweep_at_most(&self, n: usize) -> bool {
-        Store::sweep_at_most(self, n)
-    }
-
-    #[cfg(feature = "tokio")]
-    fn due(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {
-        Box::pin(Store::due(self))
+impl Borrow<u64> for Counted {
+    fn borrow(&self) -> &u64 {
+        self.0.as_number()
     }
 }
 
@@ -106,7 +97,7 @@ type Write = Box<dyn Fn(u64) + Send + Sync>;
 
 pub struct Churn {
     pub plan: Plan,
-    pub store: Box<dyn Swept>,
+    pub store: Arc<dyn Swept>,
     pub meter: Meter,
     tracker: Tracker,
     clock: ManualClock,
@@ -119,7 +110,7 @@ impl Churn {
         let clock = ManualClock::new(at(1_700_000_000));
         let (store, write) = meter.watch(|| match plan.is_inline {
             true => build(plan, &clock, |n| n),
-            false => build(plan, &clock, move |n| tracker.make(n)),
+            false => build(plan, &clock, move |n| Counted(tracker.make(n))),
         });
         Self {
             plan,
@@ -153,99 +144,39 @@ impl Churn {
     }
 }
 
-fn build<V: Clone + Hash + Eq + Send + Sync + 'static>(
+fn build<E: Entry<Key = u64>>(
     plan: Plan,
     clock: &ManualClock,
-    make: impl Fn(u64) -> V + Send + Sync + 'static,
-) -> (Box<dyn Swept>, Write) {
-    fn parts<S: Store>(
-        store: S,
-        write: impl Fn(&S, u64) + Send + Sync + 'static,
-    ) -> (Box<dyn Swept>, Write) {
-        (Box::new(store.clone()), Box::new(move |n| write(&store, n)))
-    }
-    macro_rules! build {
-        ($builder:expr) => {
-            $builder
-                .delivery(plan.delivery)
-                .clock(clock.clone())
-                .build()
-                .unwrap()
-        };
-        ($builder:expr, $listen:ident) => {
-            build!(if plan.has_listener {
-                $builder.$listen(|_| {})
-            } else {
-                $builder
-            })
-        };
-    }
-    let (kept, is_early) = (plan.kept, plan.exit == Exit::Early);
-    let (interval, keys) = match plan.exit {
+    make: impl Fn(u64) -> E + Send + Sync + 'static,
+) -> (Arc<dyn Swept>, Write) {
+    let Plan { kind, kept, .. } = plan;
+    let (interval, longest) = match plan.exit {
         Exit::Early => (secs(86_400), kept),
-        Exit::Expiry => (TICK * kept as u32, u64::MAX),
+        Exit::Expiry => (TICK * kept as u32, 2 * kept),
     };
-    match plan.kind {
-        Kind::Window | Kind::Writer => {
-            let builder = Window::builder().max_age(interval);
-            let builder = builder.max_len(if is_early { kept } else { 2 * kept } as usize);
-            parts(build!(builder, on_remove), move |window, n| {
-                window.insert(make(n))
-            })
-        }
-        Kind::Rollup => {
-            let builder = Rollup::<V, Count>::builder(interval, interval / 10);
-            parts(build!(builder), move |rollup, n| rollup.insert(make(n)))
-        }
-        Kind::WindowMap => {
-            let builder = WindowMap::<u64, V>::builder().max_age(interval).max_len(1);
-            parts(build!(builder, on_remove), move |map, n| {
-                _ = map.insert(&(n % keys), make(n))
-            })
-        }
-        Kind::TtlMap => {
-            let builder = TtlMap::<u64, V>::builder().expire_after_write(interval);
-            parts(build!(builder, on_remove), move |map, n| {
-                map.insert(n % keys, make(n))
-            })
-        }
-        Kind::TtlQueue => {
-            let queue = build!(TtlQueue::<V>::builder(interval), on_expire);
-            if is_early {
-                (0..kept).for_each(|n| assert!(queue.push(make(n)).is_ok()));
-            }
-            parts(queue, move |queue, n| {
-                assert!(queue.push(make(n)).is_ok());
-                if is_early {
-                    queue.pop();
-                }
-            })
-        }
-        Kind::WindowSet => {
-            let builder = WindowSet::<V>::builder().max_age(interval);
-            parts(build!(builder, on_remove), move |set, n| {
-                assert!(set.insert(make(n)));
-                if is_early {
-                    set.remove(&make(n - kept));
-                }
-            })
-        }
-        Kind::Dedup => parts(build!(Dedup::<V>::builder(interval)), move |dedup, n| {
-            assert_eq!(dedup.insert(&make(n)), Ok(true));
-            if is_early {
-                dedup.remove(&make(n - kept));
-            }
-        }),
-        Kind::RateLimiter => parts(
-            build!(RateLimiter::<V>::builder(1, interval)),
-            move |limiter, n| {
-                assert!(limiter.check(&make(n)).is_allowed());
-                if is_early {
-                    limiter.remove(&make(n - kept));
-                }
-            },
-        ),
+    let store: Arc<dyn AnyStore<E>> = Arc::from(kind.build(Setup {
+        capacity: (kind == Kind::Window).then_some(longest as usize),
+        delivery: plan.delivery,
+        listener: plan.has_listener.then(|| Box::new(|_: &E, _| {}) as _),
+        per_key: Some(1),
+        resolution: interval / 10,
+        ..Setup::new(interval, clock)
+    }));
+    if (kind, plan.exit) == (Kind::TtlQueue, Exit::Early) {
+        (0..kept).for_each(|n| assert!(store.write(make(n))));
     }
+    let swept = Arc::clone(&store);
+    let write = move |n| {
+        if plan.exit == Exit::Expiry || kind == Kind::Window {
+            assert!(store.write(make(n)));
+        } else if kind.is_map() {
+            assert!(store.write_under(&(n % kept), make(n)));
+        } else {
+            assert!(store.write(make(n)));
+            store.forget(&(n - kept));
+        }
+    };
+    (swept, Box::new(write))
 }
 
 /// Fails with every one of `faults`, so that one run names each store that has the fault.

@@ -8,7 +8,8 @@ use transom::{
     Dedup, Delivery, ManualClock, RateLimiter, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
-use crate::common::{Meter, Stores, Tracked, Tracker, alone, at, secs, sized};
+use crate::common::kit::Stores;
+use crate::common::{Meter, Tracked, Tracker, alone, at, secs, sized};
 
 type Write<'a> = &'a (dyn Fn(u64) + Sync);
 
@@ -169,7 +170,7 @@ fn only_the_first_build_reads_from_the_system() {
     };
     let reads_in = |builds| {
         let before = reads();
-        (0..builds).for_each(|_| drop(Stores::new(secs(1), &ManualClock::default())));
+        (0..builds).for_each(|_| drop(Stores::<u64>::new(secs(1), &ManualClock::default())));
         reads() - before
     };
     reads_in(1);

@@ -5,8 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use transom::Window;
 
+use crate::common::kit::Kind;
 use crate::common::{alone, for_each_seed, secs, sized};
-use crate::subject::{Kind, Retries, Subject};
+use crate::model::{Model, Retries, Via};
 
 const HOUR: Duration = secs(3_600);
 const MONTH: Duration = secs(30 * 24 * 3_600);
@@ -69,43 +70,43 @@ impl Shape {
     }
 
     /// Requires that the most resident be within `percent` of the most live.
-    fn assert_bounded(self, kind: Kind, percent: u64, rng: &mut Rng) {
+    fn assert_bounded(self, via: Via, percent: u64, rng: &mut Rng) {
         /// What a small store may hold on top: a few trims' worth in each of its slots.
         const SLACK: u64 = 300;
-        let subject = Subject::new(kind, self.interval);
+        let model = Model::new(via, self.interval);
         if self.has_outlier {
-            subject.write(MONTH.max(100 * self.interval), Retries::FromListener(0));
+            model.write(MONTH.max(100 * self.interval), Retries::FromListener(0));
         }
         let (mut live, mut resident) = (0, 0);
         for _ in 0..self.intervals * self.periods_per_interval {
-            let end = subject.clock.now() + self.interval / self.periods_per_interval;
+            let end = model.clock.now() + self.interval / self.periods_per_interval;
             for _ in 0..self.bursts {
                 for _ in 0..self.burst {
                     let late = Duration::from_nanos(rng.u64(..=self.lateness.as_nanos() as u64));
-                    subject.write(self.interval - late, self.retries);
-                    subject.clock.advance(self.gaps.1);
+                    model.write(self.interval - late, self.retries);
+                    model.clock.advance(self.gaps.1);
                 }
-                subject.clock.advance(self.gaps.0);
+                model.clock.advance(self.gaps.0);
             }
-            live = live.max(subject.live());
+            live = live.max(model.live());
             // Statistics move timers on, so reading them often would do some of the upkeep.
             if rng.u32(..self.periods_per_interval) == 0 {
-                resident = resident.max(subject.stats().resident);
+                resident = resident.max(model.store.stats().resident);
             }
-            subject.clock.advance_to(end);
+            model.clock.advance_to(end);
         }
-        let (stats, depth) = (subject.stats(), subject.deepest_retry());
+        let (stats, depth) = (model.store.stats(), model.deepest_retry());
         let resident = resident.max(stats.resident);
         let case =
-            format!("{kind:?}: {resident} resident for {live} live, {depth} deep, in {self:?}");
+            format!("{via:?}: {resident} resident for {live} live, {depth} deep, in {self:?}");
         println!("{case}");
         assert!(resident <= live * percent / 100 + SLACK, "{case}");
         assert!(depth <= 5 && stats.panics == 0, "{case}");
     }
 
     fn assert_all_bounded(self, percent: u64) {
-        for kind in Kind::ALL {
-            self.assert_bounded(kind, percent, &mut Rng::with_seed(1));
+        for via in Via::all() {
+            self.assert_bounded(via, percent, &mut Rng::with_seed(1));
         }
     }
 }
@@ -115,9 +116,7 @@ fn any_shape_of_workload_is_bounded() {
     alone(|| {
         for_each_seed(sized(30, 4), |rng| {
             let shape = Shape::random(rng);
-            Kind::ALL
-                .into_iter()
-                .for_each(|kind| shape.assert_bounded(kind, 150, rng));
+            Via::all().for_each(|via| shape.assert_bounded(via, 150, rng));
         });
     });
 }
@@ -138,7 +137,7 @@ fn bursts_that_are_a_little_late() {
         ..Shape::BURSTS
     };
     for kind in [Kind::Dedup, Kind::WindowMap] {
-        shape.assert_bounded(kind, 125, &mut Rng::with_seed(1));
+        shape.assert_bounded(Via::Handle(kind), 125, &mut Rng::with_seed(1));
     }
 }
 

@@ -6,7 +6,8 @@ use std::thread;
 use transom::ManualClock;
 
 use crate::churn::{Churn, Plan, assert_none};
-use crate::common::{Stores, alone, for_each_seed, secs, sized};
+use crate::common::kit::{Kind, Setup};
+use crate::common::{alone, for_each_seed, secs, sized};
 use crate::system::with_cpus;
 
 const THREADS: usize = 64;
@@ -16,7 +17,9 @@ fn many_small_stores_stay_small_on_many_threads() {
     const MOST_BYTES: usize = 300_000;
     alone(|| {
         // The first store of the process counts the CPUs.
-        let first = with_cpus(THREADS, || Stores::new(secs(1), &ManualClock::default()));
+        let first = with_cpus(THREADS, || {
+            Kind::TtlMap.build::<u64>(Setup::new(secs(1), &ManualClock::default()))
+        });
         for_each_seed(sized(2, 1), |rng| {
             let plans = (0..sized(10, 1)).flat_map(|_| Plan::each(rng));
             let churns: Vec<_> = plans
@@ -26,7 +29,7 @@ fn many_small_stores_stay_small_on_many_threads() {
             let (turn, start) = (Mutex::new(rng), Barrier::new(THREADS));
             let work = || {
                 // What the collector keeps for each thread is no store's.
-                first.map.get(&0);
+                first.has(&0);
                 start.wait();
                 for _ in 0..sized(4, 2) {
                     let mut rng = turn.lock().unwrap();

@@ -2,8 +2,8 @@
 
 use crate::blocked::while_pinned;
 use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
+use crate::common::kit::Kind;
 use crate::common::{alone, for_each_seed, sized};
-use crate::subject::Kind;
 use crate::system::yields_in;
 
 /// The writes that each store takes during the stall.

@@ -7,40 +7,43 @@
 //! | memory is bounded, or a call does not allocate | [`Meter`], inside [`alone`] |
 //! | no value leaks, drops twice or is used once dropped | [`Tracker`] |
 //! | each entry leaves once, with one cause | [`Ledger`] |
-//! | every kind of store does something | [`Stores`] and [`each_store`] |
+//! | every kind of store does something | [`kit`], and the tests in `contract` |
 //! | a call survives what happens after it reads the clock | [`Stalling`] |
 //! | colliding keys work | [`SameHash`] |
-//! | a property holds on random input | [`for_each_seed`] |
+//! | a property holds on random input | [`for_each_seed`], and [`world`] for a model |
 //!
 //! Nothing that a store can call back into takes a lock, so all of it works with a thread stopped.
 #![allow(dead_code, unused_imports, unused_macros)] // No binary uses all of it.
 
 mod cells;
 mod fingerprint;
+mod hashing;
 pub mod heap;
+pub mod kit;
 mod ledger;
 mod seeds;
 mod stalling;
 #[cfg(unix)]
 pub mod stopped;
-mod stores;
 mod tracked;
+pub mod world;
 
 use std::hash::{BuildHasher, Hasher};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, thread};
 
-use transom::{Source, Timestamp, Watermark};
+use transom::{Delivery, Source, Timestamp, Watermark};
 
 pub use fingerprint::Fingerprint;
+pub use hashing::Hashing;
 pub use heap::Meter;
 pub use ledger::{CAUSES, Ledger};
 pub use seeds::for_each_seed;
-pub use stalling::Stalling;
-pub use stores::Stores;
-pub(crate) use stores::each_store;
+pub use stalling::{Stalling, Yielding};
 pub use tracked::{Hook, Tracked, Tracker};
+
+pub const DELIVERIES: [Delivery; 2] = [Delivery::Inline, Delivery::OnSweep];
 
 /// Picks a size that suits the build. Unoptimized, a store is up to twenty times slower.
 pub const fn sized(optimized: u64, unoptimized: u64) -> u64 {
@@ -110,6 +113,21 @@ pub fn alone(test: impl FnOnce()) {
         "{name} failed in its own process ({})",
         child.status
     );
+}
+
+/// Runs `work(0)` to `work(threads - 1)` at once, and returns their results.
+pub fn on_threads<R: Send>(threads: u64, work: impl Fn(u64) -> R + Sync) -> Vec<R> {
+    let (work, start) = (&work, &std::sync::Barrier::new(threads as usize));
+    thread::scope(|scope| {
+        let spawn = |n| {
+            scope.spawn(move || {
+                start.wait();
+                work(n)
+            })
+        };
+        let threads: Vec<_> = (0..threads).map(spawn).collect();
+        threads.into_iter().map(|t| t.join().unwrap()).collect()
+    })
 }
 
 /// A `u64`, which a store keeps inline, or an [`Opaque`], which it keeps behind a pointer.

@@ -1,6 +1,8 @@
-//! A clock that lets a test act in the middle of a call.
+//! Clocks that let something happen in the middle of a call.
 
 use std::cell::Cell;
+use std::thread;
+use std::time::Duration;
 
 use transom::{Clock, ManualClock, Timestamp};
 
@@ -20,6 +22,23 @@ impl Clock for Stalling {
     fn now(&self) -> Timestamp {
         let now = self.0.now();
         MEANWHILE.take().into_iter().for_each(|stall| stall());
+        now
+    }
+
+    fn is_monotonic(&self) -> bool {
+        true
+    }
+}
+
+/// A clock that sometimes gives way after it is read, so that calls interleave where it matters most.
+pub struct Yielding(pub ManualClock);
+
+impl Clock for Yielding {
+    fn now(&self) -> Timestamp {
+        let now = self.0.now();
+        if fastrand::u32(..256) == 0 {
+            thread::sleep(Duration::from_micros(1));
+        }
         now
     }
 

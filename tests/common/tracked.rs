@@ -143,11 +143,15 @@ fn seal(value: u64, serial: u64, tracker: Tracker) -> u64 {
 
 impl Tracked {
     pub fn get(&self) -> u64 {
+        *self.as_number()
+    }
+
+    pub fn as_number(&self) -> &u64 {
         let record = self.record();
         if record.is_dropped.get(self.serial).load(Relaxed) != 0 {
             record.uses_after_drop.fetch_add(1, Relaxed);
         }
-        self.value
+        &self.value
     }
 
     fn record(&self) -> &'static Record {

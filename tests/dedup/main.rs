@@ -2,8 +2,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[path = "../common/keyed/mod.rs"]
-mod keyed;
+#[path = "../common/contract/mod.rs"]
+mod contract;
+#[path = "../common/contract/keyed/mod.rs"]
+mod keyed_contract;
 
 mod api;
 mod memory;
@@ -11,48 +13,4 @@ mod model;
 mod scenarios;
 mod threads;
 
-use std::marker::PhantomData;
-use std::ops::Deref;
-
-use keyed::{Hashing, Key, Setup, Value};
-use transom::Dedup;
-
-/// The store, as the tests for all keyed stores see it.
-struct Subject<K: Key, V: Value>(Dedup<K, Hashing>, PhantomData<V>);
-
-impl<K: Key, V: Value> Subject<K, V> {
-    fn new(setup: Setup<K, V>) -> Self {
-        let mut builder = Dedup::builder(setup.interval)
-            .clock(setup.clock)
-            .delivery(setup.delivery)
-            .hasher(setup.hashing);
-        if let Some(keys) = setup.max_keys {
-            builder = builder.max_len(keys);
-        }
-        Self(builder.build().unwrap(), PhantomData)
-    }
-
-    fn write(&self, key: &K, _: V) {
-        _ = self.insert(key);
-    }
-
-    fn has(&self, key: &K) -> bool {
-        self.contains(key)
-    }
-
-    fn forget(&self, key: &K) -> bool {
-        self.remove(key)
-    }
-
-    fn keys(&self) -> usize {
-        self.len()
-    }
-}
-
-impl<K: Key, V: Value> Deref for Subject<K, V> {
-    type Target = Dedup<K, Hashing>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
+use common::kit::dedup as tested;

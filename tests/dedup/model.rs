@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use transom::{Dedup, ManualClock, Rejection, Timestamp};
 
+use crate::common::world::{World, has_passed};
 use crate::common::{Number, Opaque, at, for_each_seed, secs, sized};
-use crate::keyed::world::{World, has_passed};
 
 #[derive(Default)]
 struct Model {

@@ -6,15 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use transom::{Dedup, ManualClock, Rejection};
 
-use crate::common::{at, secs};
-use crate::keyed::{Hashing, Stalling, on_threads};
+use crate::common::{Hashing, Yielding, at, on_threads, secs};
 
 #[test]
 fn each_id_is_first_exactly_once_while_older_ones_expire() {
     for (hashing, ids) in [(Hashing::Spread, 30_000), (Hashing::Colliding, 5_000)] {
         let clock = ManualClock::default();
         let builder = Dedup::<u64>::builder(secs(150)).hasher(hashing);
-        let dedup = builder.clock(Stalling(clock.clone())).build().unwrap();
+        let dedup = builder.clock(Yielding(clock.clone())).build().unwrap();
         let cursor = AtomicU64::new(0);
         let firsts = on_threads(4, |_| {
             let mut firsts = Vec::new();
@@ -51,7 +50,7 @@ fn each_id_is_first_exactly_once_while_older_ones_expire() {
 fn racing_threads_fill_the_capacity_and_no_more() {
     let clock = ManualClock::default();
     let builder = Dedup::<u64>::builder(secs(10)).max_len(100);
-    let dedup = builder.clock(Stalling(clock.clone())).build().unwrap();
+    let dedup = builder.clock(Yielding(clock.clone())).build().unwrap();
     for _ in 0..40 {
         let is_first = |id: &u64| dedup.insert(id) == Ok(true);
         let mut firsts = on_threads(4, |_| (0..200).filter(is_first).collect::<Vec<_>>()).concat();

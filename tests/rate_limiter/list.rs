@@ -8,7 +8,7 @@ use fastrand::Rng;
 use transom::{Decision, RateLimiter, RateLimiterBuilder, Refusal, Reservation, Timestamp};
 
 use crate::common::for_each_seed;
-use crate::keyed::world::{NEVER, World, has_passed, pick};
+use crate::common::world::{NEVER, World, has_passed, pick};
 
 #[derive(Clone, Copy, Debug)]
 struct Limit {
@@ -181,7 +181,7 @@ type Held = (Option<(u64, Call)>, Reservation<u64>);
 struct Pair {
     world: World,
     limits: Vec<Limit>,
-    limiter: RateLimiter<u64, crate::keyed::Hashing>,
+    limiter: RateLimiter<u64, crate::common::Hashing>,
     keys: BTreeMap<u64, Vec<Call>>,
     held: Vec<Held>,
     accepted: usize,

@@ -7,7 +7,7 @@ use transom::{RateLimiter, Refusal, Timestamp};
 
 use crate::api::parts;
 use crate::common::for_each_seed;
-use crate::keyed::world::{NEVER, World, has_passed, pick};
+use crate::common::world::{NEVER, World, has_passed, pick};
 
 /// The deadline and the cost of each live call.
 type Log = Vec<(Timestamp, u64)>;

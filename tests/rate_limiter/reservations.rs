@@ -9,8 +9,8 @@ use std::time::Duration;
 use transom::{ManualClock, RateLimiter, Refusal};
 
 use crate::api::{limiter, parts};
+use crate::common::on_threads;
 use crate::common::{Stalling, alone, at, heap, secs, sized};
-use crate::keyed::on_threads;
 
 #[test]
 fn a_refund_is_made_at_the_calls_own_time_and_an_excess_when_it_is_known() {

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use transom::{RateLimiter, Refusal, Timestamp};
 
 use crate::api::{limiter, parts};
+use crate::common::on_threads;
 use crate::common::{at, secs};
-use crate::keyed::on_threads;
 
 fn allowed(limiter: &RateLimiter<String>, calls: usize) -> usize {
     (0..calls)

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use transom::{Clock, Delivery, ManualClock, RateLimiter, Timestamp};
 
 use crate::common::secs;
-use crate::keyed::{Hashing, Stalling, on_threads};
+use crate::common::{Hashing, Yielding, on_threads};
 
 thread_local!(static LAST_READING: Cell<Timestamp> = const { Cell::new(Timestamp::MIN) });
 
 /// Lets a thread see the time at which its call was judged.
-struct Recording(Stalling);
+struct Recording(Yielding);
 
 impl Clock for Recording {
     fn now(&self) -> Timestamp {
@@ -36,7 +36,7 @@ fn no_span_ever_holds_more_than_the_limit() {
         let limiter = RateLimiter::<u64>::builder(LIMIT, secs(3))
             .hasher(hashing)
             .delivery(delivery)
-            .clock(Recording(Stalling(clock.clone())))
+            .clock(Recording(Yielding(clock.clone())))
             .build()
             .unwrap();
         let mut allowed = on_threads(4, |_| {
@@ -82,7 +82,7 @@ fn no_span_ever_holds_more_than_the_limit() {
 fn a_call_that_fits_is_never_refused_and_each_sees_its_own_remainder() {
     let builder = RateLimiter::<u64>::builder(20_000, secs(1));
     let limiter = builder
-        .clock(Stalling(ManualClock::default()))
+        .clock(Yielding(ManualClock::default()))
         .build()
         .unwrap();
     let check = |_| {

@@ -2,6 +2,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/contract/mod.rs"]
+mod contract;
 
 mod api;
 mod costs;
@@ -13,6 +15,7 @@ mod threads;
 
 use std::time::Duration;
 
+use common::kit::rollup as tested;
 use transom::{ManualClock, Rollup, Summary};
 
 /// A rollup with its clock, at second 1,000. Both settings are in seconds.

@@ -7,17 +7,12 @@ use fastrand::Rng;
 use transom::{TtlMap, Update, WindowMap};
 
 use crate::probe::Probe;
-use crate::stores::{Value, key};
+use crate::workloads::{Value, key};
 
 /// Sets a closure's own key apart from those of the steps.
 const OWN: u64 = 1 << 63;
 /// The other keys that a closure writes.
 const WRITES: usize = 4;
-
-/// For a store that takes no closure.
-pub fn none<S>(_: &S, _: &Probe, _: u64, meanwhile: &mut dyn FnMut()) {
-    meanwhile();
-}
 
 pub fn write_in_ttl_map(map: &TtlMap<u64, Value>, probe: &Probe, step: u64, rng: &mut Rng) {
     let call = rng.choice(Call::ALL).unwrap();

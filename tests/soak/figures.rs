@@ -4,9 +4,10 @@
 //! checks go by medians over the rounds, and the most is printed beside them.
 
 use std::fs;
+use std::sync::Arc;
 
 use crate::Phase;
-use crate::subject::Subject;
+use crate::group::Group;
 
 /// What an allowance may be exceeded by, for the small fixed parts of a store.
 const SLACK: usize = 64 << 10;
@@ -32,12 +33,12 @@ pub struct Figures {
 
 /// Bytes, by phase and then by round.
 struct Series {
-    name: &'static str,
+    name: String,
     bytes: [Vec<usize>; Phase::ALL.len()],
 }
 
 impl Series {
-    fn new(name: &'static str) -> Self {
+    fn new(name: String) -> Self {
         let bytes = Default::default();
         Self { name, bytes }
     }
@@ -57,7 +58,7 @@ impl Series {
     }
 
     fn assert_within(&self, phase: Phase, allowance: usize) {
-        let (name, bytes) = (self.name, self.median(phase));
+        let (name, bytes) = (&self.name, self.median(phase));
         assert!(
             bytes <= allowance + SLACK,
             "{name}, {phase:?}: {bytes} bytes, over {allowance}"
@@ -83,11 +84,14 @@ fn resident_bytes() -> usize {
 }
 
 impl Figures {
-    pub fn new(subjects: &[Subject], stores: usize) -> Self {
+    pub fn new(groups: &[Arc<Group>], stores: usize) -> Self {
         Self {
-            heaps: subjects.iter().map(|s| Series::new(s.name)).collect(),
+            heaps: groups
+                .iter()
+                .map(|group| Series::new(format!("{:?}", group.kind)))
+                .collect(),
             stores,
-            resident: Series::new("resident set"),
+            resident: Series::new("resident set".into()),
         }
     }
 
@@ -95,9 +99,9 @@ impl Figures {
         self.resident.bytes[Phase::Idle as usize].len()
     }
 
-    pub fn sample(&mut self, phase: Phase, subjects: &[Subject]) {
-        for (heap, subject) in self.heaps.iter_mut().zip(subjects) {
-            heap.bytes[phase as usize].push(subject.probe.meter.live() / self.stores);
+    pub fn sample(&mut self, phase: Phase, groups: &[Arc<Group>]) {
+        for (heap, group) in self.heaps.iter_mut().zip(groups) {
+            heap.bytes[phase as usize].push(group.probe.meter.live() / self.stores);
         }
         self.resident.bytes[phase as usize].push(resident_bytes());
     }
@@ -106,9 +110,9 @@ impl Figures {
         self.heaps.iter().chain([&self.resident])
     }
 
-    pub fn print(&self, subjects: &[Subject]) {
-        for subject in subjects {
-            println!("{:12} {:?}", subject.name, (subject.stats)());
+    pub fn print(&self, groups: &[Arc<Group>]) {
+        for group in groups {
+            println!("{:12} {:?}", format!("{:?}", group.kind), (group.stats)());
         }
         print!(
             "\nKiB of heap: median of the first third > of the last third (most)\n{:12}",
@@ -170,7 +174,7 @@ impl Figures {
     /// The end of the run takes no more memory than its beginning.
     pub fn assert_flat(&self) {
         for series in self.all() {
-            let (name, (early, late)) = (series.name, series.early_and_late(Phase::Idle));
+            let (name, (early, late)) = (&series.name, series.early_and_late(Phase::Idle));
             assert!(
                 late <= early + early / 4 + SLACK,
                 "{name} grew from {early} to {late} bytes"

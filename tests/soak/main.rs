@@ -13,11 +13,12 @@ mod closures;
 #[path = "../common/mod.rs"]
 mod common;
 mod figures;
+mod group;
 mod probe;
-mod stores;
-mod subject;
 mod sweeping;
+mod workloads;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
@@ -27,9 +28,10 @@ use std::{env, thread};
 use fastrand::Rng;
 use transom::{Delivery, ManualClock};
 
+use common::kit::Kind;
 use common::{alone, at, secs, sized};
 use figures::Figures;
-use subject::Subject;
+use group::Group;
 use sweeping::SweptBy;
 
 /// The time that one step takes under steady load.
@@ -112,7 +114,7 @@ impl Mode {
 
 struct World {
     time: ManualClock,
-    subjects: Vec<Subject>,
+    groups: Vec<Arc<Group>>,
     /// The steps that steady load takes in an entry's life.
     live: u64,
     age: Duration,
@@ -130,7 +132,9 @@ impl World {
     fn new(live: u64, mode: Mode) -> Self {
         let (time, age) = (ManualClock::new(at(1_000)), TICK * live as u32);
         Self {
-            subjects: stores::all(&time, live, age, mode),
+            groups: Kind::ALL
+                .map(|kind| Group::new(kind, &time, live, age, mode))
+                .into(),
             time,
             live,
             age,
@@ -141,9 +145,9 @@ impl World {
     fn batch(&self, tick: Duration) {
         let first = self.steps.fetch_add(BATCH, Relaxed);
         let mut rng = Rng::with_seed(first);
-        for subject in &self.subjects {
-            let write = || (subject.write)(first..first + BATCH, &mut rng);
-            subject.probe.meter.watch(write);
+        for group in &self.groups {
+            let write = || group.write(first..first + BATCH, &mut rng);
+            group.probe.meter.watch(write);
         }
         self.time.advance(tick * BATCH as u32);
     }
@@ -171,41 +175,45 @@ impl World {
         assert_eq!(finished.iter().count(), crew.len(), "a writer panicked");
     }
 
-    fn while_reading(&self, subjects: &[Subject], work: &mut dyn FnMut()) {
-        let Some((subject, rest)) = subjects.split_first() else {
+    fn while_reading(&self, groups: &[Arc<Group>], work: &mut dyn FnMut()) {
+        let Some((group, rest)) = groups.split_first() else {
             return common::heap::unmetered(work);
         };
         let step = self.steps.load(Relaxed) - BATCH;
-        let read = || (subject.read_slowly)(step, &mut || self.while_reading(rest, work));
-        subject.probe.meter.watch(read);
+        let read = || group.stores[0].read_slowly(step, &mut || self.while_reading(rest, work));
+        group.probe.meter.watch(read);
     }
 
-    fn while_in_closures(&self, subjects: &[Subject], work: &mut dyn FnMut()) {
-        let Some((subject, rest)) = subjects.split_first() else {
+    fn while_in_closures(&self, groups: &[Arc<Group>], work: &mut dyn FnMut()) {
+        let Some((group, rest)) = groups.split_first() else {
             return common::heap::unmetered(work);
         };
         // No run takes this many steps.
         let number = (1 << 48) + self.steps.load(Relaxed);
-        let call = || (subject.call_slowly)(number, &mut || self.while_in_closures(rest, work));
-        subject.probe.meter.watch(call);
+        let call = || {
+            group.stores[0].call_slowly(&group.probe, number, &mut || {
+                self.while_in_closures(rest, work)
+            })
+        };
+        group.probe.meter.watch(call);
     }
 
     fn hold_sweepers(&self, hold: bool) {
-        for subject in &self.subjects {
-            subject.probe.hold_sweeper.store(hold, Relaxed);
+        for group in &self.groups {
+            group.probe.hold_sweeper.store(hold, Relaxed);
         }
     }
 
-    fn wait_until(&self, what: &str, holds: impl Fn(&Subject) -> bool) {
+    fn wait_until(&self, what: &str, holds: impl Fn(&Group) -> bool) {
         let began = Instant::now();
-        for subject in &self.subjects {
-            while !holds(subject) {
+        for group in &self.groups {
+            while !holds(group) {
                 assert!(
                     began.elapsed() < Duration::from_secs(60),
-                    "{} never {what}: {:?}, against {}",
-                    subject.name,
-                    (subject.stats)(),
-                    subject.probe.accounts()
+                    "{:?} never {what}: {:?}, against {}",
+                    group.kind,
+                    (group.stats)(),
+                    group.probe.accounts()
                 );
                 thread::sleep(Duration::from_millis(2));
             }
@@ -215,13 +223,11 @@ impl World {
     fn round(&self, crew: &[Sender<Order>], figures: &mut Figures) {
         let mut load = |phase, lives, pace| {
             self.load(crew, lives, pace);
-            figures.sample(phase, &self.subjects);
+            figures.sample(phase, &self.groups);
         };
         load(Phase::Steady, 3, 1);
-        self.while_reading(&self.subjects, &mut || load(Phase::SlowReader, HINDERED, 1));
-        self.while_in_closures(&self.subjects, &mut || {
-            load(Phase::SlowClosure, HINDERED, 1)
-        });
+        self.while_reading(&self.groups, &mut || load(Phase::SlowReader, HINDERED, 1));
+        self.while_in_closures(&self.groups, &mut || load(Phase::SlowClosure, HINDERED, 1));
         blocked::while_pinned(|| load(Phase::Pinned, HINDERED, 1));
         load(Phase::Unpinned, 3, 1);
 
@@ -237,19 +243,19 @@ impl World {
         self.wait_until("accounted for every entry", |s| {
             // A listener may have written again.
             self.time.advance(5 * self.age);
-            s.probe.is_settled(&(s.stats)(), s.has_listener)
+            s.probe.is_settled(&(s.stats)(), s.kind.has_listener())
         });
         // Freeing comes a few passes after the last notice.
         for _ in 0..8 {
-            let passes = |s: &Subject| (s.passes)();
-            let before: Vec<_> = self.subjects.iter().map(|s| (s.name, passes(s))).collect();
+            let passes = |s: &Group| (s.passes)();
+            let before: Vec<_> = self.groups.iter().map(|s| (s.kind, passes(s))).collect();
             self.wait_until("made a pass", |s| {
                 // The longest that `due` waits.
                 self.time.advance(secs(1));
-                !before.contains(&(s.name, passes(s)))
+                !before.contains(&(s.kind, passes(s)))
             });
         }
-        figures.sample(Phase::Idle, &self.subjects);
+        figures.sample(Phase::Idle, &self.groups);
     }
 }
 
@@ -259,7 +265,7 @@ fn soak(mode: Mode, live: u64, length: Duration) -> Figures {
     // Each thread in a call costs a store some memory, so the stores grow with the threads.
     let live = live.max(BATCH * threads as u64);
     let (world, began) = (&World::new(live, mode), Instant::now());
-    let mut figures = Figures::new(&world.subjects, mode.stores);
+    let mut figures = Figures::new(&world.groups, mode.stores);
     thread::scope(|scope| {
         let hire = |number| {
             let (sender, orders) = mpsc::channel();
@@ -281,7 +287,7 @@ fn soak(mode: Mode, live: u64, length: Duration) -> Figures {
         began.elapsed(),
         world.steps.load(Relaxed)
     );
-    figures.print(&world.subjects);
+    figures.print(&world.groups);
     figures
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use transom::{Cause, Clock, ManualClock, Notice, Stats, Timestamp};
+use transom::{Cause, Clock, ManualClock, Stats, Timestamp};
 
 use crate::common::{CAUSES, Meter};
 
@@ -62,14 +62,6 @@ impl Probe {
         self.brake();
     }
 
-    pub fn listener<K, V>(
-        self: &Arc<Self>,
-        value: fn(&V) -> u64,
-    ) -> impl Fn(Notice<'_, K, V>) + use<K, V> {
-        let probe = Arc::clone(self);
-        move |notice| probe.leave(value(notice.value()), notice.cause())
-    }
-
     fn brake(&self) {
         if self.hold_sweeper.load(Relaxed) && IS_SWEEPER.with(|is| *is) {
             self.sweeper_is_held.store(true, Relaxed);
@@ -100,6 +92,7 @@ impl Probe {
 }
 
 /// The run's time. Reading it puts the store's sweeper on the store's meter.
+#[derive(Clone)]
 pub struct ProbedClock {
     pub time: ManualClock,
     pub probe: Arc<Probe>,

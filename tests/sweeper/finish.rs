@@ -7,7 +7,8 @@ use std::thread;
 
 use transom::{Delivery, ManualClock, Sweeper, SweeperStatus, TtlMap, TtlQueue, WeakHandle};
 
-use crate::common::{Stores, each_store, secs};
+use crate::common::kit::Stores;
+use crate::common::secs;
 use crate::{AN_HOUR, PATIENCE, millis, overdue_map, wait_until};
 
 #[test]
@@ -43,13 +44,14 @@ fn it_reaches_every_store_of_a_sweeper_that_is_asleep() {
     ] {
         let (clock, sweeper) = (ManualClock::default(), builder.build().unwrap());
         wait_until(|| sweeper.health().passes > 0);
-        let stores = Stores::new(secs(10), &clock);
-        each_store!(stores, |store| sweeper.add(store));
-        (0..500).for_each(|n| _ = stores.write(n));
+        let stores = Stores::<u32>::new(secs(10), &clock);
+        stores.iter().for_each(|store| store.add_to(&sweeper));
+        (0..500).for_each(|n| stores.write(n));
         clock.advance(secs(10));
         sweeper.finish();
-        let expired = each_store!(stores, |store| store.stats().expired);
-        assert!(expired.iter().all(|&count| count == 500), "{expired:?}");
+        for store in stores.iter() {
+            assert_eq!(store.stats().expired, 500, "{store:?}");
+        }
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::mpsc;
 
-use transom::{ManualClock, Pinning, Sweeper, SweeperMonitor, Window};
+use transom::{ManualClock, Pinning, Sweeper, SweeperMonitor, Window, WindowMap};
 
-use crate::common::{Stores, each_store, secs};
+use crate::common::kit::{Kind, Stores};
+use crate::common::secs;
 use crate::{AN_HOUR, PATIENCE, overdue_map, reporting_window, wait_until};
 
 #[test]
@@ -46,21 +47,18 @@ fn the_longest_durations_are_accepted() {
 #[test]
 fn one_thread_serves_every_kind_of_store() {
     let (clock, ten) = (ManualClock::default(), secs(10));
-    let stores = Stores::new(ten, &clock);
-    let builder = Sweeper::builder().slice(16).store(&stores.window);
-    let sweeper = builder.store(&stores.windows).build().unwrap();
-    each_store!(
-        stores,
-        |store| sweeper.add(store),
-        set,
-        limiter,
-        map,
-        dedup,
-        queue
-    );
-    (0..500).for_each(|n| _ = stores.write(n));
+    let stores = Stores::<u32>::new(ten, &clock);
+    let (window, windows): (Window<u32>, WindowMap<u32, u32>) = (stores.get(), stores.get());
+    let builder = Sweeper::builder().slice(16).store(&window);
+    let sweeper = builder.store(&windows).build().unwrap();
+    for (kind, store) in Kind::ALL.into_iter().zip(stores.iter()) {
+        if !matches!(kind, Kind::Window | Kind::WindowMap) {
+            store.add_to(&sweeper);
+        }
+    }
+    (0..500).for_each(|n| stores.write(n));
     clock.advance(ten);
-    wait_until(|| each_store!(stores, |store| store.stats().expired) == [500; 7]);
+    wait_until(|| stores.iter().all(|store| store.stats().expired == 500));
 }
 
 #[test]

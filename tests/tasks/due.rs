@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use tokio::time::{Instant, advance, sleep, timeout};
 use transom::{
-    Delivery, ManualClock, Rollup, Store, TokioClock, Totals, TtlMap, TtlQueue, Window, WindowMap,
-    WindowSet,
+    Delivery, ManualClock, Store, TokioClock, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
 use crate::Task;
-use crate::common::{Stores, Tracker, alone, secs};
+use crate::common::kit::{self, Kind, Setup};
+use crate::common::{Tracker, alone, secs};
 
 const MILLI: Duration = Duration::from_millis(1);
 
 /// Sweeps whenever it is due, until an entry has gone. Returns when that was, and the number of sweeps.
-async fn sweep_until_gone(store: &impl Store) -> (Duration, u32) {
+async fn sweep_until_gone(store: &dyn kit::Swept) -> (Duration, u32) {
     let (start, mut sweeps) = (Instant::now(), 0);
     while store.stats().gone() == 0 {
         store.due().await;
@@ -27,37 +27,12 @@ async fn sweep_until_gone(store: &impl Store) -> (Duration, u32) {
 #[tokio::test(start_paused = true)]
 async fn every_store_is_due_at_its_deadline_and_seldom_before() {
     let (clock, life) = (TokioClock::new(), 10_250 * MILLI);
-    let stores = Stores::new(life, &clock);
-    let builder = Rollup::<u32, Totals<u32>>::builder(life, Duration::from_nanos(1));
-    let rollup = builder.clock(clock).build().unwrap();
-    stores.write(1);
-    rollup.insert(1);
-    let Stores {
-        window,
-        windows,
-        set,
-        limiter,
-        map,
-        dedup,
-        queue,
-    } = &stores;
-    let results: [_; 8] = tokio::join!(
-        sweep_until_gone(window),
-        sweep_until_gone(windows),
-        sweep_until_gone(set),
-        sweep_until_gone(limiter),
-        sweep_until_gone(map),
-        sweep_until_gone(dedup),
-        sweep_until_gone(queue),
-        sweep_until_gone(&rollup),
-    )
-    .into();
-    assert!(
-        results
-            .iter()
-            .all(|&(at, sweeps)| at == life && sweeps < 15),
-        "{results:?}"
-    );
+    for kind in Kind::ALL {
+        let store = kind.build::<u32>(Setup::new(life, &clock));
+        assert!(store.write(1));
+        let (at, sweeps) = sweep_until_gone(&*store).await;
+        assert!(at == life && sweeps < 15, "{kind:?}: {at:?}, {sweeps}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,36 +71,34 @@ async fn a_write_with_an_earlier_deadline_or_a_waiting_notice_wakes_it() {
 
 #[tokio::test(start_paused = true)]
 async fn it_yields_although_work_is_waiting_and_can_be_dropped_at_every_await() {
-    let stores = Stores::new(secs(1), &TokioClock::new());
-    stores.write(1);
+    let map = Kind::TtlMap.build::<u32>(Setup::new(secs(1), &TokioClock::new()));
+    map.write(1);
     for polls in 0..10 {
-        let mut due = Task::started(stores.map.due());
+        let mut due = Task::started(map.due());
         (0..polls).for_each(|_| assert!(due.poll().is_pending()));
         advance(100 * MILLI).await;
     }
-    let mut due = Task::started(stores.map.due());
+    let mut due = Task::started(map.due());
     assert!(due.poll().is_ready());
-    assert_eq!(sweep_until_gone(&stores.map).await, (Duration::ZERO, 1));
+    assert_eq!(sweep_until_gone(&*map).await, (Duration::ZERO, 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn it_notices_a_clock_that_wakes_nobody_and_does_not_spin_on_one() {
     let clock = ManualClock::default();
-    let stores = Stores::new(Duration::from_nanos(1), &clock);
-    stores.write(1);
+    let dedup = |horizon| Kind::Dedup.build::<u32>(Setup::new(horizon, &clock));
+    let soon = dedup(Duration::from_nanos(1));
+    soon.write(1);
     // This one is empty as the wait begins, and its deadline is too far off to ring.
-    let later = Stores::new(secs(5), &clock);
+    let later = dedup(secs(5));
     let jump = async {
         sleep(10_500 * MILLI).await;
         later.write(1);
         clock.advance(secs(60));
     };
     let both = async {
-        let (first, second, ()) = tokio::join!(
-            sweep_until_gone(&stores.dedup),
-            sweep_until_gone(&later.dedup),
-            jump
-        );
+        let (first, second, ()) =
+            tokio::join!(sweep_until_gone(&*soon), sweep_until_gone(&*later), jump);
         first.max(second)
     };
     let (at, sweeps) = timeout(secs(60), both).await.unwrap();

@@ -10,8 +10,7 @@ use std::sync::mpsc;
 use transom::{Cause, Dedup, ManualClock, TtlMap};
 
 use crate::api::map;
-use crate::common::{Opaque, alone, at, for_each_seed, heap, secs};
-use crate::keyed::on_threads;
+use crate::common::{Opaque, alone, at, for_each_seed, heap, on_threads, secs};
 
 /// It has no destructor, and counts the comparisons that it has been in.
 struct Counting(u64, AtomicU64);

@@ -6,9 +6,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use transom::{Cause, Rejection, Timestamp, TtlMap, Update};
 
-use crate::common::{Number, Opaque, for_each_seed, sized};
-use crate::keyed::Hashing;
-use crate::keyed::world::{Debts, Departure, World, has_passed};
+use crate::common::world::{Debts, Departure, World, has_passed};
+use crate::common::{Hashing, Number, Opaque, for_each_seed, sized};
 
 #[derive(Clone, Copy)]
 struct Entry {

@@ -8,8 +8,7 @@ use std::time::Duration;
 use transom::{Cause, ManualClock, TtlMap, WeakHandle};
 
 use crate::api::map;
-use crate::common::{Stalling, at, secs};
-use crate::keyed::{DELIVERIES, on_threads};
+use crate::common::{DELIVERIES, Stalling, at, on_threads, secs};
 
 /// A map with a TTL of 10 seconds, and the values that have expired from it.
 fn watched() -> (TtlMap<u64, u64>, ManualClock, Receiver<u64>) {

@@ -1,14 +1,13 @@
 //! Many threads at once.
 
-#[path = "../common/keyed/accounts.rs"]
+#[path = "../common/contract/accounts.rs"]
 mod accounts;
 
 use std::collections::HashSet;
 
 use transom::{Cause, Clock, Delivery, ManualClock, TtlMap, Update};
 
-use crate::common::{Ledger, Tracked, Tracker, secs};
-use crate::keyed::{Hashing, Stalling, on_threads};
+use crate::common::{Hashing, Ledger, Tracked, Tracker, Yielding, on_threads, secs};
 
 const MAX_LEN: usize = 24;
 
@@ -102,7 +101,7 @@ fn account(
 fn no_update_is_lost_and_racing_makers_all_get_one_value() {
     let builder = TtlMap::<u64, u64>::builder().expire_after_access(secs(10));
     let map = builder
-        .clock(Stalling(ManualClock::default()))
+        .clock(Yielding(ManualClock::default()))
         .build()
         .unwrap();
     let got = on_threads(4, |thread| {

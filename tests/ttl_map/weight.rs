@@ -8,8 +8,7 @@ use std::thread;
 use transom::{Cause, ManualClock, Rejection, TtlMap};
 
 use crate::api::map;
-use crate::common::{Meter, alone, for_each_seed, secs};
-use crate::keyed::on_threads;
+use crate::common::{Meter, alone, for_each_seed, on_threads, secs};
 
 fn total(map: &TtlMap<u64, u64>) -> u64 {
     map.iter().map(|(_, weight)| weight).sum()

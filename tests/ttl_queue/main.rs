@@ -2,6 +2,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/contract/mod.rs"]
+mod contract;
+#[path = "../common/contract/listeners.rs"]
+mod listener_contract;
 
 mod api;
 mod memory;
@@ -17,6 +21,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use common::kit::ttl_queue as tested;
 use common::{at, secs};
 use transom::{Expired, ManualClock, Ticket, TtlQueue, TtlQueueBuilder, WeakHandle};
 

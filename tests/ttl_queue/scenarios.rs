@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use transom::{Delivery, Timestamp, TtlQueue, Watermark};
+use transom::{Delivery, Timestamp, TtlQueue};
 
 use crate::common::{at, secs};
 use crate::{Rig, Way, drain};
@@ -60,20 +60,6 @@ fn a_clock_that_steps_back_revives_nothing_and_shortens_nothing() {
     assert_eq!(rig.queue.take(old), None);
     assert!(rig.queue.renew(young));
     assert_eq!(rig.queue.deadline(young), Some(at(4_020)));
-}
-
-#[test]
-fn on_event_time_quiet_input_expires_nothing() {
-    let watermark = Watermark::builder().start_at(at(0)).build().unwrap();
-    let source = watermark.source();
-    let rig = Rig::hard(10, |b| b.clock(watermark));
-    rig.push(1);
-    source.observe(at(9)).unwrap();
-    rig.queue.sweep();
-    assert_eq!(rig.expired(), [0; 0]);
-    source.observe(at(10)).unwrap();
-    rig.queue.sweep();
-    assert_eq!(rig.expired(), [1]);
 }
 
 #[test]

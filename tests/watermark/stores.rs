@@ -3,11 +3,11 @@
 use std::ops::Bound::{Excluded, Included};
 
 use transom::{
-    Dedup, RateLimiter, Rejection, Rollup, Source, Totals, TtlMap, Watermark, WatermarkBuilder,
-    Window, WindowMap,
+    Dedup, RateLimiter, Rejection, Source, TtlMap, Watermark, WatermarkBuilder, Window, WindowMap,
 };
 
-use crate::common::{Stores, at, secs};
+use crate::common::kit::{Setup, Stores, rollup};
+use crate::common::{at, secs};
 
 fn with_one_source(builder: WatermarkBuilder) -> (Watermark, Source) {
     let watermark = builder.build().unwrap();
@@ -18,22 +18,17 @@ fn with_one_source(builder: WatermarkBuilder) -> (Watermark, Source) {
 #[test]
 fn it_drives_every_store() {
     let (clock, source) = with_one_source(Watermark::builder().lateness(secs(5)));
-    let stores = Stores::new(secs(10), &clock);
+    let stores = Stores::<u32>::new(secs(10), &clock);
     source.observe(at(105)).unwrap();
-    let ticket = stores.write(1);
+    stores.write(1);
 
     for (time, live) in [(114, true), (115, false)] {
         source.observe(at(time)).unwrap();
-        let answers = [
-            !stores.window.read().is_empty(),
-            !stores.windows.read(&1).is_empty(),
-            stores.set.timestamp(&1).is_some(),
-            !stores.limiter.check(&1).is_allowed(),
-            stores.map.get(&1).is_some(),
-            stores.dedup.contains(&1),
-            stores.queue.deadline(ticket).is_some(),
-        ];
-        assert_eq!(answers, [live; 7], "at {time}");
+        stores.assert_live(1, live);
+        assert_eq!(
+            stores.get::<RateLimiter<u32>>().check(&1).is_allowed(),
+            !live
+        );
     }
 }
 
@@ -119,14 +114,18 @@ fn until_it_first_moves_a_plain_write_counts_from_the_newest_time_heard() {
     for builder in [Watermark::builder(), Watermark::builder().start_at(at(5))] {
         let (clock, first) = with_one_source(builder);
         let second = clock.source();
-        let stores = Stores::new(secs(1_800), &clock);
-        let rollup = Rollup::<u32, Totals<u32>>::builder(secs(1_799), secs(1));
-        let rollup = rollup.clock(clock.clone()).build().unwrap();
+        let stores = Stores::<u32>::new(secs(1_800), &clock);
+        let (window, limiter): (Window<u32>, RateLimiter<u32>) = (stores.get(), stores.get());
+        let by_seconds: Setup<u32> = Setup {
+            resolution: secs(1),
+            ..Setup::new(secs(1_799), &clock)
+        };
+        let rollup = rollup::builder(by_seconds).build().unwrap();
         let idling = WindowMap::<u32, u32>::builder().max_len(9);
         let idling = idling.max_idle(secs(1_800)).clock(clock).build().unwrap();
         first.observe(at(100_000)).unwrap();
-        let ticket = stores.write(1);
-        stores.window.writer().insert(1);
+        stores.write(1);
+        window.writer().insert(1);
         rollup.insert(1);
         rollup.writer().insert(1);
         idling.insert(&1, 1);
@@ -134,18 +133,14 @@ fn until_it_first_moves_a_plain_write_counts_from_the_newest_time_heard() {
         for (time, live) in [(99_000, true), (101_799, true), (101_800, false)] {
             first.observe(at(time)).unwrap();
             second.observe(at(time)).unwrap();
+            stores.assert_live(1, live);
             let answers = [
-                stores.window.read().len() == 2,
-                rollup.summarize(..).count() == 2,
-                stores.set.contains(&1),
-                stores.dedup.contains(&1),
-                !stores.windows.read(&1).is_empty(),
+                window.read().len() == 2,
+                rollup.summarize(..).0 == 2,
                 !idling.read(&1).is_empty(),
-                !stores.limiter.check(&1).is_allowed(),
-                stores.map.get(&1).is_some(),
-                stores.queue.deadline(ticket).is_some(),
+                !limiter.check(&1).is_allowed(),
             ];
-            assert_eq!(answers, [live; 9], "at {time}");
+            assert_eq!(answers, [live; 4], "at {time}");
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Listeners that panic, block or call back.
 
-use std::panic::resume_unwind;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Barrier, OnceLock};
@@ -8,7 +7,7 @@ use std::thread;
 
 use transom::{Delivery, ManualClock, WeakHandle, Window, WindowBuilder};
 
-use crate::common::{Ledger, Meter, Tracked, Tracker, alone, at, secs};
+use crate::common::{Meter, Tracked, Tracker, alone, at, secs};
 use crate::values;
 
 /// A window whose listener is given the window.
@@ -24,28 +23,6 @@ fn reentrant(
     let window = builder.build().unwrap();
     own.set(window.downgrade()).unwrap();
     window
-}
-
-#[test]
-fn a_panicking_listener_is_counted_and_loses_no_other_notice() {
-    let ledger = Ledger::new();
-    let book = ledger.clone();
-    let builder = Window::<u64>::builder()
-        .max_len(10)
-        .on_remove(move |notice| {
-            book.leave(*notice.value(), notice.cause());
-            if notice.value() % 2 == 0 {
-                resume_unwind(Box::new(()));
-            }
-        });
-    let window = builder.build().unwrap();
-    for id in 0..1_010 {
-        window.insert(id);
-        ledger.accept(id);
-    }
-    window.sweep();
-    ledger.assert_agrees(&window.stats());
-    assert_eq!((window.stats().panics, window.stats().resident), (500, 10));
 }
 
 #[test]

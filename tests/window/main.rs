@@ -2,6 +2,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/contract/mod.rs"]
+mod contract;
+#[path = "../common/contract/listeners.rs"]
+mod listener_contract;
 
 mod api;
 mod listeners;
@@ -17,6 +21,7 @@ mod values;
 
 use std::sync::{Arc, Mutex};
 
+use common::kit::window as tested;
 use transom::{Cause, ManualClock, Window, WindowBuilder};
 
 /// A window on a manual clock that starts at zero, with a log of its notices.

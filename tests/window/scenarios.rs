@@ -1,11 +1,7 @@
 //! Faults that users of other libraries have met.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use transom::Cause::Expired;
 use transom::{Rejection, Timestamp, Window};
 
 use crate::common::{at, secs, wary_watermark};
@@ -41,23 +37,6 @@ fn a_deadline_already_past_is_never_readable() {
 }
 
 #[test]
-fn nothing_expired_returns_when_a_clock_steps_back() {
-    let time = Arc::new(AtomicU64::new(4_000));
-    let reading = Arc::clone(&time);
-    let window = Window::builder()
-        .max_age(secs(10))
-        .clock(move || at(reading.load(Relaxed)))
-        .build()
-        .unwrap();
-    window.insert(1);
-    time.store(4_010, Relaxed);
-    assert!(window.read().is_empty());
-    time.store(410, Relaxed);
-    window.insert(2);
-    assert_eq!(window.read().iter().collect::<Vec<_>>(), [(at(4_010), &2)]);
-}
-
-#[test]
 fn equal_entries_are_all_kept() {
     let rig = Rig::new(|b| b.max_age(secs(10)));
     rig.put([5, 5, 5]);
@@ -69,16 +48,6 @@ fn a_frozen_clock_keeps_exactly_the_last_entries() {
     let rig = Rig::new(|b| b.max_len(10));
     (0..1_000).for_each(|value| rig.window.insert(value));
     assert_eq!(rig.values(), Vec::from_iter(990..1_000));
-}
-
-#[test]
-fn one_late_sweep_reports_everything_and_holds_nothing_back() {
-    let rig = Rig::new(|b| b.max_age(secs(3)));
-    rig.put([0, 5, 10]);
-    rig.clock.advance_to(at(60));
-    rig.window.sweep();
-    assert_eq!(rig.notices(), [(0, Expired), (5, Expired), (10, Expired)]);
-    assert_eq!(rig.window.next_deadline(), None);
 }
 
 #[test]

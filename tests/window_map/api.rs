@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use transom::{ManualClock, Rejection, WindowMap, WindowMapBuilder, WindowMapView};
 
-use crate::common::{Hook, Tracker, at, secs};
-use crate::keyed::DELIVERIES;
+use crate::common::{DELIVERIES, Hook, Tracker, at, secs};
 
 type Builder = WindowMapBuilder<u64, u64>;
 

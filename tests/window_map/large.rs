@@ -9,8 +9,9 @@ use std::thread;
 use fastrand::Rng;
 use transom::{Cause, Delivery, ManualClock, Timestamp, WindowMap, WindowMapIter, WindowMapView};
 
-use crate::common::{Hook, Ledger, Meter, Tracked, Tracker, alone, at, secs, sized};
-use crate::keyed::{DELIVERIES, on_threads};
+use crate::common::{
+    DELIVERIES, Hook, Ledger, Meter, Tracked, Tracker, alone, at, on_threads, secs, sized,
+};
 
 fn nanos(n: u64) -> Timestamp {
     Timestamp::from_nanos(n)

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use transom::{Cause, Rejection, Timestamp, WindowMap, WindowMapView};
 
 use crate::Plain;
+use crate::common::world::{Debts, Departure, World, has_passed, pick};
 use crate::common::{for_each_seed, sized};
-use crate::keyed::world::{Debts, Departure, World, has_passed, pick};
 
 #[derive(Default)]
 struct Log {

@@ -5,8 +5,7 @@ use std::sync::Barrier;
 use transom::{ManualClock, Rejection, WindowMap};
 
 use crate::api::{map, values};
-use crate::common::{Stalling, at, secs, wary_watermark};
-use crate::keyed::on_threads;
+use crate::common::{Stalling, at, on_threads, secs, wary_watermark};
 
 #[test]
 fn an_insert_that_a_sweep_overtakes_is_judged_at_one_time() {

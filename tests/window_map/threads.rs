@@ -1,12 +1,11 @@
 //! Many threads at once.
 
-#[path = "../common/keyed/accounts.rs"]
+#[path = "../common/contract/accounts.rs"]
 mod accounts;
 
 use transom::{Clock, Delivery, ManualClock, WindowMap, WindowMapView};
 
-use crate::common::{Ledger, Tracked, Tracker, secs};
-use crate::keyed::{Hashing, Stalling, on_threads};
+use crate::common::{Hashing, Ledger, Tracked, Tracker, Yielding, on_threads, secs};
 
 const MAX_KEYS: usize = 6;
 const MAX_LEN: usize = 8;
@@ -85,7 +84,7 @@ fn account(
 fn each_insert_sees_itself_and_every_earlier_one() {
     let builder = WindowMap::<u64, u64>::builder().max_age(secs(1));
     let map = builder
-        .clock(Stalling(ManualClock::default()))
+        .clock(Yielding(ManualClock::default()))
         .build()
         .unwrap();
     let counts = on_threads(4, |thread| {

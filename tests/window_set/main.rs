@@ -2,6 +2,14 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/contract/mod.rs"]
+mod contract;
+#[path = "../common/contract/keyed/mod.rs"]
+mod keyed_contract;
+#[path = "../common/contract/keyed_listeners.rs"]
+mod keyed_listener_contract;
+#[path = "../common/contract/listeners.rs"]
+mod listener_contract;
 
 mod api;
 mod memory;
@@ -17,6 +25,7 @@ mod walks;
 
 use std::sync::{Arc, Mutex};
 
+use common::kit::window_set as tested;
 use transom::{Cause, ManualClock, WindowSet, WindowSetBuilder};
 
 /// A set on a manual clock, and the notices that it has sent.

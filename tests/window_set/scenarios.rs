@@ -66,18 +66,6 @@ fn equal_timestamps_are_all_kept_in_order() {
 }
 
 #[test]
-fn a_late_sweep_reports_everything() {
-    let rig = Rig::new(|builder| builder.max_age(secs(3)));
-    [0, 5, 10]
-        .into_iter()
-        .for_each(|second| _ = rig.set.insert_at(at(second), second));
-    rig.go_to(60);
-    assert_eq!(rig.set.stats().overdue, secs(57));
-    rig.set.sweep();
-    assert_eq!((rig.heard().len(), rig.set.next_deadline()), (3, None));
-}
-
-#[test]
 fn a_move_forward_outlives_the_old_timer() {
     let rig = Rig::new(|builder| builder.max_age(secs(10)));
     rig.set.insert(1);

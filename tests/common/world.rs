@@ -7,8 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use transom::{Cause, Delivery, ManualClock, Notice, Stats, Store, Timestamp};
 
-use super::{DELIVERIES, Hashing};
-use crate::common::Number;
+use super::{DELIVERIES, Hashing, Number};
 
 /// A saturated deadline.
 pub const NEVER: Timestamp = Timestamp::MAX;
@@ -63,7 +62,6 @@ impl World {
         }
     }
 
-    #[allow(dead_code)] // Not every store takes one.
     pub fn timestamp(&self, rng: &mut Rng) -> Timestamp {
         match rng.u8(..60) {
             0 => Timestamp::MIN,
@@ -112,7 +110,6 @@ pub struct Departure {
 }
 
 /// The notices that a store owes. Values must be unique.
-#[allow(dead_code)] // Not every store has a listener.
 pub struct Debts {
     /// By value, with the time at which each left.
     owed: HashMap<u64, (Departure, Timestamp)>,
@@ -120,7 +117,6 @@ pub struct Debts {
     paid: HashMap<Cause, u64>,
 }
 
-#[allow(dead_code)]
 impl Debts {
     /// The account, and the listener that pays into it.
     pub fn new<N: Number>() -> (Self, impl Fn(Notice<'_, N, N>) + Send + Sync + 'static) {

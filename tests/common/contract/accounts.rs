@@ -3,13 +3,13 @@
 use transom::{Delivery, ManualClock};
 
 use super::account;
-use crate::keyed::{DELIVERIES, Hashing, Stalling, on_threads};
+use crate::common::{DELIVERIES, Hashing, Yielding, on_threads};
 
 #[test]
 fn every_value_leaves_once() {
     for settings in DELIVERIES.into_iter().zip(Hashing::ALL) {
         let clock = ManualClock::default();
-        account(settings, (&clock, Stalling(clock.clone())), |call| {
+        account(settings, (&clock, Yielding(clock.clone())), |call| {
             on_threads(4, |_| (0..15_000).for_each(|_| call()));
         });
     }

@@ -36,6 +36,8 @@ const BUDGET: Weight = Weight {
 /// An epoch that has not moved for this long is held by a thread that is stopped, and not merely
 /// preempted. Yielding would not help it.
 const MAX_STALL: Duration = Duration::from_secs(1);
+/// A grace period takes two steps, and a third if the first one's own pin moves the epoch on.
+const USUAL_STEPS: usize = 3;
 /// Two grace periods take four steps, and may queue behind other deferred functions.
 const MAX_STEPS: usize = sized(8, 5);
 /// Each item of a heavy batch pays for visiting this many threads at each step of a grace period. So
@@ -131,6 +133,13 @@ struct Batch {
     waits_for: GracePeriod,
 }
 
+/// How far a list has to move the epoch on: until the sealed batch at `index` is reclaimable, or by `steps`.
+#[derive(Clone, Copy)]
+struct Push {
+    index: usize,
+    steps: usize,
+}
+
 /// Frees each item only after every thread that was pinned when it came in has unpinned.
 #[derive(Default)]
 pub(crate) struct RetireList {
@@ -149,8 +158,8 @@ pub(crate) struct RetireList {
     len: usize,
     /// When the oldest sealed batch was first found to hold the list over its budget.
     stalled_since: Option<Instant>,
-    /// How many batches had waited too long at the last seal, until this list has moved the epoch on for them.
-    overdue: usize,
+    /// Set by a seal, until this list has moved the epoch on.
+    owed: Option<Push>,
     /// Set when a batch is sealed over the budget, for [`is_over_budget`](Self::is_over_budget) to take.
     is_held_up: bool,
     pub(crate) spares: Spares,
@@ -242,11 +251,19 @@ impl RetireList {
     /// Starts the wait for the items that came in since the last seal.
     pub(crate) fn seal(&mut self) {
         self.open_age = 0;
-        self.overdue = self.sealed.len();
+        let patience = self.patience();
+        self.owed = match self.sealed.len().checked_sub(1 + patience) {
+            Some(index) => Some(Push {
+                index,
+                steps: USUAL_STEPS,
+            }),
+            // One step begins the new batch's period, and other calls' pins may end it before the next seal.
+            None if patience == 0 => Some(Push { index: 0, steps: 1 }),
+            None => None,
+        };
         if self.open.is_empty() {
             return;
         }
-        self.overdue = self.overdue.saturating_sub(self.patience());
         let weight = mem::take(&mut self.open_weight);
         self.sealed_weight += weight;
         self.sealed.push_back(Batch {
@@ -260,7 +277,7 @@ impl RetireList {
     /// core a cache miss, so a store that is spread over many lets several batches share one.
     fn patience(&self) -> usize {
         const SLOTS_PER_BATCH: usize = 16;
-        match self.sealed_weight.load < BUDGET.load {
+        match !self.open.is_empty() && self.sealed_weight.load < BUDGET.load {
             true => (self.spread / SLOTS_PER_BATCH).min(USUAL_BATCHES + 1),
             false => 0,
         }
@@ -269,15 +286,9 @@ impl RetireList {
     /// Sees to it that the overdue batches become reclaimable. That waits for [`free`](Self::free),
     /// since a seal is often made while pinned, and a thread's own pin can hold the epoch back.
     #[cold]
-    fn hurry_overdue(&mut self) {
-        /// One period takes two steps, and a third if the first one's own pin moves the epoch on.
-        const USUAL_STEPS: usize = 3;
-        let steps = if self.is_long() {
-            MAX_STEPS
-        } else {
-            USUAL_STEPS
-        };
-        self.hurry(self.overdue - 1, steps);
+    fn hurry_overdue(&mut self, Push { index, steps }: Push) {
+        let steps = if self.is_long() { MAX_STEPS } else { steps };
+        self.hurry(index, steps);
         // The rest was for the batches of a stall.
         if self.sealed.capacity() > 8 * self.sealed.len().max(USUAL_BATCHES) {
             self.sealed.shrink_to(2 * USUAL_BATCHES);
@@ -286,7 +297,7 @@ impl RetireList {
 
     /// Pushes the epoch on until the sealed batch at `index` is reclaimable, unless a thread is pinned.
     fn hurry(&mut self, index: usize, steps: usize) {
-        self.overdue = 0;
+        self.owed = None;
         let Some(period) = self.sealed.get(index).map(|batch| batch.waits_for) else {
             return;
         };
@@ -339,8 +350,8 @@ impl RetireList {
 
     #[inline]
     fn free_sealed(&mut self, limit: usize, context: &Context) -> usize {
-        if self.overdue > 0 {
-            self.hurry_overdue();
+        if let Some(push) = self.owed {
+            self.hurry_overdue(push);
         }
         for freed in 0..limit {
             let Some(Retired { target, free }) = self.next_reclaimable() else {

@@ -16,6 +16,11 @@ pub trait Spec: Clone + Default + Eq + Hash {
     /// Makes the call at `now`, and says whether it gets the recorded answer. `latest` is the time
     /// when it returned, up to which other calls may have expired entries.
     fn accepts(&mut self, call: &Self::Call, now: u64, latest: u64) -> bool;
+
+    /// Whether the call may instead get the recorded answer at `now` and change nothing.
+    fn may_skip(&self, _: &Self::Call, _now: u64) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]
@@ -44,6 +49,10 @@ pub fn is_linearizable<S: Spec>(history: &[Event<S::Call>]) -> bool {
                 if next.1.accepts(&event.call, now, *event.times.end()) && seen.insert(next.clone())
                 {
                     open.push(next);
+                }
+                let skipped = || (done | 1 << n, state.clone());
+                if state.may_skip(&event.call, now) && seen.insert(skipped()) {
+                    open.push(skipped());
                 }
             }
         }

@@ -1,5 +1,8 @@
 //! `TtlMap`, with one key whose deadline both reads and writes move.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
 use transom::{Timestamp, TtlMap};
 
 use crate::checker::Spec;
@@ -13,10 +16,23 @@ const NEVER: u64 = 1 << 60;
 
 #[derive(Debug)]
 enum Call {
-    Insert { value: u64, ttl: u64 },
-    Update { value: u64, saw: Option<u64> },
-    GetOrInsert { value: u64, got: u64 },
-    TryInsert { value: u64, saw: Option<u64> },
+    Insert {
+        value: u64,
+        ttl: u64,
+    },
+    Update {
+        value: u64,
+        saw: Option<u64>,
+    },
+    GetOrInsert {
+        value: u64,
+        got: u64,
+        beside_removal: bool,
+    },
+    TryInsert {
+        value: u64,
+        saw: Option<u64>,
+    },
     Get(Option<u64>),
     Deadline(Option<u64>),
     Remove(Option<u64>),
@@ -59,7 +75,7 @@ impl<const IDLE: u64> Spec for Slot<IDLE> {
         (self.0, accepted) = match *call {
             Call::Insert { value, ttl } => (new(value, ttl), true),
             Call::Update { value, saw } => (new(value, AFTER_WRITE), saw == old),
-            Call::GetOrInsert { value, got } => (
+            Call::GetOrInsert { value, got, .. } => (
                 touched.or(new(value, AFTER_WRITE)),
                 got == old.unwrap_or(value),
             ),
@@ -69,6 +85,12 @@ impl<const IDLE: u64> Spec for Slot<IDLE> {
             Call::Remove(got) => (None, got == old),
         };
         accepted
+    }
+
+    /// A load that a removal cancels gives its own value for an absent key, and stores nothing.
+    fn may_skip(&self, call: &Call, now: u64) -> bool {
+        matches!(*call, Call::GetOrInsert { value, got, beside_removal: true } if got == value)
+            && self.0.is_none_or(|entry| entry.deadline() <= now)
     }
 }
 
@@ -88,6 +110,7 @@ fn check<N: Number, const IDLE: u64>() {
             .clock(clock)
             .build()
             .unwrap();
+        let (removals_begun, removals_ended) = (AtomicU64::new(0), AtomicU64::new(0));
         move |rng, value| {
             let (key, number) = (N::of(0), N::of(value));
             Some(match rng.u8(..16) {
@@ -104,13 +127,22 @@ fn check<N: Number, const IDLE: u64>() {
                     });
                     Call::Update { value, saw }
                 }
-                4 | 5 => Call::GetOrInsert {
-                    value,
-                    got: map.get_or_insert_with(&key, || number).into(),
-                },
+                4 | 5 => {
+                    let ended_before = removals_ended.load(SeqCst);
+                    Call::GetOrInsert {
+                        value,
+                        got: map.get_or_insert_with(&key, || number).into(),
+                        beside_removal: removals_begun.load(SeqCst) > ended_before,
+                    }
+                }
                 6..10 => Call::Get(map.get(&key).map(N::into)),
                 10 | 11 => Call::Deadline(map.deadline(&key).map(Timestamp::as_secs)),
-                12 => Call::Remove(map.remove(&key).map(N::into)),
+                12 => {
+                    removals_begun.fetch_add(1, SeqCst);
+                    let removed = map.remove(&key).map(N::into);
+                    removals_ended.fetch_add(1, SeqCst);
+                    Call::Remove(removed)
+                }
                 13 | 14 => Call::TryInsert {
                     value,
                     saw: map.try_insert(key, number).ok()?.map(N::into),

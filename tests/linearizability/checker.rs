@@ -17,9 +17,10 @@ pub trait Spec: Clone + Default + Eq + Hash {
     /// when it returned, up to which other calls may have expired entries.
     fn accepts(&mut self, call: &Self::Call, now: u64, latest: u64) -> bool;
 
-    /// Whether the call may instead get the recorded answer at `now` and change nothing.
-    fn may_skip(&self, _: &Self::Call, _now: u64) -> bool {
-        false
+    /// Each state that the call may leave, for a store that has a choice.
+    fn outcomes(&self, call: &Self::Call, now: u64, latest: u64) -> Vec<Self> {
+        let mut next = self.clone();
+        Vec::from_iter(next.accepts(call, now, latest).then_some(next))
     }
 }
 
@@ -45,14 +46,11 @@ pub fn is_linearizable<S: Spec>(history: &[Event<S::Call>]) -> bool {
         };
         for (n, event) in pending.filter(|(_, event)| event.steps.start() < first_return) {
             for now in event.times.clone() {
-                let mut next = (done | 1 << n, state.clone());
-                if next.1.accepts(&event.call, now, *event.times.end()) && seen.insert(next.clone())
-                {
-                    open.push(next);
-                }
-                let skipped = || (done | 1 << n, state.clone());
-                if state.may_skip(&event.call, now) && seen.insert(skipped()) {
-                    open.push(skipped());
+                for outcome in state.outcomes(&event.call, now, *event.times.end()) {
+                    let next = (done | 1 << n, outcome);
+                    if seen.insert(next.clone()) {
+                        open.push(next);
+                    }
                 }
             }
         }

@@ -87,10 +87,25 @@ impl<const IDLE: u64> Spec for Slot<IDLE> {
         accepted
     }
 
-    /// A load that a removal cancels gives its own value for an absent key, and stores nothing.
-    fn may_skip(&self, call: &Call, now: u64) -> bool {
-        matches!(*call, Call::GetOrInsert { value, got, beside_removal: true } if got == value)
-            && self.0.is_none_or(|entry| entry.deadline() <= now)
+    fn outcomes(&self, call: &Call, now: u64, latest: u64) -> Vec<Self> {
+        let mut next = self.clone();
+        if !next.accepts(call, now, latest) {
+            return Vec::new();
+        }
+        let old = self.0.filter(|entry| entry.deadline() > now);
+        match *call {
+            // A value that replaces another counts its idle time from any time in the rest of its call.
+            Call::Insert { .. } | Call::Update { .. } if old.is_some() => {
+                let idle_at = |idle_at| Self(next.0.map(|entry| Entry { idle_at, ..entry }));
+                (now + IDLE..=latest + IDLE).map(idle_at).collect()
+            }
+            // A load that a removal cancels stores nothing.
+            Call::GetOrInsert {
+                beside_removal: true,
+                ..
+            } if old.is_none() => vec![next, Self(None)],
+            _ => vec![next],
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use transom::{ManualClock, RateLimiter, Refusal};
+use transom::{ManualClock, RateLimiter, Refusal, WeakHandle};
 
 use crate::api::{limiter, parts};
 use crate::common::on_threads;
@@ -128,11 +128,15 @@ fn a_key_that_has_expired_is_dropped_after_its_last_reservation() {
 
 #[test]
 fn a_correction_does_not_start_again_for_a_check_that_comes_as_it_reads_the_clock() {
-    static RIVAL: OnceLock<RateLimiter<u8>> = OnceLock::new();
+    static RIVAL: OnceLock<WeakHandle<RateLimiter<u8>>> = OnceLock::new();
     static ATTEMPTS: AtomicU64 = AtomicU64::new(0);
     static IS_CHECKING: AtomicBool = AtomicBool::new(false);
     let clock = || {
-        if let Some(rival) = RIVAL.get().filter(|_| !IS_CHECKING.swap(true, Relaxed)) {
+        if let Some(rival) = RIVAL
+            .get()
+            .and_then(WeakHandle::upgrade)
+            .filter(|_| !IS_CHECKING.swap(true, Relaxed))
+        {
             if ATTEMPTS.fetch_add(1, Relaxed) < 1_000 {
                 assert!(rival.check(&0).is_allowed());
             }
@@ -143,7 +147,7 @@ fn a_correction_does_not_start_again_for_a_check_that_comes_as_it_reads_the_cloc
     let limiter = RateLimiter::builder(10_000, secs(60)).clock(clock);
     let limiter = limiter.build().unwrap();
     let call = limiter.request(&0).cost(100).reserve().unwrap();
-    RIVAL.get_or_init(|| limiter.clone());
+    RIVAL.get_or_init(|| limiter.downgrade());
     call.settle(10);
     IS_CHECKING.store(true, Relaxed);
     let attempts = ATTEMPTS.load(Relaxed);

@@ -16,9 +16,9 @@ use std::{cmp, iter, mem};
 
 use crossbeam_utils::CachePadded;
 
+use super::pacer::TRIM_EVERY;
 use super::pool::home;
-use super::status::{SetIfChanged, Status};
-use super::upkeep::TRIM_EVERY;
+use super::status::{SetIfChanged, Slots, Status};
 use super::{Local, Locals, Owner};
 use crate::base::sync::{AtomicU64, Ordering, between_seq_cst, cores, fence};
 use crate::base::time::{Deadline, Timestamp};
@@ -30,8 +30,9 @@ pub(super) const MEASURES: usize = 2;
 /// An eviction may free more weight than its write needs. The slots between them may keep one part in
 /// this many of the limit as such *slack*, without clearing `full_until`.
 const SLACK: u64 = 32;
+/// Smaller shares would run out at once, and only lengthen the search.
 const SMALLEST_SHARE: u64 = 256;
-/// A release of this many entries' permits at once may go to another slot.
+/// A release of this many entries' permits at once may go to another slot. Only a rebuild frees so many.
 const BULK_RELEASE: u64 = 16;
 
 /// A number of entries, and a weight.
@@ -131,7 +132,8 @@ impl Stock {
 
 /// The limit in one measure.
 struct Limit {
-    /// `u64::MAX` if there is none.
+    /// [`ENTRIES`] or [`WEIGHT`].
+    measure: usize,
     most: u64,
     reserve: CachePadded<Stock>,
     shares: Box<[CachePadded<Stock>]>,
@@ -140,15 +142,12 @@ struct Limit {
 }
 
 impl Limit {
-    fn new(most: u64) -> Self {
-        let all = if most == u64::MAX {
-            0
-        } else {
-            most.min(Amount::MAX)
-        };
+    fn new(measure: usize, most: u64) -> Self {
+        let all = most.min(Amount::MAX);
         let shares = (all / SMALLEST_SHARE).min(cores() as u64);
         let each = all.checked_div(shares).unwrap_or(0);
         Self {
+            measure,
             most,
             reserve: Stock::new(all - shares * each).into(),
             shares: (0..shares).map(|_| Stock::new(each).into()).collect(),
@@ -165,27 +164,153 @@ impl Limit {
             self.full_until.store(0, Ordering::Relaxed);
         }
     }
-}
 
-pub(super) struct Capacity([Limit; MEASURES]);
+    /// Parks `permits` in a slot, once they have paid what the reserve is overdrawn by.
+    fn release(&self, slot: &Status, permits: u64) {
+        // A stale debt only parks permits in the other place. Whoever overdraws sees its own.
+        let debt = (-self.reserve.balance()).max(0).cast_unsigned();
+        let repaid = debt.min(permits);
+        if repaid > 0 {
+            self.give(&self.reserve, repaid);
+        }
+        if permits > repaid {
+            self.give(&slot.permits[self.measure], permits - repaid);
+        }
+    }
 
-impl Capacity {
-    pub(super) fn new(limit: Amount) -> Option<Box<Self>> {
-        (limit != Amount::UNLIMITED).then(|| Box::new(Self(limit.0.map(Limit::new))))
+    /// Takes up to `lacking` permits, and subtracts them from it. `now` is as for [`Locals::gather`].
+    fn take(
+        &self,
+        slots: &dyn Slots,
+        lacking: &mut u64,
+        now: Option<Timestamp>,
+    ) -> Result<(), Shortage> {
+        if let Some(own) = slots.status(home()) {
+            own.permits[self.measure].take(lacking);
+        }
+        let is_noted = |now: Timestamp| now.as_nanos() < self.full_until.load(Ordering::Relaxed);
+        if *lacking > 0 && now.is_some_and(is_noted) {
+            return Err(Shortage::Noted);
+        }
+        while *lacking > 0 {
+            if self.search(slots, lacking, Stock::take) == Some(false) {
+                return Err(Shortage::Found);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the stocks seem to hold `wanted` between them. If not, they held less at one moment.
+    fn is_parked(&self, slots: &dyn Slots, wanted: u64) -> bool {
+        let own = slots.status(home());
+        own.is_some_and(|own| own.permits[self.measure].balance() >= wanted as i64)
+            || loop {
+                if let Some(is_enough) = self.search(slots, &mut { wanted }, Stock::count) {
+                    break is_enough;
+                }
+            }
+    }
+
+    /// Calls `draw` on each stock until `left` is zero, and says whether it got there. `None` if they had
+    /// too little, but one was given a permit meanwhile.
+    fn search(
+        &self,
+        slots: &dyn Slots,
+        left: &mut u64,
+        draw: impl Fn(&Stock, &mut u64) -> u64,
+    ) -> Option<bool> {
+        let stock = |index: usize| match index.checked_sub(self.shares.len()) {
+            None => Some(&*self.shares[index]),
+            Some(slot) => Some(&slots.status(slot)?.permits[self.measure]),
+        };
+        let stocks = || self.shares.len() + slots.len();
+        let mut given = draw(&self.reserve, left);
+        if *left == 0 {
+            return Some(true);
+        }
+        // Start with the stock that last had permits for this slot. Each slot then tries the others in
+        // an order of its own, or all threads would contend for one stock.
+        let source = slots
+            .status(home())
+            .map(|own| &own.last_source[self.measure]);
+        let offset = source.map_or(0, |source| source.load(Ordering::Relaxed) as usize);
+        let (last, len) = (home() + offset, stocks());
+        let others = (1..len).map(|step| last + 1 + (home() + step) % (len - 1));
+        for index in iter::once(last)
+            .chain(others)
+            .take(len)
+            .map(|index| index % len)
+        {
+            given = given.wrapping_add(stock(index).map_or(0, |stock| draw(stock, left)));
+            if *left == 0 {
+                if let Some(source) = source.filter(|_| index != last % len) {
+                    source.store(
+                        ((index + len - home() % len) % len) as u64,
+                        Ordering::Relaxed,
+                    );
+                }
+                return Some(true);
+            }
+        }
+        let parked = (0..stocks()).filter_map(stock).map(Stock::given);
+        (parked.fold(self.reserve.given(), u64::wrapping_add) == given).then_some(false)
+    }
+
+    /// The most that each of this many `slots` keeps without clearing `full_until`.
+    #[inline]
+    fn slack(&self, slots: usize) -> i64 {
+        match self.measure {
+            WEIGHT => (self.most / SLACK / slots.max(1) as u64) as i64,
+            _ => 0,
+        }
+    }
+
+    /// Sets `full_until` to the next timer's deadline, unless permits or an earlier timer have come meanwhile.
+    fn note_full(&self, slots: &dyn Slots) {
+        let next_timer = || slots.iter().map(Status::next_timer).min();
+        let until = next_timer().unwrap_or(Deadline::NEVER);
+        self.full_until.store(until.as_nanos(), Ordering::Relaxed);
+        // Pairs with `give`, and with the fence in `bring_forward`.
+        fence(Ordering::SeqCst);
+        let slack = self.slack(slots.len());
+        let mut stocks = slots.iter().map(|status| &status.permits[self.measure]);
+        if self.reserve.balance() > 0
+            || stocks.any(|stock| stock.balance() > slack)
+            || next_timer().is_some_and(|next| next < until)
+        {
+            self.full_until.store(0, Ordering::Relaxed);
+        }
     }
 }
 
-/// The measures in which there is a limit.
-#[inline]
-fn limits(capacity: Option<&Capacity>) -> impl Iterator<Item = (usize, &Limit)> {
-    let all = capacity.into_iter().flat_map(|capacity| &capacity.0);
-    all.enumerate().filter(|(_, limit)| limit.most != u64::MAX)
+/// A store's limits: one for each measure in which it has one.
+pub(super) struct Capacity(Box<[Limit]>);
+
+impl Capacity {
+    pub(super) fn new(limit: Amount) -> Self {
+        let limited = (0..MEASURES).filter(|&measure| limit.0[measure] != u64::MAX);
+        let limits = limited.map(|measure| Limit::new(measure, limit.0[measure]));
+        Self(limits.collect())
+    }
+
+    /// Clears `full_until` if it is after `due`. The caller has published a timer for `due`, and fenced.
+    pub(super) fn clear_full_note_for(&self, due: Deadline) {
+        for limit in &self.0 {
+            if due.as_nanos() < limit.full_until.load(Ordering::Relaxed) {
+                limit.full_until.set(0);
+            }
+        }
+    }
+
+    fn limit(&self, measure: usize) -> Option<&Limit> {
+        self.0.iter().find(|limit| limit.measure == measure)
+    }
 }
 
 /// The right to add some entries and weight. It goes back to the reserve if it is dropped.
 #[must_use]
 pub(crate) struct Permit<'a> {
-    capacity: Option<&'a Capacity>,
+    capacity: &'a Capacity,
     held: Amount,
 }
 
@@ -204,17 +329,33 @@ impl Permit<'_> {
 
     #[inline]
     pub(crate) fn covers(&self, wanted: Amount) -> bool {
-        limits(self.capacity).all(|(measure, _)| self.held.0[measure] >= wanted.0[measure])
+        self.capacity
+            .0
+            .iter()
+            .all(|limit| self.lacks(wanted, limit) == 0)
+    }
+
+    /// By how much it falls short of `wanted`, in the measure of `limit`.
+    #[inline]
+    fn lacks(&self, wanted: Amount, limit: &Limit) -> u64 {
+        wanted.0[limit.measure].saturating_sub(self.held.0[limit.measure])
+    }
+
+    #[cold]
+    fn give_back(&self) {
+        for limit in &self.capacity.0 {
+            if let held @ 1.. = self.held.0[limit.measure] {
+                limit.give(&limit.reserve, held);
+            }
+        }
     }
 }
 
 impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
-        for (measure, limit) in limits(self.capacity) {
-            if self.held.0[measure] > 0 {
-                limit.give(&limit.reserve, self.held.0[measure]);
-            }
+        if self.held != Amount::NONE {
+            self.give_back();
         }
     }
 }
@@ -230,20 +371,20 @@ pub(crate) enum Shortage {
 
 impl<O: Owner> Locals<O> {
     #[inline]
-    fn limits(&self) -> impl Iterator<Item = (usize, &Limit)> {
-        limits(self.capacity.as_deref())
+    fn limits(&self) -> impl Iterator<Item = &Limit> {
+        self.capacity.0.iter()
     }
 
     #[inline]
     pub(crate) fn is_limited(&self) -> bool {
-        self.capacity.is_some()
+        !self.capacity.0.is_empty()
     }
 
     /// A permit for nothing yet.
     #[inline]
     pub(crate) fn empty_permit(&self) -> Permit<'_> {
         Permit {
-            capacity: self.capacity.as_deref(),
+            capacity: &self.capacity,
             held: Amount::NONE,
         }
     }
@@ -266,23 +407,15 @@ impl<O: Owner> Locals<O> {
         now: Option<Timestamp>,
     ) -> Result<(), Shortage> {
         let mut outcome = Ok(());
-        for (measure, limit) in self.limits() {
-            let lacking = wanted.0[measure].saturating_sub(permit.held.0[measure]);
-            if lacking == 0 {
-                continue;
+        for limit in self.limits() {
+            if let lacking @ 1.. = permit.lacks(wanted, limit) {
+                let mut left = lacking;
+                match limit.take(&self.pool, &mut left, now) {
+                    Err(Shortage::Noted) => outcome = Err(Shortage::Noted),
+                    taken => outcome = outcome.and(taken),
+                }
+                permit.held.0[limit.measure] += lacking - left;
             }
-            let mut left = lacking;
-            if let Some(own) = self.pool.shared(home()) {
-                own.permits[measure].take(&mut left);
-            }
-            let is_noted =
-                |now: Timestamp| now.as_nanos() < limit.full_until.load(Ordering::Relaxed);
-            if left > 0 && now.is_some_and(is_noted) {
-                outcome = Err(Shortage::Noted);
-            } else if left > 0 && !self.take_from_any((measure, limit), &mut left) {
-                outcome = outcome.and(Err(Shortage::Found));
-            }
-            permit.held.0[measure] += lacking - left;
         }
         outcome
     }
@@ -297,8 +430,8 @@ impl<O: Owner> Locals<O> {
     ) -> Result<(), Shortage> {
         let lacking = wanted.0[WEIGHT].saturating_sub(permit.held.0[WEIGHT]);
         if lacking > 0 {
-            let weight = self.limits().find(|(measure, _)| *measure == WEIGHT);
-            if weight.is_some_and(|weight| !self.is_parked(weight, lacking)) {
+            let weight = self.capacity.limit(WEIGHT);
+            if weight.is_some_and(|weight| !weight.is_parked(&self.pool, lacking)) {
                 return Err(Shortage::Found);
             }
             self.gather(permit, Amount::new(wanted.0[ENTRIES], 0), None)?;
@@ -306,139 +439,36 @@ impl<O: Owner> Locals<O> {
         self.gather(permit, wanted, None)
     }
 
-    /// Whether the stocks seem to hold `wanted` between them. If not, they held less at one moment.
-    fn is_parked(&self, (measure, limit): (usize, &Limit), wanted: u64) -> bool {
-        let own = self.pool.shared(home());
-        own.is_some_and(|own| own.permits[measure].balance() >= wanted as i64)
-            || loop {
-                if let Some(is_enough) =
-                    self.search((measure, limit), &mut { wanted }, Stock::count)
-                {
-                    break is_enough;
-                }
-            }
-    }
-
-    fn take_from_any(&self, limit: (usize, &Limit), left: &mut u64) -> bool {
-        loop {
-            if let Some(is_enough) = self.search(limit, left, Stock::take) {
-                return is_enough;
-            }
-        }
-    }
-
-    /// Calls `draw` on each stock until `left` is zero, and says whether it got there. `None` if they had
-    /// too little, but one was given a permit meanwhile.
-    fn search(
-        &self,
-        (measure, limit): (usize, &Limit),
-        left: &mut u64,
-        draw: impl Fn(&Stock, &mut u64) -> u64,
-    ) -> Option<bool> {
-        let stock = |index: usize| match index.checked_sub(limit.shares.len()) {
-            None => Some(&*limit.shares[index]),
-            Some(slot) => Some(&self.pool.shared(slot)?.permits[measure]),
-        };
-        let stocks = || limit.shares.len() + self.pool.len();
-        let mut given = draw(&limit.reserve, left);
-        if *left == 0 {
-            return Some(true);
-        }
-        // Start with the stock that last had permits for this slot. Each slot then tries the others in
-        // an order of its own, or all threads would contend for one stock.
-        let source = self
-            .pool
-            .shared(home())
-            .map(|own| &own.last_source[measure]);
-        let offset = source.map_or(0, |source| source.load(Ordering::Relaxed) as usize);
-        let (last, len) = (home() + offset, stocks());
-        let others = (1..len).map(|step| last + 1 + (home() + step) % (len - 1));
-        for index in iter::once(last)
-            .chain(others)
-            .take(len)
-            .map(|index| index % len)
-        {
-            given = given.wrapping_add(stock(index).map_or(0, |stock| draw(stock, left)));
-            if *left == 0 {
-                if let Some(source) = source.filter(|_| index != last % len) {
-                    source.store(
-                        ((index + len - home() % len) % len) as u64,
-                        Ordering::Relaxed,
-                    );
-                }
-                return Some(true);
-            }
-        }
-        let parked = (0..stocks()).filter_map(stock).map(Stock::given);
-        (parked.fold(limit.reserve.given(), u64::wrapping_add) == given).then_some(false)
-    }
-
-    /// The most that one stock keeps without clearing `full_until`.
-    fn slack(&self, measure: usize, limit: &Limit) -> i64 {
-        match measure {
-            WEIGHT => (limit.most / SLACK / self.pool.len().max(1) as u64) as i64,
-            _ => 0,
-        }
-    }
-
     /// Sets `full_until`, so that later evictions skip the search that left `permit` short of `wanted`.
     pub(crate) fn note_full(&self, permit: &Permit<'_>, wanted: Amount) {
-        let next_timer = || self.pool.iter().map(Status::next_timer).min();
-        let is_short = |(measure, _): &(usize, _)| permit.held.0[*measure] < wanted.0[*measure];
-        for (measure, limit) in self.limits().filter(is_short) {
-            let until = next_timer().unwrap_or(Deadline::NEVER);
-            limit.full_until.store(until.as_nanos(), Ordering::Relaxed);
-            // Pairs with `Limit::give`, and with the fence in `bring_forward`.
-            fence(Ordering::SeqCst);
-            let (slack, stocks) = (self.slack(measure, limit), self.pool.iter());
-            let mut stocks = stocks.map(|status| &status.permits[measure]);
-            if limit.reserve.balance() > 0
-                || stocks.any(|stock| stock.balance() > slack)
-                || next_timer().is_some_and(|next| next < until)
-            {
-                limit.full_until.store(0, Ordering::Relaxed);
-            }
-        }
-    }
-
-    /// Clears `full_until` if it is after `due`. The caller has published a timer for `due`, and fenced.
-    #[inline]
-    pub(super) fn clear_full_note_for(&self, due: Deadline) {
-        for (_, limit) in self.limits() {
-            if due.as_nanos() < limit.full_until.load(Ordering::Relaxed) {
-                limit.full_until.set(0);
-            }
-        }
+        let is_short = |limit: &&Limit| permit.lacks(wanted, limit) > 0;
+        (self.limits().filter(is_short)).for_each(|limit| limit.note_full(&self.pool));
     }
 
     /// The most entries, if there is a limit.
     #[cfg(feature = "serde")]
     pub(crate) fn limit(&self) -> Option<usize> {
-        let (_, limit) = self.limits().find(|(measure, _)| *measure == ENTRIES)?;
-        Some(limit.most as usize)
+        Some(self.capacity.limit(ENTRIES)?.most as usize)
     }
 
     /// The weight of garbage that one slot may keep, so that they all keep less than the store may hold.
     pub(crate) fn garbage_allowance(&self) -> u64 {
-        let limit = self
-            .capacity
-            .as_ref()
-            .map_or(0, |capacity| capacity.0[WEIGHT].most);
+        let limit = self.capacity.limit(WEIGHT).map_or(0, |limit| limit.most);
         limit / 4 / self.pool.len().max(1) as u64
     }
 
     /// Whether the store holds more than its limit.
     #[inline]
     pub(crate) fn is_overdrawn(&self) -> bool {
-        self.limits().any(|(_, limit)| limit.reserve.balance() < 0)
+        self.limits().any(|limit| limit.reserve.balance() < 0)
     }
 
     /// A permit even if there is none, for a restore, or for a write that evicts afterwards.
     pub(crate) fn overdraw(&self, wanted: Amount) -> Permit<'_> {
         let mut permit = self.empty_permit();
         if self.gather(&mut permit, wanted, None).is_err() {
-            for (measure, limit) in self.limits() {
-                let lacking = wanted.0[measure] - permit.held.0[measure];
+            for limit in self.limits() {
+                let lacking = permit.lacks(wanted, limit);
                 limit.reserve.taken.fetch_add(lacking, Ordering::Relaxed);
             }
             permit.held = wanted;
@@ -457,24 +487,12 @@ impl<O: Owner> Local<'_, O> {
     /// Gives back the permits of entries that the caller has removed.
     #[inline]
     pub(crate) fn release(&mut self, freed: Amount) {
-        let target = match freed.0[ENTRIES] >= BULK_RELEASE && self.locals.is_limited() {
-            true => self.slot_for_bulk_release(),
-            false => self.status(),
-        };
-        for (measure, limit) in self.locals.limits() {
-            let mut permits = freed.0[measure];
-            // A stale debt only parks permits in the other place. Whoever overdraws sees its own.
-            let debt = (-limit.reserve.balance())
-                .max(0)
-                .cast_unsigned()
-                .min(permits);
-            if debt > 0 {
-                limit.give(&limit.reserve, debt);
-                permits -= debt;
-            }
-            if permits > 0 {
-                limit.give(&target.permits[measure], permits);
-            }
+        for limit in self.locals.limits() {
+            let slot = match freed.0[ENTRIES] >= BULK_RELEASE {
+                true => self.slot_for_bulk_release(),
+                false => self.status(),
+            };
+            limit.release(slot, freed.0[limit.measure]);
         }
     }
 
@@ -492,20 +510,15 @@ impl<O: Owner> Local<'_, O> {
     /// Leaves `used` of a permit to the entry that was written, and parks the rest.
     #[inline]
     pub(crate) fn spend(&mut self, permit: &mut Permit<'_>, used: Amount) {
-        let (held, mut rest) = (mem::replace(&mut permit.held, Amount::NONE), Amount::NONE);
-        for (measure, limit) in self.locals.limits() {
-            let (left, own) = (
-                held.0[measure] - used.0[measure],
-                &self.status().permits[measure],
-            );
-            if left > 0 && own.balance() + left as i64 <= self.locals.slack(measure, limit) {
-                own.give(left);
-            } else {
-                rest.0[measure] = left;
+        let (held, own) = (mem::replace(&mut permit.held, Amount::NONE), self.status());
+        for limit in self.locals.limits() {
+            if let left @ 1.. = held.0[limit.measure] - used.0[limit.measure] {
+                let stock = &own.permits[limit.measure];
+                match stock.balance() + left as i64 <= limit.slack(self.locals.pool.len()) {
+                    true => stock.give(left),
+                    false => limit.release(own, left),
+                }
             }
-        }
-        if rest != Amount::NONE {
-            self.release(rest);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{LinkedList, VecDeque};
 
 use crate::base::sync::sized;
 
+/// Large enough that allocating is rare, and small enough that growing one chunk is no stall.
 const CHUNK: usize = sized(256, 4);
 /// An emptied deque keeps a chunk of up to this capacity, so that sparse use does not allocate.
 const KEPT: usize = CHUNK / 8;
@@ -37,13 +38,16 @@ impl<T> ChunkedDeque<T> {
     pub(crate) fn push(&mut self, item: T) {
         match self.chunks.back_mut() {
             Some(chunk) if chunk.len() < CHUNK => chunk.push_back(item),
-            _ => {
-                let mut chunk = VecDeque::with_capacity(self.len.min(CHUNK));
-                chunk.push_back(item);
-                self.chunks.push_back(chunk);
-            }
+            _ => self.push_in_new_chunk(item),
         }
         self.len += 1;
+    }
+
+    #[cold]
+    fn push_in_new_chunk(&mut self, item: T) {
+        let mut chunk = VecDeque::with_capacity(self.len.min(CHUNK));
+        chunk.push_back(item);
+        self.chunks.push_back(chunk);
     }
 
     /// Undoes a [`pop`](Self::pop).

@@ -1,6 +1,6 @@
 //! Firing a slot's timers, a batch at a time and in deadline order.
 
-use super::upkeep::TRIM_EVERY;
+use super::pacer::TRIM_EVERY;
 use super::wheel::{Step, Timer};
 use super::{Local, Owner};
 use crate::base::time::{Deadline, Timestamp};
@@ -23,7 +23,7 @@ pub(crate) struct FiringLimit {
 
 /// The result of firing one timer.
 pub(crate) struct Fired<T> {
-    /// In entries, and not zero.
+    /// Its cost, in entries. It is not zero.
     pub(crate) work: usize,
     /// Whether it stood for many entries, and expired one.
     pub(crate) has_shared_expiry: bool,
@@ -52,8 +52,9 @@ impl<O: Owner> Local<'_, O> {
         let state = &mut *self.state;
         let now = state.wheel.time(now);
         let mut moves = 0;
-        // After a timer that used up a whole budget, the second is taken only to learn which comes next.
-        let batch = if is_paced && state.has_overspent {
+        // Credit shows that timers are each using up a whole budget, so most of a batch would only be put back.
+        // The second is taken to learn which deadline comes next.
+        let batch = if is_paced && state.pacer.credit > 0 {
             2
         } else {
             limit
@@ -105,7 +106,6 @@ impl<O: Owner> Local<'_, O> {
             }
         }
         let state = &mut *self.state;
-        state.has_overspent = work > limit;
         (state.firing.drain(..)).for_each(|timer| state.wheel.put_back(timer));
         work
     }

@@ -19,9 +19,9 @@ mod firing;
 pub(crate) mod nesting;
 mod outbox;
 mod overdue;
+mod pacer;
 mod pool;
 mod room;
-mod rounds;
 mod state;
 mod status;
 mod sweep;
@@ -56,9 +56,9 @@ use crate::base::sync::{AtomicUsize, Ordering, Statistic};
 use crate::base::time::Deadline;
 use crate::reclaim::{Guard, RetireList};
 
-/// The core that a set of slots belongs to. None of these may unwind.
+/// The core that a set of slots belongs to. No method may unwind.
 ///
-/// One that uses its slots only for garbage and counts has `Infallible` timers and parcels, and keeps
+/// An owner that uses its slots only for garbage and counts has `Infallible` timers and parcels, and keeps
 /// the default methods for them.
 pub(crate) trait Owner: Sized {
     type Timer: Timer;
@@ -117,7 +117,7 @@ pub(crate) trait Owner: Sized {
 /// All the slots of one store.
 pub(crate) struct Locals<O: Owner> {
     pool: Pool<Status, State<O>>,
-    capacity: Option<Box<Capacity>>,
+    capacity: Capacity,
     alarm: Arc<Alarm>,
     /// Where the next capped sweep starts, so that one slot cannot starve the others.
     next_swept: AtomicUsize,
@@ -169,12 +169,14 @@ impl<O: Owner> Locals<O> {
         Some(Local::new(self, self.pool.try_claim(index)?))
     }
 
+    fn claim_if(&self, index: usize, wanted: &dyn Fn(&Status) -> bool) -> Option<Local<'_, O>> {
+        wanted(self.pool.shared(index)?).then(|| self.try_claim(index))?
+    }
+
     /// Claims in turn each free slot whose status is `wanted`.
     fn claim_each(&self, wanted: impl Fn(&Status) -> bool) -> impl Iterator<Item = Local<'_, O>> {
-        let slots = self.pool.iter().enumerate();
-        slots
-            .filter(move |(_, status)| wanted(status))
-            .filter_map(|(index, _)| self.try_claim(index))
+        let indices = 0..self.pool.len();
+        indices.filter_map(move |index| self.claim_if(index, &wanted))
     }
 
     /// Notes that a timer is no longer wanted, so that it is purged before it is due.
@@ -196,9 +198,7 @@ impl<O: Owner> Locals<O> {
 impl<O: Owner> Drop for Locals<O> {
     fn drop(&mut self) {
         for mut state in (0..self.pool.len()).filter_map(|index| self.pool.try_claim(index)) {
-            state
-                .wheel
-                .drain(|timer| _ = panics::contain(|| drop(timer)));
+            (state.wheel).drain(&mut |timer| _ = panics::contain(|| drop(timer)));
             while let Some(parcel) = state.outbox.pop_any() {
                 O::abandon(parcel, &mut state.retired);
             }

@@ -15,9 +15,10 @@ pub(crate) const NOTICES_PER_STEP: usize = sized(256, 2);
 type Parcels<P> = ChunkedDeque<(Deadline, P)>;
 
 pub(super) struct Outbox<P> {
-    /// Those of the call that holds the slot.
+    /// The parcels of the call that holds the slot.
     own: Parcels<P>,
     backlog: Parcels<P>,
+    /// As [`Local::notices_per_step`].
     step: usize,
 }
 
@@ -50,7 +51,6 @@ impl<P> Outbox<P> {
 
 impl<O: Owner> Local<'_, O> {
     /// Queues a departure that was due to be reported at `since`.
-    #[inline]
     pub(crate) fn post(&mut self, since: Deadline, parcel: O::Parcel) {
         self.state.outbox.own.push((since, parcel));
     }

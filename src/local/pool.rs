@@ -163,7 +163,7 @@ impl<S, T> Pool<S, T> {
     pub(crate) fn iter_from(&self, start: usize) -> impl Iterator<Item = (usize, &S)> {
         let len = self.len();
         let start = start.checked_rem(len).unwrap_or(0);
-        let indices = (start..len).chain(0..start);
+        let indices = (start..start + len).map(move |index| index % len);
         indices.map_while(|index| Some((index, self.shared(index)?)))
     }
 

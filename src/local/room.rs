@@ -1,7 +1,7 @@
 //! Expiry for a write that found the store full.
 
+use super::pacer::TRIM_EVERY;
 use super::pool::home;
-use super::upkeep::TRIM_EVERY;
 use super::{Locals, Owner};
 use crate::base::time::Timestamp;
 
@@ -9,7 +9,7 @@ use crate::base::time::Timestamp;
 /// as much as one that expires, and a million of them may be due.
 const BATCHES_BEFORE_EVICTING: usize = 16;
 
-/// How [`Locals::expire_until`] ended.
+/// How [`Locals::expire_for_room`] ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Expiry {
     Enough,
@@ -19,8 +19,8 @@ pub(crate) enum Expiry {
 }
 
 impl<O: Owner> Locals<O> {
-    /// As [`expire_until`](Self::expire_until), for a write that `can_evict`. That has had enough after a
-    /// bounded amount of work, while a write that would refuse goes through all the timers that are due.
+    /// Expires entries until `enough` says so. A write that `can_evict` also has enough after a bounded
+    /// amount of work, while a write that would refuse goes through all the timers that are due.
     pub(crate) fn expire_for_room(
         &self,
         owner: &O,
@@ -28,21 +28,7 @@ impl<O: Owner> Locals<O> {
         can_evict: bool,
         mut enough: impl FnMut() -> bool,
     ) -> Expiry {
-        let mut batches = 0;
-        self.expire_until(owner, now, || {
-            batches += 1;
-            enough() || can_evict && batches >= BATCHES_BEFORE_EVICTING
-        })
-    }
-
-    /// Expires entries until `enough` says so.
-    pub(crate) fn expire_until(
-        &self,
-        owner: &O,
-        now: Timestamp,
-        mut enough: impl FnMut() -> bool,
-    ) -> Expiry {
-        let mut outcome = Expiry::NothingDue;
+        let (mut outcome, mut batches) = (Expiry::NothingDue, 0);
         for (index, status) in self.pool.iter_from(home()) {
             if !status.next_timer().has_passed(now) {
                 continue;
@@ -53,8 +39,9 @@ impl<O: Owner> Locals<O> {
             };
             loop {
                 let (_, work) = local.fire(owner, now, TRIM_EVERY, false);
+                batches += 1;
                 // Asked before the listeners run, since they may write and take the permit.
-                let done = enough();
+                let done = enough() || can_evict && batches >= BATCHES_BEFORE_EVICTING;
                 local.settle(owner);
                 local.publish();
                 if done {

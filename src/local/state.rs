@@ -1,10 +1,10 @@
 //! What the holder of a slot does with it.
 
 use super::outbox::Outbox;
-use super::rounds::Rounds;
+use super::pacer::Pacer;
 use super::status::{SetIfChanged, Status};
 use super::wheel::{Timer, Wheel};
-use super::{Claim, Locals, Owner};
+use super::{Alarm, Capacity, Claim, Locals, Owner};
 use crate::base::sync::{AtomicU64, Ordering, fence};
 use crate::base::time::{Deadline, Timestamp};
 use crate::reclaim::{self, RetireList};
@@ -21,18 +21,11 @@ pub(super) struct State<O: Owner> {
     /// Whether entries have expired by a timer that stands for many. A sweep clears it.
     pub(super) has_shared_expiry: bool,
     scratch: O::Scratch,
-    pub(super) rounds: Rounds,
-    /// The upkeep that is owed, in timers or entries.
-    pub(super) debt: usize,
-    /// What a trim did beyond its budget, which is taken off the budgets of later trims.
-    pub(super) credit: usize,
-    /// Whether the last batch of timers did more than it was asked to.
-    pub(super) has_overspent: bool,
-    /// Whether the last trim left so much owed that every write trims.
-    pub(super) is_behind: bool,
+    pub(super) pacer: Pacer,
 }
 
 impl<O: Owner> State<O> {
+    #[inline(never)]
     pub(super) fn new() -> Self {
         Self {
             wheel: Wheel::new(),
@@ -41,11 +34,7 @@ impl<O: Owner> State<O> {
             firing: Vec::new(),
             has_shared_expiry: false,
             scratch: O::Scratch::default(),
-            rounds: Rounds::default(),
-            debt: 0,
-            credit: 0,
-            has_overspent: false,
-            is_behind: false,
+            pacer: Pacer::default(),
         }
     }
 }
@@ -114,10 +103,7 @@ impl<'a, O: Owner> Local<'a, O> {
     pub(super) fn bring_forward(&self, published: &AtomicU64, due: Deadline) {
         if due.as_nanos() < published.load(Ordering::Relaxed) {
             published.store(due.as_nanos(), Ordering::Relaxed);
-            // Pairs with the fences in `Alarm::set` and `note_full`.
-            fence(Ordering::SeqCst);
-            self.locals.clear_full_note_for(due);
-            self.locals.alarm.ring_if_before(due);
+            announce(due, &self.locals.capacity, &self.locals.alarm);
         }
     }
 
@@ -147,6 +133,14 @@ impl<'a, O: Owner> Local<'a, O> {
     }
 }
 
+/// Tells evicting writes and sleeping sweepers of an earlier deadline, which the caller has just published.
+fn announce(due: Deadline, capacity: &Capacity, alarm: &Alarm) {
+    // Pairs with the fences in `Alarm::set` and `note_full`.
+    fence(Ordering::SeqCst);
+    capacity.clear_full_note_for(due);
+    alarm.ring_if_before(due);
+}
+
 impl<O: Owner> Drop for Local<'_, O> {
     #[inline]
     fn drop(&mut self) {
@@ -155,7 +149,7 @@ impl<O: Owner> Drop for Local<'_, O> {
         let (published, unfreed) = (status.unfreed.load(Ordering::Relaxed), state.retired.len());
         status.unfreed.store(unfreed, Ordering::Relaxed);
         if unfreed == 0 {
-            let is_tidy = state.debt == 0 && state.retired.spares.is_empty();
+            let is_tidy = state.pacer.debt == 0 && state.retired.spares.is_empty();
             status.is_untidy.set(!is_tidy);
         } else if published == 0 {
             self.locals.alarm.ring_for_garbage();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::capacity::{MEASURES, Stock};
-use super::{Local, Locals, Owner};
+use super::{Local, Locals, Owner, Pool};
 use crate::base::report::{Cause, Context, Stats};
 use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, Statistic};
 use crate::base::time::{Deadline, Timestamp};
@@ -133,45 +133,44 @@ impl<O: Owner> Local<'_, O> {
     }
 }
 
-impl<O: Owner> Locals<O> {
-    /// The sum of every [`Local::add_len`]. Exact at rest.
-    pub(crate) fn len(&self) -> usize {
-        let balance = |status: &Status| status.balance.load(Ordering::Relaxed);
-        let sum = self.pool.iter().map(balance).fold(0, usize::wrapping_add);
-        sum.cast_signed().max(0).cast_unsigned()
+/// A store's slots with their type erased, so that all stores share one copy of the code that reads them.
+pub(super) trait Slots {
+    fn len(&self) -> usize;
+
+    fn status(&self, index: usize) -> Option<&Status>;
+}
+
+impl<T> Slots for Pool<Status, T> {
+    fn len(&self) -> usize {
+        self.len()
     }
 
-    /// Lets the pool grow with the entries that are resident.
-    pub(super) fn fit(&self) {
+    fn status(&self, index: usize) -> Option<&Status> {
+        self.shared(index)
+    }
+}
+
+impl dyn Slots + '_ {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Status> {
+        (0..self.len()).map_while(|index| self.status(index))
+    }
+
+    fn resident(&self) -> usize {
         let held = |status: &Status| {
             let accepted = status.accepted.load(Ordering::Relaxed);
             accepted.cast_signed() - status.all_gone().cast_signed()
         };
-        let resident = || self.pool.iter().map(held).sum::<i64>().max(0) as usize;
-        self.pool.fit(resident);
+        self.iter().map(held).sum::<i64>().max(0) as usize
     }
 
-    /// As [`Pool::spread`](super::Pool::spread), for the store's other pools to follow.
-    #[inline]
-    pub(crate) fn spread(&self) -> usize {
-        self.pool.spread()
-    }
-
-    /// The items in all the retire lists.
-    pub(crate) fn unfreed(&self) -> usize {
+    fn unfreed(&self) -> usize {
         let unfreed = |status: &Status| status.unfreed.load(Ordering::Relaxed);
-        self.pool.iter().map(unfreed).sum()
+        self.iter().map(unfreed).sum()
     }
 
-    /// `accepted_elsewhere` are entries that the store counted itself, to keep a write cheap.
-    pub(crate) fn stats(
-        &self,
-        context: &Context,
-        accepted_elsewhere: u64,
-        overdue: Duration,
-    ) -> Stats {
+    fn stats(&self, context: &Context, accepted_elsewhere: u64, overdue: Duration) -> Stats {
         let sum = |count: &dyn Fn(&Status) -> &Statistic| {
-            let counts = self.pool.iter().map(count);
+            let counts = self.iter().map(count);
             counts.map(|n| n.load(Ordering::Relaxed)).sum::<u64>()
         };
         let gone = |cause: Cause| sum(&|status| &status.gone[cause as usize]);
@@ -188,5 +187,44 @@ impl<O: Owner> Locals<O> {
         };
         stats.resident = stats.accepted.saturating_sub(stats.gone());
         stats
+    }
+}
+
+impl<O: Owner> Locals<O> {
+    fn slots(&self) -> &dyn Slots {
+        &self.pool
+    }
+
+    /// The sum of every [`Local::add_len`]. Exact at rest.
+    pub(crate) fn len(&self) -> usize {
+        let balance = |status: &Status| status.balance.load(Ordering::Relaxed);
+        let sum = self.pool.iter().map(balance).fold(0, usize::wrapping_add);
+        sum.cast_signed().max(0).cast_unsigned()
+    }
+
+    /// Lets the pool grow with the entries that are resident.
+    pub(super) fn fit(&self) {
+        self.pool.fit(|| self.slots().resident());
+    }
+
+    /// As [`Pool::spread`], for the store's other pools to follow.
+    #[inline]
+    pub(crate) fn spread(&self) -> usize {
+        self.pool.spread()
+    }
+
+    /// The items in all the retire lists.
+    pub(crate) fn unfreed(&self) -> usize {
+        self.slots().unfreed()
+    }
+
+    /// `accepted_elsewhere` are entries that the store counted itself, to keep a write cheap.
+    pub(crate) fn stats(
+        &self,
+        context: &Context,
+        accepted_elsewhere: u64,
+        overdue: Duration,
+    ) -> Stats {
+        self.slots().stats(context, accepted_elsewhere, overdue)
     }
 }

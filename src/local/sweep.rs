@@ -9,7 +9,7 @@ use super::{Local, Locals, Owner};
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 
-/// The most timers that a sweep fires under one pin.
+/// The most timers that a sweep fires under one pin, since a pin holds up all freeing.
 const BATCH: usize = 32;
 
 /// A listener's write can move a timer that stands for many entries to another slot, so a sweep looks again.
@@ -60,28 +60,28 @@ impl<O: Owner> Locals<O> {
             _ => self.next_swept.fetch_add(1, Ordering::Relaxed),
         };
         nesting::enter(context, || {
-            let all = self.pool.iter_from(first);
-            let mut all = all.filter_map(|(index, _)| self.try_claim(index));
             let mut left = limit;
-            let mut pass = |slots: &mut dyn Iterator<Item = Local<'_, O>>| {
-                slots.fold((false, false), |(remains, found), mut local| {
-                    local.state.has_shared_expiry = false;
-                    let unreported = local.report_due(owner, now, &mut left);
-                    let unfreed = limit.entries > 0 && local.free_garbage(owner, limit.entries);
-                    let found = found || local.state.has_shared_expiry;
-                    (remains || unreported || unfreed, found)
-                })
+            let mut pass = |wanted: &dyn Fn(&Status) -> bool| {
+                let (mut remains, mut found) = (false, false);
+                for (index, _) in self.pool.iter_from(first) {
+                    if let Some(mut local) = self.claim_if(index, wanted) {
+                        local.state.has_shared_expiry = false;
+                        remains |= local.report_due(owner, now, &mut left);
+                        remains |= limit.entries > 0 && local.free_garbage(owner, limit.entries);
+                        found |= local.state.has_shared_expiry;
+                    }
+                }
+                (remains, found)
             };
-            let (mut remains, _) = pass(&mut all);
+            let (mut remains, _) = pass(&|_| true);
             let mut fruitless = 0;
             while O::ENTRIES_PER_TIMER > 1 && !remains && fruitless < MORE_PASSES {
                 let found;
-                (remains, found) =
-                    pass(&mut self.claim_each(|status| status.next_timer().has_passed(now)));
+                (remains, found) = pass(&|status| status.next_timer().has_passed(now));
                 fruitless += usize::from(!found);
             }
             // A listener's call may have found an expiry, and left it in a slot that had had its turn.
-            remains |= pass(&mut self.claim_each(Status::has_parcels)).0;
+            remains |= pass(&Status::has_parcels).0;
             remains || self.claim_each(Status::has_parcels).next().is_some()
         })
     }
@@ -109,7 +109,7 @@ impl<O: Owner> Locals<O> {
         for mut local in self.claim_each(Status::needs_visit) {
             local.retired().flush(usize::MAX, owner.context());
             local.retired().shrink_if_empty();
-            local.pay(0, false);
+            local.write_off_debt();
         }
     }
 
@@ -152,7 +152,7 @@ impl<O: Owner> Local<'_, O> {
             self.publish();
             if work == 0 {
                 self.state.wheel.shrink_if_empty();
-                self.pay(0, false);
+                self.write_off_debt();
                 *self.scratch() = O::Scratch::default();
                 break;
             }

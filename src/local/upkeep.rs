@@ -1,15 +1,8 @@
 //! How writes pay for upkeep, so that they alone bound a store's memory.
 //!
-//! * **Debt.** Each write, and each timer that is filed or filed again, adds one to its slot's debt.
-//!   Each timer that fires or is purged pays one. Moving a timer down the wheel pays nothing. The debt
-//!   is written off when nothing more is due, and a large one only after a round of visits has shown that.
-//! * **Budget.** One write in [`TRIM_EVERY`] trims, by up to [`USUAL_BUDGET`]. While more than that is
-//!   owed every write trims, by what is owed, up to [`MAX_BUDGET`]. Only listeners that write more than
-//!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.
+//! * **Trims.** Some writes fire and purge their slot's timers, by a budget that its [`pacer`](super::pacer) sets.
 //! * **Backlog.** Each write reports a step of the notices that earlier calls left in its slot. A trim reports
 //!   as many again, or its budget if that is more, and each pays one.
-//! * **Credit.** A timer that stands for many entries may do more than the budget, and later trims then
-//!   fire nothing until that is used up.
 //! * **Visits.** A trim also visits a slot that has gone quiet, and takes over its debt. A nested write
 //!   never trims and leaves its slot quiet, so the writes that are not nested pay for it. Its timer may be
 //!   in any slot, so its debt moves to `Locals::nested_debt`, [`NESTED_DEBT_BATCH`] at a time, and the next
@@ -20,21 +13,19 @@
 use std::{mem, thread};
 
 use super::nesting::{self, MAX_DEPTH};
+use super::pacer::{TRIM_EVERY, USUAL_BUDGET};
 use super::{Local, Locals, NOTICES_PER_STEP, Owner, SweepLimit};
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::Timestamp;
 use crate::reclaim;
 
-pub(super) const TRIM_EVERY: usize = sized(8, 2);
-/// Enough to work off a backlog while writes go on.
-const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
-const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
-const DEBT_PER_EXTRA: usize = 256;
+/// Nested writes hand their debt over in batches of this size, since all cores share the word that takes it.
 const NESTED_DEBT_BATCH: usize = 64;
 /// A write's trim may take one in this many of its slot's timers, or of a shard's dead entries. So the writes that
 /// work off a burst grow with the logarithm of its size, and none of them reports more than a small share.
 pub(crate) const MAX_DEAD_PER_TRIMMED: usize = 2_048;
-/// The writes, for each slot of the pool, between two looks at whether the store has outgrown it.
+/// The writes, for each slot of the pool, between two looks at whether the store has outgrown it. A look
+/// reads every slot.
 const FIT_EVERY: usize = 64;
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
 pub(super) const ITEMS_PER_WRITE: usize = 4;
@@ -43,7 +34,7 @@ pub(super) const ITEMS_PER_WRITE: usize = 4;
 const PAUSE: u8 = sized(7, 0) as u8;
 
 /// The result of one trim of a slot's timers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Trimmed {
     paid: usize,
     remains: bool,
@@ -57,7 +48,7 @@ impl<O: Owner> Locals<O> {
     }
 
     /// The same, for a batch of `writes`.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn after_writes(
         &self,
         owner: &O,
@@ -68,13 +59,14 @@ impl<O: Owner> Locals<O> {
         let context = owner.context();
         local.owe(writes);
         if !context.is_inline() || nesting::depth(context) > 0 {
-            if local.state.debt >= NESTED_DEBT_BATCH && context.is_inline() {
-                let debt = mem::take(&mut local.state.debt) as u64;
+            if local.state.pacer.debt >= NESTED_DEBT_BATCH && context.is_inline() {
+                let debt = mem::take(&mut local.state.pacer.debt) as u64;
                 self.nested_debt.fetch_add(debt, Ordering::Relaxed);
             }
             return local.settle(owner);
         }
-        let trims = (local.note_writes(writes) % TRIM_EVERY) < writes || local.state.is_behind;
+        let trims =
+            (local.note_writes(writes) % TRIM_EVERY) < writes || local.state.pacer.is_behind;
         nesting::enter(context, || {
             local.deliver(owner, NOTICES_PER_STEP);
             local.free(owner, writes);
@@ -90,18 +82,12 @@ impl<O: Owner> Locals<O> {
         if self.nested_debt.load(Ordering::Relaxed) > 0 {
             local.owe(self.nested_debt.swap(0, Ordering::Relaxed) as usize);
         }
-        // Counting reads every slot, so it is the rarer the more there are.
         if local.note_writes(0) % (FIT_EVERY * self.pool.len()) < writes {
             self.fit();
         }
-        let debt = local.state.debt;
-        let usual = writes * (USUAL_BUDGET / TRIM_EVERY);
-        let budget = debt.min(MAX_BUDGET).max(usual) + debt / DEBT_PER_EXTRA;
+        let (debt, budget) = (local.state.pacer.debt, local.state.pacer.budget(writes));
         let own = local.trim_timers(owner, now, budget);
-        let mut other = Trimmed {
-            paid: 0,
-            remains: false,
-        };
+        let mut other = Trimmed::default();
         self.visit(local, now, PAUSE, |quiet| {
             other = quiet.trim_timers(owner, now, budget);
             // A quiet slot has no writes of its own to free its garbage.
@@ -114,9 +100,7 @@ impl<O: Owner> Locals<O> {
         });
         owner.drop_queued(local, 2 * budget);
         let remains = own.remains || other.remains;
-        let is_still_owed = local.state.rounds.may_have_backlog(remains) && debt > MAX_BUDGET;
-        let owed = local.pay(own.paid + other.paid, remains || is_still_owed);
-        local.state.is_behind = owed >= USUAL_BUDGET;
+        local.state.pacer.pay(debt, own.paid + other.paid, remains);
     }
 
     /// Runs `work` on the slot whose turn it is, if that is quiet and has work, and moves its debt to
@@ -129,37 +113,30 @@ impl<O: Owner> Locals<O> {
         work: impl FnOnce(&mut Local<'_, O>) -> bool,
     ) {
         let own = local.state.index();
-        let Some((index, status)) = local.state.rounds.next(own, &self.pool, pause) else {
+        let Some((index, status)) = local.state.pacer.quiet_slot(own, &self.pool, pause) else {
             return;
         };
         let quiet = status.has_work(now).then(|| self.try_claim(index));
         let remains = quiet.flatten().is_some_and(|mut quiet| {
             let remains = work(&mut quiet);
-            local.owe(mem::take(&mut quiet.state.debt));
+            local.owe(mem::take(&mut quiet.state.pacer.debt));
             quiet.retired().shrink_if_empty();
             remains
         });
         if !remains {
-            local.state.rounds.move_on();
+            local.state.pacer.move_on();
         }
     }
 }
 
 impl<O: Owner> Local<'_, O> {
     #[inline]
-    pub(crate) fn owe(&mut self, work: usize) {
-        self.state.debt = self.state.debt.saturating_add(work);
+    pub(super) fn owe(&mut self, work: usize) {
+        self.state.pacer.debt = self.state.pacer.debt.saturating_add(work);
     }
 
-    /// Takes `work` off the debt, or all of it if no work `remains`. Returns what is still owed.
-    pub(crate) fn pay(&mut self, work: usize, remains: bool) -> usize {
-        let debt = &mut self.state.debt;
-        *debt = if remains {
-            debt.saturating_sub(work)
-        } else {
-            0
-        };
-        *debt
+    pub(crate) fn write_off_debt(&mut self) {
+        self.state.pacer.debt = 0;
     }
 
     /// Shows visitors that the slot is in use, and returns how many writes it has had.
@@ -173,6 +150,7 @@ impl<O: Owner> Local<'_, O> {
 
     /// Delivers this call's notices and frees a little, unless both are left to sweeps. A nested call
     /// frees nothing. The caller is unpinned.
+    #[inline(never)]
     pub(crate) fn settle(&mut self, owner: &O) {
         let context = owner.context();
         match nesting::depth(context) {
@@ -210,19 +188,19 @@ impl<O: Owner> Local<'_, O> {
     fn trim_timers(&mut self, owner: &O, now: Timestamp, budget: usize) -> Trimmed {
         let budget = budget.max(self.state.wheel.len() / MAX_DEAD_PER_TRIMMED);
         let (mut fired, mut work) = (0, 0);
-        while self.state.credit < budget
+        while self.state.pacer.credit < budget
             && work < budget
             && self.state.wheel.next_due().has_passed(now)
         {
             let done = self.fire(owner, now, budget - work, true);
             (fired, work) = (fired + done.0, work + done.1);
         }
-        if self.state.credit >= budget
+        if self.state.pacer.credit >= budget
             && let Some(next) = self.state.wheel.upcoming(0)
         {
-            owner.prefetch_part(next, self.state.credit / budget - 1);
+            owner.prefetch_part(next, self.state.pacer.credit / budget - 1);
         }
-        self.state.credit = (self.state.credit + fired).saturating_sub(budget);
+        self.state.pacer.credit = (self.state.pacer.credit + fired).saturating_sub(budget);
         let purged = self.purge(owner, budget);
         self.keep_deadline_order();
         let delivered = self.deliver(owner, budget.max(NOTICES_PER_STEP));

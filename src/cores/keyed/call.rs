@@ -7,7 +7,7 @@
 use super::{KeyedTable, WhenFull};
 use crate::base::time::Timestamp;
 use crate::cores::trie::KeyHash;
-use crate::local::{Amount, Expiry, Local, Permit};
+use crate::local::{Amount, Expiry, Local, Owner, Permit};
 use crate::reclaim::{self, Guard};
 
 /// How far a call has got in making room, in a table that it found full.
@@ -133,16 +133,16 @@ impl<'t, T: KeyedTable> Call<'t, T> {
     }
 }
 
-/// What any change to a table needs: a claimed slot, a reading of the clock, and a pin. An attempt has
+/// What any change to a table or a queue needs: a claimed slot, a reading of the clock, and a pin. An attempt has
 /// one, and so does a timer that fires. Each kind of table adds the methods that change it.
-pub(crate) struct Editor<'g, 't, T: KeyedTable> {
+pub(crate) struct Editor<'g, 't, T: Owner> {
     pub(crate) table: &'g T,
     pub(crate) local: &'g mut Local<'t, T>,
     pub(crate) now: Timestamp,
     pub(crate) guard: &'g Guard,
 }
 
-impl<'g, 't, T: KeyedTable> Editor<'g, 't, T> {
+impl<'g, 't, T: Owner> Editor<'g, 't, T> {
     #[inline(always)]
     pub(crate) fn new(
         table: &'g T,

@@ -53,7 +53,7 @@ impl<'t, T: Loadable> Loader<'t, T> {
         if self.loaded.is_multiple_of(FREE_EVERY) {
             local.retired().free(usize::MAX, self.table.context());
         }
-        local.pay(0, false);
+        local.write_off_debt();
     }
 
     /// Brings the table within its capacity, by expiry and then maybe by eviction. Returns whether that

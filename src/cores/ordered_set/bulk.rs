@@ -7,8 +7,9 @@ use super::trim::next_to_go;
 use super::{Membership, OrderedSet};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::keyed::{Key, Loader, Shareable};
-use crate::cores::records::Draft;
+use crate::cores::keyed::{Call, Key, Loader, Shareable, WhenFull};
+use crate::cores::records::{Draft, Pinned};
+use crate::reclaim;
 
 impl Membership {
     /// Orders the members that have one timestamp.
@@ -45,9 +46,12 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
             .max_len
             .is_some_and(|max_len| order.len().read().members() > max_len)
         {
-            table.pinned_unsettled(|pinned| {
-                next_to_go(order, pinned, now).map(|found| pinned.end(&found, Cause::Overflow, now))
-            });
+            // The call is never finished, so its notices stay in the outbox.
+            let (call, guard) = (&mut Call::new(table, WhenFull::Refuse), &reclaim::pin());
+            let mut pinned = Pinned { call, guard };
+            if let Some(found) = next_to_go(order, &pinned, now) {
+                pinned.end(&found, Cause::Overflow, now);
+            }
         }
         true
     }

@@ -114,7 +114,7 @@ impl<M: Shareable> Kind for Memberships<M> {
 /// The version that `hint` names or, if that is not current, the current one of its member.
 #[inline]
 pub(super) fn find_member<'g, M: Shareable>(
-    pinned: &Pinned<'g, Memberships<M>>,
+    pinned: &Pinned<'g, '_, Memberships<M>>,
     Hint { key, locator }: Hint,
 ) -> Option<VersionRef<'g, Memberships<M>>> {
     // The sequence number comes first, since two members with one hash can have the same `locator`.

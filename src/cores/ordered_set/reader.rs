@@ -71,7 +71,7 @@ impl<M: Shareable, S> Reader<M, S> {
                 (List::Deadlines, Span::from(Duration::ZERO)),
             ] {
                 let from_the_back = (Bound::Unbounded, Direction::Descending);
-                order.scan(list, from_the_back, pinned.guard(), |hint| {
+                order.scan(list, from_the_back, pinned.guard, |hint| {
                     if !is_empty || age.after(hint.key.time).has_passed(self.now) {
                         return ControlFlow::Break(());
                     }

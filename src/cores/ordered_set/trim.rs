@@ -21,7 +21,7 @@ use crate::cores::records::{Pinned, VersionRef};
 /// A member that has expired at `now`, or else the oldest.
 pub(super) fn next_to_go<'g, M: Shareable>(
     order: &Order,
-    pinned: &Pinned<'g, Memberships<M>>,
+    pinned: &Pinned<'g, '_, Memberships<M>>,
     now: Timestamp,
 ) -> Option<VersionRef<'g, Memberships<M>>> {
     let mut best: Option<((bool, OrderKey), _)> = None;
@@ -32,7 +32,7 @@ pub(super) fn next_to_go<'g, M: Shareable>(
         order.scan(
             list,
             from_the_front,
-            pinned.guard(),
+            pinned.guard,
             |hint @ Hint { key, .. }| {
                 if front.is_some_and(|front| front < key) {
                     return ControlFlow::Break(());

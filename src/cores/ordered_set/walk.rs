@@ -73,8 +73,8 @@ impl<'o> Walk<'o> {
     pub(super) fn step<'g, M: Shareable>(
         &mut self,
         direction: Direction,
-        pinned: &mut Pinned<'g, Memberships<M>>,
-        mut each: impl FnMut(&mut Pinned<'g, Memberships<M>>, VersionRef<'g, Memberships<M>>),
+        pinned: &mut Pinned<'g, '_, Memberships<M>>,
+        mut each: impl FnMut(&mut Pinned<'g, '_, Memberships<M>>, VersionRef<'g, Memberships<M>>),
     ) {
         let Some((low, high)) = self.ahead else {
             return;
@@ -109,7 +109,7 @@ impl<'o> Walk<'o> {
         &self,
         mut range: (Bound<OrderKey>, Bound<OrderKey>),
         direction: Direction,
-        pinned: &Pinned<'_, Memberships<M>>,
+        pinned: &Pinned<'_, '_, Memberships<M>>,
     ) -> Vec<Hint> {
         let keep_nearest = |hints: &mut Vec<Hint>| {
             // They come in sorted runs, which a stable sort merges.
@@ -131,7 +131,7 @@ impl<'o> Walk<'o> {
                 (Direction::Descending, _) => range.1,
             };
             self.order
-                .scan(list, (start, direction), pinned.guard(), |hint| {
+                .scan(list, (start, direction), pinned.guard, |hint| {
                     if !range.contains(&hint.key) || hint.key < floor {
                         return ControlFlow::Break(());
                     }

@@ -1,14 +1,13 @@
 //! The search for an expired item, before a full queue refuses.
 
-use super::Queue;
-use super::life::Standing;
 use super::node::Number;
+use super::{Editor, Queue};
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 use crate::local::{Expiry, Permit};
 use crate::reclaim;
 
-/// How many items one search of the log looks at.
+/// How many items one search of the log looks at. It bounds the time of a push that is refused.
 const SEARCH: usize = 256;
 
 impl<T: Send + 'static> Queue<T> {
@@ -16,7 +15,7 @@ impl<T: Send + 'static> Queue<T> {
     #[cold]
     pub(super) fn free_a_permit(&self, now: Timestamp) -> Option<Permit<'_>> {
         let mut permit = None;
-        let expiry = self.expiries.expire_until(self, now, || {
+        let expiry = self.expiries.expire_for_room(self, now, false, || {
             permit = self.expiries.try_permit();
             permit.is_some()
         });
@@ -38,23 +37,16 @@ impl<T: Send + 'static> Queue<T> {
     fn search(&self, mut next: Number, now: Timestamp) -> (Option<Permit<'_>>, Number) {
         let mut local = self.expiries.claim();
         let guard = reclaim::pin();
-        let mut permit = None;
+        let (mut editor, mut permit) = (Editor::new(self, &mut local, now, &guard), None);
         for _ in 0..SEARCH {
             let Some(found) = self.log.next(next, &guard) else {
                 next = Number::FIRST;
                 break;
             };
             next = found.number().after(0);
-            while let Some(seen) = found.open()
-                && seen.life.standing(now) == Standing::Expired
-            {
-                self.expire_early(&found, &seen, now, &mut local);
+            if editor.unexpired(&found).is_none() {
+                permit = self.expiries.try_permit();
             }
-            permit = found
-                .open()
-                .is_none()
-                .then(|| self.expiries.try_permit())
-                .flatten();
             if permit.is_some() {
                 break;
             }

@@ -8,7 +8,7 @@ use super::life::{Life, Origin, Standing, Term};
 use super::log::{Found, Location};
 use super::node::Number;
 use super::ticket::Issuer;
-use super::{Queue, Ticket};
+use super::{Editor, Queue, Ticket};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Cause;
 use crate::base::sync::Ordering;
@@ -47,19 +47,63 @@ impl<'g, T> FoundItem<'g, T> {
     }
 }
 
-impl<T: Send + 'static> FoundItem<'_, T> {
-    /// Wins the item if its state is still as seen.
+impl<T: Send + 'static> Editor<'_, '_, T> {
+    /// Wins the item if its state is still as seen. The caller deals with its permit and its timers.
     #[inline]
-    pub(super) fn close(
-        &self,
+    pub(super) fn win(
+        &mut self,
+        found: &FoundItem<'_, T>,
         seen: &Seen<'_>,
         cause: Cause,
-        local: &mut Local<'_, Queue<T>>,
     ) -> Option<Won<T>> {
-        self.entry().close(seen, cause).then(|| {
-            local.add_len(-1);
-            Won(self.location())
+        found.entry().close(seen, cause).then(|| {
+            self.local.add_len(-1);
+            Won(found.location())
         })
+    }
+
+    /// Wins the item for the caller of `take` or `pop`, if its state is still as seen.
+    #[inline]
+    fn try_take(&mut self, found: &FoundItem<'_, T>, seen: &Seen<'_>) -> Option<Won<T>> {
+        let won = self.win(found, seen, Cause::Removed)?;
+        self.local.release_permit();
+        self.table.cancel_timers(found.entry(), seen);
+        Some(won)
+    }
+
+    /// The item's state, unless it has left or this expires it.
+    #[inline(always)]
+    pub(super) fn unexpired<'g>(&mut self, found: &FoundItem<'g, T>) -> Option<Seen<'g>> {
+        loop {
+            let seen = found.open()?;
+            if seen.life.standing(self.now) != Standing::Expired {
+                return Some(seen);
+            }
+            self.expire_early(found, &seen);
+        }
+    }
+
+    /// `None` if `pop` is to go by this item, and `Some(None)` if it must start again.
+    #[inline]
+    fn try_pop(
+        &mut self,
+        found: &FoundItem<'_, T>,
+        is_current: impl Fn() -> bool,
+    ) -> Option<Option<Won<T>>> {
+        loop {
+            let seen = self.unexpired(found)?;
+            match seen.life.standing(self.now) {
+                Standing::Expired | Standing::Prompted => return None,
+                Standing::Stale if found.entry().pass(&seen) => return None,
+                Standing::Stale => {}
+                Standing::Live if !is_current() => return Some(None),
+                Standing::Live => {
+                    if let Some(won) = self.try_take(found, &seen) {
+                        return Some(Some(won));
+                    }
+                }
+            }
+        }
     }
 }
 
@@ -94,8 +138,8 @@ impl<T: Send + 'static> Queue<T> {
             ttl,
             end,
         };
-        let mut local = self.expiries.claim();
-        let life = (origin, Term::first(&origin));
+        let (term, soft) = (Term::first(&origin), prompt_copy.is_some());
+        let (life, mut local) = (Life { origin, term, soft }, self.expiries.claim());
         let ticket = self.admit(value, prompt_copy, self.issuer, life, &mut local, now);
         #[cfg(feature = "tokio")]
         self.consumers.wake_one();
@@ -117,15 +161,10 @@ impl<T: Send + 'static> Queue<T> {
         value: T,
         prompt_copy: Option<Arc<PromptCopy<T>>>,
         issuer: Issuer,
-        (origin, term): (Origin, Term),
+        life: Life,
         local: &mut Local<'a, Self>,
         now: Timestamp,
     ) -> Ticket {
-        let life = Life {
-            origin,
-            term,
-            soft: prompt_copy.is_some(),
-        };
         let mut prompts = life.awaits_prompt().then(|| self.prompts.claim());
         let slots = (prompts.as_ref().unwrap_or(local).id(), local.id());
         let item = Item::new(value, prompt_copy, issuer, life, slots);
@@ -159,31 +198,16 @@ impl<T: Send + 'static> Queue<T> {
         (found.entry().issuer == ticket.issuer).then_some(found)
     }
 
-    /// Wins the item if its state is still as seen, and gives its permit back.
-    #[inline]
-    pub(super) fn close(
-        &self,
-        found: &FoundItem<'_, T>,
-        seen: &Seen<'_>,
-        cause: Cause,
-        local: &mut Local<'_, Self>,
-    ) -> Option<Won<T>> {
-        found
-            .close(seen, cause, local)
-            .inspect(|_| local.release_permit())
-    }
-
     #[inline]
     pub(crate) fn take(&self, ticket: Ticket) -> Option<T> {
         let guard = reclaim::pin();
         // The item is probably cold, and can be on its way while the clock is read.
         self.log.prefetch(ticket.number, &guard);
-        self.remove(guard, |now, local, guard| {
-            let found = self.find(ticket, guard)?;
+        self.remove(guard, |mut editor| {
+            let found = self.find(ticket, editor.guard)?;
             loop {
-                let seen = self.unexpired(&found, now, local)?;
-                if let Some(won) = self.close(&found, &seen, Cause::Removed, local) {
-                    self.cancel_timers(found.entry(), &seen);
+                let seen = editor.unexpired(&found)?;
+                if let Some(won) = editor.try_take(&found, &seen) {
                     return Some(won);
                 }
             }
@@ -192,12 +216,13 @@ impl<T: Send + 'static> Queue<T> {
 
     #[inline]
     pub(crate) fn pop(&self) -> Option<T> {
-        self.remove(reclaim::pin(), |now, local, guard| {
+        self.remove(reclaim::pin(), |mut editor| {
+            let (now, guard) = (editor.now, editor.guard);
             loop {
                 // A renewal may bring back an item that the search has already gone by.
                 let relistings = self.log.relistings(guard);
                 let is_current = || self.log.relistings(guard) == relistings;
-                let visit = |found| self.try_pop(&found, now, local, is_current);
+                let visit = |found| editor.try_pop(&found, is_current);
                 match self.log.find(now, guard, visit) {
                     Some(Some(won)) => return Some(won),
                     None if is_current() => return None,
@@ -211,11 +236,10 @@ impl<T: Send + 'static> Queue<T> {
     pub(crate) fn is_empty(&self) -> bool {
         let (now, guard) = (self.context().now(), reclaim::pin());
         let mut local = self.expiries.claim();
+        let mut editor = Editor::new(self, &mut local, now, &guard);
         let has_live = loop {
             let relistings = self.log.relistings(&guard);
-            let has_live = self
-                .log
-                .find(now, &guard, |found| self.unexpired(&found, now, &mut local));
+            let has_live = self.log.find(now, &guard, |found| editor.unexpired(&found));
             if has_live.is_some() || self.log.relistings(&guard) == relistings {
                 break has_live.is_some();
             }
@@ -225,54 +249,10 @@ impl<T: Send + 'static> Queue<T> {
             self.log.next(found.number().after(0), &guard)
         });
         let is_empty = !has_live
-            && (self.revalidation.is_none()
-                || all.all(|found| self.unexpired(&found, now, &mut local).is_none()));
+            && (self.revalidation.is_none() || all.all(|found| editor.unexpired(&found).is_none()));
         drop(guard);
         self.after_write(local, now);
         is_empty
-    }
-
-    /// The item's state, unless it has left or this expires it.
-    #[inline(always)]
-    fn unexpired<'g>(
-        &self,
-        found: &FoundItem<'g, T>,
-        now: Timestamp,
-        local: &mut Local<'_, Self>,
-    ) -> Option<Seen<'g>> {
-        loop {
-            let seen = found.open()?;
-            if seen.life.standing(now) != Standing::Expired {
-                return Some(seen);
-            }
-            self.expire_early(found, &seen, now, local);
-        }
-    }
-
-    /// `None` if `pop` is to go by this item, and `Some(None)` if it must start again.
-    #[inline]
-    fn try_pop(
-        &self,
-        found: &FoundItem<'_, T>,
-        now: Timestamp,
-        local: &mut Local<'_, Self>,
-        is_current: impl Fn() -> bool,
-    ) -> Option<Option<Won<T>>> {
-        loop {
-            let seen = self.unexpired(found, now, local)?;
-            match seen.life.standing(now) {
-                Standing::Expired | Standing::Prompted => return None,
-                Standing::Stale if found.entry().pass(&seen) => return None,
-                Standing::Stale => {}
-                Standing::Live if !is_current() => return Some(None),
-                Standing::Live => {
-                    if let Some(won) = self.close(found, &seen, Cause::Removed, local) {
-                        self.cancel_timers(found.entry(), &seen);
-                        return Some(Some(won));
-                    }
-                }
-            }
-        }
     }
 
     /// Hands the caller the item that `win` closes.
@@ -280,11 +260,11 @@ impl<T: Send + 'static> Queue<T> {
     fn remove(
         &self,
         guard: Guard,
-        win: impl FnOnce(Timestamp, &mut Local<'_, Self>, &Guard) -> Option<Won<T>>,
+        win: impl FnOnce(Editor<'_, '_, T>) -> Option<Won<T>>,
     ) -> Option<T> {
         let now = self.context().now();
         let mut local = self.expiries.claim();
-        let won = win(now, &mut local, &guard);
+        let won = win(Editor::new(self, &mut local, now, &guard));
         drop(guard);
         let value = won.map(|won| {
             local.count_gone(Cause::Removed, 1);
@@ -330,7 +310,7 @@ impl<T: Send + 'static> Queue<T> {
             let now = self.context().now();
             let mut local = self.expiries.claim();
             if seen.life.standing(now) == Standing::Expired {
-                if self.expire_early(&found, &seen, now, &mut local) {
+                if Editor::new(self, &mut local, now, &guard).expire_early(&found, &seen) {
                     break (false, local, now);
                 }
             } else if self.try_renew(&found, &seen, &life, now, &mut local) {
@@ -388,7 +368,7 @@ impl<T: Send + 'static> Queue<T> {
                 return Some(seen.life.deadline());
             }
             let mut local = self.expiries.claim();
-            if self.expire_early(&found, &seen, now, &mut local) {
+            if Editor::new(self, &mut local, now, &guard).expire_early(&found, &seen) {
                 break local;
             }
         };

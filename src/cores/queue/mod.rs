@@ -94,6 +94,8 @@ pub(crate) struct Queue<T: Send + 'static> {
     pub(crate) consumers: Waiters,
 }
 
+type Editor<'g, 't, T> = super::keyed::Editor<'g, 't, Queue<T>>;
+
 impl<T: Send + 'static> Queue<T> {
     pub(crate) fn new(settings: Settings<T>, reporter: Reporter<Ticket, T>) -> Self {
         // SAFETY: the log, its items and their revisions are read only through a borrow of the queue.

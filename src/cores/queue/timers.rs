@@ -12,14 +12,14 @@ use super::calls::{FoundItem, Won};
 use super::item::{Item, Seen};
 use super::life::{Life, Standing, Term};
 use super::node::Number;
-use super::{Lapsed, Queue};
+use super::{Editor, Lapsed, Queue};
 use crate::base::report::{Cause, Context, Removal};
 use crate::base::time::{Deadline, Timestamp};
 use crate::local::wheel;
 use crate::local::{Fired, FiringLimit, Local, Owner};
 use crate::reclaim::{self, Guard, RetireList};
 
-/// In a timer's word, above every number.
+/// Marks the timer of a prompt. The bit is above every item's number.
 const PROMPT: u64 = 1 << 63;
 
 #[derive(Clone, Copy)]
@@ -119,47 +119,6 @@ impl<T: Send + 'static> Queue<T> {
         }
     }
 
-    /// Closes an item that has expired, if its state is still as seen, and posts its notice.
-    #[inline]
-    fn try_expire(
-        &self,
-        found: &FoundItem<'_, T>,
-        seen: &Seen<'_>,
-        now: Timestamp,
-        local: &mut Local<'_, Self>,
-    ) -> bool {
-        let Some(won) = self.close(found, seen, Cause::Expired, local) else {
-            return false;
-        };
-        Self::post_expired(won, &seen.life, now, local);
-        true
-    }
-
-    #[inline]
-    pub(super) fn post_expired(
-        won: Won<T>,
-        life: &Life,
-        now: Timestamp,
-        local: &mut Local<'_, Self>,
-    ) {
-        local.post(life.expiry(), Parcel::Expired(won, life.time(now)));
-    }
-
-    /// Like `try_expire`, for a call that got to the item before its timer did.
-    pub(super) fn expire_early(
-        &self,
-        found: &FoundItem<'_, T>,
-        seen: &Seen<'_>,
-        now: Timestamp,
-        local: &mut Local<'_, Self>,
-    ) -> bool {
-        let expired = self.try_expire(found, seen, now, local);
-        if expired {
-            self.cancel_timers(found.entry(), seen);
-        }
-        expired
-    }
-
     #[inline]
     fn report(&self, won: Won<T>, removed_at: Timestamp, local: &mut Local<'_, Self>) {
         let (ticket, life) = won.describe();
@@ -182,25 +141,6 @@ impl<T: Send + 'static> Queue<T> {
                 });
             }
         });
-    }
-
-    /// Acts on a timer that is due.
-    #[inline]
-    fn fire_timer(&self, timer: Timer, now: Timestamp, local: &mut Local<'_, Self>, guard: &Guard) {
-        let Some(found) = self.log.get(timer.number(), guard) else {
-            return;
-        };
-        while let Some(seen) = found.open()
-            && let Some(timer) = timer.updated(&seen.life)
-        {
-            if !timer.due.has_passed(now) {
-                return local.schedule(timer, now);
-            } else if timer.is_prompt() {
-                return local.post(timer.due, Parcel::Stale(timer, now));
-            } else if self.try_expire(&found, &seen, now, local) && seen.life.soft {
-                self.cancel_timers(found.entry(), &seen);
-            }
-        }
     }
 
     /// Starts an item's grace period, and prompts for it.
@@ -250,6 +190,53 @@ impl<T: Send + 'static> Queue<T> {
     }
 }
 
+impl<T: Send + 'static> Editor<'_, '_, T> {
+    /// Closes an item that has expired, if its state is still as seen, and posts its notice.
+    #[inline]
+    fn try_expire(&mut self, found: &FoundItem<'_, T>, seen: &Seen<'_>) -> bool {
+        let Some(won) = self.win(found, seen, Cause::Expired) else {
+            return false;
+        };
+        self.local.release_permit();
+        self.post_expired(won, &seen.life);
+        true
+    }
+
+    #[inline]
+    pub(super) fn post_expired(&mut self, won: Won<T>, life: &Life) {
+        let parcel = Parcel::Expired(won, life.time(self.now));
+        self.local.post(life.expiry(), parcel);
+    }
+
+    /// Like `try_expire`, for a call that got to the item before its timer did.
+    pub(super) fn expire_early(&mut self, found: &FoundItem<'_, T>, seen: &Seen<'_>) -> bool {
+        let expired = self.try_expire(found, seen);
+        if expired {
+            self.table.cancel_timers(found.entry(), seen);
+        }
+        expired
+    }
+
+    /// Acts on a timer that is due.
+    #[inline]
+    fn fire(&mut self, timer: Timer) {
+        let Some(found) = self.table.log.get(timer.number(), self.guard) else {
+            return;
+        };
+        while let Some(seen) = found.open()
+            && let Some(timer) = timer.updated(&seen.life)
+        {
+            if !timer.due.has_passed(self.now) {
+                return self.local.schedule(timer, self.now);
+            } else if timer.is_prompt() {
+                return self.local.post(timer.due, Parcel::Stale(timer, self.now));
+            } else if self.try_expire(&found, &seen) && seen.life.soft {
+                self.table.cancel_timers(found.entry(), &seen);
+            }
+        }
+    }
+}
+
 #[inline]
 fn has_lifetime_timer(life: &Life) -> bool {
     life.soft && life.origin.end != Deadline::NEVER
@@ -293,7 +280,7 @@ impl<T: Send + 'static> Owner for Queue<T> {
         local: &mut Local<'_, Self>,
         guard: &Guard,
     ) -> Fired<Timer> {
-        self.fire_timer(timer, firing.now, local, guard);
+        Editor::new(self, local, firing.now, guard).fire(timer);
         Fired::ONE
     }
 

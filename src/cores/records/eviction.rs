@@ -7,7 +7,7 @@
 
 use std::iter;
 
-use super::leaf::{Lost, Occupied};
+use super::leaf::Lost;
 use super::rebuild::ExpiredRecords;
 use super::record::Record;
 use super::state::State;
@@ -21,7 +21,8 @@ use crate::cores::trie::KeyHash;
 use crate::local::{Amount, Expiry};
 use crate::reclaim;
 
-/// In a large table, a sample serves this many evictions, unless a victim looks late beside it.
+/// In a large table, a sample serves this many evictions, unless a victim ranks well behind it.
+/// Each sample costs cache misses in other leaves.
 const SAMPLE_EVERY: u64 = 16;
 /// The leaves that are searched for an expired record, while another call holds timers that are due.
 const SEARCHED: usize = sized(8, 2);
@@ -60,48 +61,47 @@ impl Rank {
 pub(super) struct Sampling {
     evictions: u64,
     samples: u64,
-    /// Of the earliest record in the last sample.
+    /// The rank of the earliest record in the last sample.
     rank: Rank,
-    /// Of the last entry that evicted another. Its leaf has a victim for a newcomer like it.
+    /// The hash of the last entry that evicted another. Its leaf has a victim for a newcomer like it.
     last_newcomer: Option<KeyHash>,
 }
 
 /// The entry that needs room.
 pub(super) struct Newcomer<'g, K: Kind> {
     pub(super) hash: KeyHash,
-    /// The default if room is wanted for no entry.
+    /// `Rank::default()` when a restore evicts, since no entry then waits for the room.
     pub(super) rank: Rank,
     /// The record that it will replace, which is no victim.
     pub(super) replaces: Option<Record<'g, K>>,
 }
 
 impl<'g, K: Kind> Editor<'g, '_, K> {
-    /// A hash in each leaf in turn, from one that is chosen afresh.
+    /// A hash in each leaf in turn, once round the table from a new starting point.
     fn sample(&mut self) -> impl Iterator<Item = KeyHash> + use<'g, K> {
         let (trie, guard) = (&self.table.trie, self.guard);
         let slot = u64::from(self.local.id().0);
         let samples = &mut self.local.scratch().sampling.samples;
         *samples += 1;
         let start = KeyHash::new(slot << 48 | *samples);
-        let after = move |&hash: &KeyHash| hash.after_prefix(trie.descend(hash, guard).bits);
-        let from = move |hash| iter::successors(Some(hash), after);
-        from(start).chain(from(KeyHash::FIRST).take_while(move |&hash| hash < start))
+        let distance = move |hash: KeyHash| hash.to_bits().wrapping_sub(start.to_bits());
+        iter::successors(Some(start), move |&hash| {
+            let next = hash.after_prefix(trie.descend(hash, guard).bits);
+            Some(next.unwrap_or(KeyHash::FIRST)).filter(|&next| distance(next) > distance(hash))
+        })
     }
 
     /// The record of the leaf for `hash` that expires first, apart from the one that `newcomer` replaces.
-    #[inline]
+    #[inline(never)]
     fn first_to_expire(
         &mut self,
         hash: KeyHash,
         newcomer: &Newcomer<'g, K>,
     ) -> Option<State<'g, K>> {
-        let is_other = |entry: Occupied<'g, K>| {
-            (newcomer.replaces).is_none_or(|own| !entry.record.has_value_of(own))
-        };
         let mut refiled = 0;
         loop {
             let leaf = self.table.seek(hash, self.guard);
-            let Earliest { entry, is_unsorted } = leaf.earliest(is_other)?;
+            let Earliest { entry, is_unsorted } = leaf.earliest(newcomer.replaces)?;
             let state = self.table.state(entry);
             // Reads may extend records as fast as they are refiled, so each has one turn.
             let is_extended = state.deadline > entry.record.due() && refiled < leaf.len();
@@ -187,7 +187,7 @@ impl<K: Kind> Call<'_, K> {
                 for hash in iter::once(hash).chain(editor.sample().take(SEARCHED)) {
                     let leaf = table.seek(hash, &guard);
                     while !self.permit.covers(wanted)
-                        && let Some(first) = leaf.earliest(|_| true)
+                        && let Some(first) = leaf.earliest(None)
                         && let state = table.state(first.entry)
                         && state.deadline.has_passed(now)
                         && let Some(freed) = editor.take_out(&state, Cause::Expired)

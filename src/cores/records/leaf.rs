@@ -4,7 +4,6 @@
 //! the same slot, and one that found its key absent fails if the key has come and gone.
 
 use std::alloc::Layout;
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::{iter, slice};
@@ -19,11 +18,13 @@ use crate::base::time::Deadline;
 use crate::cores::trie::{Format, KeyHash, LeafSize, NewLeaf, RawLeaf};
 use crate::reclaim::Spares;
 
-/// A leaf's size is its number of records.
-pub(super) struct Leaves<K>(PhantomData<fn(K) -> K>);
+/// The trie's format for leaves of records, whose size is their number of records. It names no key or value
+/// type, so that all tables share one copy of the trie's code.
+pub(super) struct Leaves;
 
 // SAFETY: `build` allocates that much, and writes it in the header.
-unsafe impl<K: Kind> Format for Leaves<K> {
+unsafe impl Format for Leaves {
+    /// Well below the size at which a leaf splits, so that the two do not alternate.
     const MERGE_UP_TO: usize = sized(320, 4);
 
     fn layout(leaf: RawLeaf<'_, Self>) -> Layout {
@@ -33,7 +34,7 @@ unsafe impl<K: Kind> Format for Leaves<K> {
 }
 
 pub(super) struct Leaf<'g, K: Kind> {
-    raw: RawLeaf<'g, Leaves<K>>,
+    raw: RawLeaf<'g, Leaves>,
     shape: &'g Shape<K>,
     depth: u32,
 }
@@ -100,13 +101,13 @@ impl<'g, K: Kind> Leaf<'g, K> {
     ///
     /// # Safety
     ///
-    /// It was built with `shape`.
+    /// It was built with `shape`, and so for the kind `K`.
     #[inline(always)]
-    pub(super) unsafe fn new(raw: RawLeaf<'g, Leaves<K>>, shape: &'g Shape<K>, depth: u32) -> Self {
+    pub(super) unsafe fn new(raw: RawLeaf<'g, Leaves>, shape: &'g Shape<K>, depth: u32) -> Self {
         Self { raw, shape, depth }
     }
 
-    pub(super) fn raw(self) -> RawLeaf<'g, Leaves<K>> {
+    pub(super) fn raw(self) -> RawLeaf<'g, Leaves> {
         self.raw
     }
 
@@ -203,12 +204,6 @@ impl<'g, K: Kind> Leaf<'g, K> {
             .for_each(|offset| prefetch(self.at(offset)));
     }
 
-    #[inline(always)]
-    fn load(self, word: &'g AtomicU64) -> u64 {
-        // Acquire pairs with `exchange`: for the record, or for the time of its removal.
-        word.load(Ordering::Acquire)
-    }
-
     /// The slot at `shift` of a word that was loaded from this leaf, if it names a record.
     #[inline(always)]
     fn occupied(self, word: &'g AtomicU64, seen: u64, shift: u32) -> Option<Occupied<'g, K>> {
@@ -245,7 +240,7 @@ impl<'g, K: Kind> Leaf<'g, K> {
         let (mut at, mut tombstones) = (plan.home(hash), 0);
         loop {
             let word = &self.words()[at];
-            let seen = self.load(word);
+            let seen = load(word);
             let mut candidates = zeros((seen ^ tags) & mask);
             while candidates != 0 {
                 if let Some(entry) = self.occupied(word, seen, first(candidates))
@@ -298,14 +293,17 @@ impl<'g, K: Kind> Leaf<'g, K> {
         let numbers = self.plan().number_mask() * EACH;
         // A number that is high enough carries into the top bit of its slot.
         let carry = (TOMBSTONE - 1 - lowest as u64) * EACH;
-        self.words().iter().flat_map(move |word| {
-            let seen = self.load(word);
-            let mut wanted = ((seen & numbers) + carry) & (TOMBSTONE * EACH);
-            iter::from_fn(move || {
-                let shift = (wanted != 0).then(|| first(wanted))?;
-                wanted &= wanted - 1;
-                self.occupied(word, seen, shift)
-            })
+        let (mut words, mut wanted) = (self.words().iter(), 0);
+        let (mut word, mut seen) = (&self.words()[0], 0);
+        iter::from_fn(move || {
+            while wanted == 0 {
+                word = words.next()?;
+                seen = load(word);
+                wanted = ((seen & numbers) + carry) & (TOMBSTONE * EACH);
+            }
+            let shift = first(wanted);
+            wanted &= wanted - 1;
+            self.occupied(word, seen, shift)
         })
     }
 
@@ -325,19 +323,8 @@ impl<'g, K: Kind> Leaf<'g, K> {
         named: &mut Vec<bool>,
         mut each: impl FnMut(Frozen, Record<'g, K>),
     ) -> bool {
-        self.words()
-            .chunks(CACHE_LINE / size_of::<u64>())
-            .for_each(|line| prefetch(line.as_ptr()));
         self.prefetch_records(0..self.reserved());
-        for word in self.words() {
-            word.fetch_or(FROZEN, Ordering::Relaxed);
-        }
-        named.clear();
-        named.resize(self.capacity() + 1, false);
-        let mask = self.plan().number_mask();
-        for seen in self.words().iter().map(|word| self.load(word)) {
-            (0..3).for_each(|slot| named[(seen >> (slot * SLOT_BITS) & mask) as usize] = true);
-        }
+        freeze_slots(self.words(), self.plan(), named);
         for (number, _) in named[1..]
             .iter()
             .enumerate()
@@ -401,8 +388,7 @@ impl<'g, K: Kind> Slot<'g, K> {
     /// What the slot names now.
     #[inline]
     pub(super) fn reload(self) -> Option<Occupied<'g, K>> {
-        self.leaf
-            .occupied(self.word, self.leaf.load(self.word), self.shift)
+        self.leaf.occupied(self.word, load(self.word), self.shift)
     }
 
     /// Whether it and its neighbours are still as they were loaded.
@@ -477,9 +463,31 @@ impl<'g, K: Kind> Slot<'g, K> {
     }
 }
 
+/// Freezes a leaf's `words`, and sets `named[n + 1]` for each record `n` that they name.
+fn freeze_slots(words: &[AtomicU64], plan: Plan, named: &mut Vec<bool>) {
+    (words.chunks(CACHE_LINE / size_of::<u64>())).for_each(|line| prefetch(line.as_ptr()));
+    for word in words {
+        word.fetch_or(FROZEN, Ordering::Relaxed);
+    }
+    named.clear();
+    named.resize(plan.0 + 1, false);
+    let mask = plan.number_mask();
+    for seen in words.iter().map(load) {
+        (0..3).for_each(|slot| named[(seen >> (slot * SLOT_BITS) & mask) as usize] = true);
+    }
+}
+
+#[inline(always)]
+fn load(word: &AtomicU64) -> u64 {
+    // Acquire pairs with `exchange`: for the record, or for the time of its removal.
+    word.load(Ordering::Acquire)
+}
+
 /// What a new leaf's header starts with.
 #[derive(Clone, Copy)]
 pub(super) struct NewHeader {
+    /// About how many records it has room for.
+    pub(super) capacity: usize,
     pub(super) generation: u32,
     /// The version of the first record that will be written to it.
     pub(super) next_version: u64,
@@ -487,15 +495,16 @@ pub(super) struct NewHeader {
     pub(super) timer_slot: u8,
 }
 
-/// A leaf with `records`, which come in deadline order, and room for about `capacity`. `words` is scratch space.
-#[inline]
+/// A leaf with `records`, which come in deadline order. `words` is scratch space.
+#[inline(never)]
 pub(super) fn build<'g, K: Kind>(
     shape: &Shape<K>,
-    (records, capacity): (impl Iterator<Item = Record<'g, K>>, usize),
+    records: impl Iterator<Item = Record<'g, K>>,
     new_header: NewHeader,
-    (words, spares): (&mut Vec<u64>, &mut Spares),
-) -> NewLeaf<Leaves<K>> {
-    let size = LeafSize::about(capacity);
+    words: &mut Vec<u64>,
+    spares: &mut Spares,
+) -> NewLeaf<Leaves> {
+    let size = LeafSize::about(new_header.capacity);
     let plan = Plan(size.get());
     assert!(
         plan.0 < TOMBSTONE as usize,

@@ -60,7 +60,7 @@ use crate::reclaim::{DropQueue, Guard, OnceBox, Spares};
 /// A leaf that this many bits of hash lead to is in a large table, of over 7,000 keys.
 const LARGE_FROM_BITS: u32 = sized(8, 0) as u32;
 
-/// What a table's records hold. None of these may unwind.
+/// What a table's records hold. No method may unwind.
 pub(crate) trait Kind: Shareable + Sized {
     type Key: Shareable;
     type Value: Shareable;
@@ -103,7 +103,7 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    /// Those of a value whose deadline says it all. They take no memory.
+    /// The limits of a value with a fixed deadline and no `max_lifetime`. A record need not store these.
     #[inline]
     pub(crate) fn only(deadline: Deadline) -> Self {
         Self {
@@ -177,7 +177,7 @@ pub(crate) struct Settings<K: Kind> {
 }
 
 pub(crate) struct RecordTable<K: Kind> {
-    trie: Trie<Leaves<K>, 1>,
+    trie: Trie<Leaves, 1>,
     shape: Shape<K>,
     locals: Locals<Self>,
     budget: Option<Budget<K::Key, K::Value>>,
@@ -255,7 +255,7 @@ impl<K: Kind> KeyedTable for RecordTable<K> {
         &self.locals
     }
 
-    /// Only by expiry. The next attempt evicts, since its victim is usually in the leaf that it writes.
+    /// Makes room only by expiry. Eviction is left to the next attempt, since its victim is usually in the leaf that it writes.
     fn make_room(call: &mut Call<'_, K>, wanted: Amount, hash: KeyHash) {
         call.make_room(wanted, hash);
     }

@@ -8,12 +8,12 @@ use std::ptr;
 
 use super::held::SharedBox;
 use super::state::{Seen, State};
-use super::{Editor, Kind, Local, RecordTable};
+use super::{Call, Kind, RecordTable};
 use crate::base::number_hasher::NumberHashBuilder;
 use crate::base::report::Cause;
 use crate::base::sync::{AtomicPtr, Ordering};
 use crate::base::time::Timestamp;
-use crate::cores::keyed::Shareable;
+use crate::cores::keyed::{Shareable, WhenFull};
 use crate::cores::trie::KeyHash;
 use crate::reclaim::{self, Guard};
 
@@ -27,42 +27,22 @@ impl<'g, K: Kind> VersionRef<'g, K> {
     }
 }
 
-type End<'a, K> = dyn FnMut(&State<'_, K>, Cause, Timestamp, &Guard) -> bool + 'a;
-
-/// A table whose values are boxed, as a pinned call has it.
-pub(crate) struct Pinned<'g, K: Kind> {
-    table: &'g RecordTable<K>,
-    guard: &'g Guard,
-    /// Removes a key, in a slot that outlives the guard.
-    end: &'g mut End<'g, K>,
+/// A call on a table whose values are boxed, while it is pinned.
+pub(crate) struct Pinned<'g, 't, K: Kind> {
+    pub(crate) call: &'g mut Call<'t, K>,
+    pub(crate) guard: &'g Guard,
 }
 
 impl<K: Kind> RecordTable<K> {
-    /// Runs `work` pinned. If that removes keys, this then does a write's share of the trimming.
-    pub(crate) fn pinned<R>(&self, work: impl FnOnce(&mut Pinned<'_, K>) -> R) -> R {
-        let (result, wrote) = self.pinned_unsettled(work);
-        if let Some((local, now)) = wrote {
-            self.locals.after_write(self, local, now);
-        }
-        result
-    }
-
-    /// Like [`pinned`](Self::pinned), but it runs no listener, and returns the slot that has the notices.
-    pub(crate) fn pinned_unsettled<R>(
-        &self,
-        work: impl FnOnce(&mut Pinned<'_, K>) -> R,
-    ) -> (R, Option<(Local<'_, K>, Timestamp)>) {
-        let mut wrote: Option<(Local<'_, K>, Timestamp)> = None;
-        let mut end = |state: &State<'_, K>, cause, now, guard: &Guard| {
-            let (local, _) = wrote.get_or_insert_with(|| (self.locals.claim(), now));
-            Editor::new(self, local, now, guard).end(state, cause)
-        };
+    /// Runs `work` pinned. If that removes keys, this then does a write's share of the upkeep.
+    pub(crate) fn pinned<R>(&self, work: impl FnOnce(&mut Pinned<'_, '_, K>) -> R) -> R {
+        let mut call = Call::new(self, WhenFull::Refuse);
         let result = work(&mut Pinned {
-            table: self,
+            call: &mut call,
             guard: &reclaim::pin(),
-            end: &mut end,
         });
-        (result, wrote)
+        call.finish(1);
+        result
     }
 
     /// Lets go of what a view held, and leaves any destructors to the table's upkeep.
@@ -76,19 +56,15 @@ impl<K: Kind> RecordTable<K> {
     }
 }
 
-impl<'g, K: Kind> Pinned<'g, K> {
-    pub(crate) fn guard(&self) -> &'g Guard {
-        self.guard
-    }
-
+impl<'g, K: Kind> Pinned<'g, '_, K> {
     pub(crate) fn len(&self) -> usize {
-        self.table.len()
+        self.call.table.len()
     }
 
     /// Starts to load what a [`find`](Self::find) of `hash` will touch.
     #[inline]
     pub(crate) fn prefetch(&self, hash: KeyHash) {
-        self.table.seek(hash, self.guard);
+        self.call.table.seek(hash, self.guard);
     }
 
     /// The current value that `matches`, among the keys with this hash.
@@ -98,23 +74,27 @@ impl<'g, K: Kind> Pinned<'g, K> {
         hash: KeyHash,
         matches: impl Fn(&K::Value) -> bool,
     ) -> Option<VersionRef<'g, K>> {
-        let found =
-            (self.table.seek(hash, self.guard)).probe(hash, |entry| matches(entry.record.value()));
-        found.ok().map(|entry| VersionRef(self.table.state(entry)))
+        let found = (self.call.table.seek(hash, self.guard))
+            .probe(hash, |entry| matches(entry.record.value()));
+        found
+            .ok()
+            .map(|entry| VersionRef(self.call.table.state(entry)))
     }
 
     /// The current values of one leaf, and where the next leaf starts, as [`RecordTable::scan`] finds them.
     pub(crate) fn scan(&self, from: KeyHash) -> (Vec<VersionRef<'g, K>>, Option<KeyHash>) {
-        let (states, next) = self.table.scan(from, self.guard);
+        let (states, next) = self.call.table.scan(from, self.guard);
         (states.into_iter().map(VersionRef).collect(), next)
     }
 
     /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed.
     pub(crate) fn end(&mut self, found: &VersionRef<'g, K>, cause: Cause, now: Timestamp) -> bool {
         let (mut entry, record) = (found.0.entry, found.0.entry.record);
-        while !(self.end)(&self.table.state(entry), cause, now, self.guard) {
+        let (table, guard) = (self.call.table, self.guard);
+        self.call.now = now;
+        while !self.call.editor(guard).end(&table.state(entry), cause) {
             // A rebuild may only have moved it.
-            let leaf = self.table.seek(record.hash(), self.guard);
+            let leaf = table.seek(record.hash(), guard);
             match leaf.probe(record.hash(), |other| other.record.has_value_of(record)) {
                 Ok(moved) => entry = moved,
                 Err(_) => return false,
@@ -124,7 +104,7 @@ impl<'g, K: Kind> Pinned<'g, K> {
     }
 }
 
-/// By address.
+/// Counted keys, by their addresses.
 type Keys<K> = HashMap<usize, SharedBox<K>, NumberHashBuilder>;
 
 /// Keeps alive the keys that a view has lent out, so that the view needs no guard.

@@ -9,12 +9,13 @@ use super::{Editor, Kind, Local, RecordTable};
 use crate::base::report::Cause;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::trie::{Copier, KeyHash, NewLeaf, RawLeaf, Successor};
+use crate::cores::trie::{Copier, FAN_OUT, KeyHash, NewLeaf, RawLeaf, Successor};
 use crate::local::{Amount, SlotId};
 use crate::reclaim::{RetireList, Spares};
 
-/// A leaf that is rebuilt with more records than this becomes a branch.
+/// A leaf that is rebuilt with more records than this becomes a branch. That bounds the time of one rebuild.
 const SPLIT_ABOVE: usize = sized(448, 1);
+/// The fewest free records in a new leaf, so that even a tiny one shares a rebuild among several writes.
 const LEAST_SLACK: usize = sized(8, 1);
 /// A leaf of this size is not worth shrinking, but may be worth merging.
 const SMALL: usize = 2 * LEAST_SLACK;
@@ -27,19 +28,15 @@ fn slack_for(records: usize) -> usize {
         .max(2_usize.saturating_sub(records))
 }
 
-pub(super) fn empty<K: Kind>(shape: &Shape<K>, spares: &mut Spares) -> NewLeaf<Leaves<K>> {
+pub(super) fn empty<K: Kind>(shape: &Shape<K>, spares: &mut Spares) -> NewLeaf<Leaves> {
     let new_header = NewHeader {
+        capacity: slack_for(0),
         generation: Timer::FIRST_GENERATION,
         next_version: 0,
         armed: Deadline::NEVER,
         timer_slot: 0,
     };
-    leaf::build(
-        shape,
-        (iter::empty(), slack_for(0)),
-        new_header,
-        (&mut Vec::new(), spares),
-    )
+    leaf::build(shape, iter::empty(), new_header, &mut Vec::new(), spares)
 }
 
 /// A record of one of the leaves that are being copied. It sorts by deadline, and then by age.
@@ -48,6 +45,12 @@ struct Listed {
     order: Deadline,
     leaf: u32,
     number: Frozen,
+}
+
+/// Not inlined into generic code, so that all tables share one copy of the sort.
+#[inline(never)]
+fn sort(records: &mut [Listed]) {
+    records.sort_unstable();
 }
 
 /// What rebuilds keep in a core's slot, so that they do not allocate.
@@ -71,16 +74,12 @@ struct Rebuild<'a, 't, K: Kind> {
     timers: usize,
 }
 
-impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
+impl<K: Kind> Copier<Leaves> for Rebuild<'_, '_, K> {
     fn retired(&mut self) -> &mut RetireList {
         self.local.retired()
     }
 
-    fn copy(
-        &mut self,
-        leaves: &[RawLeaf<'_, Leaves<K>>],
-        depth: Option<u32>,
-    ) -> Successor<Leaves<K>> {
+    fn copy(&mut self, leaves: &[RawLeaf<'_, Leaves>], depth: Option<u32>) -> Successor<Leaves> {
         let (table, drops_at) = (self.table, self.drops_at);
         // SAFETY: only the table's own trie is given this copier.
         let leaf = |index: u32| unsafe { Leaf::new(leaves[index as usize], &table.shape, 0) };
@@ -116,14 +115,12 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
                 least_slack = 2 * (leaf.capacity() - leaf.header().sorted as usize);
             }
         }
-        if !kept.is_sorted() {
-            kept.sort_unstable();
-        }
+        sort(kept);
         // SAFETY: the trie's caller is pinned, and `freeze` gave each number for that leaf.
         let record = |listed: &Listed| unsafe { leaf(listed.leaf).frozen(listed.number) };
         let (generation, timer_slot) = (Timer::generation_after(generation), self.local.id().0);
         self.timers = 0;
-        let mut build = |part: &[Listed]| {
+        let build: &mut dyn FnMut(&[Listed]) -> _ = &mut |part| {
             let armed = part.first().map_or(Deadline::NEVER, |first| first.order);
             if armed != Deadline::NEVER {
                 // Filed before the leaf is in the trie, so that its records are never without one.
@@ -133,35 +130,27 @@ impl<K: Kind> Copier<Leaves<K>> for Rebuild<'_, '_, K> {
                 );
                 self.timers += 1;
             }
-            let capacity = part.len() + slack_for(part.len()).max(least_slack);
             let new_header = NewHeader {
+                capacity: part.len() + slack_for(part.len()).max(least_slack),
                 generation,
                 next_version,
                 armed,
                 timer_slot,
             };
-            let spares = &mut self.local.retired().spares;
-            leaf::build(
-                &table.shape,
-                (part.iter().map(record), capacity),
-                new_header,
-                (words, spares),
-            )
+            let (records, spares) = (part.iter().map(record), &mut self.local.retired().spares);
+            leaf::build(&table.shape, records, new_header, words, spares)
         };
         let Some(bits) = depth.filter(|_| kept.len() > SPLIT_ABOVE) else {
             return Successor::Leaf(build(kept));
         };
-        let digit = |listed: &Listed| record(listed).hash().digit(bits);
-        kept.sort_by_cached_key(digit);
-        let mut rest = &kept[..];
-        Successor::Branch(array::from_fn(|wanted| {
-            let part;
-            (part, rest) = rest.split_at(rest.partition_point(|listed| digit(listed) == wanted));
-            build(part)
-        }))
+        let mut parts: [Vec<Listed>; FAN_OUT] = array::from_fn(|_| Vec::new());
+        for listed in kept {
+            parts[record(listed).hash().digit(bits)].push(*listed);
+        }
+        Successor::Branch(array::from_fn(|digit| build(&parts[digit])))
     }
 
-    fn conclude(&mut self, leaves: &[RawLeaf<'_, Leaves<K>>], is_installed: bool) {
+    fn conclude(&mut self, leaves: &[RawLeaf<'_, Leaves>], is_installed: bool) {
         let table = self.table;
         if !is_installed {
             return (0..self.timers).for_each(|_| table.locals.cancel(self.local.id()));

@@ -62,7 +62,7 @@ fn is_standard<T: 'static>() -> bool {
         )
 }
 
-/// What was shown of a type does not pass to its subtypes.
+/// Makes a type invariant in `T`, so that a proof that `T` is `Copy` is never applied to a subtype.
 type Invariant<T> = fn(T) -> T;
 
 /// Which of a key and a value the user has shown to be `Copy`.

@@ -227,7 +227,7 @@ impl<K: Kind> Editor<'_, '_, K> {
     }
 
     /// Removes a key for `cause`, or as expired if it is, and leaves its permits to the caller.
-    #[inline]
+    #[inline(never)]
     pub(super) fn unlink(&mut self, state: &State<'_, K>, cause: Cause) -> Result<Amount, Lost> {
         let room = state.room();
         // SAFETY: the exchange leaves a tombstone.
@@ -240,7 +240,7 @@ impl<K: Kind> Editor<'_, '_, K> {
     }
 
     /// Like [`unlink`](Self::unlink), and then shrinks the leaf or finishes its rebuild, if it needs that.
-    #[inline]
+    #[inline(never)]
     pub(super) fn take_out(&mut self, state: &State<'_, K>, cause: Cause) -> Option<Amount> {
         let (leaf, hash) = (state.entry.slot.leaf, state.entry.record.hash());
         let outcome = self.unlink(state, cause);

@@ -16,6 +16,7 @@ use super::eviction::Sampling;
 use super::held::LimitedValue;
 use super::leaf::{Leaf, Lost, Occupied};
 use super::rebuild::{ExpiredRecords, Lists};
+use super::record::Record;
 use super::state::{Parcel, State, UNSETTLED};
 use super::{Editor, Kind, Local, RecordTable};
 use crate::base::report::{Cause, Context};
@@ -102,12 +103,11 @@ impl<'g, K: Kind> Leaf<'g, K> {
         }
     }
 
-    /// The first record that `is_wanted`.
-    #[inline]
-    pub(super) fn earliest(
-        self,
-        is_wanted: impl Fn(Occupied<'g, K>) -> bool,
-    ) -> Option<Earliest<'g, K>> {
+    /// The record that expires first, apart from `except`.
+    #[inline(never)]
+    pub(super) fn earliest(self, except: Option<Record<'g, K>>) -> Option<Earliest<'g, K>> {
+        let is_wanted =
+            |entry: Occupied<'g, K>| except.is_none_or(|except| !entry.record.has_value_of(except));
         let start = self.cursor();
         let (mut number, mut passed, mut head) = (start, start, None);
         while head.is_none()
@@ -224,7 +224,7 @@ impl<K: Kind> Editor<'_, '_, K> {
         fired: &mut Fired<Timer>,
     ) -> ControlFlow<(), Deadline> {
         loop {
-            let Some(Earliest { entry, is_unsorted }) = leaf.earliest(|_| true) else {
+            let Some(Earliest { entry, is_unsorted }) = leaf.earliest(None) else {
                 return ControlFlow::Continue(Deadline::NEVER);
             };
             let due = entry.record.order();
@@ -269,11 +269,13 @@ impl<K: Kind> Editor<'_, '_, K> {
             || Some(timer).filter(|timer| timer.is_for(table.seek(timer.hash, guard)));
         if firing.is_paced
             && table.is_lazy(leaf)
-            && let Some(Earliest { entry, .. }) = leaf.earliest(|_| true)
+            && let Some(Earliest { entry, .. }) = leaf.earliest(None)
             && entry.record.sliding().is_none()
         {
-            // Writes have a budget of two each, so each leaf's turn comes once in a third of its records' life.
+            // Dropping many records in one rebuild halves the cost of an insert, so they are left to pile up.
+            // Each write has a budget of two, so at this price the leaf fires once in a third of a record's life.
             (price, firing.entries) = (price.max(2 * leaf.len() / 3), usize::MAX);
+            // With under a sixth of the records expired, removing them one by one costs less than a copy.
             if leaf
                 .sorted(leaf.cursor() + leaf.len() / 6)
                 .is_some_and(|(due, _)| due.has_passed(firing.now))

@@ -116,7 +116,7 @@ impl Link {
     /// # Safety
     ///
     /// As for [`child`](Self::child), of every node below it too, and no other thread uses them.
-    pub(super) unsafe fn for_each_leaf<F>(self, each: &mut impl FnMut(RawLeaf<'_, F>)) {
+    pub(super) unsafe fn for_each_leaf<F>(self, each: &mut dyn FnMut(RawLeaf<'_, F>)) {
         // SAFETY: by the contract.
         unsafe {
             match self.child() {

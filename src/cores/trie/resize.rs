@@ -15,7 +15,7 @@ pub(crate) enum Successor<F> {
     Branch([NewLeaf<F>; FAN_OUT]),
 }
 
-/// Does a format's part of one call's rebuilds. None of these may unwind.
+/// Does a format's part of one call's rebuilds. No method may unwind.
 pub(crate) trait Copier<F> {
     fn retired(&mut self) -> &mut RetireList;
 
@@ -72,7 +72,7 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
     fn clear_path<'g>(
         &'g self,
         hash: KeyHash,
-        copier: &mut impl Copier<F>,
+        copier: &mut dyn Copier<F>,
         guard: &'g Guard,
     ) -> Path<'g, F> {
         let (mut through, mut parent, mut bits) = (self.root(hash), None, Self::ROOT_BITS);
@@ -110,11 +110,12 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
 
     /// Tries once to replace `stale` with a copy of the right size, if `hash` still leads to it.
     #[cold]
+    #[inline(never)]
     pub(crate) fn rebuild(
         &self,
         hash: KeyHash,
         stale: RawLeaf<'_, F>,
-        copier: &mut impl Copier<F>,
+        copier: &mut dyn Copier<F>,
         guard: &Guard,
     ) {
         let Path { leaf, bits, .. } = self.clear_path(hash, copier, guard);
@@ -133,7 +134,7 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
         node: &Reached<'_, N>,
         leaves: &[RawLeaf<'_, F>],
         depth: Option<u32>,
-        copier: &mut impl Copier<F>,
+        copier: &mut dyn Copier<F>,
     ) -> bool {
         let new = copier.copy(leaves, depth).link();
         let is_installed = node.replace::<F>(new, copier.retired());
@@ -147,7 +148,8 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
 
     /// Merges the branches above the leaf for `hash`, for as long as they are small.
     #[cold]
-    pub(crate) fn merge_upwards(&self, hash: KeyHash, copier: &mut impl Copier<F>, guard: &Guard) {
+    #[inline(never)]
+    pub(crate) fn merge_upwards(&self, hash: KeyHash, copier: &mut dyn Copier<F>, guard: &Guard) {
         let is_small = |branch: &Reached<'_, &Branch>| {
             let size = |link: &AtomicUsize| Link(link.load(Ordering::Relaxed)).leaf_size();
             let total: Option<usize> = branch.node.links.iter().map(size).sum();
@@ -159,7 +161,7 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
     }
 
     /// Freezes a branch, and tries once to replace it with one leaf.
-    fn merge(branch: Reached<'_, &Branch>, copier: &mut impl Copier<F>, guard: &Guard) {
+    fn merge(branch: Reached<'_, &Branch>, copier: &mut dyn Copier<F>, guard: &Guard) {
         branch.node.links.iter().for_each(freeze);
         let follow = |digit: usize| Self::follow(&branch.node.links[digit], guard);
         let children: [Link; FAN_OUT] = array::from_fn(|digit| follow(digit).0.thawed());

@@ -93,6 +93,7 @@ pub(crate) struct Wheel<T> {
 }
 
 impl<T: Timer> Wheel<T> {
+    #[inline(never)]
     pub(crate) fn new() -> Self {
         Self {
             purged: ChunkedDeque::default(),
@@ -113,6 +114,7 @@ impl<T: Timer> Wheel<T> {
     }
 
     /// If no timer is left, gives back the room that the slots have kept for more.
+    #[inline(never)]
     pub(crate) fn shrink_if_empty(&mut self) {
         if self.len == 0 {
             self.levels.shrink();
@@ -144,6 +146,7 @@ impl<T: Timer> Wheel<T> {
         }
     }
 
+    #[inline(never)]
     fn file(&mut self, timer: T) {
         if timer.due().timestamp() < self.levels.cursor() {
             self.behind.push(Behind(timer));
@@ -188,7 +191,6 @@ impl<T: Timer> Wheel<T> {
     }
 
     /// Does one small piece of what is due. Timers fire in deadline order.
-    #[inline]
     pub(crate) fn step(&mut self, now: Timestamp) -> Step<T> {
         let (in_order, out_of_order) = (self.next_in_order(), self.next_out_of_order());
         if !in_order.min(out_of_order).has_passed(self.time(now)) {
@@ -270,7 +272,7 @@ impl<T: Timer> Wheel<T> {
     }
 
     /// Hands over every timer, in no order.
-    pub(crate) fn drain(&mut self, mut each: impl FnMut(T)) {
+    pub(crate) fn drain(&mut self, each: &mut dyn FnMut(T)) {
         while let Some(timer) = self.opened.pop().or_else(|| Some(self.behind.pop()?.0)) {
             self.len -= 1;
             each(timer);
@@ -281,6 +283,7 @@ impl<T: Timer> Wheel<T> {
         });
     }
 
+    #[inline(never)]
     fn next_to_purge(&mut self) -> Option<T> {
         // These are about to fire or move, and are left to that.
         while self.len > self.opened.len() + self.behind.len() {

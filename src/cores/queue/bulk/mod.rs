@@ -2,7 +2,7 @@
 
 use super::life::{Origin, Standing, Term};
 use super::node::Number;
-use super::{Life, Queue, Settings, Ticket};
+use super::{Editor, Life, Queue, Settings, Ticket};
 use crate::base::error::ConfigError;
 use crate::base::report::{Cause, Reporter};
 use crate::base::sync::Ordering;
@@ -120,21 +120,15 @@ impl<T: Send + 'static> Loader<T> {
         let mut local = queue.expiries.claim();
         // SAFETY: only this loader has the queue, and `next` follows its last append.
         unsafe { queue.log.skip(self.next, ticket.number, local.retired()) };
-        queue.admit(
-            value,
-            prompt_copy,
-            ticket.issuer,
-            (origin, term),
-            &mut local,
-            now,
-        );
+        queue.admit(value, prompt_copy, ticket.issuer, life, &mut local, now);
         self.next = ticket.number.after(0);
         if expired {
             let guard = reclaim::pin();
+            let mut editor = Editor::new(queue, &mut local, now, &guard);
             if let Some(found) = queue.log.get(ticket.number, &guard)
-                && let Some(won) = found.close(&found.see(), Cause::Expired, &mut local)
+                && let Some(won) = editor.win(&found, &found.see(), Cause::Expired)
             {
-                Queue::post_expired(won, &life, now, &mut local);
+                editor.post_expired(won, &life);
             }
         }
         Ok(())

@@ -107,9 +107,6 @@ pub(crate) trait Owner: Sized {
         false
     }
 
-    /// Starts to load one of the parts of what a timer stands for, while it waits for its slot's credit.
-    fn prefetch_part(&self, _timer: &Self::Timer, _part: usize) {}
-
     /// Starts to load what else `fire` will touch for a batch, a while after [`Timer::prefetch`].
     fn prefetch(&self, _timers: &[Self::Timer], _guard: &Guard) {}
 }

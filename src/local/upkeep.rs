@@ -195,11 +195,6 @@ impl<O: Owner> Local<'_, O> {
             let done = self.fire(owner, now, budget - work, true);
             (fired, work) = (fired + done.0, work + done.1);
         }
-        if self.state.pacer.credit >= budget
-            && let Some(next) = self.state.wheel.upcoming(0)
-        {
-            owner.prefetch_part(next, self.state.pacer.credit / budget - 1);
-        }
         self.state.pacer.credit = (self.state.pacer.credit + fired).saturating_sub(budget);
         let purged = self.purge(owner, budget);
         self.keep_deadline_order();

@@ -194,16 +194,6 @@ impl<'g, K: Kind> Leaf<'g, K> {
         lines.for_each(|line| prefetch(self.at(line * CACHE_LINE)));
     }
 
-    /// Starts to load one stretch of the leaf. A rebuild waits for about as many trims as it has stretches.
-    pub(super) fn prefetch_part(self, part: usize) {
-        let stretch = 48 * self.shape.offsets().next;
-        let end = self.plan().record_offset(self.capacity(), self.shape);
-        let offsets = part * stretch..end.min((part + 1) * stretch);
-        offsets
-            .step_by(CACHE_LINE)
-            .for_each(|offset| prefetch(self.at(offset)));
-    }
-
     /// The slot at `shift` of a word that was loaded from this leaf, if it names a record.
     #[inline(always)]
     fn occupied(self, word: &'g AtomicU64, seen: u64, shift: u32) -> Option<Occupied<'g, K>> {

@@ -24,7 +24,7 @@ use crate::base::sync::{Ordering, between_seq_cst, fence, sized};
 use crate::base::time::Deadline;
 use crate::cores::trie::KeyHash;
 use crate::local::{Fired, FiringLimit, Owner, SlotId, wheel};
-use crate::reclaim::{self, Guard, RetireList};
+use crate::reclaim::{Guard, RetireList};
 
 /// With more records than this in its tail that come before all the others, a leaf is worth sorting.
 const UNSORTED: usize = sized(16, 2);
@@ -386,27 +386,5 @@ impl<K: Kind> Owner for RecordTable<K> {
             dropped + 1
         });
         dropped == limit && self.drop_queue.len() > 0
-    }
-
-    fn prefetch_part(&self, timer: &Timer, part: usize) {
-        self.seek(timer.hash, &reclaim::pin()).prefetch_part(part);
-    }
-
-    #[inline]
-    fn prefetch(&self, timers: &[Timer], guard: &Guard) {
-        let leaves = || {
-            timers
-                .iter()
-                .take(sized(usize::MAX, 0))
-                .map(|timer| self.seek(timer.hash, guard))
-        };
-        leaves().for_each(Leaf::prefetch_header);
-        leaves().for_each(|leaf| leaf.prefetch_records(leaf.cursor()..leaf.cursor() + 2));
-        for leaf in leaves() {
-            let firsts = (leaf.cursor()..)
-                .take(2)
-                .filter_map(|number| leaf.sorted(number));
-            firsts.for_each(|(_, hash)| leaf.prefetch_slots(hash));
-        }
     }
 }

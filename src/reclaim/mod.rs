@@ -31,6 +31,7 @@ mod rcu_cell;
 mod retire_list;
 mod shared;
 mod spares;
+mod thin;
 
 pub(crate) use address::Address;
 pub(crate) use atomic::{Atomic, Tagged};
@@ -42,3 +43,4 @@ pub(crate) use rcu_cell::RcuCell;
 pub(crate) use retire_list::{RetireList, Weight};
 pub(crate) use shared::{Counted, RefCount, Shared};
 pub(crate) use spares::{Memory, Reused, Spares};
+pub(crate) use thin::{Header, NewThin, Thin};

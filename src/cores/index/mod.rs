@@ -7,17 +7,19 @@
 //! A slot has a [`Hint`] beside it, with which a look-up loads what an item points to at the same
 //! time as the item. A hint is only ever prefetched, so a stale one costs time and nothing else.
 
+mod hint;
 mod leaf;
 mod slot;
 
 use std::marker::PhantomData;
 use std::{iter, ptr};
 
+pub(crate) use self::hint::{Hint, HintCell};
 use self::leaf::{Leaf, Pointers, Probe};
 use self::slot::SlotWord;
 use super::trie::{KeyHash, Trie};
 use crate::base::report::panics;
-use crate::base::sync::{AtomicUsize, Ordering, sized};
+use crate::base::sync::sized;
 use crate::reclaim::{Counted, Guard, Pointer, Ref, RetireList, Shared, Spares, Unlinked};
 
 const ROOTS: usize = sized(2, 1);
@@ -25,39 +27,6 @@ const ROOTS: usize = sized(2, 1);
 pub(crate) trait Item: Counted + 'static {
     /// The hash that it was inserted under.
     fn hash(&self) -> KeyHash;
-
-    /// Starts to load what `hint` names.
-    fn prefetch(hint: Hint);
-}
-
-/// Where an item's contents were, in a form of the item's choosing.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Hint(pub(crate) usize);
-
-/// The place of one slot's hint, if it has one.
-#[derive(Clone, Copy)]
-pub(crate) struct HintCell<'g>(Option<&'g AtomicUsize>);
-
-impl HintCell<'_> {
-    pub(crate) const NONE: Self = Self(None);
-
-    #[inline]
-    fn get(self) -> Hint {
-        Hint(self.0.map_or(0, |word| word.load(Ordering::Relaxed)))
-    }
-
-    #[inline]
-    fn set(self, hint: Hint) {
-        self.0.inspect(|word| word.store(hint.0, Ordering::Relaxed));
-    }
-
-    /// Writes only if that changes it, since other cores read its cache line.
-    #[inline]
-    pub(crate) fn refresh(self, current: impl FnOnce() -> Hint) {
-        if let Some(hint) = self.0.map(|_| current()).filter(|&hint| hint != self.get()) {
-            self.set(hint);
-        }
-    }
 }
 
 pub(crate) struct Index<T: Item> {
@@ -165,7 +134,7 @@ impl<'g, T: Item> Search<'g, T> {
     pub(crate) fn find(self, mut matches: impl FnMut(Ref<'g, Shared<T>>) -> bool) -> Lookup<'g, T> {
         let leaf = self.leaf;
         let is_wanted = |position, slot: SlotWord| {
-            T::prefetch(leaf.hint(position).get());
+            leaf.hint(position).get().prefetch();
             matches(leaf.item(slot))
         };
         match leaf.probe(self.hash.tag(), is_wanted) {

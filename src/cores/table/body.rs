@@ -4,7 +4,6 @@ use super::Table;
 use super::entry::EntryRef;
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::index::Hint;
 use crate::cores::keyed::{Editor, Shareable};
 use crate::local::Local;
 use crate::reclaim::RetireList;
@@ -25,12 +24,6 @@ pub(crate) trait Body: Shareable + Sized {
 
     /// The address of its block, or zero once the entry has ended. It does not read the block.
     fn address(&self) -> usize;
-
-    /// What the next call on this entry should load first.
-    fn hint<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Hint;
-
-    /// Starts to load what a hint, or an address, names.
-    fn prefetch(hint: Hint);
 
     /// When the entry's timer should fire, unless the entry has ended.
     fn next_due<K: Shareable>(

@@ -6,7 +6,7 @@ use super::Body;
 use super::latest_timer::{Filing, LatestTimer};
 use crate::base::prefetch::prefetch;
 use crate::base::time::Deadline;
-use crate::cores::index::{Hint, Item};
+use crate::cores::index::Item;
 use crate::cores::keyed::Shareable;
 use crate::cores::trie::KeyHash;
 use crate::local::wheel;
@@ -60,11 +60,6 @@ unsafe impl<K: Shareable, B: Body> Counted for Entry<K, B> {
 }
 
 impl<K: Shareable, B: Body> Item for Entry<K, B> {
-    #[inline]
-    fn prefetch(hint: Hint) {
-        B::prefetch(hint);
-    }
-
     #[inline]
     fn hash(&self) -> KeyHash {
         self.hash

@@ -117,7 +117,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
         }
         sample
             .iter()
-            .for_each(|entry| B::prefetch(Hint(entry.body.address())));
+            .for_each(|entry| Hint(entry.body.address()).prefetch());
         sample
     }
 }

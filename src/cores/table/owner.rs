@@ -276,7 +276,7 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
     #[inline]
     fn prefetch(&self, timers: &[Timer<K, B>], guard: &Guard) {
         for timer in timers {
-            B::prefetch(Hint(timer.entry.body.address()));
+            Hint(timer.entry.body.address()).prefetch();
             self.index.seek(timer.entry.hash(), guard);
         }
     }

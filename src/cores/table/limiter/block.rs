@@ -6,55 +6,46 @@
 //!
 //! Only the cells and the hints change.
 
-use std::alloc::Layout;
-use std::mem::ManuallyDrop;
-use std::ptr::{self, NonNull};
-use std::slice;
 use std::sync::Arc;
+use std::vec::Drain;
 
 use super::ledger::Ledger;
 use super::line::Line;
 use super::ring::{Charge, Format, Ring};
-use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU64, Ordering, Witness};
 use crate::base::time::Timestamp;
 use crate::cores::index::Hint;
-use crate::reclaim::{Address, Memory, Pointer, Ref, Spares};
+use crate::reclaim::{self, NewThin, Ref, Shared, Spares, Thin};
 
-/// Only [`OwnedBlock::new`] makes one, with the rest after it.
-pub(super) struct Header {
+pub(crate) struct Header {
+    /// With `shift`, the ring's [`Format`]. They are apart so that no padding comes between the fields.
     base: Timestamp,
-    /// When it was made.
+    shift: u8,
+    /// When the block was made.
     as_of: Timestamp,
     hints: AtomicU64,
     /// How often the key has been removed while a line kept its entry. That ends a reservation too.
     removals: u32,
-    capacity: u16,
-    shift: u8,
-    /// Twice the number of ledgers, and one more for a line.
-    parts: u8,
     witness: Witness,
 }
 
-const _: () = {
-    assert!(align_of::<Header>() == 8 && align_of::<AtomicU64>() == 8);
-    assert!(align_of::<Ledger>() == 8 && align_of::<Arc<Line>>() <= 8);
-};
+pub(super) type OwnedBlock = Shared<Thin<Header>>;
 
-const fn cell_offset(index: usize) -> usize {
-    size_of::<Header>() + index * size_of::<AtomicU64>()
-}
+// SAFETY: atomics, ledgers and a line are all `Send` and `Sync`.
+unsafe impl reclaim::Header for Header {
+    type Cell = AtomicU64;
+    type Part = Ledger;
+    type Trailer = Arc<Line>;
 
-impl Header {
-    #[inline]
-    fn line_offset(&self) -> usize {
-        cell_offset(self.capacity.into()) + usize::from(self.parts / 2) * size_of::<Ledger>()
-    }
-
-    /// Each part is aligned, since the parts before it are whole words.
-    fn layout(&self) -> Layout {
-        let size = self.line_offset() + usize::from(self.parts % 2) * size_of::<Arc<Line>>();
-        Layout::from_size_align(size, align_of::<Self>()).expect("a block fits in memory")
+    fn dispose(
+        _: &mut [AtomicU64],
+        ledgers: impl Iterator<Item = Ledger>,
+        spares: Option<&mut Spares>,
+    ) {
+        match spares {
+            Some(spares) => ledgers.for_each(|ledger| ledger.recycle(spares)),
+            None => ledgers.for_each(drop),
+        }
     }
 }
 
@@ -99,67 +90,26 @@ impl Hints {
     }
 }
 
-/// The index's [`Hint`] is a block's address, below the cache lines of its tail and of its first limit's
-/// head, a byte each.
-const TAIL_SHIFT: u32 = 48;
-const HEAD_SHIFT: u32 = 56;
-
-/// Starts to load a block's header and both ends of its calls, all at once.
-#[inline]
-pub(super) fn prefetch_ends(Hint(hint): Hint) {
-    let header = ptr::without_provenance::<u8>(hint % (1 << TAIL_SHIFT));
-    prefetch(header);
-    prefetch(header.wrapping_add(size_of::<Header>() - 1));
-    for shift in [TAIL_SHIFT, HEAD_SHIFT] {
-        let line = header.wrapping_add(usize::from((hint >> shift) as u8) * CACHE_LINE);
-        prefetch(line);
-        prefetch(line.wrapping_add(CACHE_LINE));
-    }
-}
-
 /// A block, borrowed.
 #[derive(Clone, Copy)]
 pub(super) struct Block<'a>(pub(super) Ref<'a, OwnedBlock>);
 
 impl<'a> Block<'a> {
-    #[inline]
-    fn cells(self) -> &'a [AtomicU64] {
-        // SAFETY: `OwnedBlock::new` wrote that many cells there, in the header's allocation.
-        unsafe {
-            let first = self.0.as_raw().byte_add(cell_offset(0));
-            slice::from_raw_parts(first.cast().as_ptr(), self.0.capacity.into())
-        }
-    }
-
     /// Empty if the ring has every call.
     #[inline]
     pub(super) fn ledgers(self) -> &'a [Ledger] {
-        // SAFETY: `OwnedBlock::new` wrote that many ledgers there, in the header's allocation.
-        unsafe {
-            let first = self
-                .0
-                .as_raw()
-                .byte_add(cell_offset(self.0.capacity.into()));
-            slice::from_raw_parts(first.cast().as_ptr(), usize::from(self.0.parts / 2))
-        }
+        self.0.parts()
     }
 
     #[inline]
     pub(super) fn line(self) -> Option<&'a Arc<Line>> {
-        // SAFETY: if `parts` is odd, `OwnedBlock::new` wrote one there, in the header's allocation.
-        (self.0.parts % 2 == 1).then(|| unsafe {
-            self.0
-                .as_raw()
-                .byte_add(self.0.line_offset())
-                .cast()
-                .as_ref()
-        })
+        self.0.trailer()
     }
 
     /// Whether it has neither ledgers nor a line.
     #[inline]
     pub(super) fn is_only_a_ring(self) -> bool {
-        self.0.parts == 0
+        self.0.has_only_cells()
     }
 
     #[inline]
@@ -170,10 +120,6 @@ impl<'a> Block<'a> {
     #[inline]
     pub(super) fn as_of(self) -> Timestamp {
         self.0.as_of
-    }
-
-    pub(super) fn bytes(self) -> usize {
-        self.0.layout().size()
     }
 
     #[inline]
@@ -188,110 +134,49 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     pub(super) fn ring(self, hints: Hints) -> Ring<'a> {
-        let Header { base, shift, .. } = *self.0;
+        let Header { base, shift, .. } = **self.0;
         self.0.witness.read();
-        Ring::load(self.cells(), Format { base, shift }, hints.tail())
+        Ring::load(self.0.cells(), Format { base, shift }, hints.tail())
     }
 
-    /// For [`prefetch_ends`].
+    /// Names the cells at the ring's tail and at its first limit's head.
     #[inline]
     pub(super) fn hint(self) -> Hint {
-        let (hints, address) = (self.hints(), self.0.as_raw().addr().get());
-        let line = |index: usize| {
-            (address % CACHE_LINE + cell_offset(index.saturating_sub(1))) / CACHE_LINE
-        };
-        Hint(address | line(hints.tail()) << TAIL_SHIFT | line(hints.head(0)) << HEAD_SHIFT)
+        let offset = |index: usize| Thin::<Header>::cell_offset(index.saturating_sub(1));
+        let ends = [self.hints().tail(), self.hints().head(0)];
+        Hint::new(self.0.as_raw().addr().get(), ends.map(offset))
     }
 }
 
-pub(super) struct OwnedBlock(Address<Header>);
+/// What a new block holds.
+pub(super) struct Contents<'a> {
+    pub(super) format: Format,
+    /// The cells of the ring.
+    pub(super) capacity: usize,
+    /// They fit `format`, and are fewer than `capacity`.
+    pub(super) calls: &'a [Charge],
+    pub(super) ledgers: Drain<'a, Ledger>,
+    pub(super) line: Option<&'a Arc<Line>>,
+    pub(super) as_of: Timestamp,
+    pub(super) removals: u32,
+}
 
-impl OwnedBlock {
-    /// A block of `calls`, which fit `format` and are fewer than `capacity`. It takes all of `ledgers`.
-    pub(super) fn new(
-        (format, capacity): (Format, usize),
-        calls: &[Charge],
-        (ledgers, line): (&mut Vec<Ledger>, Option<&Arc<Line>>),
-        (as_of, removals): (Timestamp, u32),
-        spares: &mut Spares,
-    ) -> Self {
-        assert!(calls.len().max(1) < capacity);
-        let parts = 2 * ledgers.len() + usize::from(line.is_some());
+impl Contents<'_> {
+    pub(super) fn into_block(self, spares: &mut Spares) -> OwnedBlock {
+        assert!(self.calls.len().max(1) < self.capacity);
         let header = Header {
-            base: format.base,
-            as_of,
-            hints: AtomicU64::new(Hints::new(calls.len(), []).0),
-            removals,
-            capacity: capacity.try_into().expect("a ring is small"),
-            shift: format.shift,
-            parts: parts.try_into().expect("a limiter has few limits"),
+            base: self.format.base,
+            shift: self.format.shift,
+            as_of: self.as_of,
+            hints: AtomicU64::new(Hints::new(self.calls.len(), []).0),
+            removals: self.removals,
             witness: Witness::new(),
         };
-        let start = spares.take(header.layout()).into_raw();
         // A block with no call is born frozen, since its first call may need a permit or an earlier timer.
-        let values = format.cells(calls, capacity, calls.is_empty() && ledgers.is_empty());
-        // SAFETY: the layout is a header, `capacity` cells, that many ledgers and any line, at these offsets.
-        unsafe {
-            if let Some(line) = line {
-                (start.add(header.line_offset()).cast()).write(Arc::clone(line));
-            }
-            start.cast().write(header);
-            let cells = start.add(cell_offset(0)).cast::<AtomicU64>();
-            (values.enumerate())
-                .for_each(|(index, value)| cells.add(index).write(AtomicU64::new(value)));
-            let first = start.add(cell_offset(capacity)).cast::<Ledger>();
-            (ledgers.drain(..).enumerate())
-                .for_each(|(index, ledger)| first.add(index).write(ledger));
-        }
-        Self(Address(start.cast()))
-    }
-
-    /// `self` is not used again.
-    fn free(&mut self, mut spares: Option<&mut Spares>) {
-        // SAFETY: it is freed only below, after its last use.
-        let block = Block(unsafe { Ref::new(self.0.0) });
-        let layout = block.0.layout();
-        // SAFETY: `self` owns it, and nothing reads it again.
-        drop(block.line().map(|line| unsafe { ptr::read(line) }));
-        for ledger in block.ledgers() {
-            // SAFETY: `self` owns it, and nothing reads it again.
-            let ledger = unsafe { ptr::read(ledger) };
-            if let Some(spares) = &mut spares {
-                ledger.recycle(spares);
-            }
-        }
-        // SAFETY: `self` owns the header, `new` allocated it with this layout, and cells need no dropping.
-        let memory = unsafe {
-            self.0.0.drop_in_place();
-            Memory::from_raw(self.0.0.cast(), layout)
-        };
-        if let Some(spares) = spares {
-            spares.put(memory);
-        }
-    }
-}
-
-// SAFETY: the allocation stays until the pointer is taken back and dropped.
-unsafe impl Pointer for OwnedBlock {
-    type Target = Header;
-
-    #[inline]
-    fn into_raw(self) -> NonNull<Header> {
-        ManuallyDrop::new(self).0.0
-    }
-
-    #[inline]
-    unsafe fn from_raw(raw: NonNull<Header>) -> Self {
-        Self(Address(raw))
-    }
-
-    fn recycle(self, spares: &mut Spares) {
-        ManuallyDrop::new(self).free(Some(spares));
-    }
-}
-
-impl Drop for OwnedBlock {
-    fn drop(&mut self) {
-        self.free(None);
+        let is_frozen = self.calls.is_empty() && self.ledgers.len() == 0;
+        let (empty, line) = (|| Format::empty_cell(is_frozen), self.line.cloned());
+        let mut block = NewThin::new(header, self.capacity, empty, self.ledgers, line, spares);
+        self.format.fill(block.get_mut().1, self.calls);
+        block.share()
     }
 }

@@ -15,7 +15,6 @@ use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::{Lookup, Vacancy};
 use crate::cores::keyed::{Call, Key, Shareable};
-use crate::cores::table::Body;
 use crate::cores::table::call::{Admission, Found, is_hot};
 use crate::cores::table::entry::{Entry, EntryRef};
 use crate::cores::trie::KeyHash;

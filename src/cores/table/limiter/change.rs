@@ -233,7 +233,7 @@ impl<K: Shareable> State<'_, K> {
             let kept = swapped.new.filter(|&new| !Block(new).ledgers().is_empty());
             ledger.weight(kept.map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)))
         });
-        let weight = Weight::plain(self.block.bytes() + released.sum::<usize>());
+        let weight = Weight::plain(self.block.0.bytes() + released.sum::<usize>());
         local
             .retired()
             .retire(swapped.old.expect("it replaced a block"), weight);

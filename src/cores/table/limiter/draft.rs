@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::block::OwnedBlock;
+use super::block::{Contents, OwnedBlock};
 use super::ledger::{Buffers, Editor, Ledger};
 use super::limits::Limits;
 use super::line::Line;
@@ -101,9 +101,16 @@ impl Draft {
         }
         let calls = &self.calls[moved..];
         let deadline = state::deadline(limits, &self.ledgers, calls.last().map(|last| last.time));
-        let (parts, version) = ((&mut self.ledgers, recipe.line), (as_of, recipe.removals));
-        let block = OwnedBlock::new((format, capacity), calls, parts, version, spares);
-        (block, deadline)
+        let contents = Contents {
+            format,
+            capacity,
+            calls,
+            ledgers: self.ledgers.drain(..),
+            line: recipe.line,
+            as_of,
+            removals: recipe.removals,
+        };
+        (contents.into_block(spares), deadline)
     }
 
     /// Makes the new ledgers, with the first `moved` calls in them, or none if all would be empty.

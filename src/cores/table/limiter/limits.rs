@@ -105,7 +105,7 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    /// A block counts its ledgers in seven bits, and there may be one more than there are limits.
+    /// A block counts its ledgers in a byte, and there may be one more than there are limits.
     pub(crate) const MOST: usize = 126;
 
     /// From at least one quota and its lifetime.

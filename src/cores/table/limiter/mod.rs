@@ -82,6 +82,12 @@ impl Calls {
     fn block<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Option<Block<'_>> {
         entry.get().body.0.load(entry.guard).map(Block)
     }
+
+    /// What the next call on this entry should load first.
+    #[inline]
+    fn hint<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Hint {
+        Self::block(entry).map_or(Hint::default(), Block::hint)
+    }
 }
 
 impl Body for Calls {
@@ -94,16 +100,6 @@ impl Body for Calls {
     #[inline]
     fn address(&self) -> usize {
         self.0.address()
-    }
-
-    #[inline]
-    fn hint<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Hint {
-        Self::block(entry).map_or(Hint::default(), Block::hint)
-    }
-
-    #[inline]
-    fn prefetch(hint: Hint) {
-        block::prefetch_ends(hint);
     }
 
     fn next_due<K: Shareable>(limits: &Limits, entry: EntryRef<'_, K, Self>) -> Option<Deadline> {

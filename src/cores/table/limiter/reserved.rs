@@ -15,7 +15,6 @@ use crate::base::sync::{self, AtomicBool, Ordering, Statistic};
 use crate::base::time::Timestamp;
 use crate::cores::index::{Item, Lookup};
 use crate::cores::keyed::Shareable;
-use crate::cores::table::Body;
 use crate::cores::table::entry::EntryRef;
 use crate::local::{Amount, Permit};
 use crate::reclaim;

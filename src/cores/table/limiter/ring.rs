@@ -21,8 +21,6 @@
 //! * A frozen tail stays so. The block is then final, and whoever would write replaces it.
 //! * Hints only say where a search starts, so any index in the ring will do.
 
-use std::iter;
-
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::base::time::Timestamp;
@@ -112,19 +110,19 @@ impl Format {
         self.offset(call.time) << self.shift | total << FLAG_BITS
     }
 
-    /// The `capacity` cells of a new ring, with `calls` in its first lap. An empty cell has only flags.
-    pub(super) fn cells(
-        self,
-        calls: &[Charge],
-        capacity: usize,
-        is_frozen: bool,
-    ) -> impl Iterator<Item = u64> {
-        let filled = calls.iter().scan(0, move |previous, &call| {
-            *previous = self.cell(*previous, call);
-            Some(*previous | LAP)
-        });
-        let empty = if is_frozen { FROZEN } else { 0 };
-        filled.chain(iter::repeat_n(empty, capacity - calls.len()))
+    /// A cell that has never had a call.
+    #[inline]
+    pub(super) fn empty_cell(is_frozen: bool) -> AtomicU64 {
+        AtomicU64::new(if is_frozen { FROZEN } else { 0 })
+    }
+
+    /// Writes `calls` to the empty cells of a new ring, as its first lap.
+    pub(super) fn fill(self, cells: &mut [AtomicU64], calls: &[Charge]) {
+        let mut previous = 0;
+        for (cell, &call) in cells.iter_mut().zip(calls) {
+            previous = self.cell(previous, call);
+            *cell = AtomicU64::new(previous | LAP);
+        }
     }
 }
 

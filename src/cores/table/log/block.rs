@@ -19,21 +19,18 @@
 //! To replace a block, a thread **freezes** the first empty link, then `head`, then the bits. All are
 //! final after that.
 
-use std::alloc::Layout;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::ops::Range;
-use std::ptr::{self, NonNull};
 use std::slice;
 
 use super::large::Large;
 use super::unsorted::{Cut, Unsorted};
-use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::report::panics;
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, UnsafeCell, sized};
 use crate::base::time::{HighWater, Timestamp};
 use crate::cores::index::Hint;
-use crate::reclaim::{Counted, Memory, Pointer, Ref, RefCount, Shared, Spares, Weight};
+use crate::reclaim::{self, NewThin, Ref, Shared, Spares, Thin, Weight};
 
 const EMPTY: u32 = u32::MAX;
 const FROZEN_LINK: u32 = u32::MAX - 1;
@@ -53,10 +50,7 @@ const POSITION: u32 = CONTENDED - 1;
 /// A full block is most of what a slow rebuilder sees of a busy key, so it could otherwise lose for ever.
 pub(super) const SPARE: usize = sized(7, 1);
 
-/// Only [`NewBlock`] makes one, with its records after it.
 pub(crate) struct Header<V> {
-    count: RefCount,
-    capacity: u32,
     /// The values in the tree. Unless it is zero, a [`Large`] follows the records.
     sealed: u32,
     /// Cells handed out.
@@ -71,50 +65,25 @@ pub(crate) struct Header<V> {
 }
 
 /// A counted reference to a block.
-pub(super) type SharedBlock<V> = Shared<Header<V>>;
+pub(super) type SharedBlock<V> = Shared<Thin<Header<V>>>;
 
-struct Record<V> {
+pub(crate) struct Record<V> {
     link: AtomicU32,
     cell: UnsafeCell<MaybeUninit<(Timestamp, V)>>,
 }
 
-/// Where the records start, after the header.
-const fn records_offset<V>() -> usize {
-    size_of::<Header<V>>().next_multiple_of(align_of::<Record<V>>())
-}
-
-/// Where a large block's [`Large`] is, after the records.
-const fn large_offset<V>(capacity: usize) -> usize {
-    let end = records_offset::<V>() + capacity * size_of::<Record<V>>();
-    end.next_multiple_of(align_of::<Large<V>>())
-}
-
-fn layout<V>(capacity: usize, is_large: bool) -> Layout {
-    let all = Layout::array::<Record<V>>(capacity).and_then(|records| {
-        let small = Layout::new::<Header<V>>().extend(records)?.0;
-        match is_large {
-            true => Ok(small.extend(Layout::new::<Large<V>>())?.0),
-            false => Ok(small),
-        }
-    });
-    all.expect("a block fits in memory")
-}
-
-/// A block's hint is its address, below the cache lines of its head and of its end, a byte each.
-const HEAD_SHIFT: u32 = 48;
-const END_SHIFT: u32 = 56;
-
-/// Starts to load a block's header and both ends of its values, all at once.
+/// Moves out the value that `link` names, if it is committed, and leaves the link frozen.
 #[inline]
-pub(super) fn prefetch_ends(Hint(hint): Hint) {
-    let header = ptr::without_provenance::<u8>(hint % (1 << HEAD_SHIFT));
-    prefetch(header);
-    prefetch(header.wrapping_add(size_of::<Header<()>>() - 1));
-    for shift in [HEAD_SHIFT, END_SHIFT] {
-        let line = header.wrapping_add(usize::from((hint >> shift) as u8) * CACHE_LINE);
-        prefetch(line);
-        prefetch(line.wrapping_add(CACHE_LINE));
-    }
+fn take_value<V>(records: &mut [Record<V>], link: usize) -> Option<V> {
+    let named = records[link].link.load(Ordering::Relaxed);
+    records[link].link.store(FROZEN_LINK, Ordering::Relaxed);
+    let cell = (named < FROZEN_LINK).then(|| &records[(named & !UNSORTED) as usize].cell)?;
+    // SAFETY: a link names only a cell that is filled, no other link names that cell, and this one no
+    // longer does. The records are not shared.
+    Some(
+        cell.with_mut(|cell| unsafe { (*cell).assume_init_read() })
+            .1,
+    )
 }
 
 /// A block, borrowed.
@@ -165,28 +134,12 @@ impl<'a, V> Block<'a, V> {
 
     #[inline]
     fn records(self) -> &'a [Record<V>] {
-        // SAFETY: `NewBlock::new` wrote that many records there, in the header's allocation.
-        unsafe {
-            let first = self.0.as_raw().byte_add(records_offset::<V>());
-            slice::from_raw_parts(first.cast().as_ptr(), self.capacity())
-        }
+        self.0.cells()
     }
 
     #[inline]
     pub(super) fn large(self) -> Option<&'a Large<V>> {
-        // SAFETY: with a tree, `NewBlock::new` wrote one there, in the header's allocation.
-        (self.sealed() > 0).then(|| unsafe { self.large_address().as_ref() })
-    }
-
-    /// Only a large block has anything there.
-    #[inline]
-    fn large_address(self) -> NonNull<Large<V>> {
-        let offset = large_offset::<V>(self.capacity());
-        let address = self
-            .0
-            .as_raw()
-            .map_addr(|start| start.saturating_add(offset));
-        address.cast()
+        self.0.parts().first()
     }
 
     /// How many values are in its tree.
@@ -206,7 +159,7 @@ impl<'a, V> Block<'a, V> {
 
     #[inline]
     pub(super) fn capacity(self) -> usize {
-        self.header().capacity as usize
+        self.records().len()
     }
 
     #[inline]
@@ -220,16 +173,15 @@ impl<'a, V> Block<'a, V> {
         self.header().first_version.wrapping_add(found.links as u64)
     }
 
-    /// For [`prefetch_ends`]. For a large block, or beyond 16 KiB, it names the wrong lines.
+    /// Names the records at both ends of its values. For a large block it names the wrong head.
     #[inline]
     pub(super) fn hint(self) -> Hint {
-        let (header, address) = (self.header(), self.0.as_raw().addr().get());
-        let line = |end: &AtomicU32| {
-            let before = (end.load(Ordering::Relaxed) & POSITION).saturating_sub(1) as usize;
-            let offset = records_offset::<V>() + before * size_of::<Record<V>>();
-            usize::from(((address % CACHE_LINE + offset) / CACHE_LINE) as u8)
+        let offset = |end: &AtomicU32| {
+            let before = (end.load(Ordering::Relaxed) & POSITION).saturating_sub(1);
+            Thin::<Header<V>>::cell_offset(before as usize)
         };
-        Hint(address | line(&header.head) << HEAD_SHIFT | line(&header.len_hint) << END_SHIFT)
+        let ends = [&self.header().head, &self.header().len_hint];
+        Hint::new(self.0.as_raw().addr().get(), ends.map(offset))
     }
 
     #[inline]
@@ -335,7 +287,7 @@ impl<'a, V> Block<'a, V> {
         if !is_sorted && found.links + spare >= Unsorted::LINKS {
             return Err(Unappended::NoRoom(value));
         }
-        let reserve = |cell| (cell + (spare as u32) < header.capacity).then(|| cell + 1);
+        let reserve = |cell| (cell as usize + spare < records.len()).then(|| cell + 1);
         let Ok(reserved) =
             header
                 .reserved
@@ -439,46 +391,29 @@ impl<'a, V> Block<'a, V> {
             },
         })
     }
-
-    /// The committed links, in a block that no other thread can reach.
-    fn committed(self) -> impl Iterator<Item = &'a Record<V>> {
-        let links = (0..).map(move |link| self.link(link));
-        let cells = links.take_while(|&link| link < FROZEN_LINK);
-        cells.map(move |link| &self.records()[(link & !UNSORTED) as usize])
-    }
 }
 
-// SAFETY: `count` returns one field, and `free` matches `NewBlock::new`.
-unsafe impl<V> Counted for Header<V> {
-    const IS_BOXED: bool = false;
+// SAFETY: the records and the tree hold values of `V`, which the header owns as far as `Send` and `Sync`
+// go. A cell is written by the one thread that reserved it, and shared only through its link.
+unsafe impl<V> reclaim::Header for Header<V> {
+    type Cell = Record<V>;
+    type Part = Large<V>;
+    type Trailer = ();
 
-    #[inline]
-    fn count(&self) -> &RefCount {
-        &self.count
-    }
-
-    unsafe fn free(this: NonNull<Self>, mut spares: Option<&mut Spares>) {
-        // SAFETY: the block is freed only below, after its last use.
-        let block = Block(unsafe { Ref::<SharedBlock<V>>::new(this) });
+    /// A value whose destructor panics stops no other. The panic is raised again at the end.
+    fn dispose(
+        records: &mut [Record<V>],
+        mut large: impl Iterator<Item = Large<V>>,
+        spares: Option<&mut Spares>,
+    ) {
         let mut panicked = false;
-        if std::mem::needs_drop::<V>() {
-            for Record { cell, .. } in block.committed() {
-                // SAFETY: this was the last reference, and each filled cell is named by one link.
-                let drop_value = || cell.with_mut(|cell| unsafe { (*cell).assume_init_drop() });
-                panicked |= panics::contain(drop_value).is_none();
-            }
+        let mut drop_value = |value| panicked |= panics::contain(|| drop(value)).is_none();
+        if mem::needs_drop::<V>() {
+            let values = (0..records.len()).filter_map(|link| take_value(records, link));
+            values.for_each(&mut drop_value);
         }
-        // SAFETY: a large block has one there, which nothing else will read.
-        let large = (block.sealed() > 0).then(|| unsafe { block.large_address().read() });
-        let layout = layout::<V>(block.capacity(), large.is_some());
-        // SAFETY: it was allocated with this layout, and what is left in it needs no dropping.
-        let memory = unsafe { Memory::from_raw(this.cast(), layout) };
-        if let Some(large) = large {
-            let drop_value = |value| panicked |= panics::contain(|| drop(value)).is_none();
-            large.free(spares.as_deref_mut(), drop_value);
-        }
-        if let Some(spares) = spares {
-            spares.put(memory);
+        if let Some(large) = large.next() {
+            large.free(spares, drop_value);
         }
         if panicked && !std::thread::panicking() {
             std::panic::resume_unwind(Box::new("a value's destructor panicked"));
@@ -488,7 +423,7 @@ unsafe impl<V> Counted for Header<V> {
 
 /// A block that no other thread has seen, and that is filled with plain writes.
 pub(super) struct NewBlock<V> {
-    block: SharedBlock<V>,
+    block: NewThin<Header<V>>,
     len: usize,
 }
 
@@ -507,10 +442,7 @@ impl<V> NewBlock<V> {
             sealed + capacity < POSITION as usize,
             "one key holds fewer than 2^30 entries"
         );
-        let start = spares.take(layout::<V>(capacity, sealed > 0)).into_raw();
         let header = Header {
-            count: RefCount::new(),
-            capacity: capacity as u32,
             sealed: sealed as u32,
             reserved: AtomicU32::new(0),
             len_hint: AtomicU32::new(0),
@@ -519,29 +451,18 @@ impl<V> NewBlock<V> {
             first_version: 0,
             _owns: PhantomData::<V>,
         };
-        // SAFETY: the layout is a header and then, at those offsets, `capacity` records and any
-        // `Large`. The header's count of one is the result's.
-        let block = unsafe {
-            start.cast().write(header);
-            let records = start.add(records_offset::<V>()).cast::<Record<V>>();
-            for position in 0..capacity {
-                let record = records.add(position).as_ptr();
-                (&raw mut (*record).link).write(AtomicU32::new(EMPTY));
-                (&raw mut (*record).cell).write(UnsafeCell::new(MaybeUninit::uninit()));
-            }
-            if let Some(large) = large {
-                start.add(large_offset::<V>(capacity)).cast().write(large);
-            }
-            Shared::from_raw(start.cast())
+        let empty = || Record {
+            link: AtomicU32::new(EMPTY),
+            cell: UnsafeCell::new(MaybeUninit::uninit()),
         };
+        let block = NewThin::new(header, capacity, empty, large.into_iter(), None, spares);
         Self { block, len: 0 }
     }
 
     #[inline]
     pub(super) fn push(&mut self, entry: (Timestamp, V)) {
-        let record = &Block(self.block.get()).records()[self.len];
-        // SAFETY: nothing else refers to the block, and this cell is empty.
-        record.cell.with_mut(|cell| unsafe { (*cell).write(entry) });
+        let record = &mut self.block.get_mut().1[self.len];
+        record.cell = UnsafeCell::new(MaybeUninit::new(entry));
         record.link.store(self.len as u32, Ordering::Relaxed);
         self.len += 1;
     }
@@ -552,10 +473,10 @@ impl<V> NewBlock<V> {
         entry: (Timestamp, V),
         version: u64,
     ) -> SharedBlock<V> {
-        assert!(self.len == 0 && self.block.sealed > 0);
+        assert!(self.len == 0 && self.block.get_mut().0.sealed > 0);
         self.push(entry);
         let block = self.finish(version);
-        Block(block.get()).records()[0]
+        block.get().cells()[0]
             .link
             .store(UNSORTED, Ordering::Relaxed);
         block.len_hint.store(0, Ordering::Relaxed);
@@ -563,32 +484,20 @@ impl<V> NewBlock<V> {
     }
 
     /// Sets the block's counts, and the [`version`](Block::version) that it has with these values.
-    pub(super) fn finish(self, version: u64) -> SharedBlock<V> {
-        let Self { block, len } = self;
-        // SAFETY: nothing else refers to the block.
-        unsafe {
-            (*block.get().as_raw().as_ptr()).first_version = version.wrapping_sub(len as u64)
-        };
-        block.reserved.store(len as u32, Ordering::Relaxed);
-        block.len_hint.store(len as u32, Ordering::Relaxed);
-        block
+    pub(super) fn finish(mut self, version: u64) -> SharedBlock<V> {
+        let (header, _) = self.block.get_mut();
+        header.first_version = version.wrapping_sub(self.len as u64);
+        header.reserved.store(self.len as u32, Ordering::Relaxed);
+        header.len_hint.store(self.len as u32, Ordering::Relaxed);
+        self.block.share()
     }
 }
 
 /// Takes the value of one link back out of a block that was never published, and drops the rest.
-pub(super) fn into_value<V>(mut unpublished: SharedBlock<V>, link: usize) -> V {
-    assert!(unpublished.is_unique());
-    let block = Block(unpublished.get());
-    let (records, len) = (block.records(), block.committed().count());
-    let cell = &block.committed().nth(link).expect("it is committed").cell;
-    // The last value's cell takes the place of this one, so that exactly it is left unnamed.
-    records[link]
-        .link
-        .store(block.link(len - 1), Ordering::Relaxed);
-    records[len - 1].link.store(EMPTY, Ordering::Relaxed);
-    // SAFETY: a link named the cell, so it is filled, and none names it any more.
-    let (_, value) = cell.with_mut(|cell| unsafe { (*cell).assume_init_read() });
+pub(super) fn into_value<V>(unpublished: SharedBlock<V>, link: usize) -> V {
+    let mut block = NewThin::unshared(unpublished).expect("it was never shared");
+    let value = take_value(block.get_mut().1, link).expect("the link is committed");
     // A copy's destructor must not cost the caller its value.
-    panics::contain(|| drop(unpublished));
+    panics::contain(|| drop(block));
     value
 }

@@ -37,7 +37,7 @@ pub(crate) enum Garbage<V> {
     Runs(DeadTree<V>),
 }
 
-pub(super) struct Large<V> {
+pub(crate) struct Large<V> {
     /// The values before those of the block's records. It shares most of its runs with its successor's.
     pub(super) tree: RunTree<V>,
     /// The bits of the unsorted values that have been reported.

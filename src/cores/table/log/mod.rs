@@ -23,7 +23,7 @@ mod state;
 mod unsorted;
 mod values;
 
-use self::block::{Block, SharedBlock, prefetch_ends};
+use self::block::{Block, SharedBlock};
 use self::large::RUNS_PER_STEP;
 use self::state::State;
 use self::unsorted::Unsorted;
@@ -75,6 +75,12 @@ impl<V: Shareable + Clone> Log<V> {
     #[inline]
     fn block<K: Shareable>(entry: EntryRef<'_, K, Log<V>>) -> Option<Block<'_, V>> {
         entry.get().body.block.load(entry.guard).map(Block)
+    }
+
+    /// What the next call on this entry should load first.
+    #[inline]
+    fn hint<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Hint {
+        Self::block(entry).map_or(Hint::default(), Block::hint)
     }
 }
 
@@ -155,16 +161,6 @@ impl<V: Shareable + Clone> Body for Log<V> {
     #[inline]
     fn address(&self) -> usize {
         self.block.address()
-    }
-
-    #[inline]
-    fn hint<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Hint {
-        Self::block(entry).map_or(Hint::default(), Block::hint)
-    }
-
-    #[inline]
-    fn prefetch(hint: Hint) {
-        prefetch_ends(hint);
     }
 
     fn next_due<K: Shareable>(bounds: &Bounds, entry: EntryRef<'_, K, Self>) -> Option<Deadline> {

@@ -13,8 +13,8 @@ impl<K: Shareable, B: Body> Loadable for Table<K, B> {
 
 impl<K: Shareable + Eq, B: Body> Loader<'_, Table<K, B>> {
     /// Adds an entry with this body and deadline, live or not, unless the key has been added already.
-    pub(super) fn add(&mut self, mut key: Key<'_, K, K>, new: (B, Deadline)) -> bool {
-        let (table, mut new) = (self.table, Some(new));
+    pub(super) fn add(&mut self, mut key: Key<'_, K, K>, body: B, due: Deadline) -> bool {
+        let (table, mut body) = (self.table, Some(body));
         let mut call = Call::new(table, table.when_full);
         (call.permit, call.now) = (self.admit(0), self.now);
         let is_added = call.retry(key.hash, |call, guard| {
@@ -22,8 +22,8 @@ impl<K: Shareable + Eq, B: Body> Loader<'_, Table<K, B>> {
                 return Some(false);
             };
             vacancy.has_room(call.local().retired()).then_some(())?;
-            let new = new.take().expect("only the last attempt adds the entry");
-            let outcome = call.add(&mut key, &vacancy, new, guard, |_| ());
+            let body = body.take().expect("only the last attempt adds the entry");
+            let outcome = call.add(&mut key, &vacancy, body, due, guard, |_| ());
             assert!(outcome.is_ok(), "no other write can come first");
             Some(true)
         });

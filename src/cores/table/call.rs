@@ -114,7 +114,8 @@ impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
         &mut self,
         key: &mut Key<'_, K, Q>,
         vacancy: &Vacancy<'_, Entry<K, B>>,
-        (body, due): (B, Deadline),
+        body: B,
+        due: Deadline,
         guard: &Guard,
         prepare: impl FnOnce(EntryRef<'_, K, B>) -> R,
     ) -> Result<R, B>

@@ -11,7 +11,7 @@ use crate::cores::trie::KeyHash;
 use crate::local::{Amount, Expiry, Local};
 use crate::reclaim::{self, Guard};
 
-/// How many entries an eviction chooses among.
+/// How many entries an eviction chooses among. On average the victim is then among the 4% that rank lowest.
 const SAMPLE: usize = 24;
 
 impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {

@@ -131,8 +131,8 @@ impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
                 false => (Reason::Disorder, first.min(now)),
             };
         let calls = kept.iter().map(|&(time, cost)| Charge { time, cost });
-        let body = table.first_block(&mut local, calls, reason, as_of);
+        let (body, due) = table.first_block(&mut local, calls, reason, as_of);
         drop(local);
-        self.add(Key::owned(hash, key), body)
+        self.add(Key::owned(hash, key), body, due)
     }
 }

@@ -9,7 +9,7 @@ use super::limits::Limits;
 use super::ring::Charge;
 use super::state::{State, Terms};
 use super::verdict::{Demand, Outcome, Purpose, Verdict};
-use super::{Calls, Limiter};
+use super::{Calls, Editor, Limiter};
 use crate::base::prefetch::prefetch;
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
@@ -29,7 +29,7 @@ pub(crate) struct Receipt<K: Shareable> {
     pub(super) entry: Shared<Entry<K, Calls>>,
     /// The per-core slot that the call held, which picks its lease.
     pub(super) slot: SlotId,
-    /// The block's count of them, when the call was recorded.
+    /// How often the key had been removed when the call was recorded. A later removal ends the reservation.
     pub(super) removals: u32,
 }
 
@@ -37,7 +37,8 @@ impl<K: Shareable> Receipt<K> {
     #[inline]
     fn if_reserved(
         demand: &Demand<'_>,
-        (entry, removals): (EntryRef<'_, K, Calls>, u32),
+        entry: EntryRef<'_, K, Calls>,
+        removals: u32,
         slot: SlotId,
     ) -> Option<Self> {
         matches!(demand.purpose, Purpose::Reserve(_) | Purpose::Turn(_)).then(|| Self {
@@ -51,7 +52,7 @@ impl<K: Shareable> Receipt<K> {
 /// What came of a demand.
 pub(crate) struct Answer<K: Shareable> {
     pub(crate) verdict: Verdict,
-    /// When it was judged.
+    /// When the demand was judged.
     pub(crate) now: Timestamp,
     pub(super) receipt: Option<Receipt<K>>,
 }
@@ -110,14 +111,9 @@ impl<K: Shareable> Limiter<K> {
             // The first arm has the terms as constants, so that it compiles with no loop, ledger or line.
             let step = match self.limits().each() {
                 limits @ [_] if state.block.is_only_a_ring() => {
-                    self.attempt((state, Terms::plain(limits)), demand, now, &mut receipt)
+                    self.attempt(state, Terms::plain(limits), demand, now, &mut receipt)
                 }
-                _ => self.attempt(
-                    (state, state.terms(self.limits())),
-                    demand,
-                    now,
-                    &mut receipt,
-                ),
+                _ => self.attempt(state, state.terms(self.limits()), demand, now, &mut receipt),
             };
             let Some((verdict, local)) = step else {
                 if state.is_dormant() {
@@ -162,16 +158,19 @@ impl<K: Shareable> Limiter<K> {
         let is_far = spans.any(|per| per.after(now).has_passed(state.as_of));
         let forgets = is_far && state.block.line().is_none();
         if forgets {
-            state.remove((self, &mut self.locals.claim()), state.as_of);
+            let local = &mut self.locals.claim();
+            state.remove(&mut Editor::new(self, local, state.as_of, entry.guard));
         }
         forgets
     }
 
-    /// One attempt on a key that has an entry. With its verdict comes the slot that it claimed, if it wrote.
+    /// One attempt on a key that has an entry. Returns the verdict and, if the call was recorded, the per-core
+    /// slot that it claimed. `None` if another change came first, or the entry is dormant.
     #[inline(always)]
     fn attempt<'g>(
         &self,
-        (state, terms): (State<'g, K>, Terms<'g>),
+        state: State<'g, K>,
+        terms: Terms<'g>,
         demand: Demand<'_>,
         now: Timestamp,
         receipt: &mut Option<Receipt<K>>,
@@ -182,11 +181,10 @@ impl<K: Shareable> Limiter<K> {
         }
         let mut local = self.locals.claim();
         let call = verdict.charge(demand.cost, now);
-        let place = (state.entry, state.block.removals());
-        let reserved = Receipt::if_reserved(&demand, place, local.id());
-        state
-            .add((self, &mut local), call, (terms, heads), now)
-            .then_some(())?;
+        let reserved =
+            Receipt::if_reserved(&demand, state.entry, state.block.removals(), local.id());
+        let mut editor = Editor::new(self, &mut local, now, state.entry.guard);
+        state.add(&mut editor, call, terms, heads).then_some(())?;
         local.count_accepted(1);
         if reserved.is_some() {
             *receipt = reserved;
@@ -246,19 +244,18 @@ impl<K: Shareable> Limiter<K> {
                 let (charge, slot) = (verdict.charge(demand.cost, now), call.local().id());
                 answer.receipt = match vacancy {
                     Ok(vacancy) => {
-                        let body = self.first_block(call.local(), [charge], Reason::Growth, now);
+                        let (body, due) =
+                            self.first_block(call.local(), [charge], Reason::Growth, now);
                         let receipt = |entry: EntryRef<'_, _, _>| {
-                            Receipt::if_reserved(&demand, (entry, 0), slot)
+                            Receipt::if_reserved(&demand, entry, 0, slot)
                         };
-                        call.add(key, vacancy, body, guard, receipt).ok()?
+                        call.add(key, vacancy, body, due, guard, receipt).ok()?
                     }
                     Err(dormant) => {
-                        let place = (dormant.entry, dormant.block.removals());
-                        let receipt = Receipt::if_reserved(&demand, place, slot);
-                        let at = (self, call.local());
-                        dormant
-                            .rebuild(at, Change::Add(charge), now)
-                            .then_some(())?;
+                        let removals = dormant.block.removals();
+                        let receipt = Receipt::if_reserved(&demand, dormant.entry, removals, slot);
+                        let editor = &mut Editor::new(self, call.local(), now, guard);
+                        dormant.rebuild(editor, Change::Add(charge)).then_some(())?;
                         call.keep_permit();
                         receipt
                     }
@@ -304,7 +301,7 @@ impl<K: Shareable> Limiter<K> {
                 return Some(false);
             };
             let now = call.read_clock().max(state.as_of);
-            let is_removed = state.remove((self, call.local()), now);
+            let is_removed = state.remove(&mut call.editor(guard).at(now));
             is_removed.then(|| state.has_cost(self.limits(), now))
         })
     }

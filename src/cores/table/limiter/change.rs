@@ -15,14 +15,14 @@ use super::line::Line;
 use super::ring::Charge;
 use super::rows::{Row, Sum};
 use super::state::{self, State, Terms};
-use super::{At, Limiter};
+use super::{Editor, Limiter};
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::cores::keyed::Shareable;
 use crate::reclaim::Weight;
 
-/// A smaller ring is not worth shrinking.
+/// A ring of up to this many cells is never shrunk, which would save about as much as its key's entry takes.
 const SMALL_RING: usize = sized(32, 3);
 
 /// `CONTENDED_HINT_EVERY` calls within `CONTENDED_NANOS` are taken to be from several cores. Only one in that
@@ -48,22 +48,25 @@ pub(super) enum Change<'a> {
 }
 
 impl<K: Shareable> State<'_, K> {
-    /// Records a call that was judged at `now`. It fails on a dormant entry, which first needs a permit.
+    /// Records a call that was allowed under `terms` at the editor's time. It fails on a dormant entry, which
+    /// first needs a permit.
     #[inline(always)]
     pub(super) fn add(
         &self,
-        (table, local): At<'_, '_, K>,
+        editor: &mut Editor<'_, '_, K>,
         call: Charge,
-        (terms, heads): (Terms<'_>, Heads),
-        now: Timestamp,
+        terms: Terms<'_>,
+        heads: Heads,
     ) -> bool {
+        let now = editor.now;
         if call.time > now
             || !self.ring.has_room(&heads.live, call)
             || terms.booked_until(now).is_some()
         {
-            return !self.is_dormant() && self.rebuild((table, local), Change::Add(call), now);
+            // A copy of the editor, so that an append keeps its own in registers.
+            return !self.is_dormant() && self.rebuild(&mut editor.at(now), Change::Add(call));
         }
-        let expired = self.expired(table, terms, heads.longest, now);
+        let expired = self.expired(editor, terms, heads.longest);
         if !self.ring.append(call) {
             return false;
         }
@@ -76,53 +79,50 @@ impl<K: Shareable> State<'_, K> {
             let indices = ranks.map(|rank| self.ring.index(rank));
             (self.block).set_hints(Hints::new(self.ring.index(1), indices));
         }
-        self.dismiss((table, local), expired);
+        self.dismiss(editor, expired);
         true
     }
 
     /// Ends an entry whose calls have all expired, and that nothing else holds.
-    pub(super) fn end(&self, at: At<'_, '_, K>, now: Timestamp) -> bool {
-        self.ring.freeze() && self.swap(at, None, now)
+    pub(super) fn end(&self, editor: &mut Editor<'_, '_, K>) -> bool {
+        self.ring.freeze() && self.swap(editor, None)
     }
 
     /// Forgets the key's calls. The entry ends, unless tasks wait.
-    pub(super) fn remove(&self, (table, local): At<'_, '_, K>, now: Timestamp) -> bool {
-        let is_removed = self.rebuild((table, local), Change::Remove, now);
+    pub(super) fn remove(&self, editor: &mut Editor<'_, '_, K>) -> bool {
+        let is_removed = self.rebuild(editor, Change::Remove);
         if is_removed {
-            local.count_gone(Cause::Removed, self.live(table.limits(), now).1);
+            let (_, live) = self.live(editor.table.limits(), editor.now);
+            editor.local.count_gone(Cause::Removed, live);
             if let Some(line) = self.block.line() {
-                table.context().contain(|| line.wake_first());
+                editor.table.context().contain(|| line.wake_first());
             }
         }
         is_removed
     }
 
     /// Shrinks a block that is mostly expired. If that loses, the winner's block is as good.
-    pub(super) fn tidy(&self, (table, local): At<'_, '_, K>, now: Timestamp) {
-        let (limits, capacity) = (table.limits(), self.ring.capacity());
+    pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K>) {
+        let (limits, now, capacity) = (editor.table.limits(), editor.now, self.ring.capacity());
         let in_ring = capacity - self.head(limits.longest, limits.oldest_live(now));
         let mut ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
         // A ring that feeds a ledger starts empty.
         let is_sparse = ledgers.len() == 0 && capacity > SMALL_RING.max(4 * in_ring);
         if is_sparse || ledgers.any(|(it, lifetime)| it.is_mostly_before(lifetime.oldest_live(now)))
         {
-            self.rebuild((table, local), Change::Nothing, now);
+            self.rebuild(editor, Change::Nothing);
         }
     }
 
     /// Replaces the block, or ends the entry if nothing is left to keep it. A caller that gives a dormant
     /// entry a cost has a permit for it.
     #[inline(never)]
-    pub(super) fn rebuild(
-        self,
-        (table, local): At<'_, '_, K>,
-        change: Change<'_>,
-        now: Timestamp,
-    ) -> bool {
+    pub(super) fn rebuild(self, editor: &mut Editor<'_, '_, K>, change: Change<'_>) -> bool {
         if !self.ring.freeze() {
             return false;
         }
-        let (limits, mut draft) = (table.limits(), Draft::start(local));
+        let (table, now) = (editor.table, editor.now);
+        let (limits, mut draft) = (table.limits(), Draft::start(editor.local));
         let (reason, correction) = self.apply(limits, change, &mut draft.calls, now);
         let is_removal = matches!(change, Change::Remove);
         let recipe = Recipe {
@@ -142,25 +142,25 @@ impl<K: Shareable> State<'_, K> {
             reason,
             as_of: now,
         };
-        let (block, deadline) = draft.finish(&recipe, local);
+        let (block, deadline) = draft.finish(&recipe, editor.local);
         let is_live = !deadline.has_passed(now) || recipe.line.is_some();
         let is_settling = matches!(change, Change::Settle(..));
         let stays = is_live || !is_removal && self.may_be_reserved(is_settling.into());
         if !is_settling && self.block.hints().is_urgent() {
             self.give_way();
         }
-        if !self.swap((table, local), stays.then_some(block), now) {
+        if !self.swap(editor, stays.then_some(block)) {
             return false;
         }
         match (self.is_dormant(), is_live) {
-            (true, true) => local.add_len(1),
-            (false, false) => Limiter::uncount(local),
+            (true, true) => editor.local.add_len(1),
+            (false, false) => Limiter::uncount(editor.local),
             _ => {}
         }
         if !stays {
-            table.unlink_early(local, self.entry);
+            table.unlink_early(editor.local, self.entry);
         } else if state::due(deadline, now) < self.due(limits) {
-            table.file_earlier_timer(local, self.entry, now);
+            table.file_earlier_timer(editor.local, self.entry, now);
         }
         true
     }
@@ -223,8 +223,8 @@ impl<K: Shareable> State<'_, K> {
     }
 
     /// Puts `new`, or null, in the place of the frozen block, and counts what had expired in that.
-    fn swap(&self, (table, local): At<'_, '_, K>, new: Option<OwnedBlock>, now: Timestamp) -> bool {
-        let (limits, link) = (table.limits(), &self.entry.get().body.0);
+    fn swap(&self, editor: &mut Editor<'_, '_, K>, new: Option<OwnedBlock>) -> bool {
+        let (limits, now, link) = (editor.table.limits(), editor.now, &self.entry.get().body.0);
         let Ok(swapped) = link.replace(Some(self.block.0), new, self.entry.guard) else {
             return false;
         };
@@ -234,11 +234,11 @@ impl<K: Shareable> State<'_, K> {
             ledger.weight(kept.map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)))
         });
         let weight = Weight::plain(self.block.0.bytes() + released.sum::<usize>());
-        local
-            .retired()
-            .retire(swapped.old.expect("it replaced a block"), weight);
-        let expired = self.expired(table, self.terms(limits), self.live(limits, now).0, now);
-        self.dismiss((table, local), expired);
+        let old = swapped.old.expect("it replaced a block");
+        editor.local.retired().retire(old, weight);
+        let (head, _) = self.live(limits, now);
+        let expired = self.expired(editor, self.terms(limits), head);
+        self.dismiss(editor, expired);
         true
     }
 }

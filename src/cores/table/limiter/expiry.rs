@@ -9,11 +9,11 @@ use super::ledger::Ledger;
 use super::limits::{Limit, Limits};
 use super::ring::Ring;
 use super::state::{State, Terms};
-use super::{At, Limiter};
+use super::{Editor, Limiter};
 use crate::base::report::{Cause, Removal};
 use crate::base::time::Timestamp;
 use crate::cores::keyed::Shareable;
-use crate::local::NOTICES_PER_STEP;
+use crate::local::{Local, NOTICES_PER_STEP};
 
 /// Expired calls that the audit trail has yet to hear of.
 pub(crate) struct Departed {
@@ -28,8 +28,10 @@ pub(crate) struct Departed {
 impl Departed {
     #[cold]
     fn new(
-        (ledger, ranks): (Option<&Ledger>, Range<u64>),
-        (ring, in_ring): (Ring<'_>, Range<usize>),
+        ledger: Option<&Ledger>,
+        ranks: Range<u64>,
+        ring: Ring<'_>,
+        in_ring: Range<usize>,
         now: Timestamp,
     ) -> Box<Self> {
         Box::new(Self {
@@ -53,7 +55,8 @@ impl Departed {
     /// Reports some, and hands back the rest.
     pub(super) fn report<K: Shareable>(
         mut self: Box<Self>,
-        (table, local): At<'_, '_, K>,
+        table: &Limiter<K>,
+        local: &mut Local<'_, Limiter<K>>,
         key: &K,
     ) -> Option<Box<Self>> {
         let lifetime = table.limits().longest().lifetime;
@@ -78,15 +81,16 @@ pub(super) enum Expired {
 }
 
 impl<K: Shareable> State<'_, K> {
-    /// What has expired since the last change. `head` is the longest limit's at `now`.
+    /// What has expired since the last change. `head` is the rank of the ring's first call that still
+    /// counts against the longest limit.
     #[inline(always)]
     pub(super) fn expired(
         &self,
-        table: &Limiter<K>,
+        editor: &Editor<'_, '_, K>,
         terms: Terms<'_>,
         head: usize,
-        now: Timestamp,
     ) -> Expired {
+        let (table, now) = (editor.table, editor.now);
         let Limit {
             lifetime, ledger, ..
         } = terms.limits[terms.longest];
@@ -99,10 +103,11 @@ impl<K: Shareable> State<'_, K> {
         if !table.reporter.is_watched(Cause::Expired) || len == 0 {
             return Expired::Unwatched(len);
         }
-        Expired::Watched(Departed::new((ledger, ranks), (self.ring, in_ring), now))
+        Expired::Watched(Departed::new(ledger, ranks, self.ring, in_ring, now))
     }
 
-    /// The longest limit's head at `now`, and how many calls count against it.
+    /// The rank of the ring's first call that counts against the longest limit at `now`, and how many calls
+    /// of the ring and the ledger do.
     pub(super) fn live(&self, limits: &Limits, now: Timestamp) -> (usize, usize) {
         let (longest, ledgers) = (limits.longest(), self.block.ledgers());
         let from = longest.lifetime.oldest_live(now);
@@ -114,13 +119,13 @@ impl<K: Shareable> State<'_, K> {
 
     /// Counts what had `expired`, once the change has been made.
     #[inline(always)]
-    pub(super) fn dismiss(&self, (table, local): At<'_, '_, K>, expired: Expired) {
+    pub(super) fn dismiss(&self, editor: &mut Editor<'_, '_, K>, expired: Expired) {
         match expired {
-            Expired::Unwatched(len) => local.count_gone(Cause::Expired, len),
+            Expired::Unwatched(len) => editor.local.count_gone(Cause::Expired, len),
             Expired::Watched(departed) => {
                 let first = departed.first().expect("a call has expired");
-                let since = table.limits().longest().lifetime.deadline(first);
-                Limiter::depart(local, self.entry, since, departed);
+                let since = editor.table.limits().longest().lifetime.deadline(first);
+                Limiter::depart(editor.local, self.entry, since, departed);
             }
         }
     }

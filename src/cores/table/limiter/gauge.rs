@@ -15,7 +15,7 @@ pub(super) struct Gauge<'a> {
     pub(super) index: usize,
     lifetime: &'a Lifetime,
     quota: u64,
-    /// It saturates.
+    /// The cost that counts against the limit, or `u64::MAX` if that is more.
     used: u64,
     pub(super) left: u64,
     /// `None` for a key that has no calls.

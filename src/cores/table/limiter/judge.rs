@@ -23,7 +23,8 @@ fn later(one: Option<Deadline>, other: Option<Deadline>) -> Option<Deadline> {
 /// The time until more is left than `verdict` says: under every limit, and not before `earliest`.
 fn reset_after<'a>(
     gauges: impl Iterator<Item = Gauge<'a>>,
-    (demand, verdict): (&Demand<'_>, &Verdict),
+    demand: &Demand<'_>,
+    verdict: &Verdict,
     earliest: Deadline,
     now: Timestamp,
 ) -> Span {
@@ -40,7 +41,7 @@ pub(super) fn judge_new(limits: &Limits, demand: &Demand<'_>, now: Timestamp) ->
     let tightest = tightest.expect("a limiter has a limit");
     let mut verdict = tightest.verdict(demand, tightest.fits_at(demand.cost), now);
     if limits.each().len() > 1 {
-        verdict.reset_after = reset_after(gauges, (demand, &verdict), Deadline::PAST, now);
+        verdict.reset_after = reset_after(gauges, demand, &verdict, Deadline::PAST, now);
     }
     verdict
 }
@@ -120,7 +121,7 @@ impl<'g, K: Shareable> State<'g, K> {
         match demand.purpose {
             _ if demand.cost == 0 => fits_at,
             Purpose::Turn(after) => {
-                among_bookings((limits, self.block.ledgers()), &demand, after, now)
+                among_bookings(limits, self.block.ledgers(), &demand, after, now)
             }
             _ => fits_at.max(self.behind_queue(limits, &demand, demand.cost.into(), now)),
         }
@@ -138,7 +139,8 @@ impl<'g, K: Shareable> State<'g, K> {
         let earliest = self.behind_queue(limits, &demand, u128::from(charged.cost) + 1, now);
         reset_after(
             self.gauges(limits, &demand, now),
-            (&demand, &verdict),
+            &demand,
+            &verdict,
             earliest,
             now,
         )
@@ -180,7 +182,8 @@ impl<'g, K: Shareable> State<'g, K> {
 /// No later than when the first of the line fits, behind the bookings up to `after` and ahead of the rest.
 /// A key with bookings has all its calls in its ledgers.
 fn among_bookings(
-    (limits, ledgers): (&[Limit], &[Ledger]),
+    limits: &[Limit],
+    ledgers: &[Ledger],
     demand: &Demand<'_>,
     after: Timestamp,
     now: Timestamp,

@@ -100,7 +100,8 @@ impl Line {
     /// Takes the last place, unless the line has closed.
     pub(super) fn join(
         self: Arc<Self>,
-        (limits, demand): (&Limits, &Demand<'_>),
+        limits: &Limits,
+        demand: &Demand<'_>,
         deadline: Deadline,
     ) -> Option<Place> {
         for (index, (limit, most)) in limits.each().iter().zip(&self.quotas).enumerate() {

@@ -52,7 +52,7 @@ use super::{Body, Table};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::index::Hint;
-use crate::cores::keyed::{Editor, Shareable};
+use crate::cores::keyed::{self, Shareable};
 use crate::local::Local;
 use crate::reclaim::Atomic;
 
@@ -67,9 +67,9 @@ pub(crate) use self::verdict::{Demand, Outcome, Purpose, Verdict};
 
 pub(crate) type Limiter<K> = Table<K, Calls>;
 
-type At<'a, 't, K> = (&'a Limiter<K>, &'a mut Local<'t, Limiter<K>>);
+type Editor<'g, 't, K> = keyed::Editor<'g, 't, Limiter<K>>;
 
-/// Null once the entry has ended.
+/// A key's block of calls. The pointer is null once the entry has ended.
 pub(crate) struct Calls(Atomic<OwnedBlock>);
 
 impl Calls {
@@ -115,33 +115,29 @@ impl Body for Calls {
         Some((state.deadline(limits).max(waiting), state.as_of))
     }
 
-    fn expire<K: Shareable>(
-        editor: &mut Editor<'_, '_, Limiter<K>>,
-        entry: EntryRef<'_, K, Self>,
-    ) -> bool {
+    fn expire<K: Shareable>(editor: &mut Editor<'_, '_, K>, entry: EntryRef<'_, K, Self>) -> bool {
         let Some(state) = State::load(entry) else {
             return false;
         };
-        let (table, local) = (editor.table, &mut *editor.local);
-        let now = editor.now.max(state.as_of);
-        if !state.deadline(table.limits()).has_passed(now) {
-            state.tidy((table, local), now);
+        let editor = &mut editor.at(editor.now.max(state.as_of));
+        if !state.deadline(editor.table.limits()).has_passed(editor.now) {
+            state.tidy(editor);
         } else if state.block.line().is_some() || state.is_dormant() || state.may_be_reserved(0) {
-            state.rebuild((table, local), Change::Nothing, now);
+            state.rebuild(editor, Change::Nothing);
         } else {
-            return state.end((table, local), now);
+            return state.end(editor);
         }
         false
     }
 
     fn end<K: Shareable>(
-        editor: &mut Editor<'_, '_, Limiter<K>>,
+        editor: &mut Editor<'_, '_, K>,
         entry: EntryRef<'_, K, Self>,
         _: Cause,
     ) -> bool {
         // A limiter never evicts, so this is a removal.
         while let Some(state) = State::load(entry)
-            && !state.remove((editor.table, editor.local), editor.now.max(state.as_of))
+            && !state.remove(&mut editor.at(editor.now.max(state.as_of)))
         {}
         false
     }
@@ -152,7 +148,7 @@ impl Body for Calls {
         departed: Box<Departed>,
         key: &K,
     ) -> Option<Box<Departed>> {
-        departed.report((table, local), key)
+        departed.report(table, local, key)
     }
 
     fn drop_garbage<K: Shareable>(

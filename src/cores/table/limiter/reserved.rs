@@ -9,7 +9,7 @@ use super::calls::{Answer, Receipt};
 use super::change::Change;
 use super::ring::Charge;
 use super::state::State;
-use super::{Calls, Limiter};
+use super::{Calls, Editor, Limiter};
 use crate::base::report::Cause;
 use crate::base::sync::{self, AtomicBool, Ordering, Statistic};
 use crate::base::time::Timestamp;
@@ -31,7 +31,7 @@ impl<K: Shareable> Leases<K> {
         Self((0..sync::cores()).map(lease).collect())
     }
 
-    /// `answer` allowed a call of `cost`.
+    /// The reservation for a call of `cost`, which `answer` allowed.
     #[inline]
     pub(crate) fn reserved_call(&self, answer: Answer<K>, cost: u64) -> ReservedCall<K> {
         let lease =
@@ -123,7 +123,8 @@ impl<K: Shareable> Limiter<K> {
             let permit = state
                 .is_dormant()
                 .then(|| self.locals.overdraw(Amount::ONE_ENTRY));
-            if !state.rebuild((self, &mut local), Change::Settle(call, cost), now) {
+            let mut editor = Editor::new(self, &mut local, now, &guard);
+            if !state.rebuild(&mut editor, Change::Settle(call, cost)) {
                 continue;
             }
             permit.into_iter().for_each(Permit::keep);

@@ -30,14 +30,17 @@ const FROZEN: u64 = 1;
 const LAP: u64 = 2;
 const FLAG_BITS: u32 = 2;
 
-/// A search looks at this many cells in turn, and then bisects.
+/// A search looks at this many cells in turn, and then bisects. They are a cache line's worth, and a steady
+/// key's head has moved by about one.
 const NEAR: usize = 8;
 
 /// A total has at least these bits if it can, which leaves a ring 13 days before its times need a new base.
 const FEWEST_TOTAL_BITS: u32 = 12;
+/// With the flags, that leaves a time two bits.
 const MOST_TOTAL_BITS: u32 = 60;
 
-/// An emptied ring's total has this many bits more than the cost of its last call needs.
+/// An emptied ring's total has this many bits more than the cost of its last call needs, so that about a
+/// hundred such calls fit before the ring needs another format.
 const HEADROOM_BITS: u32 = 7;
 
 /// One call.
@@ -63,8 +66,8 @@ impl Format {
         Self { base, shift }
     }
 
-    /// One for `calls`, none after `now`, with room for an eighth as long again. Spare bits go to the
-    /// total, up to half of them. `None` if the calls do not fit in a word.
+    /// A format for `calls`, none of which is after `now`, with room for times an eighth further on. Up to
+    /// half of the bits that are left go to the total. `None` if a time and a total do not fit in one word.
     pub(super) fn fitting(calls: &[Charge], now: Timestamp) -> Option<Self> {
         let bits = |number: u128| u128::BITS - number.leading_zeros();
         let base = calls.first().map_or(now, |first| first.time);
@@ -91,7 +94,7 @@ impl Format {
         ((1 << self.shift) - 1) >> FLAG_BITS
     }
 
-    /// The base, for an empty cell.
+    /// The time of the call in `cell`, or the base if the cell is empty.
     #[inline]
     fn time(self, cell: u64) -> Timestamp {
         Timestamp::from_nanos(self.base.as_nanos() + (cell >> self.shift).saturating_sub(1))

@@ -19,7 +19,8 @@ use crate::cores::table::entry::EntryRef;
 /// soon enough to free it, and costs little beside a reservation that has outlasted a whole span.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-/// What is read from it means nothing until a CAS, or [`is_current`](Self::is_current), has succeeded.
+/// One reading of a key. Its ring may be changing, so a sum that is read from it can be trusted only after a
+/// CAS on the ring, or [`is_current`](Self::is_current), has succeeded.
 pub(super) struct State<'g, K: Shareable> {
     pub(super) entry: EntryRef<'g, K, Calls>,
     pub(super) block: Block<'g>,

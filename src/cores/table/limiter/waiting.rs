@@ -44,13 +44,13 @@ impl<K: Shareable> Limiter<K> {
                 return Some(Some((Arc::clone(line), after)));
             }
             let line = Arc::new(Line::new(self.limits(), deadline));
-            let is_attached = state.rebuild((self, call.local()), Change::Attach(&line), now);
+            let is_attached = state.rebuild(&mut call.editor(guard).at(now), Change::Attach(&line));
             is_attached.then_some(Some((line, after)))
         })?;
         Some(Waiting {
             table: self,
             key: (hash, key),
-            place: line.join((self.limits(), &demand), deadline)?,
+            place: line.join(self.limits(), &demand, deadline)?,
             turn: Purpose::Turn(after.unwrap_or(Timestamp::MIN)),
         })
     }
@@ -77,7 +77,8 @@ impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Drop for Waiting<'_, K, Q> {
             };
             let now = call.read_clock().max(state.as_of);
             let is_stale = state.block.line().is_some() && state.open_line(now).is_none();
-            (!is_stale || state.rebuild((table, call.local()), Change::Nothing, now)).then_some(())
+            (!is_stale || state.rebuild(&mut call.editor(guard).at(now), Change::Nothing))
+                .then_some(())
         });
     }
 }

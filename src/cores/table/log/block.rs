@@ -53,7 +53,7 @@ pub(super) const SPARE: usize = sized(7, 1);
 pub(crate) struct Header<V> {
     /// The values in the tree. Unless it is zero, a [`Large`] follows the records.
     sealed: u32,
-    /// Cells handed out.
+    /// How many cells appends have reserved.
     reserved: AtomicU32,
     /// At least this many sorted links are committed.
     len_hint: AtomicU32,
@@ -148,7 +148,8 @@ impl<'a, V> Block<'a, V> {
         self.header().sealed as usize
     }
 
-    /// What freeing it frees: `links` values in its records, and `released` in its tree.
+    /// The garbage that a replaced block is: the `links` values in its records, and the `released` values of
+    /// its tree that its successor does not share.
     pub(super) fn weight(self, links: usize, released: usize) -> Weight {
         let bytes = self.capacity() * size_of::<Record<V>>();
         Weight::holding::<V>(

@@ -88,7 +88,7 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Table<K, Log<V>
         let due = due.expect("a log has a value");
         // Only under other bounds does anything leave that no timer would find.
         let out_of_bounds = (revived || len > bounds.max_len).then(|| key.clone());
-        let added = self.add(Key::owned(hash, key), (Log::new(new.finish(0)), due));
+        let added = self.add(Key::owned(hash, key), Log::new(new.finish(0)), due);
         if added {
             table.locals.claim().count_accepted(len);
             let guard = reclaim::pin();

@@ -167,7 +167,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         new.push((timestamp, value));
         let block = new.finish(0);
         let result = added(&Values::new(Block(block.get()), 0..1, Unsorted::NONE));
-        let Err(mut log) = call.add(key, vacancy, (Log::new(block), due), guard, |_| ()) else {
+        let Err(mut log) = call.add(key, vacancy, Log::new(block), due, guard, |_| ()) else {
             return Ok(result);
         };
         // It may hold the block.

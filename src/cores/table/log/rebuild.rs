@@ -21,13 +21,14 @@ use crate::base::time::Timestamp;
 use crate::cores::keyed::Shareable;
 use crate::cores::series::RunTree;
 
-/// A key with more values gets a large block. It gets a small one again at half as many.
+/// A key with more values gets a large block, which bounds what one rebuild copies. It gets a small one again
+/// at half as many, so that a key near the line does not change back and forth.
 pub(super) const MAX_SMALL: usize = sized(256, 3);
 
-/// The capacity of a large block. Appends that lose leave some of it unused.
+/// The capacity of a large block. Two whole runs of appends then share the cost of copying a path of the tree.
 pub(super) const LARGE_CAPACITY: usize = sized(128, 2) + SPARE;
 
-/// A smaller block is not worth shrinking.
+/// A block of up to this capacity is never shrunk, since a key whose rate varies would soon grow it again.
 const SMALL_BLOCK: usize = 32;
 
 /// The capacity of a small block for `len` values. The spare part is what makes appends amortized.

@@ -119,10 +119,9 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         values: &Values<'_, V>,
         departure: Departure,
     ) {
-        let Some((oldest, _)) = values.get(0) else {
-            return;
-        };
-        if self.is_watched(departure.cause) {
+        if self.is_watched(departure.cause)
+            && let Some((oldest, _)) = values.get(0)
+        {
             let (_, since) = departure.removal(oldest, &self.settings).due();
             let values = values.share();
             Self::depart(local, entry, since, Departed { values, departure });

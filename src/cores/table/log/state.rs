@@ -129,6 +129,9 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         cause: Cause,
     ) -> bool {
         let (start, end) = (self.found.sorted.start, rest.sorted.start);
+        if start >= end && self.found.unsorted.is_empty() {
+            return true;
+        }
         let head = if start < end {
             self.block.claim(end)
         } else {

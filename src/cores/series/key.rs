@@ -7,7 +7,7 @@ use crate::base::time::Timestamp;
 
 /// An entry's key in its shard: its timestamp, then its sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ShardKey(u128);
+pub(crate) struct ShardKey(u128);
 
 impl ShardKey {
     pub(super) const MIN: Self = Self(0);

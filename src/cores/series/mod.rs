@@ -55,7 +55,7 @@ pub(crate) use self::run::partition_point;
 use self::schedule::Pace;
 use self::shards::Shards;
 pub(crate) use self::summaries::Summarizer;
-pub(crate) use self::tree::{DeadTree, RunTree};
+pub(crate) use self::tree::{DeadRuns, DeadTree, Edit, Fate, Leaf, RunTree, SumTree, even_parts};
 pub(crate) use self::writer::OwnedShard;
 use super::engine::Engine;
 use crate::base::report::{Cause, Context, Reporter, Stats};

@@ -119,7 +119,7 @@ impl<V> Piece<V> {
 }
 
 /// One or more entries of a chunk, sorted.
-pub(super) struct Run<V> {
+pub(crate) struct Run<V> {
     prefix: Prefix<V>,
     /// The chunk's indices in order, where they were not written so. `start..end` then indexes this.
     order: Option<StdArc<[u16]>>,

@@ -5,7 +5,7 @@
 
 use std::{iter, vec};
 
-use super::{Content, FANOUT, Node, RunTree, detach};
+use super::{Edit, Fate, RunTree, even_parts};
 use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::cores::series::Value;
@@ -14,7 +14,7 @@ use crate::cores::series::key::ShardKey;
 use crate::cores::series::run::Run;
 use crate::reclaim::Spares;
 
-/// The most entries in a run that is made here.
+/// The most entries in a run that is made here, which bounds what a late entry copies.
 const RUN: usize = sized(64, 2);
 
 /// Chunks come in few sizes, so that a spare is likely to fit.
@@ -27,63 +27,41 @@ struct Insertion<'a, V> {
     copied: usize,
 }
 
-/// Cuts `len` items into as few even parts as have at most `most` each, and gives their lengths.
-fn even_parts(len: usize, most: usize) -> impl Iterator<Item = usize> {
-    let parts = len.div_ceil(most);
-    (0..parts).map(move |part| (len + part) / parts)
-}
-
-/// Puts `nodes` under as few branches as will hold them.
-fn branches<V>(nodes: Vec<Node<V>>) -> impl Iterator<Item = Node<V>> {
-    let mut nodes = nodes.into_iter();
-    even_parts(nodes.len(), FANOUT).map(move |len| Node::branch(nodes.by_ref().take(len)))
-}
-
-fn leaves<V>(
+/// Puts the next `len` of `entries` in new runs.
+fn runs<V>(
     mut entries: impl Iterator<Item = (Timestamp, V)>,
     len: usize,
     spares: &mut Spares,
-) -> impl Iterator<Item = Node<V>> {
+) -> impl Iterator<Item = Run<V>> {
     even_parts(len, RUN).map(move |len| {
         let buffer = Buffer::new(len.next_multiple_of(SIZE_STEP), spares);
         let keyed = |(timestamp, value)| (ShardKey::new(timestamp, 0), value);
         let writer = ChunkWriter::new(buffer, Some(0), Queue::new());
-        Node::leaf(Run::collect(writer, entries.by_ref().take(len).map(keyed)))
+        Run::collect(writer, entries.by_ref().take(len).map(keyed))
     })
 }
 
-impl<V: Value> Insertion<'_, V> {
-    /// How many of the entries come before the last one in `node`.
-    fn within(&self, node: &Node<V>) -> usize {
+impl<V: Value> Edit<Run<V>> for Insertion<'_, V> {
+    fn fate(&mut self, _: usize, last: ShardKey, is_last: bool) -> Fate {
+        match self.entries.as_slice().first() {
+            Some(next) if is_last || next.0 < last.timestamp() => Fate::Change,
+            _ => Fate::Keep,
+        }
+    }
+
+    fn replace(&mut self, run: Option<&Run<V>>, is_last: bool, mut add: impl FnMut(Run<V>)) {
         let entries = self.entries.as_slice();
-        entries.partition_point(|entry| entry.0 < node.last.timestamp())
-    }
-
-    /// Adds to `out` what takes the place of `node` once it has the next `len` entries.
-    fn add_to(&mut self, node: &Node<V>, len: usize, out: &mut Vec<Node<V>>) {
-        let children = match &node.content {
-            Content::Leaf(run) => return self.add_to_run(run, len, out),
-            Content::Branch(children) => children,
+        // The last run takes all that are left, and any other those that come before its last entry.
+        let len = match run.filter(|_| !is_last).map(|run| run.last().timestamp()) {
+            Some(last) => entries.partition_point(|entry| entry.0 < last),
+            None => entries.len(),
         };
-        let (mut new, mut left) = (Vec::with_capacity(children.len() + 1), len);
-        for (index, child) in children.iter().enumerate() {
-            let is_last = index + 1 == children.len();
-            let share = if is_last { left } else { self.within(child) };
-            match share {
-                0 => new.extend(detach(children, index..index + 1)),
-                _ => self.add_to(child, share, &mut new),
-            }
-            left -= share;
-        }
-        out.extend(branches(new));
-    }
-
-    fn add_to_run(&mut self, run: &Run<V>, len: usize, out: &mut Vec<Node<V>>) {
-        let follows = self.entries.as_slice()[0].0 >= run.last().timestamp();
-        if follows && 2 * run.len() >= RUN {
-            out.push(Node::leaf(run.clone()));
-            return out.extend(leaves(self.entries.by_ref(), len, self.spares));
-        }
+        // A run that is half full is not copied for entries that only follow it.
+        let is_kept = |run: &Run<V>| entries[0].0 >= run.last().timestamp() && 2 * run.len() >= RUN;
+        let Some(run) = run.filter(|run| !is_kept(run)) else {
+            run.cloned().into_iter().for_each(&mut add);
+            return runs(&mut self.entries, len, self.spares).for_each(add);
+        };
         self.copied += run.len();
         let mut old = run.pairs(0..run.len()).peekable();
         let mut new = self.entries.by_ref().take(len).peekable();
@@ -94,7 +72,7 @@ impl<V: Value> Insertion<'_, V> {
                 None => new.next(),
             }
         });
-        out.extend(leaves(merged, run.len() + len, self.spares));
+        runs(merged, run.len() + len, self.spares).for_each(add);
     }
 }
 
@@ -108,16 +86,8 @@ impl<V: Value> RunTree<V> {
             spares,
             copied: 0,
         };
-        let mut top = Vec::new();
-        match &self.root {
-            _ if len == 0 => return 0,
-            None => top.extend(leaves(&mut insertion.entries, len, insertion.spares)),
-            Some(root) => insertion.add_to(root, len, &mut top),
-        }
-        while top.len() > 1 {
-            top = branches(top).collect();
-        }
-        (self.root, self.len) = (top.pop(), self.len + len);
+        self.runs = self.runs.edited(&mut insertion);
+        self.len += len;
         insertion.copied
     }
 }
@@ -125,13 +95,6 @@ impl<V: Value> RunTree<V> {
 #[cfg(all(test, not(crossbeam_loom)))]
 mod tests {
     use super::*;
-
-    fn height<V>(node: &Node<V>) -> usize {
-        match &node.content {
-            Content::Leaf(_) => 0,
-            Content::Branch(children) => 1 + height(&children[0]),
-        }
-    }
 
     #[test]
     fn a_tree_matches_a_sorted_list_and_stays_low() {
@@ -160,6 +123,6 @@ mod tests {
                 );
             }
         }
-        assert!(list.len() > 30_000 && height(tree.root.as_ref().unwrap()) <= 4);
+        assert!(list.len() > 30_000 && tree.runs.height() <= 5);
     }
 }

@@ -1,24 +1,21 @@
-//! A sorted sequence of runs that is copied, not changed.
+//! A sorted sequence of runs that is copied, not changed: a [`SumTree`] that counts entries.
 //!
-//! It is a B+ tree. A change copies one path and shares the rest. Each node knows the count and the
-//! key at which it ends, so finding an entry by either takes logarithmic time. A shard's trees grow
-//! only at the back and shrink only at the front. A large key's tree also takes entries anywhere, in
-//! [`insert`].
+//! Finding an entry by its index or its key takes logarithmic time. A shard's trees grow only at the back
+//! and shrink only at the front. A large key's tree also takes entries anywhere, in [`insert`].
 
-mod dead_tree;
 mod insert;
+mod sum_tree;
 
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
-pub(crate) use self::dead_tree::DeadTree;
+use self::sum_tree::{Content, Node};
+pub(crate) use self::sum_tree::{DeadTree, Edit, Fate, Leaf, SumTree, even_parts};
 use super::key::ShardKey;
 use super::run::Run;
-use super::summaries::{Summarizer, SummaryCache};
+use super::summaries::Summarizer;
 use crate::base::summary::Summary;
-use crate::base::sync::{Arc, sized};
 use crate::base::time::Timestamp;
-
-const FANOUT: usize = sized(16, 2);
+use crate::reclaim::Spares;
 
 /// How finely entries are counted against a cut.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,129 +26,78 @@ pub(crate) enum Grain {
 }
 
 pub(crate) struct RunTree<V> {
-    /// `None` if the tree is empty.
-    root: Option<Node<V>>,
-    /// Less than the root holds only in a [`front`](Self::front).
+    runs: SumTree<Run<V>>,
+    /// Less than `runs` holds only in a [`front`](Self::front).
     len: usize,
     taken: usize,
 }
 
-struct Node<V> {
-    /// The entries in it, and in the siblings before it if it is in a branch.
-    end: usize,
-    last: ShardKey,
-    content: Content<V>,
-}
+impl<V> Leaf for Run<V> {
+    type Key = ShardKey;
+    type Sum = usize;
 
-enum Content<V> {
-    Leaf(Run<V>),
-    Branch(Arc<Branch<V>>),
-}
+    fn total(&self) -> usize {
+        self.len()
+    }
 
-struct Branch<V> {
-    /// Never empty, and all of one height.
-    children: Vec<Node<V>>,
-    summaries: SummaryCache,
-}
-
-impl<V> Deref for Branch<V> {
-    type Target = [Node<V>];
-
-    #[inline]
-    fn deref(&self) -> &[Node<V>] {
-        &self.children
+    fn last_key(&self) -> ShardKey {
+        self.last()
     }
 }
 
-/// What adding a leaf does to a node.
-enum Grown<V> {
-    Into(Node<V>),
-    /// The node is full, so this one, of the same height, goes after it.
-    Beside(Node<V>),
-}
+/// Adds a run after the tree's last.
+struct Push<V>(Option<Run<V>>);
 
-impl<V> Clone for Node<V> {
-    fn clone(&self) -> Self {
-        let content = match &self.content {
-            Content::Leaf(run) => Content::Leaf(run.clone()),
-            Content::Branch(children) => Content::Branch(Arc::clone(children)),
-        };
-        Self { content, ..*self }
+impl<V> Edit<Run<V>> for Push<V> {
+    fn fate(&mut self, _: usize, _: ShardKey, is_last: bool) -> Fate {
+        if is_last { Fate::Change } else { Fate::Keep }
+    }
+
+    fn replace(&mut self, last: Option<&Run<V>>, _: bool, add: impl FnMut(Run<V>)) {
+        last.cloned().into_iter().chain(self.0.take()).for_each(add);
     }
 }
 
-/// How many entries are in the children before `child`.
-#[inline]
-fn start_of<V>(children: &[Node<V>], child: usize) -> usize {
-    children[..child].last().map_or(0, |before| before.end)
-}
+/// Drops this many more entries from the front.
+struct DropFront(usize);
 
-/// Copies of some of a branch's children, each as it would be outside a branch.
-fn detach<V>(children: &[Node<V>], range: Range<usize>) -> impl Iterator<Item = Node<V>> {
-    range.map(|child| Node {
-        end: children[child].end - start_of(children, child),
-        ..children[child].clone()
-    })
-}
-
-impl<V> Node<V> {
-    fn leaf(run: Run<V>) -> Self {
-        Self {
-            end: run.len(),
-            last: run.last(),
-            content: Content::Leaf(run),
+impl<V> Edit<Run<V>> for DropFront {
+    fn fate(&mut self, len: usize, _: ShardKey, _: bool) -> Fate {
+        if self.0 >= len {
+            self.0 -= len;
+            return Fate::Drop;
         }
+        if self.0 > 0 { Fate::Change } else { Fate::Keep }
     }
 
-    fn branch(children: impl IntoIterator<Item = Self>) -> Self {
-        let mut end = 0;
-        let attach = |child: Self| {
-            end += child.end;
-            Self { end, ..child }
-        };
-        let children: Vec<_> = children.into_iter().map(attach).collect();
-        Self {
-            end,
-            last: children[children.len() - 1].last,
-            content: Content::Branch(Arc::new(Branch {
-                children,
-                summaries: SummaryCache::new(),
-            })),
-        }
+    fn replace(&mut self, run: Option<&Run<V>>, _: bool, mut add: impl FnMut(Run<V>)) {
+        run.inspect(|run| add(run.slice(self.0..run.len())));
+        self.0 = 0;
     }
+}
 
-    fn with(&self, leaf: Self) -> Grown<V> {
-        let Content::Branch(children) = &self.content else {
-            return Grown::Beside(leaf);
-        };
-        let newest = children.len() - 1;
-        let (kept, new) = match children[newest].with(leaf) {
-            Grown::Into(new) => (newest, new),
-            Grown::Beside(new) if children.len() < FANOUT => (children.len(), new),
-            Grown::Beside(new) => return Grown::Beside(Self::branch([new])),
-        };
-        Grown::Into(Self::branch(detach(children, 0..kept).chain([new])))
+/// What is left of a [`RunTree`] that nobody reads any more.
+pub(crate) type DeadRuns<V> = DeadTree<Run<V>>;
+
+impl<V> DeadRuns<V> {
+    /// Frees up to `runs` runs that no other tree has, and returns what is then left, if anything.
+    #[must_use]
+    pub(crate) fn free_runs(
+        self,
+        runs: usize,
+        spares: &mut Spares,
+        mut drop_value: impl FnMut(V),
+    ) -> Option<Self> {
+        self.free(runs, |run| {
+            let buffer = run.into_buffer();
+            buffer
+                .map(|it| it.recycle(spares, &mut drop_value))
+                .is_some()
+        })
     }
+}
 
-    /// A copy without its first `len` entries, which are not all of them.
-    fn without_front(&self, len: usize) -> Self {
-        let children = match &self.content {
-            Content::Leaf(run) => {
-                return Self {
-                    end: run.len() - len,
-                    last: self.last,
-                    content: Content::Leaf(run.slice(len..run.len())),
-                };
-            }
-            Content::Branch(children) => children,
-        };
-        let first = children.partition_point(|child| child.end <= len);
-        let within = len - start_of(children, first);
-        let head = (within > 0).then(|| children[first].without_front(within));
-        let rest = first + usize::from(within > 0)..children.len();
-        Self::branch(head.into_iter().chain(detach(children, rest)))
-    }
-
+impl<V> Node<Run<V>> {
     /// `range` is not empty, and is within its `len` entries.
     fn summarize<S: Summary<V>>(&self, len: usize, range: Range<usize>, into: &mut Summarizer<S>) {
         let branch = match &self.content {
@@ -159,8 +105,8 @@ impl<V> Node<V> {
             Content::Branch(branch) => branch,
         };
         let gather = |into: &mut Summarizer<S>| {
-            for (index, child) in branch.iter().enumerate() {
-                let start = start_of(branch, index);
+            for (index, child) in branch.children.iter().enumerate() {
+                let start = branch.start_of(index);
                 let (from, to) = (range.start.max(start), range.end.min(child.end));
                 if from < to {
                     child.summarize(child.end - start, from - start..to - start, into);
@@ -173,39 +119,12 @@ impl<V> Node<V> {
             gather(into);
         }
     }
-
-    fn only_child(&self) -> Option<Self> {
-        match &self.content {
-            Content::Branch(children) if children.len() == 1 => Some(children[0].clone()),
-            _ => None,
-        }
-    }
-
-    /// The first run that `is_passed` rejects, the index at which it starts, and its last key. There
-    /// must be one. `is_passed` is given the index and the key at which a node ends.
-    #[inline]
-    fn find(&self, is_passed: impl Fn(usize, ShardKey) -> bool) -> (&Run<V>, usize, ShardKey) {
-        let (mut node, mut start) = (self, 0);
-        loop {
-            let children = match &node.content {
-                Content::Leaf(run) => return (run, start, node.last),
-                Content::Branch(children) => children,
-            };
-            let is_passed = |child: &Self| is_passed(start + child.end, child.last);
-            // Most searches are for the oldest entries.
-            let child = match is_passed(&children[0]) {
-                true => children.partition_point(is_passed),
-                false => 0,
-            };
-            (node, start) = (&children[child], start + start_of(children, child));
-        }
-    }
 }
 
 impl<V> Default for RunTree<V> {
     fn default() -> Self {
         Self {
-            root: None,
+            runs: SumTree::default(),
             len: 0,
             taken: 0,
         }
@@ -215,7 +134,7 @@ impl<V> Default for RunTree<V> {
 impl<V> Clone for RunTree<V> {
     fn clone(&self) -> Self {
         Self {
-            root: self.root.clone(),
+            runs: self.runs.clone(),
             ..*self
         }
     }
@@ -234,7 +153,7 @@ impl<V> RunTree<V> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.root.is_none()
+        self.runs.root.is_none()
     }
 
     /// How many entries have been taken off the front.
@@ -245,8 +164,8 @@ impl<V> RunTree<V> {
     /// The run that holds the entry with `index` before it, and that entry's index in the run.
     #[inline]
     pub(super) fn locate(&self, index: usize) -> (&Run<V>, usize) {
-        let root = self.root.as_ref().expect("the index is below the length");
-        let (run, start, _) = root.find(|end, _| end <= index);
+        let found = self.runs.find(|end, _| end <= index);
+        let (run, start, _) = found.expect("the index is below the length");
         (run, index - start)
     }
 
@@ -264,14 +183,14 @@ impl<V> RunTree<V> {
 
     /// Adds the entries with these indices to a summary. A range that runs backwards has none.
     pub(crate) fn summarize<S: Summary<V>>(&self, range: Range<usize>, into: &mut Summarizer<S>) {
-        if let Some(root) = self.root.as_ref().filter(|_| !range.is_empty()) {
+        if let Some(root) = self.runs.root.as_ref().filter(|_| !range.is_empty()) {
             root.summarize(root.end, range, into);
         }
     }
 
     /// The timestamp of the last entry. It reads no entry.
     pub(crate) fn latest(&self) -> Option<Timestamp> {
-        self.root.as_ref().map(|root| root.last.timestamp())
+        self.runs.last_key().map(ShardKey::timestamp)
     }
 
     /// How many entries are older than `timestamp`.
@@ -286,10 +205,9 @@ impl<V> RunTree<V> {
 
     #[inline]
     pub(super) fn rank_by(&self, grain: Grain, cut: ShardKey) -> usize {
-        let Some(root) = self.root.as_ref().filter(|root| root.last >= cut) else {
+        let Some((run, start, _)) = self.runs.find(|_, last| last < cut) else {
             return self.len;
         };
-        let (run, start, _) = root.find(|_, last| last < cut);
         match grain {
             Grain::Entry => start + run.rank(cut),
             Grain::Run => start,
@@ -299,8 +217,8 @@ impl<V> RunTree<V> {
 
     /// The index after the run that holds entry `index`, and that run's last key.
     pub(super) fn run_end(&self, index: usize) -> Option<(usize, ShardKey)> {
-        let root = self.root.as_ref().filter(|_| index < self.len)?;
-        let (run, start, last) = root.find(|end, _| end <= index);
+        (index < self.len).then_some(())?;
+        let (run, start, last) = self.runs.find(|end, _| end <= index)?;
         Some((start + run.len(), last))
     }
 
@@ -310,7 +228,7 @@ impl<V> RunTree<V> {
         run: &Run<V>,
     ) -> Option<&'a mut Self> {
         let first = run.key(0);
-        let last = |tree: &Self| tree.root.as_ref().map(|root| root.last);
+        let last = |tree: &Self| tree.runs.last_key();
         trees
             .filter(|tree| last(tree) < Some(first))
             .max_by_key(|tree| last(tree))
@@ -319,14 +237,7 @@ impl<V> RunTree<V> {
     /// Adds a run whose entries all come after the tree's.
     pub(super) fn push(&mut self, run: Run<V>) {
         self.len += run.len();
-        let leaf = Node::leaf(run);
-        self.root = Some(match self.root.take() {
-            None => leaf,
-            Some(root) => match root.with(leaf) {
-                Grown::Into(root) => root,
-                Grown::Beside(sibling) => Node::branch([root, sibling]),
-            },
-        });
+        self.runs = self.runs.edited(&mut Push(Some(run)));
     }
 
     /// The first `len` entries, to be read and not added to. They keep the whole tree alive.
@@ -343,13 +254,13 @@ impl<V> RunTree<V> {
         }
         self.len -= len;
         self.taken += len;
-        let root = self.root.take().filter(|_| self.len > 0);
-        self.root = root.map(|root| {
-            let mut root = root.without_front(len);
-            while let Some(child) = root.only_child() {
-                root = child;
-            }
-            root
-        });
+        self.runs = match self.len {
+            0 => SumTree::default(),
+            _ => self.runs.edited(&mut DropFront(len)),
+        };
+    }
+
+    pub(crate) fn into_dead(self) -> DeadRuns<V> {
+        self.runs.into()
     }
 }

@@ -40,12 +40,9 @@ unsafe impl reclaim::Header for Header {
     fn dispose(
         _: &mut [AtomicU64],
         ledgers: impl Iterator<Item = Ledger>,
-        spares: Option<&mut Spares>,
+        mut spares: Option<&mut Spares>,
     ) {
-        match spares {
-            Some(spares) => ledgers.for_each(|ledger| ledger.recycle(spares)),
-            None => ledgers.for_each(drop),
-        }
+        ledgers.for_each(|mut ledger| ledger.clear(spares.as_deref_mut()));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::block::{Contents, OwnedBlock};
-use super::ledger::{Buffers, Editor, Ledger};
+use super::ledger::{DeadLedger, Ledger, Revision};
 use super::limits::Limits;
 use super::line::Line;
 use super::ring::{Charge, Format};
@@ -29,13 +29,13 @@ pub(crate) struct Draft {
     pub(super) calls: Vec<Charge>,
     ledgers: Vec<Ledger>,
     changes: Vec<Row>,
-    buffers: Buffers,
+    merged: Vec<Row>,
 }
 
 /// What a new block is made of, besides the draft's calls.
 pub(super) struct Recipe<'a> {
     pub(super) limits: &'a Limits,
-    pub(super) queue: &'a Arc<DropQueue<Ledger>>,
+    pub(super) queue: &'a Arc<DropQueue<DeadLedger>>,
     pub(super) ledgers: &'a [Ledger],
     pub(super) line: Option<&'a Arc<Line>>,
     pub(super) removals: u32,
@@ -115,12 +115,7 @@ impl Draft {
 
     /// Makes the new ledgers, with the first `moved` calls in them, or none if all would be empty.
     fn edit_ledgers(&mut self, recipe: &Recipe<'_>, moved: usize, spares: &mut Spares) {
-        let (buffers, queue, empty) = (&mut self.buffers, recipe.queue, Ledger::default());
-        let mut editor = Editor {
-            buffers,
-            spares,
-            queue,
-        };
+        let empty = Ledger::default();
         for (index, lifetime) in recipe.limits.ledgers.iter().enumerate() {
             let (old, from) = (
                 recipe.ledgers.get(index).unwrap_or(&empty),
@@ -142,12 +137,17 @@ impl Draft {
                     time: lifetime.stamp(row.time),
                     ..row
                 }));
-            self.ledgers.push(
-                match self.changes.is_empty() && !old.is_mostly_before(from) {
-                    true => old.copy(editor.spares),
-                    false => editor.edit(old, from, &self.changes),
-                },
-            );
+            let revision = Revision {
+                from,
+                changes: &self.changes,
+                merged: &mut self.merged,
+                spares,
+            };
+            let is_kept = self.changes.is_empty() && !old.is_mostly_before(from);
+            self.ledgers.push(match is_kept {
+                true => old.clone(),
+                false => old.revised(revision, recipe.queue),
+            });
         }
         if self.ledgers.iter().all(Ledger::is_empty) {
             self.ledgers.clear();

@@ -1,8 +1,7 @@
-//! The calls that a key's ring has no place for: a B+ tree of running sums, which never changes.
+//! The calls that a key's ring has no place for, in a tree of running sums that never changes.
 //!
-//! A leaf has one *record* for each time, with the sum of the calls of that time. A branch has a row
-//! for each child, with the child's last time. An edit makes a new ledger that shares all but the paths
-//! to what it changed. Nodes that shrink are not merged.
+//! A leaf has one *record* for each time, with the sum of the calls of that time. An edit makes a new
+//! ledger, which shares the leaves that it did not change.
 
 use std::mem;
 use std::sync::{Arc, Weak};
@@ -10,109 +9,70 @@ use std::sync::{Arc, Weak};
 use super::rows::{Row, Rows, Sum};
 use crate::base::sync::sized;
 use crate::base::time::Timestamp;
-use crate::cores::series::partition_point;
+use crate::cores::series::{DeadTree, Edit, Fate, Leaf, SumTree, even_parts, partition_point};
 use crate::reclaim::{DropQueue, Spares};
 
-/// The most rows of a node.
-const FANOUT: usize = sized(64, 3);
+/// The most records in a leaf, which bounds what an edit copies. The slots of a limit with a resolution of
+/// a sixtieth of its span fit in one.
+const LEAF_RECORDS: usize = sized(64, 3);
 
-/// A tree, or a node of one.
-#[derive(Clone, Default)]
-pub(crate) struct Ledger {
-    rows: Rows,
-    children: Option<Arc<Children>>,
-}
-
-struct Children {
-    nodes: Vec<Arc<Ledger>>,
-    /// If they are branches: where the rest waits when they are too much to free at one go.
-    queue: Weak<DropQueue<Ledger>>,
-}
-
-/// The most nodes that one drop frees. That is more than an edit replaces, so only a bulk expiry queues any.
+/// The most leaves that one drop frees. That is more than an edit replaces, so only a bulk expiry queues any.
 pub(super) const FREED_AT_ONCE: usize = sized(128, 2);
 
-impl Drop for Children {
-    fn drop(&mut self) {
-        let Some(queue) = self.queue.upgrade() else {
-            return;
-        };
-        let mut freed = 0;
-        while freed < FREED_AT_ONCE
-            && let Some(node) = self.nodes.pop()
-        {
-            if let Some(node) = Arc::into_inner(node) {
-                freed += 1;
-                if let Some(mut below) = node.children.and_then(Arc::into_inner) {
-                    self.nodes.append(&mut below.nodes);
-                }
-            }
-        }
-        if !self.nodes.is_empty() {
-            let (nodes, rows) = (mem::take(&mut self.nodes), Rows::default());
-            let children = Some(Arc::new(Self {
-                nodes,
-                queue: Arc::downgrade(&queue),
-            }));
-            queue.push(Ledger { rows, children });
-        }
+/// What waits in a limiter's drop queue: the rest of a ledger that was too large to free at one go.
+pub(crate) type DeadLedger = DeadTree<Arc<Rows>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Ledger {
+    tree: SumTree<Arc<Rows>>,
+    /// Set only if the tree may be too large to free at one go, since all keys share the queue's count.
+    queue: Weak<DropQueue<DeadLedger>>,
+}
+
+impl Leaf for Arc<Rows> {
+    type Key = Timestamp;
+    type Sum = Sum;
+
+    fn total(&self) -> Sum {
+        self.sum(self.len())
     }
-}
 
-/// The buffers of an edit, kept so that one of a single leaf allocates nothing.
-#[derive(Default)]
-pub(super) struct Buffers {
-    rows: Vec<Row>,
-    nodes: Vec<Ledger>,
-}
-
-pub(super) struct Editor<'a> {
-    pub(super) buffers: &'a mut Buffers,
-    pub(super) spares: &'a mut Spares,
-    pub(super) queue: &'a Arc<DropQueue<Ledger>>,
+    fn last_key(&self) -> Timestamp {
+        self.time(self.len() - 1)
+    }
 }
 
 impl Ledger {
     pub(super) fn is_empty(&self) -> bool {
-        self.rows.len() == 0
-    }
-
-    #[inline]
-    fn children(&self) -> &[Arc<Self>] {
-        self.children.as_ref().map_or(&[], |it| &it.nodes)
+        self.last().is_none()
     }
 
     #[inline]
     pub(super) fn total(&self) -> Sum {
-        self.rows.sum(self.rows.len())
+        self.tree.total()
     }
 
     #[inline]
     pub(super) fn last(&self) -> Option<Timestamp> {
-        Some(self.rows.time(self.rows.len().checked_sub(1)?))
+        self.tree.last_key()
     }
 
     /// The sum of the records before `time`.
     pub(super) fn before(&self, time: Timestamp) -> Sum {
-        let row = self.rows.count_before(time);
-        let below = self.children().get(row).map(|child| child.before(time));
-        self.rows.sum(row) + below.unwrap_or_default()
+        match self.tree.find(|_, last| last < time) {
+            Some((rows, before, _)) => before + rows.sum(rows.count_before(time)),
+            None => self.total(),
+        }
     }
 
     /// The first record that brings the running sum to where it `is_enough`, with that running sum.
     pub(super) fn find(&self, is_enough: impl Fn(Sum) -> bool) -> Option<Row> {
-        let (mut node, mut before) = (self, Sum::default());
-        loop {
-            let rows = &node.rows;
-            let row = partition_point(rows.len(), |row| !is_enough(before + rows.sum(row + 1)));
-            let Some(child) = node.children().get(row) else {
-                return (row < rows.len()).then(|| Row {
-                    time: rows.time(row),
-                    sum: before + rows.sum(row + 1),
-                });
-            };
-            (node, before) = (child, before + rows.sum(row));
-        }
+        let (rows, before, _) = self.tree.find(|sum, _| !is_enough(sum))?;
+        let row = partition_point(rows.len(), |row| !is_enough(before + rows.sum(row + 1)));
+        Some(Row {
+            time: rows.time(row),
+            sum: before + rows.sum(row + 1),
+        })
     }
 
     /// Whether most of its calls, or of its cost, are before `time`.
@@ -123,124 +83,100 @@ impl Ledger {
 
     /// About how many bytes it would be the last to hold, if an edit dropped what is before `time`.
     pub(super) fn weight(&self, time: Timestamp) -> usize {
-        let (children, dropped) = (self.children(), self.rows.count_before(time));
-        let first = children.first().map_or(0, |it| it.weight(Timestamp::MAX));
-        self.rows.bytes() + children.len().min(dropped + 2) * first
+        let first = self.tree.find(|_, _| false);
+        first.map_or(0, |(rows, ..)| rows.bytes() * self.tree.leaves_before(time))
     }
 
-    /// Like `clone`, in a spare.
-    pub(super) fn copy(&self, spares: &mut Spares) -> Self {
-        Self {
-            rows: self.rows.copy(spares),
-            children: self.children.clone(),
+    /// A copy with `revision` made. If it is large, it will leave most of its freeing to `queue`.
+    pub(super) fn revised(
+        &self,
+        mut revision: Revision<'_>,
+        queue: &Arc<DropQueue<DeadLedger>>,
+    ) -> Self {
+        if self.before(revision.from).is_zero() {
+            revision.from = Timestamp::MIN;
         }
+        let tree = self.tree.edited(&mut revision);
+        let queue = (tree.height() > 2).then(|| Arc::downgrade(queue));
+        let queue = queue.unwrap_or_default();
+        Self { tree, queue }
     }
 
-    pub(super) fn recycle(self, spares: &mut Spares) {
-        self.rows.recycle(spares);
+    /// Empties it, and may leave the memory of the leaves that no other ledger has to `spares`.
+    pub(super) fn clear(&mut self, spares: Option<&mut Spares>) {
+        if let Some(rest) = free_some(mem::take(&mut self.tree).into(), spares)
+            && let Some(queue) = self.queue.upgrade()
+        {
+            queue.push(rest);
+        }
     }
 }
 
-impl Editor<'_> {
-    /// `ledger` without its records before `from`, and with `changes` added to the records of their
-    /// times. They are in order, and none is before `from`. A record that has nothing left goes.
-    pub(super) fn edit(&mut self, ledger: &Ledger, from: Timestamp, changes: &[Row]) -> Ledger {
-        let mut level = mem::take(&mut self.buffers.nodes);
-        self.edit_node(ledger, from, changes, &mut level);
-        while level.len() > 1 {
-            let children: Vec<_> = level.drain(..).map(Arc::new).collect();
-            self.branches(children, &mut level);
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.clear(None);
+    }
+}
+
+/// Frees up to [`FREED_AT_ONCE`] leaves, and returns what is left, if anything.
+pub(super) fn free_some(dead: DeadLedger, mut spares: Option<&mut Spares>) -> Option<DeadLedger> {
+    dead.free(FREED_AT_ONCE, |leaf| {
+        let rows = Arc::into_inner(leaf);
+        rows.map(|rows| rows.recycle(spares.as_deref_mut()))
+            .is_some()
+    })
+}
+
+/// Drops a ledger's expired records, and adds changes to the records of their times. A record that has
+/// nothing left goes.
+pub(super) struct Revision<'a> {
+    /// The records before this time are dropped. It is `MIN` once no more are left to drop.
+    pub(super) from: Timestamp,
+    /// What is left to add, in order of time. None is before `from`.
+    pub(super) changes: &'a [Row],
+    /// Where a leaf's records are merged with their changes. It is lent, so that it is allocated once.
+    pub(super) merged: &'a mut Vec<Row>,
+    pub(super) spares: &'a mut Spares,
+}
+
+impl Edit<Arc<Rows>> for Revision<'_> {
+    fn fate(&mut self, _: Sum, last: Timestamp, is_last: bool) -> Fate {
+        match self.changes.first() {
+            Some(next) if is_last || next.time <= last => Fate::Change,
+            _ if last < self.from => Fate::Drop,
+            // The first leaf that stays may start with expired records.
+            _ if self.from > Timestamp::MIN => Fate::Change,
+            _ => Fate::Keep,
         }
-        let mut root = level.pop().unwrap_or_default();
-        self.buffers.nodes = level;
-        while let [only] = root.children() {
-            root = only.copy(self.spares);
-        }
-        root
     }
 
-    /// Adds to `out` the nodes that take the place of `node`, at its height.
-    fn edit_node(
-        &mut self,
-        node: &Ledger,
-        from: Timestamp,
-        mut changes: &[Row],
-        out: &mut Vec<Ledger>,
-    ) {
-        let (children, dropped) = (node.children(), node.rows.count_before(from));
-        if children.is_empty() {
-            return self.leaves(node.rows.unpack(dropped), changes, out);
-        }
-        let (mut kept, mut made) = (Vec::with_capacity(children.len()), Vec::new());
-        // The last child takes the later changes, even if all that it has goes.
-        let first = dropped.min(children.len() - 1);
-        for (row, child) in children.iter().enumerate().skip(first) {
-            let is_own =
-                |change: &Row| row + 1 == children.len() || change.time <= node.rows.time(row);
-            let own;
-            (own, changes) = changes.split_at(changes.partition_point(is_own));
-            if own.is_empty() && (row > first || child.before(from).is_zero()) {
-                kept.push(Arc::clone(child));
-            } else {
-                self.edit_node(child, from, own, &mut made);
-                kept.extend(made.drain(..).map(Arc::new));
-            }
-        }
-        self.branches(kept, out);
-    }
-
-    fn leaves(
-        &mut self,
-        records: impl Iterator<Item = Row>,
-        changes: &[Row],
-        out: &mut Vec<Ledger>,
-    ) {
-        let (rows, mut records) = (&mut self.buffers.rows, records.peekable());
-        rows.clear();
-        rows.reserve_exact(FANOUT + changes.len());
+    fn replace(&mut self, leaf: Option<&Arc<Rows>>, is_last: bool, mut add: impl FnMut(Arc<Rows>)) {
+        let last = leaf
+            .filter(|_| !is_last)
+            .map_or(Timestamp::MAX, Leaf::last_key);
+        let (changes, later) =
+            (self.changes).split_at(self.changes.partition_point(|it| it.time <= last));
+        let from = mem::replace(&mut self.from, Timestamp::MIN);
+        let records = leaf.map(|rows| rows.unpack(rows.count_before(from)));
+        let (merged, mut records) = (&mut *self.merged, records.into_iter().flatten().peekable());
+        merged.clear();
+        merged.reserve_exact(LEAF_RECORDS + changes.len());
         for change in changes {
             while let Some(record) = records.next_if(|record| record.time <= change.time) {
-                rows.push(record);
+                merged.push(record);
             }
-            match rows.last_mut().filter(|last| last.time == change.time) {
+            match merged.last_mut().filter(|last| last.time == change.time) {
                 Some(last) => last.sum = last.sum + change.sum,
-                None => rows.push(*change),
+                None => merged.push(*change),
             }
-            rows.pop_if(|last| last.sum.is_zero());
+            merged.pop_if(|last| last.sum.is_zero());
         }
-        rows.extend(records);
-        out.extend(rows.chunks(even_share(rows.len())).map(|rows| Ledger {
-            rows: Rows::pack(rows, self.spares),
-            children: None,
-        }));
-    }
-
-    fn branches(&mut self, children: Vec<Arc<Ledger>>, out: &mut Vec<Ledger>) {
-        let (share, mut children) = (even_share(children.len()), children.into_iter());
-        while children.len() > 0 {
-            let (nodes, rows): (Vec<_>, _) = (
-                children.by_ref().take(share).collect(),
-                &mut self.buffers.rows,
-            );
-            rows.clear();
-            rows.extend(nodes.iter().map(|child| Row {
-                time: child.last().expect("only a root is empty"),
-                sum: child.total(),
-            }));
-            let queue = match nodes[0].children {
-                Some(_) => Arc::downgrade(self.queue),
-                None => Weak::new(),
-            };
-            out.push(Ledger {
-                rows: Rows::pack(rows, self.spares),
-                children: Some(Arc::new(Children { nodes, queue })),
-            });
+        merged.extend(records);
+        let mut start = 0;
+        for len in even_parts(merged.len(), LEAF_RECORDS) {
+            add(Arc::new(Rows::pack(&merged[start..][..len], self.spares)));
+            start += len;
         }
+        self.changes = later;
     }
-}
-
-/// The rows for each of the fewest nodes that hold `len`. A full node that split off a single row would
-/// split again at once.
-fn even_share(len: usize) -> usize {
-    len.max(1).div_ceil(len.max(1).div_ceil(FANOUT))
 }

@@ -45,7 +45,7 @@ use self::block::{Block, OwnedBlock};
 use self::change::Change;
 use self::draft::Draft;
 use self::expiry::Departed;
-use self::ledger::{FREED_AT_ONCE, Ledger};
+use self::ledger::{DeadLedger, FREED_AT_ONCE};
 use self::state::State;
 use super::entry::EntryRef;
 use super::{Body, Table};
@@ -94,7 +94,7 @@ impl Body for Calls {
     type Settings = Limits;
     type Value = ();
     type Departed = Box<Departed>;
-    type Garbage = Ledger;
+    type Garbage = DeadLedger;
     type Scratch = Option<Box<Draft>>;
 
     #[inline]
@@ -152,11 +152,13 @@ impl Body for Calls {
     }
 
     fn drop_garbage<K: Shareable>(
-        _: &Limiter<K>,
-        _: &mut Local<'_, Limiter<K>>,
-        rest: Ledger,
+        table: &Limiter<K>,
+        local: &mut Local<'_, Limiter<K>>,
+        dead: DeadLedger,
     ) -> usize {
-        drop(rest);
+        if let Some(rest) = ledger::free_some(dead, Some(&mut local.retired().spares)) {
+            table.drop_queue.push(rest);
+        }
         FREED_AT_ONCE
     }
 }

@@ -1,15 +1,16 @@
-//! One node's worth of a ledger: times and running sums, in as few bytes as they need.
+//! A leaf of a ledger: times and running sums, in as few bytes as they need.
 
-use std::ops::{Add, Neg, Sub};
+use std::ops::{Add, Sub};
 
 use crate::base::prefetch::CACHE_LINE;
 use crate::base::time::Timestamp;
 use crate::cores::series::partition_point;
 use crate::reclaim::Spares;
 
-/// Some calls, and their cost. It wraps, so that adding its negative takes them away.
+/// Some calls, and their cost. It wraps, so that a refund is a sum too: the new cost less the old.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sum {
+#[repr(Rust, packed(8))] // each node of a ledger has one, and a `u128` would pad it by a third
+pub(crate) struct Sum {
     pub(super) cost: u128,
     pub(super) calls: u64,
 }
@@ -37,24 +38,15 @@ impl Add for Sum {
     }
 }
 
-impl Neg for Sum {
-    type Output = Self;
-
-    #[inline]
-    fn neg(self) -> Self {
-        Self {
-            cost: self.cost.wrapping_neg(),
-            calls: self.calls.wrapping_neg(),
-        }
-    }
-}
-
 impl Sub for Sum {
     type Output = Self;
 
     #[inline]
     fn sub(self, other: Self) -> Self {
-        self + -other
+        Self {
+            cost: self.cost.wrapping_sub(other.cost),
+            calls: self.calls.wrapping_sub(other.calls),
+        }
     }
 }
 
@@ -69,8 +61,7 @@ const WORD: usize = size_of::<u128>();
 
 /// Rows in order of time. Each has its time less the first row's, and the cost and the calls up to and
 /// including it.
-#[derive(Clone, Default)]
-pub(super) struct Rows {
+pub(crate) struct Rows {
     bytes: Box<[u8]>,
     first: Timestamp,
     len: u8,
@@ -103,20 +94,16 @@ impl Rows {
         Self {
             bytes,
             first,
-            len: rows.len().try_into().expect("a node has few rows"),
+            len: rows.len().try_into().expect("a leaf has few rows"),
             widths,
         }
     }
 
-    /// Like `clone`, in a spare.
-    pub(super) fn copy(&self, spares: &mut Spares) -> Self {
-        let mut bytes = spares.take_slice(self.bytes.len(), || 0);
-        bytes.copy_from_slice(&self.bytes);
-        Self { bytes, ..*self }
-    }
-
-    pub(super) fn recycle(self, spares: &mut Spares) {
-        spares.put_slice(self.bytes);
+    /// Frees its memory, or leaves that to `spares`.
+    pub(super) fn recycle(self, spares: Option<&mut Spares>) {
+        if let Some(spares) = spares {
+            spares.put_slice(self.bytes);
+        }
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -6,7 +6,7 @@ use super::Values;
 use super::block::SharedBlock;
 use crate::base::sync::{AtomicU64, sized};
 use crate::base::time::Timestamp;
-use crate::cores::series::{DeadTree, RunTree};
+use crate::cores::series::{DeadRuns, RunTree};
 use crate::reclaim::{DropQueue, OnceBox, Spares};
 
 /// The most runs of a tree that are freed at one go. A replaced block is seldom the last holder of more.
@@ -34,7 +34,7 @@ pub(crate) enum Garbage<V> {
     /// From a view that was its last holder.
     Block(SharedBlock<V>),
     /// The rest of a tree that was too large to free at one go.
-    Runs(DeadTree<V>),
+    Runs(DeadRuns<V>),
 }
 
 pub(crate) struct Large<V> {
@@ -78,7 +78,7 @@ impl<V> Large<V> {
             Some(spares) => (RUNS_PER_STEP, spares),
             None => (usize::MAX, &mut Spares::default()),
         };
-        if let Some(rest) = DeadTree::from(self.tree).free(runs, spares, drop_value)
+        if let Some(rest) = self.tree.into_dead().free_runs(runs, spares, drop_value)
             && let Some(queue) = self.queue.upgrade()
         {
             queue.push(Garbage::Runs(rest));

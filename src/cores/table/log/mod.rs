@@ -242,7 +242,7 @@ impl<V: Shareable + Clone> Body for Log<V> {
             }
             Garbage::Runs(runs) => {
                 let drop_value = |value| context.contain(|| drop(value));
-                let rest = runs.free(RUNS_PER_STEP, &mut local.retired().spares, drop_value);
+                let rest = runs.free_runs(RUNS_PER_STEP, &mut local.retired().spares, drop_value);
                 rest.into_iter()
                     .for_each(|rest| table.drop_queue.push(Garbage::Runs(rest)));
                 RUNS_PER_STEP

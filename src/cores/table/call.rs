@@ -14,10 +14,12 @@ use crate::cores::trie::KeyHash;
 use crate::local::Amount;
 use crate::reclaim::Guard;
 
-/// Whether a key was written so recently that it is still in some core's cache. Its hint is then not
-/// refreshed, which would write a cache line that it shares with other keys' hints.
+/// Whether a key was written so recently that it is likely to be in some core's cache. Its hint is then not
+/// refreshed, which would write a cache line that it shares with other keys' hints. Without this, cores that
+/// each write a key of their own move that line once in eight inserts. A wrong guess costs only time.
 #[inline]
 pub(super) fn is_hot(last_write: Timestamp, now: Timestamp) -> bool {
+    /// A busy core makes a few thousand calls in this time, whose keys about fill its own cache.
     const HOT_NANOS: u64 = 1_000_000;
     // A clock that stands still says nothing of how recently.
     (1..HOT_NANOS).contains(&now.as_nanos().wrapping_sub(last_write.as_nanos()))

@@ -25,11 +25,6 @@ use crate::reclaim::Weight;
 /// A ring of up to this many cells is never shrunk, which would save about as much as its key's entry takes.
 const SMALL_RING: usize = sized(32, 3);
 
-/// `CONTENDED_HINT_EVERY` calls within `CONTENDED_NANOS` are taken to be from several cores. Only one in that
-/// many then stores its hints, so that the header stays in all their caches.
-const CONTENDED_NANOS: u64 = 1_000;
-const CONTENDED_HINT_EVERY: usize = 4;
-
 /// How often a call looks whether an [urgent](super::block::Hints::is_urgent) correction has been made,
 /// before it goes ahead. That is about 0.2 ms, or eight times what a correction of a key of 500,000 calls
 /// takes, so it runs out only if the correction has been stopped. Unoptimized, a correction is slower.
@@ -70,15 +65,9 @@ impl<K: Shareable> State<'_, K> {
         if !self.ring.append(call) {
             return false;
         }
-        let is_recent =
-            |time: Timestamp| now.as_nanos().wrapping_sub(time.as_nanos()) < CONTENDED_NANOS;
-        let earlier = self.ring.capacity().saturating_sub(CONTENDED_HINT_EVERY);
-        let is_contended = is_recent(self.as_of) && is_recent(self.ring.time(earlier));
-        if !is_contended || self.ring.index(0).is_multiple_of(CONTENDED_HINT_EVERY) {
-            let ranks = heads.ranks.into_iter().take(terms.limits.len());
-            let indices = ranks.map(|rank| self.ring.index(rank));
-            (self.block).set_hints(Hints::new(self.ring.index(1), indices));
-        }
+        let ranks = heads.ranks.into_iter().take(terms.limits.len());
+        let indices = ranks.map(|rank| self.ring.index(rank));
+        (self.block).set_hints(Hints::new(self.ring.index(1), indices));
         self.dismiss(editor, expired);
         true
     }

@@ -15,11 +15,13 @@ use crate::cores::keyed::Shareable;
 use crate::local::Local;
 use crate::reclaim::{DropQueue, Spares};
 
-/// The most calls in a ring. That bounds the work of a rebuild, and a key with no more never allocates.
+/// The most calls in a ring. That bounds the work of a rebuild, and a key with no more never allocates,
+/// which covers a limit of 1,000 and the room that it grows by.
 const MOST_CALLS: usize = sized(1_280, 3);
-/// The most that a correction leaves there, since the next correction would copy them again.
+/// The most that a correction leaves in a ring, since the next correction would copy them all again.
 const MOST_CORRECTED: usize = sized(128, 3);
-/// The most under a resolution, where a key is to stay small.
+/// The most under a resolution. A ledger then has one record for each time slot, and a larger ring would
+/// take more memory than all of those.
 const MOST_SLOTTED: usize = sized(47, 2);
 
 /// A block that is being made. Each per-core slot keeps one, for its buffers.

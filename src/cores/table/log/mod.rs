@@ -180,10 +180,11 @@ impl<V: Shareable + Clone> Body for Log<V> {
         let Some(state) = State::load(entry, editor.table.bounds()) else {
             return false;
         };
-        if state.deadline().has_passed(editor.now) {
+        let live = state.live_unless_idle(editor.now);
+        if live.len() == 0 {
             return state.end(editor, Cause::Expired);
         }
-        state.tidy(editor);
+        state.tidy(editor, &live);
         false
     }
 

@@ -295,11 +295,10 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         Ok(live)
     }
 
-    /// Reports what has left a key that still has live values, and shrinks a block that is mostly gone.
+    /// Reports what has left a key that still has the `live` values, and shrinks a block that is mostly gone.
     #[inline(always)]
-    pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K, V>) {
-        let live = self.live(editor.now);
-        let reported = self.report_all_but(editor, &live, Cause::Overflow);
+    pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K, V>, live: &Values<'g, V>) {
+        let reported = self.report_all_but(editor, live, Cause::Overflow);
         let is_wasteful = match self.block.sealed() {
             0 => self.block.capacity() > SMALL_BLOCK.max(4 * live.len()),
             _ => live.sorted.start >= MAX_SMALL || live.len() <= MAX_SMALL / 2,
@@ -307,7 +306,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         if !reported || is_wasteful {
             // If this loses, the winner's block is as good.
             let context = editor.table.context();
-            context.contain(|| _ = self.retain(editor, &live));
+            context.contain(|| _ = self.retain(editor, live));
         }
     }
 }

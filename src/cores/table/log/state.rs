@@ -95,6 +95,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     }
 
     /// Like [`live`](Self::live), but none if the key is idle. That is not final until the key is ended.
+    #[inline(always)]
     pub(super) fn live_unless_idle(&self, now: Timestamp) -> Values<'g, V> {
         match self.is_idle(now) {
             true => Values::NONE,

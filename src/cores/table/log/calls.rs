@@ -110,7 +110,9 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             };
             let outcome = match state {
                 Ok(state) => {
-                    let outcome = state.add(&mut call.editor(guard), &live, new, &mut attempt);
+                    let mut editor = call.editor(guard);
+                    let outcome = state.add(&mut editor, &live, new, &mut attempt);
+                    editor.local.count_accepted(outcome.is_ok().into());
                     if outcome.is_ok() && !is_hot(state.last_write, now) {
                         hint.refresh(|| Log::hint(state.entry));
                     }
@@ -126,11 +128,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                     outcome
                 }
             };
-            outcome
-                .map_err(|value| unused = Some(value))
-                .ok()
-                .inspect(|_| call.local().count_accepted(1))
-                .map(Some)
+            outcome.map_err(|value| unused = Some(value)).ok().map(Some)
         });
         if eviction == Eviction::Afterwards && is_new_key && self.locals.is_overdrawn() {
             call.repay(key.hash);
@@ -168,6 +166,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         let block = new.finish(0);
         let result = added(&Values::new(Block(block.get()), 0..1, Unsorted::NONE));
         let Err(mut log) = call.add(key, vacancy, Log::new(block), due, guard, |_| ()) else {
+            call.local().count_accepted(1);
             return Ok(result);
         };
         // It may hold the block.

@@ -111,9 +111,9 @@ pub(super) struct Bounds {
     pub(super) limits: Limits,
     /// An insert older than this is refused.
     pub(super) refuse_before: Timestamp,
-    /// In order, ending at the floor. Those with no entry left to explain are dropped.
+    /// The rises of the floor, lowest first. One is dropped once the shards hold none of its entries.
     pub(super) rises: Vec<Rise>,
-    /// Announced, and not yet in force. Whoever finds it completes it.
+    /// A change that is announced and not yet in force. Whoever finds it completes it.
     pub(super) pending: Option<Change>,
 }
 

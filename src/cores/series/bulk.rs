@@ -1,7 +1,7 @@
 //! A window's contents as a stream, for saving and restoring it.
 
 use super::bounds::{Bounds, Moment, Rise};
-use super::compactor::{Compactor, SealScope};
+use super::schedule::Task;
 use super::walk::Walk;
 use super::{Key, Series, Value};
 use crate::base::report::Cause;
@@ -9,7 +9,8 @@ use crate::base::sync::sized;
 use crate::base::time::{Span, Timestamp};
 use crate::reclaim;
 
-/// An export lets go of what it has streamed once in this many entries.
+/// An export lets go of what it has streamed once in this many entries. That is about a chunk, the least
+/// that can be freed.
 const PAGE: usize = sized(1_024, 2);
 
 /// One item of the stream. Apart from the first they come oldest first, with ties in order.
@@ -90,16 +91,9 @@ impl<V: Value> Series<V> {
             match record? {
                 Record::Start { refuse_before, .. } => bounds.refuse_before = refuse_before,
                 Record::Entry(timestamp, value) => {
-                    if tail.push(timestamp, value, 0, |history| {
-                        self.buffer(shard, self.pace.chunk_for(history.written as usize + 1, 0))
-                    }) {
-                        let mut compactor = Compactor::new(self, shard);
-                        if let Some((entries, _)) = compactor.seal(shard, SealScope::Ended) {
-                            compactor.merge(shard, entries);
-                        }
-                        let retired = compactor.local.retired();
-                        retired.seal();
-                        retired.free(usize::MAX, &self.reporter.context);
+                    let capacity = self.pace.chunk_for(tail.written() as usize + 1);
+                    if tail.push(timestamp, value, 0, |_| self.buffer(shard, capacity)) {
+                        self.run_task(shard, Task::Seal);
                     }
                 }
                 Record::Floor {

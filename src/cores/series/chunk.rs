@@ -15,16 +15,18 @@ use crate::base::sync::{Arc, AtomicUsize, Ordering, UnsafeCell, into_inner, size
 use crate::base::time::Timestamp;
 use crate::reclaim::{DropQueue, Spares};
 
-/// The most entries in a chunk that is expected to need sorting, merging or destructors.
+/// The most entries in a chunk that is expected to need sorting, merging or destructors, which one write does
+/// for a whole chunk.
 pub(super) const FULL_CHUNK: usize = sized(1_024, 2);
 
-/// The most entries in a chunk that becomes a run.
+/// The most entries in a chunk that becomes a run. Sealing costs the same at any length if they came in order.
 pub(super) const MAX_CHUNK: usize = sized(4_096, 2);
 
 /// How far ahead of a write its chunk is loaded, in bytes. A new chunk is seldom cached.
 const WRITE_AHEAD: usize = 1_024;
 
-/// A chunk of plain data is queued for reuse only while fewer than this many are.
+/// A chunk of plain data is queued for reuse only while fewer than this many are, since nothing need empty
+/// the queue soon.
 const QUEUED_FOR_REUSE: usize = 8;
 
 type Element<V> = UnsafeCell<MaybeUninit<(Timestamp, V)>>;

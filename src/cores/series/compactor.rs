@@ -1,6 +1,5 @@
 //! Upkeep: sealing, merging and trimming, by any thread on any shard.
 
-use std::mem;
 use std::sync::Arc as StdArc;
 
 use super::chain::Current;
@@ -17,7 +16,7 @@ use crate::base::time::Timestamp;
 use crate::local::Local;
 use crate::reclaim::{self, Weight};
 
-/// The most chunks that one swap seals.
+/// The most chunks that one swap seals, which bounds a write's sorting. Only reserved writes leave more than one.
 const CHUNKS_PER_SEAL: usize = 4;
 
 /// Each merge under way moves on by this many entries for each one sealed, so it ends well before
@@ -225,8 +224,7 @@ impl<'a, V: Value> Compactor<'a, V> {
     }
 
     /// Unlists those of `shards`, which are in order, that are empty and not claimed, and lets go of their
-    /// open chunks. A window keeps one shard listed, and its chunk too unless that is long or
-    /// destructors wait for it.
+    /// open chunks. A window keeps one shard listed, so that a quiet one does not change its roster at each write.
     pub(super) fn unlist_empty(&mut self, shards: impl IntoIterator<Item = usize>) {
         let all = &self.series.shards;
         let is_empty = |shard| {
@@ -235,15 +233,9 @@ impl<'a, V: Value> Compactor<'a, V> {
             current.is_empty() && current.unsealed().all(|(piece, _)| piece.len() == 0)
         };
         let kept = all.listed(&reclaim::pin()).first().copied();
-        let has_long_chunk = |shard| {
-            let guard = reclaim::pin();
-            let mut unsealed = all.get(shard).chain.load(&guard).unsealed();
-            unsealed.any(|(piece, _)| piece.capacity() > FULL_CHUNK)
-        };
         let mut tails = Vec::new();
         for shard in shards {
-            if (Some(shard) != kept || mem::needs_drop::<V>() || has_long_chunk(shard))
-                && is_empty(shard)
+            if is_empty(shard)
                 && let Some(mut tail) = all.try_claim(shard)
                 // It may have been written, or unlisted, before the claim.
                 && *tail.is_listed()

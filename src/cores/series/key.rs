@@ -87,7 +87,8 @@ impl Key {
     }
 }
 
-/// Stores that share a counter are still ordered, but make each other's sequence numbers skip.
+/// The counters that each thread has for all stores. Stores that share one are still ordered, but make each
+/// other's sequence numbers skip.
 const COUNTERS: usize = sized(16, 1);
 
 per_thread! {

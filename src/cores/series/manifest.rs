@@ -32,7 +32,7 @@ impl<V> Clone for Merge<V> {
 /// Entries that a trim has taken out, and is reporting in order.
 pub(super) struct Leaving<V> {
     pub(super) tree: RunTree<V>,
-    /// Written by the trim alone. It publishes nothing but itself.
+    /// How many have been reported. Only the trim writes it, and it guards no other memory.
     reported: AtomicUsize,
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Manifest<V> {
     trees: Vec<RunTree<V>>,
     pub(super) merges: Vec<Merge<V>>,
     merges_begun: u64,
-    /// No longer part of the shard, but statistics and saves must still find them.
+    /// Entries that trims are reporting. They are no longer in the shard, but statistics and saves must find them.
     pub(super) leaving: Vec<Arc<Leaving<V>>>,
 }
 

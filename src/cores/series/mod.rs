@@ -1,7 +1,7 @@
 //! One sequence of timestamped entries within bounds, written a shard per core: the core of `Window`.
 //!
-//! [`shards`] has the storage, [`writer`] the inserts, [`upkeep`] what they pay for, and [`trim`] the
-//! sweeps. This file has the reads and the changes of bounds.
+//! [`shards`] has the storage, [`writer`] the inserts, [`upkeep`] what they pay for, [`schedule`] when, and
+//! [`trim`] the sweeps. This file has the reads and the changes of bounds.
 //!
 //! # Rules
 //!
@@ -20,6 +20,7 @@ mod chain;
 mod chunk;
 mod compactor;
 mod entries;
+mod garbage;
 mod key;
 mod manifest;
 mod merge;

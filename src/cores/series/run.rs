@@ -49,11 +49,6 @@ impl<V> Piece<V> {
         self.indices().len()
     }
 
-    /// The capacity of its chunk.
-    pub(super) fn capacity(&self) -> usize {
-        self.prefix.capacity()
-    }
-
     #[inline]
     fn keys(&self) -> impl Iterator<Item = ShardKey> {
         self.indices().map(|index| self.prefix.entry(index).0)
@@ -91,7 +86,7 @@ impl<V> Piece<V> {
             order,
             start: span.start as u16,
             end: span.end as u16,
-            is_whole: self.start == 0 && (has_ended || self.len() == self.capacity()),
+            is_whole: self.start == 0 && (has_ended || self.len() == self.prefix.capacity()),
         })
     }
 

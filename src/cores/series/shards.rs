@@ -32,8 +32,8 @@ use super::Value;
 use super::chain::{Chain, Current};
 use super::chunk::Buffer;
 use super::key::Sequencer;
-use super::schedule::UpkeepCounters;
 use super::tail::{Tail, TailClaim};
+use super::upkeep::Turns;
 use crate::base::sync;
 use crate::local::{OwnedClaim, Pool};
 use crate::reclaim::{self, DropQueue, Guard, RcuCell};
@@ -43,7 +43,7 @@ pub(crate) struct Shard<V: Value> {
     pub(super) chain: Chain<V>,
     /// Shards whose numbers are a multiple of the cores apart have the same one.
     pub(super) drop_queue: Arc<DropQueue<Buffer<V>>>,
-    pub(super) counters: UpkeepCounters,
+    pub(super) turns: Turns,
 }
 
 type ShardPool<V> = Pool<Shard<V>, Tail<V>>;
@@ -96,12 +96,12 @@ impl<V: Value> Shards<V> {
         );
         // SAFETY: both go into one slot of the pool, which every claim on the tail keeps alive.
         let (tail, chain) = unsafe { Tail::new(Arc::downgrade(&drop_queue), self.sequencer) };
-        let counters = UpkeepCounters::default();
+        let turns = Turns::default();
         (
             Shard {
                 chain,
                 drop_queue,
-                counters,
+                turns,
             },
             tail,
         )

@@ -18,16 +18,16 @@ use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::reclaim::OnceBox;
 
-/// A summary is kept only if its entries take this many times its memory.
+/// A summary is kept only if its entries take this many times its memory, so reads add little to a store.
 pub(super) const LEAST_SAVING: usize = sized(3, 0);
 
-/// A chunk is cut into quarters, and those again, down to this many entries.
+/// A chunk is cut into quarters, and those again, down to this many entries. Fewer are as quick to walk.
 const SMALLEST_QUARTER: usize = sized(256, 1);
 
 /// The summaries of one chunk, quarter or node, one of each type.
 pub(super) struct SummaryCache(OnceBox<Item>);
 
-/// It is kept among the summaries of what it divides.
+/// The caches of the four quarters of a chunk or of a quarter. It is stored as an item in the cache of the whole.
 struct Quarters([SummaryCache; 4]);
 
 struct Item {
@@ -74,7 +74,7 @@ impl SummaryCache {
 /// One read's summary, as it is gathered.
 pub(crate) struct Summarizer<S> {
     summary: S,
-    /// A part of up to this many entries is not worth keeping, going by those tried since one was kept.
+    /// The most entries whose summary proved too large to keep, since one was last kept. No shorter part is tried.
     too_few: usize,
 }
 

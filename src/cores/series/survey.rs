@@ -25,28 +25,10 @@ pub(super) const SAMPLED_DEPTH: usize = 4;
 /// More trees than a shard usually has. A survey by runs falls short by up to a run in each.
 const USUAL_TREES: usize = 32;
 
-/// What a survey found.
-pub(super) struct Survey {
-    pub(super) cut: Key,
-    pub(super) causes: Causes,
-    pub(super) has_dead: bool,
-}
-
 impl<V: Value> Series<V> {
-    /// Reads every shard. By [`Grain::Run`] it reads no entry and clones no `Arc`, and goes no
+    /// Finds a cut from the ends of every shard's runs. It reads no entry and clones no `Arc`, and goes no
     /// further than about `limit` entries for each shard.
-    pub(super) fn survey(&self, grain: Grain, limit: usize) -> Survey {
-        if grain == Grain::Entry {
-            let (observation, causes) = self.observe_with_causes(SAMPLED_DEPTH);
-            let moment = Moment::new(observation);
-            self.adapt(moment.live(), moment.read_set.shards().len());
-            let (cut, has_dead) = (moment.cut(), moment.dead > 0);
-            return Survey {
-                cut,
-                causes,
-                has_dead,
-            };
-        }
+    pub(super) fn survey_by_runs(&self, limit: usize) -> (Key, Causes) {
         let guard = reclaim::pin();
         let look = || self.shards.manifests(&guard).listed;
         let (manifests, bounds, now) = self.with_stable_bounds(look, &guard);
@@ -61,20 +43,30 @@ impl<V: Value> Series<V> {
         if len > bounds.limits.max_len {
             cut = cut.max(cut_within(&trees, most.min(len - bounds.limits.max_len)));
         }
-        let below = |&(shard, tree): &(usize, &RunTree<V>)| tree.rank_by(grain, cut.on(shard));
+        let below = |&(shard, tree): &(usize, &RunTree<V>)| tree.rank_by(Grain::Run, cut.on(shard));
         let dead: usize = trees.iter().map(below).sum();
-        self.adapt((len - dead).min(bounds.limits.max_len), manifests.len());
-        let (causes, has_dead) = (bounds.causes(now), dead > 0);
-        Survey {
-            cut,
-            causes,
-            has_dead,
-        }
+        let accepted = manifests.iter().map(|(_, current)| current.sealed()).sum();
+        self.adapt(
+            (len - dead).min(bounds.limits.max_len),
+            accepted,
+            manifests.len(),
+        );
+        (cut, bounds.causes(now))
     }
 
-    pub(super) fn adapt(&self, live: usize, shards: usize) {
+    /// Reads every shard, with up to `depth` of its unsealed chunks, and counts the dead entries.
+    pub(super) fn survey_exactly(&self, depth: usize) -> (Moment<V>, Causes) {
+        let (observation, causes) = self.observe_with_causes(depth);
+        let moment = Moment::new(observation);
+        let all = &moment.read_set;
+        self.adapt(moment.live(), all.accepted(), all.shards().len());
+        (moment, causes)
+    }
+
+    /// Fits the period and the number of shards to what a survey found.
+    fn adapt(&self, live: usize, accepted: u64, shards: usize) {
         let can_wait = !mem::needs_drop::<V>() && !self.is_watched();
-        self.pace.adapt(live, shards, can_wait);
+        self.pace.adapt(live, accepted, shards, can_wait);
         self.shards.fit(live);
     }
 
@@ -94,35 +86,25 @@ impl<V: Value> Series<V> {
         }
     }
 
-    /// The highest cut that is known without reading any shard but `own`. That one may be over the
-    /// bound on count by itself, if it has up to `unsealed` entries beyond its sealed ones.
-    pub(super) fn known_cut(&self, own: usize, unsealed: usize) -> (Key, Causes) {
+    /// The highest cut that is known without reading any shard but `own`. That shard may be over
+    /// `max_len` by itself.
+    pub(super) fn known_cut(&self, own: usize) -> (Key, Causes) {
         let guard = reclaim::pin();
         let look = || {
-            let current = self.shards.get(own).chain.load(&guard);
-            let sealed: usize = current.trees().map(RunTree::len).sum();
-            let may_overflow =
-                sealed.saturating_add(unsealed) > self.bounds.load(&guard).limits.max_len;
-            let alone = || Manifests {
-                listed: vec![(own, current)],
+            let alone = Manifests {
+                listed: vec![(own, self.shards.get(own).chain.load(&guard))],
                 accepted_by_others: 0,
             };
             let published = self.cut.load(&guard).map_or(Key::MIN, |cut| *cut);
-            (
-                published,
-                may_overflow.then(|| alone().read_set(SAMPLED_DEPTH)),
-            )
+            (published, alone.read_set(SAMPLED_DEPTH))
         };
-        let ((published, alone), bounds, now) = self.with_stable_bounds(look, &guard);
+        let ((published, read_set), bounds, now) = self.with_stable_bounds(look, &guard);
         let limits = bounds.limits;
-        let own_cut = alone.map_or(limits.floor_at(now), |read_set| {
-            Moment::new(Observation {
-                read_set,
-                limits,
-                now,
-            })
-            .cut()
+        let alone = Moment::new(Observation {
+            read_set,
+            limits,
+            now,
         });
-        (published.max(own_cut), bounds.causes(now))
+        (published.max(alone.cut()), bounds.causes(now))
     }
 }

@@ -3,7 +3,7 @@
 use super::chain::{Chain, End, Link};
 use super::chunk::{Buffer, ChunkWriter, Queue};
 use super::key::Sequencer;
-use super::schedule::{History, Pace, Schedule, Task};
+use super::schedule::{Pace, Schedule, Task};
 use crate::base::time::Timestamp;
 use crate::local::Claimed;
 
@@ -31,8 +31,6 @@ pub(crate) struct Tail<V> {
     written_before: u64,
     /// Whether a sequence number was skipped inside the chunk. The next one then lists them.
     skipped: bool,
-    /// The entries up to the end of the last chunk that was out of order or skipped.
-    regular_from: u64,
     sequencer: Sequencer,
     /// The chunks that `reserve` has made. Each lists its sequence numbers.
     reserved: Vec<PreparedChunk<V>>,
@@ -60,7 +58,6 @@ impl<V> Tail<V> {
             sequence_base: 0,
             written_before: 0,
             skipped: false,
-            regular_from: 0,
             sequencer,
             reserved: Vec::new(),
             queue,
@@ -93,18 +90,19 @@ impl<V> Tail<V> {
         }
     }
 
+    /// Adds an entry to the open chunk, which has room, under the next sequence number.
+    #[inline(always)]
+    fn publish(&mut self, timestamp: Timestamp, value: V) {
+        let sequence = self.next_sequence();
+        self.sequencer.take(sequence);
+        self.writer.push(timestamp, sequence, value);
+    }
+
     #[cold]
-    fn open_next(&mut self, buffer: impl FnOnce(History) -> Buffer<V>) {
-        let written = self.written_before + self.writer.len() as u64;
-        if self.skipped || !self.writer.is_sorted() {
-            self.regular_from = written;
-        }
+    fn open_next(&mut self, buffer: impl FnOnce(bool) -> Buffer<V>) {
         let next = self.reserved.pop().unwrap_or_else(|| {
             let first = (!self.skipped).then(|| self.next_sequence());
-            let buffer = buffer(History {
-                written,
-                regular: written - self.regular_from,
-            });
+            let buffer = buffer(!self.skipped && self.writer.is_sorted());
             PreparedChunk::new(ChunkWriter::new(buffer, first, self.queue.clone()))
         });
         self.move_to(next);
@@ -134,6 +132,7 @@ impl<P, S, V> TailClaim<P, S, V> {
         self.0.index()
     }
 
+    /// The schedule, to change it. The next write then takes the slow path, which reads it.
     #[inline]
     pub(super) fn schedule(&mut self) -> &mut Schedule {
         self.0.plain_until = 0;
@@ -152,20 +151,20 @@ impl<P, S, V> TailClaim<P, S, V> {
         let task = tail.schedule.task(written, began, pace);
         let plain = tail
             .schedule
-            .plain_through()
+            .plain_through(pace)
             .saturating_sub(tail.written_before);
         tail.plain_until = plain.min(tail.end as u64) as usize;
         task
     }
 
-    /// Has [`try_push`](Self::try_push) take no more than `writes` in a row.
+    /// Makes [`try_push`](Self::try_push) refuse after at most `writes` more, so that the slow path runs then.
     pub(super) fn limit_plain_writes(&mut self, writes: u64) {
         let tail = &mut *self.0;
         let until = writes.saturating_add(tail.writer.len() as u64);
         tail.plain_until = until.min(tail.plain_until as u64) as usize;
     }
 
-    /// That of the last entry in the open chunk.
+    /// The timestamp of the last entry in the open chunk.
     pub(super) fn last_timestamp(&self) -> Timestamp {
         self.0.writer.latest()
     }
@@ -183,9 +182,7 @@ impl<P, S, V> TailClaim<P, S, V> {
         if tail.writer.len() >= tail.plain_until {
             return Err(value);
         }
-        let sequence = tail.next_sequence();
-        tail.sequencer.take(sequence);
-        tail.writer.push(timestamp, sequence, value);
+        tail.publish(timestamp, value);
         Ok(())
     }
 
@@ -207,14 +204,14 @@ impl<P, S, V> TailClaim<P, S, V> {
 
     /// Publishes an entry, with a sequence number of at least `earliest`, in a bounded number of steps.
     ///
-    /// Returns whether it began a new chunk. That is a reserved one, or else is made over the `buffer`
-    /// for a shard with its history.
+    /// Returns whether it began a new chunk. That is a reserved one, or else is made over the `buffer`,
+    /// which is told whether the last chunk was in order and skipped no sequence number.
     pub(super) fn push(
         &mut self,
         timestamp: Timestamp,
         value: V,
         earliest: u64,
-        buffer: impl FnOnce(History) -> Buffer<V>,
+        buffer: impl FnOnce(bool) -> Buffer<V>,
     ) -> bool {
         let tail = &mut *self.0;
         tail.advance_sequence(earliest);
@@ -222,9 +219,7 @@ impl<P, S, V> TailClaim<P, S, V> {
         if began {
             tail.open_next(buffer);
         }
-        let sequence = tail.next_sequence();
-        tail.sequencer.take(sequence);
-        tail.writer.push(timestamp, sequence, value);
+        tail.publish(timestamp, value);
         began
     }
 

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use super::bounds::{Causes, Moment};
+use super::bounds::Causes;
 use super::chunk::drop_queued;
 use super::compactor::{Batch, Compactor, SealScope};
 use super::survey::SAMPLED_DEPTH;
@@ -27,7 +27,7 @@ pub(super) struct Trim<V> {
 /// One shard's entries, counted against a trim's cut.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ShardCounts {
-    /// Its entries below the cut, and how many of those are not sealed. With [`Grain::Run`], none is.
+    /// Its entries below the cut, and how many of those are not sealed. By [`Grain::Run`], only sealed ones count.
     pub(super) below: usize,
     unsealed_below: usize,
     /// How many chunks hold its unsealed entries.
@@ -36,8 +36,8 @@ pub(super) struct ShardCounts {
     pub(super) accepted: u64,
 }
 
-/// A series has no timers or parcels. Its order of entries is that of their deadlines, and a trim
-/// reports what it takes.
+/// A series needs no timers, since its entries are in the order of their deadlines, and no parcels, since
+/// each trim reports what it takes.
 impl<V: Value> Owner for Series<V> {
     type Timer = Infallible;
     type Parcel = Infallible;
@@ -96,7 +96,8 @@ impl<V: Value> Series<V> {
         })
     }
 
-    /// A trim reports all that it takes. So if listeners could use up the time, this starts with a small one.
+    /// Trims until the sweep's limit is reached, and says whether dead entries remain. A trim reports all that it
+    /// takes, so if listeners could use up the time, the first is small.
     fn trim_in_steps(&self, compactor: &mut Compactor<'_, V>, mut left: SweepLimit) -> bool {
         /// The first step, and the factor by which steps grow. A sweep can overrun its time by as much.
         const GROWTH: usize = 4;
@@ -116,10 +117,8 @@ impl<V: Value> Series<V> {
 
     /// Trims the oldest `limit` dead entries, whichever shards have them. Says whether it left any.
     fn trim_all(&self, compactor: &mut Compactor<'_, V>, limit: usize) -> bool {
-        let (observation, causes) = self.observe_with_causes(usize::MAX);
-        let moment = Moment::new(observation);
+        let (moment, causes) = self.survey_exactly(usize::MAX);
         let shards: Vec<_> = moment.read_set.shards().collect();
-        self.adapt(moment.live(), shards.len());
         if moment.dead == 0 {
             return false;
         }
@@ -137,6 +136,7 @@ impl<V: Value> Series<V> {
         unfinished > 0 || first_left.is_some()
     }
 
+    /// Whether a listener or the audit trail hears of the entries that leave.
     pub(super) fn is_watched(&self) -> bool {
         let causes = [Cause::Expired, Cause::Overflow, Cause::Removed];
         causes
@@ -203,6 +203,7 @@ impl<V: Value> Series<V> {
         is_unsealed || (trim.left == 0 && taken < counts.below)
     }
 
+    /// Ends a trim: reports its entries one by one if they are watched, and otherwise only counts them.
     pub(super) fn report(
         &self,
         compactor: &mut Compactor<'_, V>,

@@ -18,7 +18,8 @@ use super::run::{Run, partition_point};
 use super::tree::RunTree;
 use crate::base::time::Timestamp;
 
-/// The most entries gathered from one tree at a time. A walk starts with one, in case it is short.
+/// The most entries gathered from one tree at a time, so that a block stays in the cache. A walk starts with one,
+/// in case it is short.
 const MAX_REACH: usize = 256;
 
 /// An entry, as a walk finds it.

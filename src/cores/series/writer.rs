@@ -19,7 +19,7 @@ impl<V: Value> OwnedShard<V> {
 }
 
 impl<V: Value> Series<V> {
-    /// The timestamp of a plain insert. Below the floor, the entry would leave at once.
+    /// The timestamp of a plain insert: the time now, unless an entry that old would be refused.
     #[inline]
     pub(crate) fn stamp(&self) -> Timestamp {
         let now = self.reporter.context.clock.stamp_now();
@@ -90,7 +90,7 @@ impl<V: Value> Series<V> {
         // Upkeep needs no claim, so a listener that writes finds this shard free.
         drop(tail);
         if let Some(task) = task
-            && self.run_task(shard, &task)
+            && self.run_task(shard, task)
             && let Some(mut tail) = self.shards.try_claim(shard)
         {
             tail.schedule().hurry();
@@ -112,7 +112,7 @@ impl<V: Value> Series<V> {
     #[inline(never)]
     fn insert_owned_with_task(&self, shard: &mut OwnedShard<V>, timestamp: Timestamp, value: V) {
         if let Some(task) = self.write(&mut shard.0, timestamp, value)
-            && self.run_task(shard.index(), &task)
+            && self.run_task(shard.index(), task)
         {
             shard.0.schedule().hurry();
         }
@@ -139,7 +139,7 @@ impl<V: Value> Series<V> {
         value: V,
     ) -> Option<Task> {
         let shard = tail.index();
-        let buffer = |history| self.buffer(shard, self.pace.chunk(history));
+        let buffer = |is_regular| self.buffer(shard, self.pace.chunk(is_regular));
         let is_tie = tail.last_timestamp() == timestamp;
         let began = tail.push(timestamp, value, self.cached.earliest_sequence(), buffer);
         self.wake_sweeper(tail, timestamp);
@@ -169,8 +169,8 @@ impl<V: Value> Series<V> {
     /// Does the upkeep and the allocation of the shard's next `n` inserts now.
     pub(crate) fn reserve(&self, shard: &mut OwnedShard<V>, n: usize) {
         let (index, written) = (shard.index(), shard.0.written());
-        let capacity = self.pace.chunk_for(n, written);
-        self.catch_up(index, written);
+        let capacity = self.pace.chunk_for(n);
+        self.catch_up(index);
         self.wake_sweeper_for_reserved_writes(shard);
         shard
             .0
@@ -179,7 +179,7 @@ impl<V: Value> Series<V> {
         shard.0.schedule().reserve_through(last);
     }
 
-    /// Comes before the shard is dropped.
+    /// Gives back what is left of a reservation. A writer calls it before it drops its shard.
     pub(crate) fn end_reservation(&self, shard: &mut OwnedShard<V>) {
         self.wake_sweeper_for_reserved_writes(shard);
         shard.0.end_reservation();

@@ -52,7 +52,7 @@ impl<S> Clone for Archive<S> {
 }
 
 impl<S> Archive<S> {
-    /// Exact, if this archive is found to be still current afterwards.
+    /// Whether this archive has taken `leaving`. The answer holds only if the archive is still current afterwards.
     pub(super) fn has(&self, leaving: &Leaving<S>) -> bool {
         let is_last = |last| Arc::ptr_eq(last, &leaving.receipt);
         // Acquire pairs with `try_update_archive`, so that the check sees the archive that the signer saw.

@@ -12,10 +12,10 @@ use crate::base::time::Timestamp;
 use crate::cores::series::summaries::LEAST_SAVING;
 use crate::reclaim::OnceBox;
 
-/// A branch of fewer slots keeps no summary.
+/// A branch of fewer slots keeps no summary, since merging so few is quick.
 const KEPT_FROM: usize = sized(16, 2);
 
-/// A part of up to this many bytes is always merged with the next.
+/// A part of up to this many bytes is always merged with the next, since it is cheap to copy.
 const SMALL_PART: usize = 32 << 10;
 
 /// A part counts as no larger than this, so that sums of sizes cannot overflow.

@@ -14,20 +14,30 @@ use crate::base::summary::Summary;
 use crate::base::sync::{Arc, AtomicBool, sized};
 use crate::base::time::{Deadline, Timestamp};
 use crate::cores::series::chunk::{Buffer, Chunk, ChunkWriter, FULL_CHUNK, Prefix};
+use crate::cores::series::garbage::{free_in_turn, give_way};
 use crate::local::{Claimed, Local, OwnedClaim, Owner, nesting};
 use crate::reclaim::{self, Atomic, Weight};
 
-/// A shard's chunks double, up to [`FULL_CHUNK`] or [`CHUNK_BYTES`], while they fill in less than the
-/// start of [`FILL_TIME`]. They halve while they take longer than its end.
+/// The fewest entries in a chunk, over which the fixed cost of a fold is spread.
 const SMALLEST_CHUNK: usize = sized(32, 1);
+
+/// A chunk of large values grows to about this size and no further, since a few of them are always garbage.
 const CHUNK_BYTES: usize = 32 << 10;
+
+/// A shard's chunks double while they fill in less time than this, and halve while they take longer. A rollup's
+/// memory follows its time slots and not its entries, so only its rate shows whether it is worth long chunks.
 const FILL_TIME: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(1);
 
-/// The most time slots that a shard keeps from the archive.
+/// The most time slots that a shard keeps from the archive. Keeping those that it still writes spares most
+/// folds a CAS on the archive, but each shard then has its own summary of them.
 const MAX_OPEN: usize = sized(16, 1);
 
-/// A fold trims this many time slots, and two more for each that it brings to the archive.
+/// A fold trims this many time slots, and two more for each that it brings to the archive, so that trims
+/// outrun writes.
 const USUAL_TRIM: usize = 32;
+
+/// The most items of garbage, and the most values, that a fold frees: several times what it usually retires.
+const FREED_PER_FOLD: usize = 16 + 4 * FULL_CHUNK;
 
 const ALL: RangeInclusive<Timestamp> = Timestamp::MIN..=Timestamp::MAX;
 
@@ -132,11 +142,11 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         if tail.room() > 0 {
             return self.push(&mut tail, timestamp, value);
         }
-        let (local, now) = self.renew(&mut tail, 1);
+        let local = self.renew(&mut tail, 1);
         self.push(&mut tail, timestamp, value);
         // Freeing needs no shard, so a destructor that writes finds this one free.
         drop(tail);
-        self.free(local, now);
+        self.free(local);
     }
 
     pub(crate) fn own_shard(&self) -> RollupShard<V, S> {
@@ -165,7 +175,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         shard.0.reserved = shard.0.unfolded() + n;
     }
 
-    /// Comes before the shard is dropped, and leaves it empty.
+    /// Moves all that the shard holds to the archive. A writer calls it before it drops its shard.
     pub(crate) fn release(&self, shard: &mut RollupShard<V, S>) {
         if let Some(since) = shard.0.open_since() {
             // The clock is the user's code, and this runs in a destructor.
@@ -173,14 +183,14 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             nesting::enter(&self.context, || {
                 self.close(&mut shard.0, since, &mut local)
             });
-            self.free(local, since);
+            self.free(local);
         }
     }
 
     #[cold]
     fn make_room(&self, shard: &mut RollupShard<V, S>, n: usize) {
-        let (local, now) = self.renew(&mut shard.0, n);
-        self.free(local, now);
+        let local = self.renew(&mut shard.0, n);
+        self.free(local);
     }
 
     #[inline(always)]
@@ -203,7 +213,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Folds the shard's chunk, and gives it one with room for `n`. The caller then calls `free`.
     #[cold]
     #[inline(never)]
-    fn renew<P>(&self, tail: &mut TailClaim<P, V, S>, n: usize) -> (Local<'_, Self>, Timestamp) {
+    fn renew<P>(&self, tail: &mut TailClaim<P, V, S>, n: usize) -> Local<'_, Self> {
         let (now, mut local) = (self.context.now(), self.locals.claim_for(tail.index()));
         tail.adapt(now);
         let buffer = Buffer::new(tail.usual.max(n), &mut local.retired().spares);
@@ -211,14 +221,9 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         nesting::enter(&self.context, || {
             self.replace_chunk(tail, chunk, now, &mut local)
         });
-        self.shards.fit(|| {
-            let archived = self
-                .archive
-                .load(&reclaim::pin())
-                .map_or(0, |archive| archive.slots.entries());
-            (archived + tail.open.entries()) as usize
-        });
-        (local, now)
+        let archived = || self.archive(&reclaim::pin()).slots.entries();
+        (self.shards).fit(|| (archived() + tail.open.entries()) as usize);
+        local
     }
 
     /// Moves all that the shard holds to the archive.
@@ -263,7 +268,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         }
         Self::publish(tail, (leaving, None), weight, local);
         if self.needs_trim(now) {
-            // Whoever comes first trims too.
+            // One attempt is enough, since a call that replaces the archive first also trims it.
             self.try_update_archive(None, now, USUAL_TRIM, local);
         }
     }
@@ -335,24 +340,16 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
 
     /// Frees up to what a fold can retire, in `local` and in one other slot of `locals` that is quiet.
     #[cold]
-    fn free(&self, mut local: Local<'_, Self>, now: Timestamp) {
-        const ITEMS: usize = 16 + 4 * FULL_CHUNK;
+    fn free(&self, mut local: Local<'_, Self>) {
         if nesting::depth(&self.context) > 0 {
             return;
         }
-        let free = |local: &mut Local<'_, Self>| {
-            local.retired().seal();
-            local.retired().free(ITEMS, &self.context);
-            local.retired().has_reclaimable()
-        };
         nesting::enter(&self.context, || {
-            local.note_writes(1);
-            free(&mut local);
-            self.locals.visit(&mut local, now, 0, free);
+            free_in_turn(&self.locals, &mut local, FREED_PER_FOLD, &self.context);
             if self.context.is_inline() || !mem::needs_drop::<V>() {
-                self.drop_queued(&mut local, 4 * FULL_CHUNK);
+                self.drop_queued(&mut local, FREED_PER_FOLD);
             }
         });
-        local.give_way(SMALLEST_CHUNK);
+        give_way(local, FULL_CHUNK);
     }
 }

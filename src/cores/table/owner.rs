@@ -149,12 +149,14 @@ impl<K: Shareable, B: Body> Table<K, B> {
     }
 
     /// The timer's next filing, unless it has been superseded or its entry has ended.
+    #[inline(always)]
     fn rescheduled(&self, timer: &Timer<K, B>, guard: &Guard) -> Option<Filing> {
         let wanted = timer.entry.wants(timer.filing);
         wanted.then(|| self.refile(timer.entry(guard), timer.filing))?
     }
 
     /// The filing for the entry's present deadline, unless the entry has ended.
+    #[inline(always)]
     fn refile(&self, entry: EntryRef<'_, K, B>, filing: Filing) -> Option<Filing> {
         Some(filing.moved_to(B::next_due(&self.settings, entry)?))
     }
@@ -236,6 +238,7 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
         None
     }
 
+    #[inline(always)]
     fn refresh(
         &self,
         timer: Timer<K, B>,

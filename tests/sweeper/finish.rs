@@ -81,7 +81,8 @@ fn it_waits_for_work_that_another_thread_holds() {
     });
     let builder = Sweeper::builder().every(AN_HOUR).stop_timeout(PATIENCE);
     thread::scope(|scope| {
-        scope.spawn(|| map.sweep_at_most(1));
+        // A sweep of one may be used up on moving timers.
+        scope.spawn(|| while map.sweep_at_most(1) && map.stats().expired == 0 {});
         arrived.recv().unwrap();
         let sweeper = builder.store(&map).build().unwrap();
         scope.spawn(move || {

@@ -219,7 +219,7 @@ async fn waiters_that_nobody_polls_hold_the_key_only_for_their_max_wait() {
     let behind = waiter(&limiter, 10, FOREVER).await;
     assert_eq!(behind.await.unwrap(), Ok(secs(7) + millis(1)));
 
-    std::mem::forget(stuck(5));
+    let _last = stuck(5);
     sleep(secs(5) - millis(1)).await;
     assert!(!limiter.peek(&0).is_allowed());
     sleep(millis(1)).await;

@@ -38,14 +38,17 @@ pub(crate) unsafe trait Header: Sized {
 pub(crate) struct Thin<H> {
     count: RefCount,
     lengths: Lengths,
+    /// A byte for the owner to use. In the header, it could take up a whole word.
+    tag: u8,
     header: H,
 }
 
 #[derive(Clone, Copy)]
+#[repr(C, packed)] // Three bytes.
 struct Lengths {
     cells: u16,
-    parts: u8,
-    has_trailer: bool,
+    /// Twice the number of parts, and one more for a trailer.
+    rest: u8,
 }
 
 /// Where the things that follow a header are.
@@ -59,14 +62,24 @@ struct Contents<H: Header> {
 type Borrowed<'a, C, P, T> = (&'a [C], &'a [P], Option<&'a T>);
 
 impl Lengths {
+    #[inline(always)]
+    fn parts(self) -> usize {
+        usize::from(self.rest / 2)
+    }
+
+    #[inline(always)]
+    fn has_trailer(self) -> bool {
+        self.rest % 2 == 1
+    }
+
     /// Where the parts start, where the trailer does, and where the allocation ends, in bytes.
     #[inline(always)]
     fn offsets<H: Header>(self) -> [usize; 3] {
         let parts = Thin::<H>::cell_offset(self.cells.into());
         let parts = parts.next_multiple_of(align_of::<H::Part>());
-        let trailer = parts + usize::from(self.parts) * size_of::<H::Part>();
+        let trailer = parts + self.parts() * size_of::<H::Part>();
         let trailer = trailer.next_multiple_of(align_of::<H::Trailer>());
-        let end = trailer + usize::from(self.has_trailer) * size_of::<H::Trailer>();
+        let end = trailer + usize::from(self.has_trailer()) * size_of::<H::Trailer>();
         [parts, trailer, end]
     }
 
@@ -87,8 +100,8 @@ impl Lengths {
         let cells = at(Thin::<H>::cell_offset(0));
         Contents {
             cells: ptr::slice_from_raw_parts_mut(cells.cast(), self.cells.into()),
-            parts: ptr::slice_from_raw_parts_mut(at(parts).cast(), self.parts.into()),
-            trailer: self.has_trailer.then(|| at(trailer).cast()),
+            parts: ptr::slice_from_raw_parts_mut(at(parts).cast(), self.parts()),
+            trailer: self.has_trailer().then(|| at(trailer).cast()),
         }
     }
 }
@@ -103,7 +116,12 @@ impl<H: Header> Thin<H> {
     /// Whether it has no part and no trailer.
     #[inline]
     pub(crate) fn has_only_cells(&self) -> bool {
-        self.lengths.parts == 0 && !self.lengths.has_trailer
+        self.lengths.rest == 0
+    }
+
+    #[inline]
+    pub(crate) fn tag(&self) -> u8 {
+        self.tag
     }
 
     /// The size of the allocation.
@@ -184,20 +202,21 @@ impl<H: Header> NewThin<H> {
     ///
     /// # Panics
     ///
-    /// With over 65,535 cells or 255 parts.
+    /// With over 65,535 cells or 127 parts.
     #[inline]
     pub(crate) fn new(
         header: H,
+        tag: u8,
         len: usize,
         cell: impl Fn() -> H::Cell,
         mut parts: impl ExactSizeIterator<Item = H::Part>,
         trailer: Option<H::Trailer>,
         spares: &mut Spares,
     ) -> Self {
+        let rest = 2 * parts.len().min(u8::MAX.into()) + usize::from(trailer.is_some());
         let lengths = Lengths {
             cells: len.try_into().expect("there are few cells"),
-            parts: parts.len().try_into().expect("there are few parts"),
-            has_trailer: trailer.is_some(),
+            rest: rest.try_into().expect("there are few parts"),
         };
         let start = spares.take(lengths.layout::<H>()).into_raw().cast();
         let (all, count) = (lengths.contents::<H>(start), RefCount::new());
@@ -207,6 +226,7 @@ impl<H: Header> NewThin<H> {
             start.write(Thin {
                 count,
                 lengths,
+                tag,
                 header,
             });
             for index in 0..all.cells.len() {

@@ -1,7 +1,7 @@
 //! One key's calls, in one allocation.
 //!
 //! ```text
-//!  | header | the ring's cells | a ledger for each lifetime, or none | the line, if tasks wait |
+//!  | header | the ring's cells | a ledger for each lifetime, or none | a trailer, if tasks have waited |
 //! ```
 //!
 //! Only the cells and the hints change.
@@ -18,15 +18,23 @@ use crate::cores::index::Hint;
 use crate::reclaim::{self, NewThin, Ref, Shared, Spares, Thin};
 
 pub(crate) struct Header {
-    /// With `shift`, the ring's [`Format`]. They are apart so that no padding comes between the fields.
+    /// Of the ring's [`Format`], whose shift is the allocation's tag.
     base: Timestamp,
-    shift: u8,
     /// When the block was made.
     as_of: Timestamp,
     hints: AtomicU64,
+    witness: Witness,
+}
+
+// Every key pays for this, so whatever few keys need belongs in the trailer.
+#[cfg(not(crossbeam_loom))]
+const _: () = assert!(Thin::<Header>::cell_offset(0) == 32);
+
+/// What only a key that tasks have waited for needs.
+pub(crate) struct Trailer {
+    line: Option<Arc<Line>>,
     /// How often the key has been removed while a line kept its entry. That ends a reservation too.
     removals: u32,
-    witness: Witness,
 }
 
 pub(super) type OwnedBlock = Shared<Thin<Header>>;
@@ -35,7 +43,7 @@ pub(super) type OwnedBlock = Shared<Thin<Header>>;
 unsafe impl reclaim::Header for Header {
     type Cell = AtomicU64;
     type Part = Ledger;
-    type Trailer = Arc<Line>;
+    type Trailer = Trailer;
 
     fn dispose(
         _: &mut [AtomicU64],
@@ -100,10 +108,10 @@ impl<'a> Block<'a> {
 
     #[inline]
     pub(super) fn line(self) -> Option<&'a Arc<Line>> {
-        self.0.trailer()
+        self.0.trailer()?.line.as_ref()
     }
 
-    /// Whether it has neither ledgers nor a line.
+    /// Whether it has neither ledgers nor a trailer.
     #[inline]
     pub(super) fn is_only_a_ring(self) -> bool {
         self.0.has_only_cells()
@@ -111,7 +119,7 @@ impl<'a> Block<'a> {
 
     #[inline]
     pub(super) fn removals(self) -> u32 {
-        self.0.removals
+        self.0.trailer().map_or(0, |trailer| trailer.removals)
     }
 
     #[inline]
@@ -131,7 +139,7 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     pub(super) fn ring(self, hints: Hints) -> Ring<'a> {
-        let Header { base, shift, .. } = **self.0;
+        let (base, shift) = (self.0.base, self.0.tag());
         self.0.witness.read();
         Ring::load(self.0.cells(), Format { base, shift }, hints.tail())
     }
@@ -163,16 +171,17 @@ impl Contents<'_> {
         assert!(self.calls.len().max(1) < self.capacity);
         let header = Header {
             base: self.format.base,
-            shift: self.format.shift,
             as_of: self.as_of,
             hints: AtomicU64::new(Hints::new(self.calls.len(), []).0),
-            removals: self.removals,
             witness: Witness::new(),
         };
         // A block with no call is born frozen, since its first call may need a permit or an earlier timer.
         let is_frozen = self.calls.is_empty() && self.ledgers.len() == 0;
-        let (empty, line) = (|| Format::empty_cell(is_frozen), self.line.cloned());
-        let mut block = NewThin::new(header, self.capacity, empty, self.ledgers, line, spares);
+        let empty = || Format::empty_cell(is_frozen);
+        let (line, removals) = (self.line.cloned(), self.removals);
+        let trailer = (line.is_some() || removals > 0).then_some(Trailer { line, removals });
+        let (shift, cells) = (self.format.shift, self.capacity);
+        let mut block = NewThin::new(header, shift, cells, empty, self.ledgers, trailer, spares);
         self.format.fill(block.get_mut().1, self.calls);
         block.share()
     }

@@ -166,7 +166,7 @@ impl<'g, K: Shareable> State<'g, K> {
     /// Whether the entry stays only for its reservations.
     #[inline(always)]
     pub(super) fn is_dormant(&self) -> bool {
-        self.block.is_only_a_ring() && self.ring.last().is_none()
+        self.ring.last().is_none() && self.block.ledgers().is_empty() && self.block.line().is_none()
     }
 
     /// Whether a reservation may be open, besides `own` of the caller's. A reservation counts its reference

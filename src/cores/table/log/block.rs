@@ -456,7 +456,7 @@ impl<V> NewBlock<V> {
             link: AtomicU32::new(EMPTY),
             cell: UnsafeCell::new(MaybeUninit::uninit()),
         };
-        let block = NewThin::new(header, capacity, empty, large.into_iter(), None, spares);
+        let block = NewThin::new(header, 0, capacity, empty, large.into_iter(), None, spares);
         Self { block, len: 0 }
     }
 

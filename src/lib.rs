@@ -61,10 +61,16 @@ mod summary;
 mod reclaim;
 
 #[allow(unsafe_code)]
-mod local;
+mod per_cpu;
 
 #[allow(unsafe_code)]
-mod cores;
+mod series;
+
+#[allow(unsafe_code)]
+mod keyed;
+
+#[allow(unsafe_code)]
+mod engines;
 
 #[forbid(unsafe_code)]
 mod stores;

@@ -9,9 +9,11 @@
 #[allow(unused)]
 mod shipped {
     pub mod base;
-    pub mod cores;
-    pub mod local;
+    pub mod engines;
+    pub mod keyed;
+    pub mod per_cpu;
     pub mod reclaim;
+    pub mod series;
     pub mod stores;
 }
 
@@ -21,11 +23,11 @@ use std::time::Duration;
 
 use shipped::base::public::*;
 use shipped::stores::*;
-use shipped::{base, cores, local, reclaim, stores};
+use shipped::{base, engines, keyed, per_cpu, reclaim, series, stores};
 use transom_loom_tests::{FixedHasher, model, spawn, unexplored};
 
 use base::time::Deadline;
-use local::Wake;
+use per_cpu::Wake;
 use stores::common::Engine;
 
 const SOON: Duration = Duration::from_secs(1);

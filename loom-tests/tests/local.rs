@@ -8,7 +8,7 @@
 #[allow(unused)]
 mod shipped {
     pub mod base;
-    pub mod local;
+    pub mod per_cpu;
     pub mod reclaim;
 }
 
@@ -19,8 +19,8 @@ use base::public::*;
 use base::report::Context;
 use base::sync::{AtomicBool, Ordering, fence};
 use base::time::Deadline;
-use local::{Alarm, Amount, Locals, Owner, Permit, Pool};
-use shipped::{base, local, reclaim};
+use per_cpu::{Alarm, Amount, Locals, Owner, Permit, Pool};
+use shipped::{base, per_cpu, reclaim};
 use transom_loom_tests::{Payload, model, model_deep, spawn, unexplored};
 
 type Counters = Pool<Payload, Payload>;
@@ -219,7 +219,7 @@ fn a_note_that_the_store_is_full_does_not_hide_a_permit() {
 }
 
 /// A sweeper's wake-up, and the flag that it sets.
-fn sweeper() -> (Arc<local::Wake>, Arc<AtomicBool>) {
+fn sweeper() -> (Arc<per_cpu::Wake>, Arc<AtomicBool>) {
     let woken = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&woken);
     (Arc::new(move || flag.store(true, Ordering::Relaxed)), woken)

@@ -1,4 +1,4 @@
-//! Small parts of the cores, each held to its own rules.
+//! Small parts of the engines, each held to its own rules.
 //!
 //! Inside a store, the fence of a pin or the claim of a slot lies on nearly every path between two
 //! writes, and hides a weak ordering. So their files are compiled into this test, and used alone.
@@ -9,44 +9,46 @@
 #[allow(unused)]
 mod shipped {
     pub mod base;
-    pub mod local;
+    pub mod per_cpu;
     pub mod reclaim;
 }
-#[path = "../../src/cores"]
+#[path = "../../src/keyed"]
 #[allow(unused)]
-mod cores {
-    pub mod horizon;
+mod keyed {
     pub mod trie;
 }
 #[allow(unused)]
-#[path = "../../src/cores/ordered_set/hint.rs"]
+#[path = "../../src/engines/window_set/hint.rs"]
 mod hint;
 #[allow(unused)]
-#[path = "../../src/cores/table/latest_timer.rs"]
+#[path = "../../src/engines/horizon.rs"]
+mod horizon;
+#[allow(unused)]
+#[path = "../../src/keyed/table/latest_timer.rs"]
 mod latest_timer;
 #[allow(unused)]
-#[path = "../../src/cores/queue/log.rs"]
+#[path = "../../src/engines/queue/log.rs"]
 mod log;
 #[allow(unused)]
-#[path = "../../src/cores/queue/node.rs"]
+#[path = "../../src/engines/queue/node.rs"]
 mod node;
 #[allow(unused)]
-#[path = "../../src/cores/progress/roster.rs"]
+#[path = "../../src/engines/watermark/roster.rs"]
 mod roster;
 #[allow(unused)]
-#[path = "../../src/cores/progress/screen.rs"]
+#[path = "../../src/engines/watermark/screen.rs"]
 mod screen;
 #[allow(unused)]
-#[path = "../../src/cores/ordered_set/sequences.rs"]
+#[path = "../../src/engines/window_set/sequences.rs"]
 mod sequences;
 #[allow(unused)]
-#[path = "../../src/cores/ordered_set/skiplist.rs"]
+#[path = "../../src/engines/window_set/skiplist.rs"]
 mod skiplist;
 #[allow(unused)]
-#[path = "../../src/cores/ordered_set/strand.rs"]
+#[path = "../../src/engines/window_set/strand.rs"]
 mod strand;
 #[allow(unused)]
-#[path = "../../src/cores/ordered_set/versioned_len.rs"]
+#[path = "../../src/engines/window_set/versioned_len.rs"]
 mod versioned_len;
 
 use std::ops::{Bound, ControlFlow};
@@ -55,16 +57,16 @@ use std::time::Duration;
 
 use base::sync::{AtomicBool, AtomicU64, Ordering};
 use base::time::{AtomicSpan, Deadline, HighWater, Span, Timestamp};
-use cores::horizon::HorizonHistory;
 use hint::{Hint, Locator, OrderKey, Sequence};
+use horizon::HorizonHistory;
 use latest_timer::LatestTimer;
-use local::SlotId;
 use log::Log;
+use per_cpu::SlotId;
 use reclaim::Spares;
 use roster::{Reading, Roster, SourceState};
 use screen::{Limits, Screen};
 use sequences::Sequences;
-use shipped::{base, local, reclaim};
+use shipped::{base, per_cpu, reclaim};
 use skiplist::Direction;
 use strand::{HintRef, Strand, Tail};
 use transom_loom_tests::{JoinHandle, model, spawn, unexplored};

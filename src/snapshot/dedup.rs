@@ -7,10 +7,10 @@ use super::keyed::{check_added, check_capacity, save_leaves};
 use super::records::{DedupRecord, StoreKind};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::cores::engine::Handle;
-use crate::cores::horizon::end_after;
-use crate::cores::keyed::{KeyedTable, Loader, Shareable, WhenFull};
-use crate::cores::records::Draft;
+use crate::engines::horizon::end_after;
+use crate::keyed::records::Draft;
+use crate::keyed::{KeyedTable, Loader, Shareable, WhenFull};
+use crate::per_cpu::engine::Handle;
 use crate::stores::Dedup;
 use crate::stores::common::Keyed;
 

@@ -8,9 +8,10 @@ use super::records::LogRecord;
 use super::{Portable, RecordWriter, Result, SnapshotError};
 use crate::base::error::ConfigError;
 use crate::base::time::Timestamp;
-use crate::cores::keyed::{KeyedTable, Loader, Shareable};
-use crate::cores::table::{Body, SavedLog, Table};
-use crate::cores::trie::KeyHash;
+use crate::engines::window_map::SavedLog;
+use crate::keyed::table::{Body, Table};
+use crate::keyed::trie::KeyHash;
+use crate::keyed::{KeyedTable, Loader, Shareable};
 
 /// How long a save waits for other calls to let go of the notices that it has to deliver.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);

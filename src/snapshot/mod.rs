@@ -36,7 +36,7 @@ use self::step::Step;
 use self::store::{Load, Portable, Result, Save, load};
 use self::stream::{RecordReader, RecordWriter};
 use crate::base::summary::Summary;
-use crate::cores::engine::Engine;
+use crate::per_cpu::engine::Engine;
 use crate::stores::{
     Dedup, DedupBuilder, RateLimiter, RateLimiterBuilder, Rollup, RollupBuilder, TtlMap,
     TtlMapBuilder, TtlQueue, TtlQueueBuilder, Window, WindowBuilder, WindowMap, WindowMapBuilder,

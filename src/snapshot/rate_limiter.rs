@@ -7,9 +7,9 @@ use super::keyed::{load_logs, save_leaves, start_logs};
 use super::records::{LogRecord, StoreKind};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::Timestamp;
-use crate::cores::engine::Handle;
-use crate::cores::keyed::Shareable;
-use crate::cores::table::limiter::SavedCalls;
+use crate::engines::limiter::SavedCalls;
+use crate::keyed::Shareable;
+use crate::per_cpu::engine::Handle;
 use crate::stores::RateLimiter;
 
 impl<K: Shareable + Portable + Clone + Eq, S: Shareable> Save for RateLimiter<K, S> {

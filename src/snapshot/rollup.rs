@@ -6,7 +6,7 @@ use super::records::{RollupRecord, StoreKind};
 use super::{Load, Portable, RecordWriter, Result, Save, SnapshotError};
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::cores::engine::Handle;
+use crate::per_cpu::engine::Handle;
 use crate::stores::Rollup;
 
 /// More entries than a rollup can have taken. It keeps the restored counts from overflowing.

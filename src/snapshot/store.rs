@@ -11,7 +11,7 @@ use super::records::StoreKind;
 use super::step::Timed;
 use super::stream::{RecordReader, RecordWriter};
 use crate::base::time::Timestamp;
-use crate::cores::engine::Engine;
+use crate::per_cpu::engine::Engine;
 use crate::stores::Store;
 
 pub(super) type Result<T, E = SnapshotError> = std::result::Result<T, E>;

@@ -7,9 +7,9 @@ use super::keyed::{check_added, save_leaves};
 use super::records::{StoreKind, TtlMapRecord};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::cores::engine::Handle;
-use crate::cores::keyed::{Loader, Shareable, WhenFull};
-use crate::cores::records::{Draft, Limits, Seen};
+use crate::keyed::records::{Draft, Limits, Seen};
+use crate::keyed::{Loader, Shareable, WhenFull};
+use crate::per_cpu::engine::Handle;
 use crate::stores::TtlMap;
 use crate::stores::ttl_map::policy::Entries;
 

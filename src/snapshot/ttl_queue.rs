@@ -5,8 +5,8 @@ use std::io::{Read, Write};
 use super::records::{StoreKind, TtlQueueRecord};
 use super::{Portable, RecordReader, RecordWriter, Result, Save, SnapshotError};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::cores::engine::Handle;
-use crate::cores::queue::{LoadError, Loader, Origin, Saved, Term};
+use crate::engines::queue::{LoadError, Loader, Origin, Saved, Term};
+use crate::per_cpu::engine::Handle;
 use crate::stores::{Ticket, TtlQueue, TtlQueueBuilder};
 
 impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {

@@ -6,8 +6,8 @@ use super::records::{FloorCause, StoreKind, WindowRecord};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::engine::Handle;
-use crate::cores::series::Record;
+use crate::engines::window::Record;
+use crate::per_cpu::engine::Handle;
 use crate::stores::Window;
 
 impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {

@@ -7,8 +7,8 @@ use super::keyed::{load_logs, save_leaves, start_logs};
 use super::records::{LogRecord, StoreKind};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::Timestamp;
-use crate::cores::engine::Handle;
-use crate::cores::keyed::Shareable;
+use crate::keyed::Shareable;
+use crate::per_cpu::engine::Handle;
 use crate::stores::WindowMap;
 
 impl<K, V, S> Save for WindowMap<K, V, S>

@@ -7,10 +7,10 @@ use super::keyed::{check_added, save_leaves};
 use super::records::{StoreKind, WindowSetRecord};
 use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::engine::Handle;
-use crate::cores::keyed::Shareable;
-use crate::cores::ordered_set::Memberships;
-use crate::cores::records::Seen;
+use crate::engines::window_set::Memberships;
+use crate::keyed::Shareable;
+use crate::keyed::records::Seen;
+use crate::per_cpu::engine::Handle;
 use crate::stores::WindowSet;
 
 impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {

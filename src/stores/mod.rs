@@ -1,4 +1,4 @@
-//! The public stores: builders and policy over the cores, with no atomic protocol and no `unsafe`.
+//! The public stores: builders and policy over the engines, with no atomic protocol and no `unsafe`.
 
 pub(crate) mod common;
 mod dedup;

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 use crate::base::report::panics::contain;
 use crate::base::sync::{AtomicBool, Ordering};
 use crate::base::time::{Deadline, Span};
-use crate::cores::engine::Engine;
-use crate::local::{SweepLimit, Wake};
+use crate::per_cpu::engine::Engine;
+use crate::per_cpu::{SweepLimit, Wake};
 
 /// Deadlines closer together than this share a wake-up.
 pub(super) const MIN_SLEEP: Duration = Duration::from_micros(100);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::health::SweeperState;
 use super::swept_store::{MIN_SLEEP, Outcome, SweptStore};
-use crate::local::SweepLimit;
+use crate::per_cpu::SweepLimit;
 
 /// A slice ends after this long, so that slow listeners hold up other stores no longer than a default sleep.
 const SLICE_TIME: Duration = Duration::from_millis(10);

@@ -6,7 +6,7 @@ use std::{fmt, iter};
 
 use http::Request;
 
-use crate::cores::table::limiter::Limits;
+use crate::engines::limiter::Limits;
 use crate::stores::{RateLimitRequest, RateLimiter, Reservation};
 
 /// A request's key, cost and limits, for [`RateLimitLayer::with_charge`](crate::RateLimitLayer::with_charge).

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::header::RETRY_AFTER;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Response};
 
-use crate::cores::table::limiter::Limits;
+use crate::engines::limiter::Limits;
 use crate::stores::Decision;
 
 /// Which headers a [`RateLimitLayer`](crate::RateLimitLayer) sends.

@@ -14,7 +14,7 @@ use tower_service::Service;
 use super::charge::Charger;
 use super::headers::{Form, Names, retry_after, tells_quota, whole_seconds};
 use super::{RateLimitBill, RateLimitHeaders, RateLimitLayer};
-use crate::cores::engine::Handle;
+use crate::per_cpu::engine::Handle;
 use crate::stores::{Decision, DefaultHashBuilder, Refusal};
 
 /// Makes the response to a refused request.

@@ -7,8 +7,8 @@ use std::sync::Weak;
 
 use crate::base::report::Stats;
 use crate::base::time::Timestamp;
-use crate::cores::engine::{Engine, EngineRef, Handle};
-use crate::local::SweepLimit;
+use crate::per_cpu::SweepLimit;
+use crate::per_cpu::engine::{Engine, EngineRef, Handle};
 
 /// Any of this crate's stores, for the code that serves all of them. Each store has these
 /// methods without it too. It cannot be implemented elsewhere, and is for generics, not `dyn`.

@@ -15,5 +15,5 @@ pub(crate) use keyed::keyed_builder;
 pub(crate) use options::{Options, builder_options, inline_keys_option, listener_option};
 pub(crate) use view::{Ranked, half_open, summary_methods, view_methods};
 
-pub(crate) use crate::cores::engine::{Engine, EngineRef, Handle};
-pub(crate) use crate::cores::keyed::Keyed;
+pub(crate) use crate::keyed::Keyed;
+pub(crate) use crate::per_cpu::engine::{Engine, EngineRef, Handle};

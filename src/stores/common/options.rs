@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::base::report::{Context, Delivery, Label, Listener, Reporter};
 use crate::base::time::{Clock, DEFAULT_MAX_SKEW, MonotonicClock, Span, StoreClock};
-use crate::cores::records::Inlining;
+use crate::keyed::records::Inlining;
 
 /// `K` and `V` are what the store's notices lend.
 pub(crate) struct Options<K, V> {

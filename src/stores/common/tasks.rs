@@ -14,7 +14,7 @@ use super::Engine;
 use crate::base::report::Context;
 use crate::base::sync::Ordering;
 use crate::base::time::{Deadline, Span};
-use crate::local::{SweepLimit, Wake};
+use crate::per_cpu::{SweepLimit, Wake};
 
 /// The longest sleep between two looks at a clock that is not keeping up with tokio's, or is not known to be.
 const SHORT_NAP: Duration = Duration::from_millis(50);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{Dedup, Policy};
 use crate::base::error::ConfigError;
 use crate::base::time::Span;
-use crate::cores::horizon::HorizonHistory;
-use crate::cores::records::{self, Ids, RecordTable};
+use crate::engines::horizon::HorizonHistory;
+use crate::keyed::records::{self, Ids, RecordTable};
 use crate::stores::common::{
     DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, inline_keys_option,
     keyed_builder,

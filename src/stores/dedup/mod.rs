@@ -10,9 +10,9 @@ pub use self::builder::DedupBuilder;
 use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{ConfigError, Rejection};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::cores::horizon::HorizonHistory;
-use crate::cores::keyed::Key;
-use crate::cores::records::{BATCH, Change, Ids, RecordTable, Sighting};
+use crate::engines::horizon::HorizonHistory;
+use crate::keyed::Key;
+use crate::keyed::records::{BATCH, Change, Ids, RecordTable, Sighting};
 
 /// Remembers ids for a horizon, and tells exactly one caller per horizon that an id is new.
 ///

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::{Decision, RateLimitRequest, Reservation};
 use crate::base::report::Context;
 use crate::base::time::{Deadline, Span};
-use crate::cores::table::limiter::{Ahead, Outcome, Place, Purpose};
+use crate::engines::limiter::{Ahead, Outcome, Place, Purpose};
 use crate::stores::common::tasks::sleep_until;
 
 /// How long a waiter whose time is up has to leave, before the next goes ahead of it. It is one tick of

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::RateLimiter;
 use crate::base::error::ConfigError;
 use crate::base::time::Timestamp;
-use crate::cores::keyed::WhenFull;
-use crate::cores::table::limiter::{Leases, Lifetime, Limiter, Limits};
+use crate::engines::limiter::{Leases, Lifetime, Limiter, Limits};
+use crate::keyed::WhenFull;
 use crate::stores::common::{
     DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder,
 };

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
-use crate::cores::table::limiter::{Outcome, Verdict};
+use crate::engines::limiter::{Outcome, Verdict};
 
 /// A [`RateLimiter`](crate::RateLimiter)'s answer to one call.
 ///

@@ -4,8 +4,8 @@ use std::fmt;
 use std::iter::FusedIterator;
 
 use super::{Decision, RateLimiter};
-use crate::cores::keyed::Cursor;
-use crate::cores::table::limiter::{Demand, Purpose};
+use crate::engines::limiter::{Demand, Purpose};
+use crate::keyed::Cursor;
 use crate::stores::common::DefaultHashBuilder;
 
 /// A clone of each key of a limiter, with what `peek` would say, from [`RateLimiter::iter`].

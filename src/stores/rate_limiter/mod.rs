@@ -19,7 +19,7 @@ pub use self::iter::RateLimiterIter;
 pub use self::request::RateLimitRequest;
 pub use self::reservation::Reservation;
 use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
-use crate::cores::table::limiter::{Leases, Limiter};
+use crate::engines::limiter::{Leases, Limiter};
 
 type Inner<K, S> = Keyed<Arc<Limiter<K>>, S, Leases<K>>;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::{Decision, RateLimiter, Reservation};
 use crate::base::error::Rejection;
-use crate::cores::keyed::Key;
-use crate::cores::table::limiter::{Answer, Demand, Outcome, Purpose, Verdict};
+use crate::engines::limiter::{Answer, Demand, Outcome, Purpose, Verdict};
+use crate::keyed::Key;
 use crate::stores::common::DefaultHashBuilder;
 
 /// A call that has yet to be made, from [`RateLimiter::request`]. It can be made any number of times.

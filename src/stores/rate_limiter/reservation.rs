@@ -5,7 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::Decision;
 use crate::base::time::Timestamp;
-use crate::cores::table::limiter::ReservedCall;
+use crate::engines::limiter::ReservedCall;
 
 /// A call that a [`RateLimiter`](crate::RateLimiter) has recorded, and whose cost can be corrected once.
 ///

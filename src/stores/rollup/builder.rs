@@ -8,7 +8,7 @@ use super::Rollup;
 use crate::base::error::ConfigError;
 use crate::base::summary::Summary;
 use crate::base::time::Resolution;
-use crate::cores::series::RollupSeries;
+use crate::engines::rollup::RollupSeries;
 use crate::stores::common::{EngineRef, Options, builder_options};
 
 /// Sets up a [`Rollup`].

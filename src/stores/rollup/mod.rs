@@ -15,7 +15,7 @@ use super::common::{Engine, EngineRef, half_open, store_handle};
 use crate::base::error::Rejected;
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::series::RollupSeries;
+use crate::engines::rollup::RollupSeries;
 
 /// A window that keeps one [`Summary`] for each slot of time, and lets the values go. Its memory follows
 /// the number of slots, whatever the rate.

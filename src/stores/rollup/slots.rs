@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use crate::base::summary::Summary;
 use crate::base::time::{Resolution, Timestamp};
-use crate::cores::series::TimeSlots;
+use crate::engines::rollup::TimeSlots;
 
 /// The start and the summary of each slot, oldest first, as they were when
 /// [`Rollup::slots`](super::Rollup::slots) was called.

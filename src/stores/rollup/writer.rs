@@ -7,8 +7,8 @@ use std::sync::Arc;
 use crate::base::error::Rejected;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::cores::engine::Engine;
-use crate::cores::series::{RollupSeries, RollupShard};
+use crate::engines::rollup::{RollupSeries, RollupShard};
+use crate::per_cpu::engine::Engine;
 
 /// Writes to a shard of a [`Rollup`](super::Rollup) that no other handle writes to, so an insert needs no
 /// atomic read-modify-write. It keeps the rollup alive, and may move between threads.

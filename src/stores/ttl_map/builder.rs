@@ -9,7 +9,7 @@ use super::TtlMap;
 use super::policy::{Entries, Rules};
 use crate::base::error::ConfigError;
 use crate::base::time::AtomicSpan;
-use crate::cores::records::{self, Budget, RecordTable};
+use crate::keyed::records::{self, Budget, RecordTable};
 use crate::stores::common::{
     DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, inline_keys_option,
     keyed_builder, listener_option,

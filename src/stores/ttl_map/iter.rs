@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::FusedIterator;
 
 use super::TtlMap;
-use crate::cores::keyed::Cursor;
+use crate::keyed::Cursor;
 use crate::stores::common::DefaultHashBuilder;
 
 /// Clones of a map's live entries, from [`TtlMap::iter`].

@@ -17,8 +17,8 @@ pub use self::update::Update;
 use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{ConfigError, Rejected, Rejection};
 use crate::base::time::{AtomicSpan, Timestamp};
-use crate::cores::keyed::{Key, WhenFull};
-use crate::cores::records::{Change, Draft, RecordTable, Seen};
+use crate::keyed::records::{Change, Draft, RecordTable, Seen};
+use crate::keyed::{Key, WhenFull};
 
 /// A map whose entries expire: after a write, after an access, at a maximum lifetime, or each at a
 /// time of its own.

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 
 use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
-use crate::cores::keyed::Shareable;
-use crate::cores::records::{Draft, Kind, Limits, Seen};
+use crate::keyed::Shareable;
+use crate::keyed::records::{Draft, Kind, Limits, Seen};
 
 /// The records of a map.
 pub(crate) struct Entries<K, V>(pub(super) PhantomData<fn() -> (K, V)>);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::TtlMap;
 use super::policy::Ttl;
 use crate::base::time::Timestamp;
-use crate::cores::keyed::Key;
-use crate::cores::records::{Change, Seen};
+use crate::keyed::Key;
+use crate::keyed::records::{Change, Seen};
 
 /// What the closure given to [`TtlMap::compute`] decides.
 ///

@@ -7,7 +7,7 @@ use super::{Expired, Ticket, TtlQueue};
 use crate::base::error::ConfigError;
 use crate::base::report::Reporter;
 use crate::base::time::Span;
-use crate::cores::queue::{Queue, Revalidation, Settings};
+use crate::engines::queue::{Queue, Revalidation, Settings};
 use crate::stores::common::{Options, builder_options};
 
 /// Builds a [`TtlQueue`]. The key that `audit_label` is given is the item's [`Ticket`].

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Ticket;
 use crate::base::time::Timestamp;
-use crate::cores::queue::Lapsed;
+use crate::engines::queue::Lapsed;
 
 /// An item that expired in a [`TtlQueue`](super::TtlQueue), now owned by the listener.
 ///

@@ -11,9 +11,9 @@ use super::common::{Engine, EngineRef, store_handle};
 use crate::base::error::{ConfigError, Rejected};
 use crate::base::report::{Context, Stats};
 use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
-use crate::cores::queue::Queue;
-pub use crate::cores::queue::Ticket;
-use crate::local::{Alarm, SweepLimit};
+use crate::engines::queue::Queue;
+pub use crate::engines::queue::Ticket;
+use crate::per_cpu::{Alarm, SweepLimit};
 
 /// A lock-free first-in, first-out queue whose items expire, wherever they stand in it.
 ///

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Watermark;
 use crate::base::error::ConfigError;
 use crate::base::time::{Clock, DEFAULT_MAX_SKEW, MonotonicClock, StoreClock, Timestamp};
-use crate::cores::progress::{Idleness, Limits, Progress};
+use crate::engines::watermark::{Idleness, Limits, Progress};
 
 /// Sets up a [`Watermark`]. Every setting is optional.
 ///

@@ -10,7 +10,7 @@ pub use builder::WatermarkBuilder;
 
 use crate::base::error::Rejection;
 use crate::base::time::{Clock, Timestamp};
-use crate::cores::progress::{Progress, SourceState};
+use crate::engines::watermark::{Progress, SourceState};
 
 /// A clock that follows the timestamps of the input, over any number of sources.
 ///

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Window;
 use crate::base::error::ConfigError;
-use crate::cores::series::{Limits, Series};
+use crate::engines::window::{Limits, Series};
 use crate::stores::common::{EngineRef, Options, builder_options, listener_option};
 
 /// Sets up a [`Window`].

@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::FusedIterator;
 
 use crate::base::time::Timestamp;
-use crate::cores::series::Entries;
+use crate::engines::window::Entries;
 
 /// Entries of a [`WindowView`](crate::WindowView), oldest first.
 ///

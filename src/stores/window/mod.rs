@@ -15,7 +15,7 @@ pub use writer::Writer;
 use super::common::{Engine, EngineRef, store_handle};
 use crate::base::error::{ConfigError, Rejected};
 use crate::base::time::Timestamp;
-use crate::cores::series::{Change, Series};
+use crate::engines::window::{Change, Series};
 
 /// The newest entries of a stream, in the order of their timestamps. It trims itself as it is written.
 ///

@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::WindowIter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::cores::series::{Key, Moment};
+use crate::engines::window::Moment;
+use crate::series::key::Key;
 use crate::stores::common::{Ranked, summary_methods, view_methods};
 
 /// The live entries of a [`Window`](super::Window) at one moment, oldest first.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::base::error::Rejected;
 use crate::base::time::Timestamp;
-use crate::cores::engine::Engine;
-use crate::cores::series::{OwnedShard, Series};
+use crate::engines::window::{OwnedShard, Series};
+use crate::per_cpu::engine::Engine;
 
 /// Writes to a shard of a [`Window`](super::Window) that no other handle writes to, so an insert
 /// needs no atomic read-modify-write. It keeps the window alive, and may move between threads.

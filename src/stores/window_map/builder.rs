@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::WindowMap;
 use crate::base::error::ConfigError;
 use crate::base::time::Span;
-use crate::cores::keyed::WhenFull;
-use crate::cores::table::{Bounds, Table};
+use crate::engines::window_map::Bounds;
+use crate::keyed::WhenFull;
+use crate::keyed::table::Table;
 use crate::stores::common::{
     DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder, listener_option,
 };

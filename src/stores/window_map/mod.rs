@@ -15,9 +15,10 @@ use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::keyed::Key;
-pub use crate::cores::table::WindowMapIter;
-use crate::cores::table::{Eviction, Log, Seen, Table, Trim, Values, Version};
+pub use crate::engines::window_map::WindowMapIter;
+use crate::engines::window_map::{Eviction, Log, Seen, Trim, Values, Version};
+use crate::keyed::Key;
+use crate::keyed::table::Table;
 
 /// The policy is `max_skew`.
 type Inner<K, V, S> = Keyed<Table<K, Log<V>>, S, Span>;

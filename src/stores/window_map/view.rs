@@ -8,7 +8,7 @@ use std::{fmt, mem};
 use super::WindowMapIter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::cores::table::{Garbage, SharedValues};
+use crate::engines::window_map::{Garbage, SharedValues};
 use crate::reclaim::DropQueue;
 use crate::stores::common::{Ranked, summary_methods, view_methods};
 

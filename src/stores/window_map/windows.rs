@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::FusedIterator;
 
 use super::{WindowMap, WindowMapView};
-use crate::cores::keyed::Cursor;
+use crate::keyed::Cursor;
 use crate::stores::common::DefaultHashBuilder;
 
 /// A clone of each key of a map with a view of its entries, from [`WindowMap::iter`].

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::WindowSet;
 use crate::base::error::ConfigError;
 use crate::base::time::Span;
-use crate::cores::ordered_set::{Order, OrderedSet};
-use crate::cores::records::{self, RecordTable};
+use crate::engines::window_set::{Order, OrderedSet};
+use crate::keyed::records::{self, RecordTable};
 use crate::stores::common::{
     DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder, listener_option,
 };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::FusedIterator;
 
 use crate::base::time::Timestamp;
-use crate::cores::ordered_set::{Direction, Members};
+use crate::engines::window_set::{Direction, Members};
 use crate::stores::common::DefaultHashBuilder;
 
 /// Members of a [`WindowSetView`](crate::WindowSetView), oldest first. It does not know its length, since it finds them

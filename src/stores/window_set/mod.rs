@@ -14,9 +14,9 @@ pub use self::view::WindowSetView;
 use super::common::{DefaultHashBuilder, EngineRef, store_handle};
 use crate::base::error::Rejected;
 use crate::base::time::{Deadline, Timestamp};
-use crate::cores::keyed::Key;
-use crate::cores::ordered_set::{Expires, Memberships, OrderedSet, Reader, Stamp};
-use crate::cores::records::{Change, Seen};
+use crate::engines::window_set::{Expires, Memberships, OrderedSet, Reader, Stamp};
+use crate::keyed::Key;
+use crate::keyed::records::{Change, Seen};
 
 /// Distinct members in timestamp order, like a Redis sorted set with both trims built into the add.
 ///

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::WindowSetIter;
 use crate::base::time::{Span, Timestamp};
-use crate::cores::ordered_set::{Members, Reader};
+use crate::engines::window_set::{Members, Reader};
 use crate::stores::common::DefaultHashBuilder;
 
 /// The members of a set, oldest first, with the methods of a [`WindowView`](crate::WindowView).

@@ -1,0 +1,188 @@
+//! One key's calls, in one allocation.
+//!
+//! ```text
+//!  | header | the ring's cells | a ledger for each lifetime, or none | a trailer, if tasks have waited |
+//! ```
+//!
+//! Only the cells and the hints change.
+
+use std::sync::Arc;
+use std::vec::Drain;
+
+use super::ledger::Ledger;
+use super::line::Line;
+use super::ring::{Charge, Format, Ring};
+use crate::base::sync::{AtomicU64, Ordering, Witness};
+use crate::base::time::Timestamp;
+use crate::keyed::index::Hint;
+use crate::reclaim::{self, NewThin, Ref, Shared, Spares, Thin};
+
+pub(crate) struct Header {
+    /// Of the ring's [`Format`], whose shift is the allocation's tag.
+    base: Timestamp,
+    /// When the block was made.
+    as_of: Timestamp,
+    hints: AtomicU64,
+    witness: Witness,
+}
+
+// Every key pays for this, so whatever few keys need belongs in the trailer.
+#[cfg(not(crossbeam_loom))]
+const _: () = assert!(Thin::<Header>::cell_offset(0) == 32);
+
+/// What only a key that tasks have waited for needs.
+pub(crate) struct Trailer {
+    line: Option<Arc<Line>>,
+    /// How often the key has been removed while a line kept its entry. That ends a reservation too.
+    removals: u32,
+}
+
+pub(super) type OwnedBlock = Shared<Thin<Header>>;
+
+// SAFETY: atomics, ledgers and a line are all `Send` and `Sync`.
+unsafe impl reclaim::Header for Header {
+    type Cell = AtomicU64;
+    type Part = Ledger;
+    type Trailer = Trailer;
+
+    fn dispose(
+        _: &mut [AtomicU64],
+        ledgers: impl Iterator<Item = Ledger>,
+        mut spares: Option<&mut Spares>,
+    ) {
+        ledgers.for_each(|mut ledger| ledger.clear(spares.as_deref_mut()));
+    }
+}
+
+/// The indices at which the ring's searches start: the tail, and the heads of the first three limits.
+/// A limit's *head* is the oldest call in the ring that counts against it.
+/// Later limits share the third's.
+#[derive(Clone, Copy)]
+pub(super) struct Hints(u64);
+
+impl Hints {
+    pub(super) const HEADS: usize = 3;
+    const BITS: usize = u16::BITS as usize;
+    /// The top bit of the third head, which no index needs.
+    const URGENT: u64 = 1 << 63;
+
+    /// From the tail, and up to [`HEADS`](Self::HEADS) heads.
+    #[inline]
+    pub(super) fn new(tail: usize, heads: impl IntoIterator<Item = usize>) -> Self {
+        let fields = heads.into_iter().zip(1..);
+        let fields = fields.map(|(index, field)| (index as u64) << (Self::BITS * field));
+        Self(fields.fold(tail as u64, |hints, head| hints | head))
+    }
+
+    #[inline]
+    fn tail(self) -> usize {
+        usize::from(self.0 as u16)
+    }
+
+    #[inline]
+    pub(super) fn head(self, limit: usize) -> usize {
+        let field = Self::HEADS.min(1 + limit);
+        usize::from(((self.0 & !Self::URGENT) >> (Self::BITS * field)) as u16)
+    }
+
+    /// Whether a correction has frozen the ring, after it had lost to another change.
+    pub(super) fn is_urgent(self) -> bool {
+        self.0 & Self::URGENT != 0
+    }
+
+    pub(super) fn urgent(self) -> Self {
+        Self(self.0 | Self::URGENT)
+    }
+}
+
+/// A block, borrowed.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a>(pub(super) Ref<'a, OwnedBlock>);
+
+impl<'a> Block<'a> {
+    /// Empty if the ring has every call.
+    #[inline]
+    pub(super) fn ledgers(self) -> &'a [Ledger] {
+        self.0.parts()
+    }
+
+    #[inline]
+    pub(super) fn line(self) -> Option<&'a Arc<Line>> {
+        self.0.trailer()?.line.as_ref()
+    }
+
+    /// Whether it has neither ledgers nor a trailer.
+    #[inline]
+    pub(super) fn is_only_a_ring(self) -> bool {
+        self.0.has_only_cells()
+    }
+
+    #[inline]
+    pub(super) fn removals(self) -> u32 {
+        self.0.trailer().map_or(0, |trailer| trailer.removals)
+    }
+
+    #[inline]
+    pub(super) fn as_of(self) -> Timestamp {
+        self.0.as_of
+    }
+
+    #[inline]
+    pub(super) fn hints(self) -> Hints {
+        Hints(self.0.hints.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn set_hints(self, hints: Hints) {
+        self.0.hints.store(hints.0, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn ring(self, hints: Hints) -> Ring<'a> {
+        let (base, shift) = (self.0.base, self.0.tag());
+        self.0.witness.read();
+        Ring::load(self.0.cells(), Format { base, shift }, hints.tail())
+    }
+
+    /// Names the cells at the ring's tail and at its first limit's head.
+    #[inline]
+    pub(super) fn hint(self) -> Hint {
+        let offset = |index: usize| Thin::<Header>::cell_offset(index.saturating_sub(1));
+        let ends = [self.hints().tail(), self.hints().head(0)];
+        Hint::new(self.0.as_raw().addr().get(), ends.map(offset))
+    }
+}
+
+/// What a new block holds.
+pub(super) struct Contents<'a> {
+    pub(super) format: Format,
+    /// The cells of the ring.
+    pub(super) capacity: usize,
+    /// They fit `format`, and are fewer than `capacity`.
+    pub(super) calls: &'a [Charge],
+    pub(super) ledgers: Drain<'a, Ledger>,
+    pub(super) line: Option<&'a Arc<Line>>,
+    pub(super) as_of: Timestamp,
+    pub(super) removals: u32,
+}
+
+impl Contents<'_> {
+    pub(super) fn into_block(self, spares: &mut Spares) -> OwnedBlock {
+        assert!(self.calls.len().max(1) < self.capacity);
+        let header = Header {
+            base: self.format.base,
+            as_of: self.as_of,
+            hints: AtomicU64::new(Hints::new(self.calls.len(), []).0),
+            witness: Witness::new(),
+        };
+        // A block with no call is born frozen, since its first call may need a permit or an earlier timer.
+        let is_frozen = self.calls.is_empty() && self.ledgers.len() == 0;
+        let empty = || Format::empty_cell(is_frozen);
+        let (line, removals) = (self.line.cloned(), self.removals);
+        let trailer = (line.is_some() || removals > 0).then_some(Trailer { line, removals });
+        let (shift, cells) = (self.format.shift, self.capacity);
+        let mut block = NewThin::new(header, shift, cells, empty, self.ledgers, trailer, spares);
+        self.format.fill(block.get_mut().1, self.calls);
+        block.share()
+    }
+}

@@ -1,0 +1,138 @@
+//! Reading a limiter's calls for a snapshot, and loading them into a new one.
+
+use std::iter;
+
+use super::draft::Reason;
+use super::ledger::Ledger;
+use super::limits::Limits;
+use super::ring::Charge;
+use super::state::State;
+use super::{Calls, Limiter};
+use crate::base::report::Cause;
+use crate::base::time::Timestamp;
+use crate::keyed::index::Item;
+use crate::keyed::trie::KeyHash;
+use crate::keyed::{Key, Loader, Shareable};
+use crate::reclaim;
+
+/// A copy of one key's calls that had not expired at its last change.
+#[derive(Default)]
+pub(crate) struct SavedCalls {
+    pub(crate) as_of: Timestamp,
+    ledgers: Vec<Ledger>,
+    ring: Vec<Charge>,
+}
+
+impl SavedCalls {
+    /// Calls with a cost, oldest first, that count against each of `limits` just as the key's do.
+    ///
+    /// Ledgers know a call's time only to its slot, or not at all. So each unit of cost is given the
+    /// latest time that they all allow, and units of one time are one call.
+    pub(crate) fn iter(&self, limits: &Limits) -> impl Iterator<Item = Charge> {
+        let ledgers = (self.ledgers.iter().zip(&limits.ledgers)).map(|(ledger, lifetime)| {
+            let from = lifetime.oldest_live(self.as_of);
+            (ledger, from, (ledger.total() - ledger.before(from)).cost)
+        });
+        let ledgers: Vec<_> = ledgers.collect();
+        let latest = self.ring.first().map_or(Timestamp::MAX, |first| first.time);
+        let mut left = ledgers.iter().map(|&(.., live)| live).max().unwrap_or(0);
+        let older = iter::from_fn(move || {
+            (left > 0).then_some(())?;
+            let (mut time, mut cost) = (latest, left.min(u64::MAX.into()));
+            for &(ledger, from, live) in &ledgers {
+                let (bound, alike) = if live < left {
+                    (Timestamp::from_nanos(from.as_nanos() - 1), left - live)
+                } else {
+                    let earlier = ledger.total().cost - left;
+                    let record = ledger.find(|sum| sum.cost > earlier)?;
+                    (record.time, record.sum.cost - earlier)
+                };
+                (time, cost) = (time.min(bound), cost.min(alike));
+            }
+            left -= cost;
+            Some(Charge {
+                time,
+                cost: cost as u64,
+            })
+        });
+        older.chain(self.ring.iter().copied().filter(|call| call.cost > 0))
+    }
+
+    /// How many of those have expired at `now`.
+    pub(crate) fn expired(&self, limits: &Limits, now: Timestamp) -> usize {
+        let from = limits.oldest_live(now);
+        self.iter(limits)
+            .take_while(|call| call.time < from)
+            .count()
+    }
+}
+
+impl<K: Shareable + Clone + Eq> Limiter<K> {
+    /// Appends the keys of one leaf to `keys`, and returns where the next leaf starts.
+    pub(crate) fn keys(&self, from: KeyHash, keys: &mut Vec<(KeyHash, K)>) -> Option<KeyHash> {
+        let guard = reclaim::pin();
+        let (entries, next) = self.scan(from, &guard);
+        // An entry that has ended may be followed by another of its key, so that is settled first.
+        let alive: Vec<_> = entries
+            .filter(|&entry| Calls::block(entry).is_some())
+            .collect();
+        keys.extend(alive.iter().map(|entry| (entry.hash(), entry.key.clone())));
+        next
+    }
+
+    /// Copies the calls of `key` to `saved`, and says whether it has an entry.
+    pub(crate) fn copy_calls(&self, hash: KeyHash, key: &K, saved: &mut SavedCalls) -> bool {
+        let guard = reclaim::pin();
+        let entry = self.find(hash, key, &guard);
+        // Frozen, since a long copy of a busy key might never find it unchanged.
+        let mut must_freeze = false;
+        while let Some(state) = entry.and_then(State::load) {
+            let is_final = must_freeze && state.ring.freeze();
+            saved.as_of = state.as_of;
+            saved.ring.clear();
+            let unreported = state.ring.head(self.limits().oldest_live(saved.as_of), 1);
+            state.ring.copy_into(unreported, &mut saved.ring);
+            if is_final || state.is_current() {
+                saved.ledgers = state.block.ledgers().to_vec();
+                return true;
+            }
+            must_freeze = true;
+        }
+        false
+    }
+}
+
+impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
+    /// Adds a key's calls, which are in order, unless the key has been added already. The first `expired`
+    /// stay so, whatever the limits.
+    pub(crate) fn calls(
+        &mut self,
+        hash: KeyHash,
+        key: K,
+        calls: &[(Timestamp, u64)],
+        expired: usize,
+    ) -> bool {
+        let (table, now, limits) = (self.table, self.now, self.table.limits());
+        let from = limits.oldest_live(now);
+        let is_revived = calls[..expired]
+            .last()
+            .is_some_and(|&(time, _)| time >= from);
+        let (gone, kept) = calls.split_at(if is_revived { expired } else { 0 });
+        let mut local = table.locals.claim();
+        local.count_accepted(calls.len());
+        local.count_gone(Cause::Expired, gone.len());
+        let Some((&(first, _), &(last, _))) = kept.first().zip(kept.last()) else {
+            return true;
+        };
+        // A ring's calls that had expired by its last are taken to have been counted.
+        let (reason, as_of) =
+            match last <= now && first >= limits.longest().lifetime.oldest_live(last) {
+                true => (Reason::Growth, last),
+                false => (Reason::Disorder, first.min(now)),
+            };
+        let calls = kept.iter().map(|&(time, cost)| Charge { time, cost });
+        let (body, due) = table.first_block(&mut local, calls, reason, as_of);
+        drop(local);
+        self.add(Key::owned(hash, key), body, due)
+    }
+}

@@ -1,0 +1,333 @@
+//! What a store can ask of a limiter.
+
+use std::borrow::Borrow;
+
+use super::change::Change;
+use super::draft::{Draft, Reason, Recipe};
+use super::judge::judge_new;
+use super::limits::Limits;
+use super::ring::Charge;
+use super::state::{State, Terms};
+use super::verdict::{Demand, Outcome, Purpose, Verdict};
+use super::{Calls, Editor, Limiter};
+use crate::base::prefetch::prefetch;
+use crate::base::sync::sized;
+use crate::base::time::{Deadline, Timestamp};
+use crate::keyed::index::{Lookup, Vacancy};
+use crate::keyed::table::call::{Admission, Found, is_hot};
+use crate::keyed::table::entry::{Entry, EntryRef};
+use crate::keyed::trie::KeyHash;
+use crate::keyed::{Call, Key, Shareable};
+use crate::per_cpu::{Local, SlotId};
+use crate::reclaim::{self, Guard, Ref, Shared};
+
+/// An append files no timer and leaves no garbage, so only one in this many does any upkeep.
+const UPKEEP_EVERY: usize = sized(4, 1);
+
+/// Where a reserved call is recorded.
+pub(crate) struct Receipt<K: Shareable> {
+    pub(super) entry: Shared<Entry<K, Calls>>,
+    /// The per-core slot that the call held, which picks its lease.
+    pub(super) slot: SlotId,
+    /// How often the key had been removed when the call was recorded. A later removal ends the reservation.
+    pub(super) removals: u32,
+}
+
+impl<K: Shareable> Receipt<K> {
+    #[inline]
+    fn if_reserved(
+        demand: &Demand<'_>,
+        entry: EntryRef<'_, K, Calls>,
+        removals: u32,
+        slot: SlotId,
+    ) -> Option<Self> {
+        matches!(demand.purpose, Purpose::Reserve(_) | Purpose::Turn(_)).then(|| Self {
+            entry: entry.share(),
+            slot,
+            removals,
+        })
+    }
+}
+
+/// What came of a demand.
+pub(crate) struct Answer<K: Shareable> {
+    pub(crate) verdict: Verdict,
+    /// When the demand was judged.
+    pub(crate) now: Timestamp,
+    pub(super) receipt: Option<Receipt<K>>,
+}
+
+impl<K: Shareable> Limiter<K> {
+    #[inline]
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.settings
+    }
+
+    /// Judges a demand and, if it is allowed and [is recorded](Demand::is_recorded), records it, in one
+    /// atomic step.
+    #[inline(always)]
+    pub(crate) fn answer<Q>(&self, mut key: Key<'_, K, Q>, demand: Demand<'_>) -> Answer<K>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        loop {
+            let guard = reclaim::pin();
+            let mut early = None;
+            let is_wanted = |entry: Ref<'_, Shared<Entry<K, Calls>>>| {
+                // The entry and its block are on their way from memory meanwhile.
+                prefetch(&raw const entry.get().key);
+                prefetch(&raw const entry.get().body);
+                early.get_or_insert_with(|| self.context().now());
+                entry.key.borrow() == key.get()
+            };
+            let found = match self.index.seek(key.hash, &guard).find(is_wanted) {
+                Lookup::Found(entry, hint) => {
+                    State::load(EntryRef::new(entry, &guard)).zip(Some(hint))
+                }
+                Lookup::Absent(_) => None,
+            };
+            let Some((state, hint)) = found else {
+                drop(guard);
+                match self.answer_absent(&mut key, demand) {
+                    Some(answer) => return answer,
+                    None => continue,
+                }
+            };
+            // A reading from before the state was loaded will do, unless the key has changed since. Calls
+            // must stay in order even on a clock that is not monotonic.
+            let (reading, now) = match early.filter(|&early| early >= state.as_of) {
+                Some(early) => (early, self.context().clock.stamp(early)),
+                None => {
+                    let reading = self.context().now();
+                    let now = self.context().clock.stamp(reading);
+                    if now < state.as_of && self.forget_if_far_ahead(state.entry, now) {
+                        continue;
+                    }
+                    (reading, now.max(state.as_of))
+                }
+            };
+            let mut receipt = None;
+            // The first arm has the terms as constants, so that it compiles with no loop, ledger or line.
+            let step = match self.limits().each() {
+                limits @ [_] if state.block.is_only_a_ring() => {
+                    self.attempt(state, Terms::plain(limits), demand, now, &mut receipt)
+                }
+                _ => self.attempt(state, state.terms(self.limits()), demand, now, &mut receipt),
+            };
+            let Some((verdict, local)) = step else {
+                if state.is_dormant() {
+                    drop(guard);
+                    if let Some(answer) = self.answer_absent(&mut key, demand) {
+                        return answer;
+                    }
+                }
+                continue;
+            };
+            if let Some(local) = local {
+                if !is_hot(state.as_of, now) {
+                    hint.refresh(|| Calls::hint(state.entry));
+                }
+                let is_quiet = state.ring.index(0) % UPKEEP_EVERY != 0 && local.is_idle();
+                drop(guard);
+                if !is_quiet {
+                    // Not `now`, which may be ahead of the time that other keys are judged at.
+                    self.locals.after_write(self, local, reading);
+                }
+            }
+            return Answer {
+                verdict,
+                now,
+                receipt,
+            };
+        }
+    }
+
+    /// Removes a key whose last change is a span or more after `now`, and says whether to look again.
+    ///
+    /// Only a watermark leaves one so, when its first move is to a source far behind the first that it
+    /// heard. The key's time would otherwise stand still until that source had caught up.
+    #[cold]
+    fn forget_if_far_ahead(&self, entry: EntryRef<'_, K, Calls>, now: Timestamp) -> bool {
+        let Some(state) = State::load(entry) else {
+            return true;
+        };
+        // It may have changed since `now` was read.
+        let now = now.max(self.context().clock.stamp_now());
+        let mut spans = self.limits().each().iter().map(|it| it.lifetime.per);
+        let is_far = spans.any(|per| per.after(now).has_passed(state.as_of));
+        let forgets = is_far && state.block.line().is_none();
+        if forgets {
+            let local = &mut self.locals.claim();
+            state.remove(&mut Editor::new(self, local, state.as_of, entry.guard));
+        }
+        forgets
+    }
+
+    /// One attempt on a key that has an entry. Returns the verdict and, if the call was recorded, the per-core
+    /// slot that it claimed. `None` if another change came first, or the entry is dormant.
+    #[inline(always)]
+    fn attempt<'g>(
+        &self,
+        state: State<'g, K>,
+        terms: Terms<'g>,
+        demand: Demand<'_>,
+        now: Timestamp,
+        receipt: &mut Option<Receipt<K>>,
+    ) -> Option<(Verdict, Option<Local<'_, Self>>)> {
+        let (verdict, heads) = state.judge(terms, &demand, now);
+        if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
+            return state.is_current().then_some((verdict, None));
+        }
+        let mut local = self.locals.claim();
+        let call = verdict.charge(demand.cost, now);
+        let reserved =
+            Receipt::if_reserved(&demand, state.entry, state.block.removals(), local.id());
+        let mut editor = Editor::new(self, &mut local, now, state.entry.guard);
+        state.add(&mut editor, call, terms, heads).then_some(())?;
+        local.count_accepted(1);
+        if reserved.is_some() {
+            *receipt = reserved;
+        }
+        Some((verdict, Some(local)))
+    }
+
+    /// Answers for a key that has no live entry, unless it has got one meanwhile.
+    #[inline(never)]
+    fn answer_absent<Q>(&self, key: &mut Key<'_, K, Q>, demand: Demand<'_>) -> Option<Answer<K>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        Call::run(self, key.hash, |call, guard| {
+            let place = match self.look_up(key.hash, key.get(), guard).0 {
+                Found::Nothing(vacancy) => Ok(vacancy),
+                Found::Entry(entry) => match State::load(entry) {
+                    None => return call.unlink_and_retry(entry),
+                    Some(state) if !state.is_dormant() => return Some(None),
+                    Some(state) => Err(state),
+                },
+            };
+            let place = place.as_ref().map_err(|dormant| *dormant);
+            self.answer_new(call, key, place, demand, guard).map(Some)
+        })
+    }
+
+    /// One attempt on a key that has no entry, or else a dormant one.
+    fn answer_new<Q: ?Sized>(
+        &self,
+        call: &mut Call<'_, Self>,
+        key: &mut Key<'_, K, Q>,
+        vacancy: Result<&Vacancy<'_, Entry<K, Calls>>, State<'_, K>>,
+        demand: Demand<'_>,
+        guard: &Guard,
+    ) -> Option<Answer<K>>
+    where
+        K: Borrow<Q>,
+    {
+        let as_of = vacancy.err().map_or(Timestamp::MIN, |state| state.as_of);
+        let now = self.context().clock.stamp(call.read_clock()).max(as_of);
+        let verdict = judge_new(self.limits(), &demand, now);
+        let mut answer = Answer {
+            verdict,
+            now,
+            receipt: None,
+        };
+        if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
+            return Some(answer);
+        }
+        match call.admit(vacancy.ok()) {
+            Admission::Retry => return None,
+            Admission::Full if demand.cost == 0 => {}
+            Admission::Full => answer.verdict = verdict.refused_as_full(),
+            Admission::Granted => {
+                let (charge, slot) = (verdict.charge(demand.cost, now), call.local().id());
+                answer.receipt = match vacancy {
+                    Ok(vacancy) => {
+                        let (body, due) =
+                            self.first_block(call.local(), [charge], Reason::Growth, now);
+                        let receipt = |entry: EntryRef<'_, _, _>| {
+                            Receipt::if_reserved(&demand, entry, 0, slot)
+                        };
+                        call.add(key, vacancy, body, due, guard, receipt).ok()?
+                    }
+                    Err(dormant) => {
+                        let removals = dormant.block.removals();
+                        let receipt = Receipt::if_reserved(&demand, dormant.entry, removals, slot);
+                        let editor = &mut Editor::new(self, call.local(), now, guard);
+                        dormant.rebuild(editor, Change::Add(charge)).then_some(())?;
+                        call.keep_permit();
+                        receipt
+                    }
+                };
+                call.local().count_accepted(1);
+            }
+        }
+        Some(answer)
+    }
+
+    /// The body of a new entry, and its deadline.
+    pub(super) fn first_block(
+        &self,
+        local: &mut Local<'_, Self>,
+        calls: impl IntoIterator<Item = Charge>,
+        reason: Reason,
+        as_of: Timestamp,
+    ) -> (Calls, Deadline) {
+        let mut draft = Draft::start(local);
+        draft.calls.extend(calls);
+        let recipe = Recipe {
+            limits: self.limits(),
+            queue: &self.drop_queue,
+            ledgers: &[],
+            line: None,
+            removals: 0,
+            correction: None,
+            reason,
+            as_of,
+        };
+        let (block, deadline) = draft.finish(&recipe, local);
+        (Calls::new(block), deadline)
+    }
+
+    /// Forgets the key's calls, and says whether any cost still counted.
+    pub(crate) fn remove<Q>(&self, hash: KeyHash, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        Call::run(self, hash, |call, guard| {
+            let Some(state) = self.find(hash, key, guard).and_then(State::load) else {
+                return Some(false);
+            };
+            let now = call.read_clock().max(state.as_of);
+            let is_removed = state.remove(&mut call.editor(guard).at(now));
+            is_removed.then(|| state.has_cost(self.limits(), now))
+        })
+    }
+
+    /// Shows `visit` each key of one leaf that has live calls, with the verdict on `demand`, while pinned.
+    /// Returns where the next leaf starts.
+    pub(crate) fn visit(
+        &self,
+        from: KeyHash,
+        demand: Demand<'_>,
+        mut visit: impl FnMut(&K, Verdict),
+    ) -> Option<KeyHash> {
+        let (limits, guard) = (self.limits(), reclaim::pin());
+        let (entries, next) = self.scan(from, &guard);
+        for entry in entries {
+            while let Some(state) = State::load(entry) {
+                let now = self.context().clock.stamp_now().max(state.as_of);
+                let (verdict, _) = state.judge(state.terms(limits), &demand, now);
+                if state.is_current() {
+                    if !state.deadline(limits).has_passed(now) {
+                        visit(&entry.key, verdict);
+                    }
+                    break;
+                }
+            }
+        }
+        next
+    }
+}

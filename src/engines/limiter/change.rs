@@ -1,0 +1,233 @@
+//! The changes that can be made to a key that has an entry.
+//!
+//! Each fails, having changed nothing that a reader can see, if another came first. All but an append
+//! freeze the ring, make a successor and swap the pointer. A thread that stops in between holds nobody
+//! up: whoever finds the ring frozen makes a successor with its own change.
+
+use std::hint;
+use std::sync::Arc;
+
+use super::block::{Block, Hints, OwnedBlock};
+use super::draft::{Draft, Reason, Recipe};
+use super::judge::Heads;
+use super::limits::Limits;
+use super::line::Line;
+use super::ring::Charge;
+use super::rows::{Row, Sum};
+use super::state::{self, State, Terms};
+use super::{Editor, Limiter};
+use crate::base::report::Cause;
+use crate::base::sync::sized;
+use crate::base::time::Timestamp;
+use crate::keyed::Shareable;
+use crate::reclaim::Weight;
+
+/// A ring of up to this many cells is never shrunk, which would save about as much as its key's entry takes.
+const SMALL_RING: usize = sized(32, 3);
+
+/// How often a call looks whether an [urgent](super::block::Hints::is_urgent) correction has been made,
+/// before it goes ahead. That is about 0.2 ms, or eight times what a correction of a key of 500,000 calls
+/// takes, so it runs out only if the correction has been stopped. Unoptimized, a correction is slower.
+const PATIENCE: usize = sized(1 << if cfg!(debug_assertions) { 16 } else { 13 }, 0);
+
+#[derive(Clone, Copy)]
+pub(super) enum Change<'a> {
+    Nothing,
+    Add(Charge),
+    /// Gives a reserved call its final cost. The caller has a reference to the entry.
+    Settle(Charge, u64),
+    /// Forgets every call, and ends every reservation.
+    Remove,
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    Attach(&'a Arc<Line>),
+}
+
+impl<K: Shareable> State<'_, K> {
+    /// Records a call that was allowed under `terms` at the editor's time. It fails on a dormant entry, which
+    /// first needs a permit.
+    #[inline(always)]
+    pub(super) fn add(
+        &self,
+        editor: &mut Editor<'_, '_, K>,
+        call: Charge,
+        terms: Terms<'_>,
+        heads: Heads,
+    ) -> bool {
+        let now = editor.now;
+        if call.time > now
+            || !self.ring.has_room(&heads.live, call)
+            || terms.booked_until(now).is_some()
+        {
+            // A copy of the editor, so that an append keeps its own in registers.
+            return !self.is_dormant() && self.rebuild(&mut editor.at(now), Change::Add(call));
+        }
+        let expired = self.expired(editor, terms, heads.longest);
+        if !self.ring.append(call) {
+            return false;
+        }
+        let ranks = heads.ranks.into_iter().take(terms.limits.len());
+        let indices = ranks.map(|rank| self.ring.index(rank));
+        (self.block).set_hints(Hints::new(self.ring.index(1), indices));
+        self.dismiss(editor, expired);
+        true
+    }
+
+    /// Ends an entry whose calls have all expired, and that nothing else holds.
+    pub(super) fn end(&self, editor: &mut Editor<'_, '_, K>) -> bool {
+        self.ring.freeze() && self.swap(editor, None)
+    }
+
+    /// Forgets the key's calls. The entry ends, unless tasks wait.
+    pub(super) fn remove(&self, editor: &mut Editor<'_, '_, K>) -> bool {
+        let is_removed = self.rebuild(editor, Change::Remove);
+        if is_removed {
+            let (_, live) = self.live(editor.table.limits(), editor.now);
+            editor.local.count_gone(Cause::Removed, live);
+            if let Some(line) = self.block.line() {
+                editor.table.context().contain(|| line.wake_first());
+            }
+        }
+        is_removed
+    }
+
+    /// Shrinks a block that is mostly expired. If that loses, the winner's block is as good.
+    pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K>) {
+        let (limits, now, capacity) = (editor.table.limits(), editor.now, self.ring.capacity());
+        let in_ring = capacity - self.head(limits.longest, limits.oldest_live(now));
+        let mut ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
+        // A ring that feeds a ledger starts empty.
+        let is_sparse = ledgers.len() == 0 && capacity > SMALL_RING.max(4 * in_ring);
+        if is_sparse || ledgers.any(|(it, lifetime)| it.is_mostly_before(lifetime.oldest_live(now)))
+        {
+            self.rebuild(editor, Change::Nothing);
+        }
+    }
+
+    /// Replaces the block, or ends the entry if nothing is left to keep it. A caller that gives a dormant
+    /// entry a cost has a permit for it.
+    #[inline(never)]
+    pub(super) fn rebuild(self, editor: &mut Editor<'_, '_, K>, change: Change<'_>) -> bool {
+        if !self.ring.freeze() {
+            return false;
+        }
+        let (table, now) = (editor.table, editor.now);
+        let (limits, mut draft) = (table.limits(), Draft::start(editor.local));
+        let (reason, correction) = self.apply(limits, change, &mut draft.calls, now);
+        let is_removal = matches!(change, Change::Remove);
+        let recipe = Recipe {
+            limits,
+            queue: &table.drop_queue,
+            ledgers: if is_removal {
+                &[]
+            } else {
+                self.block.ledgers()
+            },
+            line: match change {
+                Change::Attach(line) => Some(line),
+                _ => self.open_line(now),
+            },
+            removals: self.block.removals().wrapping_add(is_removal.into()),
+            correction,
+            reason,
+            as_of: now,
+        };
+        let (block, deadline) = draft.finish(&recipe, editor.local);
+        let is_live = !deadline.has_passed(now) || recipe.line.is_some();
+        let is_settling = matches!(change, Change::Settle(..));
+        let stays = is_live || !is_removal && self.may_be_reserved(is_settling.into());
+        if !is_settling && self.block.hints().is_urgent() {
+            self.give_way();
+        }
+        if !self.swap(editor, stays.then_some(block)) {
+            return false;
+        }
+        match (self.is_dormant(), is_live) {
+            (true, true) => editor.local.add_len(1),
+            (false, false) => Limiter::uncount(editor.local),
+            _ => {}
+        }
+        if !stays {
+            table.unlink_early(editor.local, self.entry);
+        } else if state::due(deadline, now) < self.due(limits) {
+            table.file_earlier_timer(editor.local, self.entry, now);
+        }
+        true
+    }
+
+    /// Lets a correction replace the block first, if it does so soon. It has a tree to edit, so a call
+    /// that only copies the ring would otherwise win every time.
+    #[cold]
+    fn give_way(&self) {
+        for _ in (0..PATIENCE).take_while(|_| self.has_its_block()) {
+            hint::spin_loop();
+        }
+    }
+
+    /// Adds to `calls` those of the ring that still count, with `change` made. Returns the part of it that
+    /// is for the ledgers.
+    fn apply(
+        &self,
+        limits: &Limits,
+        change: Change<'_>,
+        calls: &mut Vec<Charge>,
+        now: Timestamp,
+    ) -> (Reason, Option<Row>) {
+        if !matches!(change, Change::Remove) {
+            (self.ring).copy_into(self.head(limits.longest, limits.oldest_live(now)), calls);
+        }
+        let (call, cost) = match change {
+            Change::Nothing | Change::Remove | Change::Attach(_) => return (Reason::Growth, None),
+            Change::Add(call) => {
+                calls.push(call);
+                return match call.time == now && self.terms(limits).booked_until(now).is_none() {
+                    true => (Reason::Growth, None),
+                    false => (Reason::Disorder, None),
+                };
+            }
+            Change::Settle(call, cost) => (call, cost),
+        };
+        if cost > call.cost {
+            // An excess is a cost with no call, which only a ledger can hold.
+            let (time, sum) = (
+                call.time.max(now),
+                Sum::of_one(cost) - Sum::of_one(call.cost),
+            );
+            return (Reason::Disorder, Some(Row { time, sum }));
+        }
+        // Calls of one time and cost cannot be told apart, so any of them will do.
+        match calls.iter().rposition(|&other| other == call) {
+            Some(position) if cost == 0 => _ = calls.remove(position),
+            Some(position) => calls[position].cost = cost,
+            None => {
+                let new = if cost == 0 {
+                    Sum::default()
+                } else {
+                    Sum::of_one(cost)
+                };
+                let (time, sum) = (call.time, new - Sum::of_one(call.cost));
+                return (Reason::Correction, Some(Row { time, sum }));
+            }
+        }
+        (Reason::Correction, None)
+    }
+
+    /// Puts `new`, or null, in the place of the frozen block, and counts what had expired in that.
+    fn swap(&self, editor: &mut Editor<'_, '_, K>, new: Option<OwnedBlock>) -> bool {
+        let (limits, now, link) = (editor.table.limits(), editor.now, &self.entry.get().body.0);
+        let Ok(swapped) = link.replace(Some(self.block.0), new, self.entry.guard) else {
+            return false;
+        };
+        let ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
+        let released = ledgers.map(|(ledger, lifetime)| {
+            let kept = swapped.new.filter(|&new| !Block(new).ledgers().is_empty());
+            ledger.weight(kept.map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)))
+        });
+        let weight = Weight::plain(self.block.0.bytes() + released.sum::<usize>());
+        let old = swapped.old.expect("it replaced a block");
+        editor.local.retired().retire(old, weight);
+        let (head, _) = self.live(limits, now);
+        let expired = self.expired(editor, self.terms(limits), head);
+        self.dismiss(editor, expired);
+        true
+    }
+}

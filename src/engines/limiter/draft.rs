@@ -1,0 +1,173 @@
+//! Putting a block together: which calls go in its ring, and which in its ledgers.
+
+use std::sync::Arc;
+
+use super::block::{Contents, OwnedBlock};
+use super::ledger::{DeadLedger, Ledger, Revision};
+use super::limits::Limits;
+use super::line::Line;
+use super::ring::{Charge, Format};
+use super::rows::{Row, Sum};
+use super::{Limiter, state};
+use crate::base::sync::sized;
+use crate::base::time::{Deadline, Timestamp};
+use crate::keyed::Shareable;
+use crate::per_cpu::Local;
+use crate::reclaim::{DropQueue, Spares};
+
+/// The most calls in a ring. That bounds the work of a rebuild, and a key with no more never allocates,
+/// which covers a limit of 1,000 and the room that it grows by.
+const MOST_CALLS: usize = sized(1_280, 3);
+/// The most that a correction leaves in a ring, since the next correction would copy them all again.
+const MOST_CORRECTED: usize = sized(128, 3);
+/// The most under a resolution. A ledger then has one record for each time slot, and a larger ring would
+/// take more memory than all of those.
+const MOST_SLOTTED: usize = sized(47, 2);
+
+/// A block that is being made. Each per-core slot keeps one, for its buffers.
+#[derive(Default)]
+pub(crate) struct Draft {
+    /// The calls that are in no ledger, oldest first.
+    pub(super) calls: Vec<Charge>,
+    ledgers: Vec<Ledger>,
+    changes: Vec<Row>,
+    merged: Vec<Row>,
+}
+
+/// What a new block is made of, besides the draft's calls.
+pub(super) struct Recipe<'a> {
+    pub(super) limits: &'a Limits,
+    pub(super) queue: &'a Arc<DropQueue<DeadLedger>>,
+    pub(super) ledgers: &'a [Ledger],
+    pub(super) line: Option<&'a Arc<Line>>,
+    pub(super) removals: u32,
+    /// A refund to a call that is in the ledgers, or else an excess, which is later than the draft's calls.
+    pub(super) correction: Option<Row>,
+    pub(super) reason: Reason,
+    /// The ledgers keep what counts at this time.
+    pub(super) as_of: Timestamp,
+}
+
+/// Why a block is made, which decides how many calls may stay in its ring.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reason {
+    /// The calls are in order, and the ring is new or changes size.
+    Growth,
+    /// A call was given a lower cost.
+    Correction,
+    /// The ring cannot have the calls, since it must be neither ahead of the clock nor behind a ledger.
+    Disorder,
+}
+
+impl Draft {
+    /// Takes the per-core slot's draft, emptied of calls.
+    pub(super) fn start<K: Shareable>(local: &mut Local<'_, Limiter<K>>) -> Box<Self> {
+        let mut draft = local.scratch().take().unwrap_or_default();
+        draft.calls.clear();
+        draft
+    }
+
+    /// The block, and when its last call stops counting. The slot gets its draft back, unless that is large.
+    pub(super) fn finish<K: Shareable>(
+        mut self: Box<Self>,
+        recipe: &Recipe<'_>,
+        local: &mut Local<'_, Limiter<K>>,
+    ) -> (OwnedBlock, Deadline) {
+        let made = self.make(recipe, &mut local.retired().spares);
+        *local.scratch() = (self.calls.len() <= 2 * MOST_CORRECTED).then_some(self);
+        made
+    }
+
+    fn make(&mut self, recipe: &Recipe<'_>, spares: &mut Spares) -> (OwnedBlock, Deadline) {
+        let Recipe {
+            limits,
+            reason,
+            as_of,
+            ..
+        } = *recipe;
+        let most = match reason {
+            _ if !limits.are_all_exact() => MOST_SLOTTED,
+            Reason::Correction => MOST_CORRECTED,
+            _ => MOST_CALLS,
+        };
+        let may_stay = self.calls.len() <= most && reason != Reason::Disorder;
+        let fitting = may_stay
+            .then(|| Format::fitting(&self.calls, as_of))
+            .flatten();
+        let last_cost = self.calls.last().map_or(0, |last| last.cost);
+        let format = fitting.unwrap_or_else(|| Format::new(as_of, last_cost));
+        let capacity = capacity_for(self.calls.len(), limits).min(most + 1);
+        let moved = fitting.map_or(self.calls.len(), |_| 0);
+        if moved > 0 || !recipe.ledgers.is_empty() || recipe.correction.is_some() {
+            self.edit_ledgers(recipe, moved, spares);
+        }
+        let calls = &self.calls[moved..];
+        let deadline = state::deadline(limits, &self.ledgers, calls.last().map(|last| last.time));
+        let contents = Contents {
+            format,
+            capacity,
+            calls,
+            ledgers: self.ledgers.drain(..),
+            line: recipe.line,
+            as_of,
+            removals: recipe.removals,
+        };
+        (contents.into_block(spares), deadline)
+    }
+
+    /// Makes the new ledgers, with the first `moved` calls in them, or none if all would be empty.
+    fn edit_ledgers(&mut self, recipe: &Recipe<'_>, moved: usize, spares: &mut Spares) {
+        let empty = Ledger::default();
+        for (index, lifetime) in recipe.limits.ledgers.iter().enumerate() {
+            let (old, from) = (
+                recipe.ledgers.get(index).unwrap_or(&empty),
+                lifetime.oldest_live(recipe.as_of),
+            );
+            let added = self.calls[..moved].iter().map(|call| Row {
+                time: call.time,
+                sum: Sum::of_one(call.cost),
+            });
+            let (refund, excess) = match recipe.reason {
+                Reason::Correction => (recipe.correction, None),
+                _ => (None, recipe.correction),
+            };
+            let changes = refund.into_iter().chain(added).chain(excess);
+            self.changes.clear();
+            self.changes.reserve_exact(moved + 1);
+            self.changes
+                .extend(changes.filter(|row| row.time >= from).map(|row| Row {
+                    time: lifetime.stamp(row.time),
+                    ..row
+                }));
+            let revision = Revision {
+                from,
+                changes: &self.changes,
+                merged: &mut self.merged,
+                spares,
+            };
+            let is_kept = self.changes.is_empty() && !old.is_mostly_before(from);
+            self.ledgers.push(match is_kept {
+                true => old.clone(),
+                false => old.revised(revision, recipe.queue),
+            });
+        }
+        if self.ledgers.iter().all(Ledger::is_empty) {
+            self.ledgers.clear();
+        }
+    }
+}
+
+/// The cells for `len` calls, the tail and some growth. It is rounded, so that a spare block is likely to fit.
+fn capacity_for(len: usize, limits: &Limits) -> usize {
+    let wanted = len + len / 8 + sized(3, 1);
+    let roomy = wanted
+        .next_multiple_of((wanted.next_power_of_two() / 4).max(1))
+        .max(2);
+    // Unless calls are free or bring their own quota, there are never more than this.
+    let quota = usize::try_from(limits.longest().quota).unwrap_or(usize::MAX);
+    if len <= quota {
+        roomy.min(quota.saturating_add(1))
+    } else {
+        roomy
+    }
+}

@@ -1,0 +1,183 @@
+//! The calls that a key's ring has no place for, in a tree of running sums that never changes.
+//!
+//! A leaf has one *record* for each time, with the sum of the calls of that time. An edit makes a new
+//! ledger, which shares the leaves that it did not change.
+
+use std::mem;
+use std::sync::{Arc, Weak};
+
+use super::rows::{Row, Rows, Sum};
+use crate::base::sync::sized;
+use crate::base::time::Timestamp;
+use crate::reclaim::{DropQueue, Spares};
+use crate::series::run::partition_point;
+use crate::series::tree::{DeadTree, Edit, Fate, Leaf, SumTree, even_parts};
+
+/// The most records in a leaf, which bounds what an edit copies. The slots of a limit with a resolution of
+/// a sixtieth of its span fit in one.
+const LEAF_RECORDS: usize = sized(64, 3);
+
+/// The most leaves that one drop frees. That is more than an edit replaces, so only a bulk expiry queues any.
+pub(super) const FREED_AT_ONCE: usize = sized(128, 2);
+
+/// What waits in a limiter's drop queue: the rest of a ledger that was too large to free at one go.
+pub(crate) type DeadLedger = DeadTree<Arc<Rows>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Ledger {
+    tree: SumTree<Arc<Rows>>,
+    /// Set only if the tree may be too large to free at one go, since all keys share the queue's count.
+    queue: Weak<DropQueue<DeadLedger>>,
+}
+
+impl Leaf for Arc<Rows> {
+    type Key = Timestamp;
+    type Sum = Sum;
+
+    fn total(&self) -> Sum {
+        self.sum(self.len())
+    }
+
+    fn last_key(&self) -> Timestamp {
+        self.time(self.len() - 1)
+    }
+}
+
+impl Ledger {
+    pub(super) fn is_empty(&self) -> bool {
+        self.last().is_none()
+    }
+
+    #[inline]
+    pub(super) fn total(&self) -> Sum {
+        self.tree.total()
+    }
+
+    #[inline]
+    pub(super) fn last(&self) -> Option<Timestamp> {
+        self.tree.last_key()
+    }
+
+    /// The sum of the records before `time`.
+    pub(super) fn before(&self, time: Timestamp) -> Sum {
+        match self.tree.find(|_, last| last < time) {
+            Some((rows, before, _)) => before + rows.sum(rows.count_before(time)),
+            None => self.total(),
+        }
+    }
+
+    /// The first record that brings the running sum to where it `is_enough`, with that running sum.
+    pub(super) fn find(&self, is_enough: impl Fn(Sum) -> bool) -> Option<Row> {
+        let (rows, before, _) = self.tree.find(|sum, _| !is_enough(sum))?;
+        let row = partition_point(rows.len(), |row| !is_enough(before + rows.sum(row + 1)));
+        Some(Row {
+            time: rows.time(row),
+            sum: before + rows.sum(row + 1),
+        })
+    }
+
+    /// Whether most of its calls, or of its cost, are before `time`.
+    pub(super) fn is_mostly_before(&self, time: Timestamp) -> bool {
+        let (before, total) = (self.before(time), self.total());
+        before.calls > total.calls / 2 || before.cost > total.cost / 2
+    }
+
+    /// About how many bytes it would be the last to hold, if an edit dropped what is before `time`.
+    pub(super) fn weight(&self, time: Timestamp) -> usize {
+        let first = self.tree.find(|_, _| false);
+        first.map_or(0, |(rows, ..)| rows.bytes() * self.tree.leaves_before(time))
+    }
+
+    /// A copy with `revision` made. If it is large, it will leave most of its freeing to `queue`.
+    pub(super) fn revised(
+        &self,
+        mut revision: Revision<'_>,
+        queue: &Arc<DropQueue<DeadLedger>>,
+    ) -> Self {
+        if self.before(revision.from).is_zero() {
+            revision.from = Timestamp::MIN;
+        }
+        let tree = self.tree.edited(&mut revision);
+        let queue = (tree.height() > 2).then(|| Arc::downgrade(queue));
+        let queue = queue.unwrap_or_default();
+        Self { tree, queue }
+    }
+
+    /// Empties it, and may leave the memory of the leaves that no other ledger has to `spares`.
+    pub(super) fn clear(&mut self, spares: Option<&mut Spares>) {
+        if let Some(rest) = free_some(mem::take(&mut self.tree).into(), spares)
+            && let Some(queue) = self.queue.upgrade()
+        {
+            queue.push(rest);
+        }
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.clear(None);
+    }
+}
+
+/// Frees up to [`FREED_AT_ONCE`] leaves, and returns what is left, if anything.
+pub(super) fn free_some(dead: DeadLedger, mut spares: Option<&mut Spares>) -> Option<DeadLedger> {
+    dead.free(FREED_AT_ONCE, |leaf| {
+        let rows = Arc::into_inner(leaf);
+        rows.map(|rows| rows.recycle(spares.as_deref_mut()))
+            .is_some()
+    })
+}
+
+/// Drops a ledger's expired records, and adds changes to the records of their times. A record that has
+/// nothing left goes.
+pub(super) struct Revision<'a> {
+    /// The records before this time are dropped. It is `MIN` once no more are left to drop.
+    pub(super) from: Timestamp,
+    /// What is left to add, in order of time. None is before `from`.
+    pub(super) changes: &'a [Row],
+    /// Where a leaf's records are merged with their changes. It is lent, so that it is allocated once.
+    pub(super) merged: &'a mut Vec<Row>,
+    pub(super) spares: &'a mut Spares,
+}
+
+impl Edit<Arc<Rows>> for Revision<'_> {
+    fn fate(&mut self, _: Sum, last: Timestamp, is_last: bool) -> Fate {
+        match self.changes.first() {
+            Some(next) if is_last || next.time <= last => Fate::Change,
+            _ if last < self.from => Fate::Drop,
+            // The first leaf that stays may start with expired records.
+            _ if self.from > Timestamp::MIN => Fate::Change,
+            _ => Fate::Keep,
+        }
+    }
+
+    fn replace(&mut self, leaf: Option<&Arc<Rows>>, is_last: bool, mut add: impl FnMut(Arc<Rows>)) {
+        let last = leaf
+            .filter(|_| !is_last)
+            .map_or(Timestamp::MAX, Leaf::last_key);
+        let (changes, later) =
+            (self.changes).split_at(self.changes.partition_point(|it| it.time <= last));
+        let from = mem::replace(&mut self.from, Timestamp::MIN);
+        let records = leaf.map(|rows| rows.unpack(rows.count_before(from)));
+        let (merged, mut records) = (&mut *self.merged, records.into_iter().flatten().peekable());
+        merged.clear();
+        merged.reserve_exact(LEAF_RECORDS + changes.len());
+        for change in changes {
+            while let Some(record) = records.next_if(|record| record.time <= change.time) {
+                merged.push(record);
+            }
+            match merged.last_mut().filter(|last| last.time == change.time) {
+                Some(last) => last.sum = last.sum + change.sum,
+                None => merged.push(*change),
+            }
+            merged.pop_if(|last| last.sum.is_zero());
+        }
+        merged.extend(records);
+        let mut start = 0;
+        for len in even_parts(merged.len(), LEAF_RECORDS) {
+            add(Arc::new(Rows::pack(&merged[start..][..len], self.spares)));
+            start += len;
+        }
+        self.changes = later;
+    }
+}

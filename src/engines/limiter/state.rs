@@ -1,0 +1,229 @@
+//! One key's block as a call found it, and the sums that can be read from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Calls;
+use super::block::{Block, Hints};
+use super::ledger::Ledger;
+use super::limits::{EXACT, Limit, Limits};
+use super::line::Line;
+use super::ring::{Ring, Suffix};
+use super::verdict::Purpose;
+use crate::base::time::{Deadline, Span, Timestamp};
+use crate::keyed::Shareable;
+use crate::keyed::table::Body;
+use crate::keyed::table::entry::EntryRef;
+
+/// How often the timer of an entry that has no call looks whether anything still holds it. That is
+/// soon enough to free it, and costs little beside a reservation that has outlasted a whole span.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// One reading of a key. Its ring may be changing, so a sum that is read from it can be trusted only after a
+/// CAS on the ring, or [`is_current`](Self::is_current), has succeeded.
+pub(super) struct State<'g, K: Shareable> {
+    pub(super) entry: EntryRef<'g, K, Calls>,
+    pub(super) block: Block<'g>,
+    pub(super) hints: Hints,
+    pub(super) ring: Ring<'g>,
+    /// The time of the key's last change. The calls that had expired by then have been counted.
+    pub(super) as_of: Timestamp,
+}
+
+impl<K: Shareable> Clone for State<'_, K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K: Shareable> Copy for State<'_, K> {}
+
+/// What a call is judged by. It is passed apart from the table and the block, so that the usual case can
+/// be compiled with no loop and no ledger.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub(super) limits: &'a [Limit],
+    pub(super) longest: usize,
+    pub(super) ledgers: &'a [Ledger],
+    line: Option<&'a Arc<Line>>,
+}
+
+impl<'a> Terms<'a> {
+    /// For one limit, and a key with no ledger and no line.
+    #[inline]
+    pub(super) fn plain(limits: &'a [Limit]) -> Self {
+        Self {
+            limits,
+            longest: 0,
+            ledgers: &[],
+            line: None,
+        }
+    }
+
+    /// The key's line, if a call comes after it, and any task's time to wait is not yet up.
+    #[inline(always)]
+    pub(super) fn line_ahead(&self, purpose: Purpose, now: Timestamp) -> Option<&'a Arc<Line>> {
+        let line = self.line.filter(|_| !matches!(purpose, Purpose::Turn(_)));
+        line.filter(|line| !line.until().has_passed(now))
+    }
+
+    /// Whether any booking or waiter may come before a call.
+    #[inline(always)]
+    pub(super) fn is_queued(&self, purpose: Purpose, now: Timestamp) -> bool {
+        self.booked_until(now).is_some() || self.line_ahead(purpose, now).is_some()
+    }
+
+    /// The time of the latest booking, if that is after `now`.
+    #[inline]
+    pub(super) fn booked_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.ledgers.get(EXACT)?.last().filter(|&last| last > now)
+    }
+}
+
+/// The calls that count against one limit.
+#[derive(Clone, Copy)]
+pub(super) struct Usage<'g> {
+    /// The limit's ledger, with the cost of its expired calls and then of its live ones.
+    ledger: Option<(&'g Ledger, u128, u128)>,
+    pub(super) in_ring: Suffix,
+}
+
+impl Usage<'_> {
+    #[inline]
+    pub(super) fn cost(&self) -> u128 {
+        self.ledger.map_or(0, |(.., cost)| cost) + u128::from(self.in_ring.cost)
+    }
+
+    /// The time of the call that brings the cost, oldest first, to `cost`. That is from 1 to the whole.
+    #[inline(always)]
+    pub(super) fn time_of(&self, ring: &Ring<'_>, mut cost: u128) -> Timestamp {
+        if let Some((ledger, expired, live)) = self.ledger {
+            if cost <= live {
+                let record = ledger.find(|sum| sum.cost >= expired + cost);
+                return record.expect("the ledger has that cost").time;
+            }
+            cost -= live;
+        }
+        ring.time_of(self.in_ring, cost as u64)
+    }
+}
+
+impl<'g, K: Shareable> State<'g, K> {
+    /// `None` if the entry has ended.
+    #[inline(always)]
+    pub(super) fn load(entry: EntryRef<'g, K, Calls>) -> Option<Self> {
+        let block = Calls::block(entry)?;
+        let hints = block.hints();
+        let ring = block.ring(hints);
+        Some(Self {
+            entry,
+            block,
+            hints,
+            ring,
+            as_of: block.as_of().max(ring.latest()),
+        })
+    }
+
+    /// Whether the key has not changed since it was loaded.
+    #[inline]
+    pub(super) fn is_current(&self) -> bool {
+        match self.ring.is_frozen() {
+            true => self.has_its_block(),
+            false => self.ring.is_unchanged(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_its_block(&self) -> bool {
+        self.entry.body.address() == self.block.0.as_raw().addr().get()
+    }
+
+    /// When its last call stops counting.
+    pub(super) fn deadline(&self, limits: &Limits) -> Deadline {
+        deadline(limits, self.block.ledgers(), self.ring.last())
+    }
+
+    #[inline]
+    pub(super) fn terms(&self, limits: &'g Limits) -> Terms<'g> {
+        self.terms_with(limits.each(), limits.longest)
+    }
+
+    #[inline]
+    pub(super) fn terms_with(&self, limits: &'g [Limit], longest: usize) -> Terms<'g> {
+        Terms {
+            limits,
+            longest,
+            ledgers: self.block.ledgers(),
+            line: self.block.line(),
+        }
+    }
+
+    /// When its timer should fire.
+    pub(super) fn due(&self, limits: &Limits) -> Deadline {
+        due(self.deadline(limits), self.as_of)
+    }
+
+    /// Whether the entry stays only for its reservations.
+    #[inline(always)]
+    pub(super) fn is_dormant(&self) -> bool {
+        self.ring.last().is_none() && self.block.ledgers().is_empty() && self.block.line().is_none()
+    }
+
+    /// Whether a reservation may be open, besides `own` of the caller's. A reservation counts its reference
+    /// before its call is recorded, so that this sees it. Now and then a spare timer is taken for one.
+    pub(super) fn may_be_reserved(&self, own: u32) -> bool {
+        const OF_THE_INDEX_AND_THE_TIMER: u32 = 2;
+        self.entry.references() > OF_THE_INDEX_AND_THE_TIMER + own
+    }
+
+    /// The key's line, unless it has closed or closes now.
+    pub(super) fn open_line(&self, now: Timestamp) -> Option<&'g Arc<Line>> {
+        self.block.line().filter(|line| line.stays_open(now))
+    }
+
+    /// The rank of the ring's first call from `time` on. It is near the head of the limit at `index`.
+    #[inline(always)]
+    pub(super) fn head(&self, index: usize, time: Timestamp) -> usize {
+        self.ring.head(time, self.ring.rank(self.hints.head(index)))
+    }
+
+    /// What counts at `now` against `limit`, which has that `index`. `ledgers` are the block's.
+    #[inline(always)]
+    pub(super) fn usage(
+        &self,
+        ledgers: &'g [Ledger],
+        (index, limit): (usize, &Limit),
+        now: Timestamp,
+    ) -> Usage<'g> {
+        let from = limit.lifetime.oldest_live(now);
+        Usage {
+            ledger: ledgers.get(limit.ledger).map(|ledger| {
+                let expired = ledger.before(from).cost;
+                (ledger, expired, ledger.total().cost - expired)
+            }),
+            in_ring: self.ring.suffix(self.head(index, from)),
+        }
+    }
+
+    /// Whether any cost counts at `now`.
+    pub(super) fn has_cost(&self, limits: &Limits, now: Timestamp) -> bool {
+        let mut limits = limits.each().iter().enumerate();
+        limits.any(|limit| self.usage(self.block.ledgers(), limit, now).cost() > 0)
+    }
+}
+
+/// When the timer should fire for a block that was changed at `as_of`, and whose calls have that `deadline`.
+pub(super) fn due(deadline: Deadline, as_of: Timestamp) -> Deadline {
+    match deadline.has_passed(as_of) {
+        true => Span::from(LOOK_AGAIN).after(as_of),
+        false => deadline,
+    }
+}
+
+/// When the calls of `ledgers`, and of a ring whose last is at `last`, have all stopped counting.
+pub(super) fn deadline(limits: &Limits, ledgers: &[Ledger], last: Option<Timestamp>) -> Deadline {
+    let of_ring = last.map_or(Deadline::PAST, |last| limits.deadline(last));
+    (ledgers.iter().zip(&limits.ledgers))
+        .filter_map(|(ledger, lifetime)| Some(lifetime.deadline(ledger.last()?)))
+        .fold(of_ring, Deadline::max)
+}

@@ -1,0 +1,84 @@
+//! Giving a key a [`Line`] when a task has to wait, and taking it away after the last.
+
+use std::borrow::Borrow;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::Limiter;
+use super::change::Change;
+use super::line::{Line, Place};
+use super::state::State;
+use super::verdict::{Demand, Purpose};
+use crate::base::time::{Deadline, Timestamp};
+use crate::keyed::trie::KeyHash;
+use crate::keyed::{Call, Shareable};
+
+/// A task in its key's line. Dropping it leaves the line.
+pub(crate) struct Waiting<'a, K: Shareable + Borrow<Q>, Q: Eq + ?Sized> {
+    table: &'a Limiter<K>,
+    key: (KeyHash, &'a Q),
+    place: Place,
+    /// What it asks the log for once it is first.
+    pub(crate) turn: Purpose,
+}
+
+impl<K: Shareable> Limiter<K> {
+    /// Puts a task at the end of the key's line. `None` if what refused it has gone, and it must ask again.
+    pub(crate) fn join<'a, Q: Eq + ?Sized>(
+        &'a self,
+        (hash, key): (KeyHash, &'a Q),
+        demand: Demand<'_>,
+        deadline: Deadline,
+    ) -> Option<Waiting<'a, K, Q>>
+    where
+        K: Borrow<Q>,
+    {
+        let (line, after) = Call::run(self, hash, |call, guard| {
+            let state = self.find(hash, key, guard).and_then(State::load);
+            let Some(state) = state.filter(|state| !state.is_dormant()) else {
+                return Some(None);
+            };
+            let now = call.read_clock().max(state.as_of);
+            let after = state.terms(self.limits()).booked_until(now);
+            if let Some(line) = state.open_line(now) {
+                return Some(Some((Arc::clone(line), after)));
+            }
+            let line = Arc::new(Line::new(self.limits(), deadline));
+            let is_attached = state.rebuild(&mut call.editor(guard).at(now), Change::Attach(&line));
+            is_attached.then_some(Some((line, after)))
+        })?;
+        Some(Waiting {
+            table: self,
+            key: (hash, key),
+            place: line.join(self.limits(), &demand, deadline)?,
+            turn: Purpose::Turn(after.unwrap_or(Timestamp::MIN)),
+        })
+    }
+}
+
+impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Deref for Waiting<'_, K, Q> {
+    type Target = Place;
+
+    fn deref(&self) -> &Place {
+        &self.place
+    }
+}
+
+impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Drop for Waiting<'_, K, Q> {
+    fn drop(&mut self) {
+        // The clock may be what panicked. A closed line holds no call up, and goes with its block.
+        if !self.place.leave() || std::thread::panicking() {
+            return;
+        }
+        let (table, (hash, key)) = (self.table, self.key);
+        Call::run(table, hash, |call, guard| {
+            let Some(state) = table.find(hash, key, guard).and_then(State::load) else {
+                return Some(());
+            };
+            let now = call.read_clock().max(state.as_of);
+            let is_stale = state.block.line().is_some() && state.open_line(now).is_none();
+            (!is_stale || state.rebuild(&mut call.editor(guard).at(now), Change::Nothing))
+                .then_some(())
+        });
+    }
+}

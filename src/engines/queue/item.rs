@@ -1,0 +1,272 @@
+//! One item, and the word on which every race for it is settled.
+//!
+//! `state` points to the item's current [`Revision`], or is null while the push still describes it.
+//! A revision's term never changes, so one CAS both checks the deadlines and acts on them:
+//!
+//! | Call | CAS |
+//! |---|---|
+//! | `pop`, `take`, expiry | sets `CLOSED`, for good, and the first two also `TAKEN`. The winner owns the item |
+//! | `renew`, the prompt | installs a new revision, and clears `PASSED` |
+//! | `pop`, on skipping a stale item | sets `PASSED`, so that a renewal knows to relist it |
+//!
+//! The race for the value is settled separately, in `loans`, because a snapshot may be cloning it just
+//! as the winner wants to move it out. The winner does not wait: it takes a clone too, and the original is
+//! dropped with the item.
+
+use std::mem::ManuallyDrop;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+
+use super::life::{Life, Origin, Term};
+use super::ticket::Issuer;
+use crate::base::report::Cause;
+use crate::base::sync::{AtomicBool, AtomicU32, Ordering, UnsafeCell};
+use crate::per_cpu::SlotId;
+use crate::reclaim::{Atomic, Guard, RetireList, Tagged, Weight};
+
+const CLOSED: usize = 1;
+const PASSED: usize = 2;
+const TAKEN: usize = 4;
+
+/// In `loans`, above the count: the value has been moved out.
+const MOVED: u32 = 1 << 31;
+/// In `loans`: the winner has taken a clone in place of the value.
+const CLONED: u32 = 1 << 30;
+
+/// The clone that prompts borrow, so that they never touch a value that `take` can move.
+pub(super) struct PromptCopy<T>(T);
+
+// SAFETY: the only constructor requires `T: Sync`.
+unsafe impl<T> Sync for PromptCopy<T> {}
+
+impl<T> PromptCopy<T> {
+    pub(super) fn of(value: &T) -> Arc<Self>
+    where
+        T: Clone + Sync,
+    {
+        Arc::new(Self(value.clone()))
+    }
+
+    pub(super) fn get(&self) -> &T {
+        &self.0
+    }
+}
+
+/// A term after the first.
+#[repr(align(8))] // its address has room for the three tags
+pub(super) struct Revision {
+    term: Term,
+    /// The core's slot that holds the timer for this term.
+    slot: SlotId,
+    /// Whether searches may still be skipping the item, since its renewal has yet to relist it.
+    unlisted: AtomicBool,
+}
+
+pub(super) struct Item<T> {
+    state: Atomic<Box<Revision>, { CLOSED | PASSED | TAKEN }>,
+    pub(super) issuer: Issuer,
+    origin: Origin,
+    /// Present if the queue revalidates.
+    pub(super) prompt_copy: Option<Arc<PromptCopy<T>>>,
+    loans: AtomicU32,
+    /// Where the push filed the timer for its first term, and the one for its lifetime.
+    first_slot: SlotId,
+    pub(super) lifetime_slot: SlotId,
+    value: UnsafeCell<ManuallyDrop<T>>,
+}
+
+// SAFETY: one thread moves the value out. Several read it at once only during a loan, and `lend`
+// requires `T: Sync`.
+unsafe impl<T: Send> Sync for Item<T> {}
+
+/// A reading of an item's state, valid while the reader stays pinned.
+#[derive(Clone, Copy)]
+pub(super) struct Seen<'g> {
+    word: Tagged<'g, Box<Revision>>,
+    pub(super) life: Life,
+    /// The core's slot that holds the timer for this term.
+    pub(super) slot: SlotId,
+}
+
+impl Seen<'_> {
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        self.word.tags & CLOSED != 0
+    }
+
+    /// Whether a `pop` or a `take` has won it.
+    #[cfg(any(feature = "serde", test))]
+    pub(super) fn is_taken(&self) -> bool {
+        self.word.tags & TAKEN != 0
+    }
+
+    pub(super) fn is_passed(&self) -> bool {
+        self.word.tags & PASSED != 0
+    }
+
+    pub(super) fn is_unlisted(&self) -> bool {
+        // Acquire pairs with `set_listed`.
+        // Beyond loom: the reader's next `pop` pins first, and that fence acquires too.
+        self.word
+            .target
+            .is_some_and(|revision| revision.unlisted.load(Ordering::Acquire))
+    }
+
+    pub(super) fn set_listed(&self) {
+        if let Some(revision) = self.word.target {
+            // Release pairs with `is_unlisted`, and passes on the relisting.
+            revision.unlisted.store(false, Ordering::Release);
+        }
+    }
+}
+
+fn boxed(term: Term, slot: SlotId, unlisted: bool) -> Box<Revision> {
+    let unlisted = AtomicBool::new(unlisted);
+    Box::new(Revision {
+        term,
+        slot,
+        unlisted,
+    })
+}
+
+impl<T> Item<T> {
+    /// `slots` are those of the timers for its term and for its lifetime.
+    #[inline]
+    pub(super) fn new(
+        value: T,
+        prompt_copy: Option<Arc<PromptCopy<T>>>,
+        issuer: Issuer,
+        Life { origin, term, .. }: Life,
+        (first_slot, lifetime_slot): (SlotId, SlotId),
+    ) -> Self {
+        let revision = (term != Term::first(&origin)).then(|| boxed(term, first_slot, false));
+        Self {
+            state: Atomic::new(revision),
+            issuer,
+            origin,
+            prompt_copy,
+            loans: AtomicU32::new(0),
+            first_slot,
+            lifetime_slot,
+            value: UnsafeCell::new(ManuallyDrop::new(value)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn see<'g>(&'g self, guard: &'g Guard) -> Seen<'g> {
+        let word = self.state.load_tagged(guard);
+        let (term, slot) = match word.target {
+            Some(revision) => (revision.term, revision.slot),
+            None => (Term::first(&self.origin), self.first_slot),
+        };
+        let (origin, soft) = (self.origin, self.prompt_copy.is_some());
+        let life = Life { origin, term, soft };
+        Seen { word, life, slot }
+    }
+
+    /// Wins the item, if its state is still as seen.
+    #[inline]
+    pub(super) fn close(&self, seen: &Seen<'_>, cause: Cause) -> bool {
+        let taken = if cause == Cause::Removed { TAKEN } else { 0 };
+        !seen.is_closed() && self.state.tag(seen.word, CLOSED | taken)
+    }
+
+    /// Notes that searches may skip the item from now on, if its state is still as seen.
+    pub(super) fn pass(&self, seen: &Seen<'_>) -> bool {
+        seen.is_passed() || self.state.tag(seen.word, PASSED)
+    }
+
+    /// Starts a new term, if the state is still as seen.
+    pub(super) fn revise<'g>(
+        &'g self,
+        seen: &Seen<'g>,
+        (term, slot): (Term, SlotId),
+        unlisted: bool,
+        retired: &mut RetireList,
+        guard: &'g Guard,
+    ) -> bool {
+        // A revision would clear `CLOSED`, and the item could be won twice.
+        assert!(!seen.is_closed());
+        let new = boxed(term, slot, unlisted);
+        let Ok(replaced) = self.state.replace(seen.word, Some(new), guard) else {
+            return false;
+        };
+        if let Some(old) = replaced.old {
+            retired.retire(old, Weight::plain(size_of::<Revision>()));
+        }
+        true
+    }
+
+    /// Moves the value out, unless it is on loan. Either way, no new loan is made.
+    ///
+    /// # Safety
+    ///
+    /// The caller closed the item, and calls this once.
+    #[inline]
+    pub(super) unsafe fn move_out(&self) -> Result<T, OnLoan<'_, T>> {
+        // Acquire pairs with both ends of a loan: its reads are over, or its set-up is seen.
+        let unlent = self
+            .loans
+            .compare_exchange(0, MOVED, Ordering::Acquire, Ordering::Acquire);
+        if unlent.is_err() {
+            self.loans.fetch_or(CLONED, Ordering::Relaxed);
+            return Err(OnLoan(self));
+        }
+        // SAFETY: `MOVED` keeps out every reader, and the destructor.
+        Ok(self
+            .value
+            .with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) }))
+    }
+
+    /// Shows `read` the value, unless the item has been handed over.
+    #[cfg(any(feature = "serde", test))]
+    pub(super) fn lend<R>(&self, read: impl FnOnce(&T) -> R) -> Option<R>
+    where
+        T: Sync,
+    {
+        struct Loan<'a>(&'a AtomicU32);
+
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                // Release pairs with `move_out`.
+                self.0.fetch_sub(1, Ordering::Release);
+            }
+        }
+
+        let add = |loans| (loans & (MOVED | CLONED) == 0).then_some(loans + 1);
+        // Release pairs with `move_out`, whose caller then needs the lender's way to clone.
+        self.loans
+            .fetch_update(Ordering::Release, Ordering::Relaxed, add)
+            .ok()?;
+        let _loan = Loan(&self.loans);
+        // SAFETY: a value on loan is not moved.
+        Some(self.value.with(|value| read(unsafe { &*value })))
+    }
+}
+
+/// A value that a snapshot was reading when its item was won. It stays in the item.
+pub(super) struct OnLoan<'a, T>(&'a Item<T>);
+
+impl<T> OnLoan<'_, T> {
+    pub(super) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
+        // SAFETY: only `move_out` moves the value, and its one call has left it. There was a loan, so `T` is `Sync`.
+        self.0.value.with(|value| read(unsafe { &*value }))
+    }
+}
+
+impl<T> Drop for Item<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.loans.load(Ordering::Relaxed) & MOVED == 0 {
+            // SAFETY: it has not been moved, and nothing else can reach the item.
+            let value = self
+                .value
+                .with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) });
+            // Both destructors may panic, and a panic during unwinding would abort.
+            let prompt_copy =
+                panic::catch_unwind(AssertUnwindSafe(|| drop(self.prompt_copy.take())));
+            drop(value);
+            prompt_copy.unwrap_or_else(|payload| panic::resume_unwind(payload));
+        }
+    }
+}

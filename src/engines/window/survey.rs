@@ -1,0 +1,112 @@
+//! Finding the cut below which a write may trim, without every trim reading every shard.
+//!
+//! The bound on age and the floor need nothing from other shards. The bound on count does. So a trim now
+//! and then *surveys* the shards, and publishes the cut that it finds for the trims in between. Those
+//! also keep their own shard within `max_len`.
+//!
+//! A published cut never goes out of date, it only falls behind: what is below it has `max_len` newer
+//! entries, and a change of the bounds raises the floor over all such. Whoever loads a cut also sees
+//! those entries, and so does a read that sees a trim made from it.
+
+use std::mem;
+
+use super::Series;
+use super::bounds::{Causes, Moment, Observation};
+use super::compactor::Compactor;
+use super::order::cut_within;
+use super::shards::Manifests;
+use crate::reclaim::{self, Weight};
+use crate::series::Value;
+use crate::series::chunk::FULL_CHUNK;
+use crate::series::key::Key;
+use crate::series::tree::{Grain, RunTree};
+
+/// How many unsealed chunks of each shard a write's trim looks at. Only reserved writes leave more.
+pub(super) const SAMPLED_DEPTH: usize = 4;
+
+/// More trees than a shard usually has. A survey by runs falls short by up to a run in each.
+const USUAL_TREES: usize = 32;
+
+impl<V: Value> Series<V> {
+    /// Finds a cut from the ends of every shard's runs. It reads no entry and clones no `Arc`, and goes no
+    /// further than about `limit` entries for each shard.
+    pub(super) fn survey_by_runs(&self, limit: usize) -> (Key, Causes) {
+        let guard = reclaim::pin();
+        let look = || self.shards.manifests(&guard).listed;
+        let (manifests, bounds, now) = self.with_stable_bounds(look, &guard);
+        let mut trees = Vec::with_capacity(manifests.len());
+        for (shard, current) in &manifests {
+            trees.extend(current.trees().map(|tree| (*shard, tree)));
+        }
+        let len: usize = trees.iter().map(|(_, tree)| tree.len()).sum();
+        // The search takes a step for each run, so it must not cover the whole of a great backlog.
+        let most = (limit.saturating_add(USUAL_TREES * FULL_CHUNK)).saturating_mul(manifests.len());
+        let mut cut = bounds.limits.floor_at(now);
+        if len > bounds.limits.max_len {
+            cut = cut.max(cut_within(&trees, most.min(len - bounds.limits.max_len)));
+        }
+        let below = |&(shard, tree): &(usize, &RunTree<V>)| tree.rank_by(Grain::Run, cut.on(shard));
+        let dead: usize = trees.iter().map(below).sum();
+        let accepted = manifests.iter().map(|(_, current)| current.sealed()).sum();
+        self.adapt(
+            (len - dead).min(bounds.limits.max_len),
+            accepted,
+            manifests.len(),
+        );
+        (cut, bounds.causes(now))
+    }
+
+    /// Reads every shard, with up to `depth` of its unsealed chunks, and counts the dead entries.
+    pub(super) fn survey_exactly(&self, depth: usize) -> (Moment<V>, Causes) {
+        let (observation, causes) = self.observe_with_causes(depth);
+        let moment = Moment::new(observation);
+        let all = &moment.read_set;
+        self.adapt(moment.live(), all.accepted(), all.shards().len());
+        (moment, causes)
+    }
+
+    /// Fits the period and the number of shards to what a survey found.
+    fn adapt(&self, live: usize, accepted: u64, shards: usize) {
+        let can_wait = !mem::needs_drop::<V>() && !self.is_watched();
+        self.pace.adapt(live, accepted, shards, can_wait);
+        self.shards.fit(live);
+    }
+
+    /// Raises the published cut. If another survey publishes meanwhile, that one will do.
+    pub(super) fn publish(&self, compactor: &mut Compactor<'_, V>, cut: Key) {
+        let guard = reclaim::pin();
+        let seen = self.cut.load(&guard);
+        if seen.map_or(Key::MIN, |seen| *seen) < cut
+            && let Ok(replaced) = self.cut.replace(seen, Some(Box::new(cut)), &guard)
+            && let Some(old) = replaced.old
+        {
+            compactor
+                .local
+                .retired()
+                .retire(old, Weight::plain(size_of::<Key>()));
+            compactor.retired += 1;
+        }
+    }
+
+    /// The highest cut that is known without reading any shard but `own`. That shard may be over
+    /// `max_len` by itself.
+    pub(super) fn known_cut(&self, own: usize) -> (Key, Causes) {
+        let guard = reclaim::pin();
+        let look = || {
+            let alone = Manifests {
+                listed: vec![(own, self.shards.get(own).chain.load(&guard))],
+                accepted_by_others: 0,
+            };
+            let published = self.cut.load(&guard).map_or(Key::MIN, |cut| *cut);
+            (published, alone.read_set(SAMPLED_DEPTH))
+        };
+        let ((published, read_set), bounds, now) = self.with_stable_bounds(look, &guard);
+        let limits = bounds.limits;
+        let alone = Moment::new(Observation {
+            read_set,
+            limits,
+            now,
+        });
+        (published.max(alone.cut()), bounds.causes(now))
+    }
+}

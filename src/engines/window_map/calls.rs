@@ -1,0 +1,269 @@
+//! What a store can ask of a table of logs.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use super::block::{Attempt, Block, NewBlock, into_value};
+use super::rebuild::capacity_for;
+use super::state::State;
+use super::{Bounds, Garbage, Log, Trim, Unsorted, Values};
+use crate::base::report::Cause;
+use crate::base::time::Timestamp;
+use crate::keyed::index::Vacancy;
+use crate::keyed::loan::Loan;
+use crate::keyed::table::Table;
+use crate::keyed::table::call::{Admission, Found, is_hot};
+use crate::keyed::table::entry::Entry;
+use crate::keyed::trie::KeyHash;
+use crate::keyed::{Call, Key, Shareable};
+use crate::per_cpu::Amount;
+use crate::reclaim::{self, DropQueue, Guard};
+
+/// When a new key makes room for itself in a full table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Eviction {
+    Beforehand,
+    /// The table is over its limit meanwhile.
+    Afterwards,
+}
+
+/// A key with live values, as one attempt to add to it found it.
+pub(crate) struct Seen<'a, 'g, K: Shareable, V: Shareable + Clone>(&'a State<'g, K, V>);
+
+/// What tells, under a later pin, whether a key has had an insert, a trim or a removal since it was seen.
+pub(crate) struct Version<'t, K: Shareable, V: Shareable + Clone> {
+    /// Held, so that no later entry for the key can have its address.
+    entry: Loan<'t, Entry<K, Log<V>>, Table<K, Log<V>>>,
+    writes: u64,
+}
+
+impl<K: Shareable, V: Shareable + Clone> Version<'_, K, V> {
+    #[inline]
+    pub(crate) fn is(&self, Seen(state): &Seen<'_, '_, K, V>) -> bool {
+        ptr::eq(&*self.entry, state.entry.get()) && self.writes == state.block.version(&state.found)
+    }
+}
+
+impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
+    #[inline]
+    pub(crate) fn version(&self, Seen(state): &Seen<'_, '_, K, V>) -> Version<'_, K, V> {
+        Version {
+            entry: Loan::new(state.entry.counted(), &self.locals),
+            writes: state.block.version(&state.found),
+        }
+    }
+
+    pub(crate) fn bounds(&self) -> &Bounds {
+        &self.settings
+    }
+
+    /// Adds a value to `key`, trims it and reads it, in one atomic step.
+    ///
+    /// `decide` gets the live values and, if there are any, the key. It also gets the time of the call, and
+    /// the value that it offered last time if that attempt failed. It returns a value that is live at that
+    /// time, or `None` to decline, which is then the result. It runs pinned, and again until an attempt
+    /// succeeds, so it calls no closure of the user's.
+    ///
+    /// `added` gets the live values as of the add. For a new key it too may run again. With
+    /// `Eviction::Afterwards`, a write that ends by declining has evicted nothing.
+    #[inline]
+    pub(crate) fn add<Q, R>(
+        &self,
+        key: &mut Key<'_, K, Q>,
+        eviction: Eviction,
+        mut decide: impl FnMut(
+            (&Values<'_, V>, Option<Seen<'_, '_, K, V>>),
+            Timestamp,
+            Option<V>,
+        ) -> Option<(Timestamp, V)>,
+        mut added: impl FnMut(&Values<'_, V>, Timestamp) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let (mut unused, mut attempt) = (None, Attempt::First);
+        let (mut call, mut is_new_key) = (Call::new(self, self.when_full), false);
+        let result = call.retry(key.hash, |call, guard| {
+            let (found, hint) = self.look_up(key.hash, key.get(), guard);
+            let state = match found {
+                Found::Entry(entry) => match State::load(entry, self.bounds()) {
+                    None => return call.unlink_and_retry(entry),
+                    Some(state) => Ok(state),
+                },
+                Found::Nothing(vacancy) => Err(vacancy),
+            };
+            let now = call.read_clock();
+            if let Ok(state) = &state
+                && state.is_idle(now)
+            {
+                if state.end(&mut call.editor(guard), Cause::Expired) {
+                    self.close_early(call.local(), state.entry);
+                }
+                return None;
+            }
+            let live = state.as_ref().map_or(Values::NONE, |state| state.live(now));
+            let seen = state.as_ref().ok().filter(|_| live.len() > 0).map(Seen);
+            let Some(new) = decide((&live, seen), now, unused.take()) else {
+                return Some(None);
+            };
+            let outcome = match state {
+                Ok(state) => {
+                    let mut editor = call.editor(guard);
+                    let outcome = state.add(&mut editor, &live, new, &mut attempt);
+                    editor.local.count_accepted(outcome.is_ok().into());
+                    if outcome.is_ok() && !is_hot(state.last_write, now) {
+                        hint.refresh(|| Log::hint(state.entry));
+                    }
+                    outcome.map(|live| added(&live, now))
+                }
+                Err(vacancy) => {
+                    if eviction == Eviction::Afterwards && !call.permit.covers(Amount::ONE_ENTRY) {
+                        call.permit = self.locals.overdraw(Amount::ONE_ENTRY);
+                    }
+                    let outcome =
+                        Self::start(call, key, &vacancy, new, guard, |live| added(live, now));
+                    is_new_key = outcome.is_ok();
+                    outcome
+                }
+            };
+            outcome.map_err(|value| unused = Some(value)).ok().map(Some)
+        });
+        if eviction == Eviction::Afterwards && is_new_key && self.locals.is_overdrawn() {
+            call.repay(key.hash);
+        }
+        call.finish(1);
+        result
+    }
+
+    /// Adds a key with its first value, or hands that back.
+    fn start<Q: ?Sized, R>(
+        call: &mut Call<'_, Self>,
+        key: &mut Key<'_, K, Q>,
+        vacancy: &Vacancy<'_, Entry<K, Log<V>>>,
+        (timestamp, value): (Timestamp, V),
+        guard: &Guard,
+        added: impl FnOnce(&Values<'_, V>) -> R,
+    ) -> Result<R, V>
+    where
+        K: Borrow<Q>,
+    {
+        match call.admit(Some(vacancy)) {
+            Admission::Retry => return Err(value),
+            Admission::Full => unreachable!("a table of logs evicts when it is full"),
+            Admission::Granted => {}
+        }
+        let written = call.table.context().clock.stamp(call.now);
+        let due = call.table.bounds().deadline(timestamp, written);
+        let mut new = NewBlock::new(
+            capacity_for(1),
+            None,
+            written,
+            &mut call.local().retired().spares,
+        );
+        new.push((timestamp, value));
+        let block = new.finish(0);
+        let result = added(&Values::new(Block(block.get()), 0..1, Unsorted::NONE));
+        let Err(mut log) = call.add(key, vacancy, Log::new(block), due, guard, |_| ()) else {
+            call.local().count_accepted(1);
+            return Ok(result);
+        };
+        // It may hold the block.
+        drop(result);
+        Err(into_value(
+            log.block.take().expect("it was never shared"),
+            0,
+        ))
+    }
+
+    /// Shows `read` the live values of `key` and the time of the call, while pinned.
+    #[inline]
+    pub(crate) fn read<Q, R>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        mut read: impl FnMut(&Values<'_, V>, Timestamp) -> R,
+    ) -> R
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        Call::run(self, hash, |call, guard| {
+            let entry = self.find(hash, key, guard);
+            let state = entry.and_then(|entry| State::load(entry, self.bounds()));
+            let now = call.read_clock();
+            let Some(state) = state else {
+                return Some(read(&Values::NONE, now));
+            };
+            if !state.is_idle(now) {
+                return Some(read(&state.live(now), now));
+            }
+            if state.end(&mut call.editor(guard), Cause::Expired) {
+                self.close_early(call.local(), state.entry);
+            }
+            None
+        })
+    }
+
+    /// Shows `visit` each key of one leaf that has live values, with those and their time, while pinned.
+    /// Returns where the next leaf starts.
+    pub(crate) fn visit(
+        &self,
+        from: KeyHash,
+        mut visit: impl FnMut(&K, &Values<'_, V>, Timestamp),
+    ) -> Option<KeyHash> {
+        let guard = reclaim::pin();
+        let (entries, next) = self.scan(from, &guard);
+        for entry in entries {
+            // An idle key is left to be ended. A write that is under way could still refresh it, so
+            // leaving it out is not an answer about it.
+            if let Some(state) = State::load(entry, self.bounds()) {
+                let now = self.context().now();
+                let live = state.live_unless_idle(now);
+                if live.len() > 0 {
+                    visit(&entry.key, &live, now);
+                }
+            }
+        }
+        next
+    }
+
+    /// Removes the oldest live values of `key`, and says whether it had any to remove.
+    pub(crate) fn trim<Q>(&self, hash: KeyHash, key: &Q, trim: Trim) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let mut has_lost = false;
+        Call::run(self, hash, |call, guard| {
+            let (Found::Entry(entry), hint) = self.look_up(hash, key, guard) else {
+                return Some(false);
+            };
+            let Some(state) = State::load(entry, self.bounds()) else {
+                return Some(false);
+            };
+            let now = call.read_clock();
+            let live = state.live_unless_idle(now);
+            let keep = trim.survivors(&live);
+            let removed = live.len() - keep.len();
+            if removed == 0 && keep.len() > 0 {
+                return Some(false);
+            }
+            let mut editor = call.editor(guard);
+            let is_done = match mem::replace(&mut has_lost, true) && keep.len() > 0 {
+                true if state.trim_with_help(&mut editor, trim) => true,
+                true if state.hold_off_appends() => false,
+                _ => state.retain(&mut editor, &keep),
+            };
+            is_done.then_some(())?;
+            hint.refresh(|| Log::hint(entry));
+            Some(removed > 0)
+        })
+    }
+
+    /// Where the last holder of a block leaves it, for the table's upkeep to drop.
+    pub(crate) fn drop_queue(&self) -> &Arc<DropQueue<Garbage<V>>> {
+        &self.drop_queue
+    }
+}

@@ -1,0 +1,336 @@
+//! Some of one key's values, in timestamp order.
+
+use std::ops::Range;
+
+use super::block::{Block, SharedBlock};
+use super::iter::{Merged, WindowMapIter};
+use super::large::Garbage;
+use super::unsorted::{Cut, Unsorted};
+use crate::base::summary::Summary;
+use crate::base::time::Timestamp;
+use crate::series::run::partition_point;
+use crate::series::summaries::Summarizer;
+
+/// Values of one block, lent while a call is pinned or a [`SharedValues`] holds the block. They are its
+/// sorted values at some positions, merged with some of its unsorted ones, which come second in a tie.
+pub(crate) struct Values<'a, V> {
+    pub(super) block: Option<Block<'a, V>>,
+    pub(super) sorted: Range<usize>,
+    pub(super) unsorted: Unsorted,
+}
+
+impl<V> Clone for Values<'_, V> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self {
+            sorted: self.sorted.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<'a, V> Values<'a, V> {
+    pub(super) const NONE: Self = Self {
+        block: None,
+        sorted: 0..0,
+        unsorted: Unsorted::NONE,
+    };
+
+    #[inline]
+    pub(super) fn new(block: Block<'a, V>, sorted: Range<usize>, unsorted: Unsorted) -> Self {
+        let block = Some(block);
+        Self {
+            block,
+            sorted,
+            unsorted,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.sorted.len() + self.unsorted.len()
+    }
+
+    #[inline]
+    pub(super) fn nth_sorted(&self, index: usize) -> Option<&'a (Timestamp, V)> {
+        Some(self.block?.get(self.sorted.clone().nth(index)?))
+    }
+
+    /// The unsorted values with their links, in link order.
+    #[inline]
+    fn each_unsorted(&self) -> impl Iterator<Item = (usize, &'a (Timestamp, V))> {
+        let block = self.block;
+        self.unsorted
+            .links()
+            .map_while(move |link| Some((link, block?.linked(link))))
+    }
+
+    /// The link of the oldest unsorted value, if it is the oldest of all.
+    fn oldest_if_unsorted(&self) -> Option<usize> {
+        let (link, oldest) = self.each_unsorted().min_by_key(|(_, entry)| entry.0)?;
+        self.nth_sorted(0)
+            .is_none_or(|first| oldest.0 < first.0)
+            .then_some(link)
+    }
+
+    /// Its block, if that is small. Then nothing is unsorted, and each position is a link.
+    #[inline(always)]
+    pub(super) fn small(&self) -> Option<Block<'a, V>> {
+        self.block.filter(|block| block.sealed() == 0)
+    }
+
+    /// The value that has `index` older ones.
+    #[inline(always)]
+    pub(crate) fn get(&self, index: usize) -> Option<(Timestamp, &'a V)> {
+        let (timestamp, value) = match self.small() {
+            Some(block) => block.linked(self.sorted.clone().nth(index)?),
+            None => self.clone().get_in_large(index)?,
+        };
+        Some((*timestamp, value))
+    }
+
+    #[cold]
+    fn get_in_large(self, index: usize) -> Option<&'a (Timestamp, V)> {
+        if self.unsorted.is_empty() {
+            return self.nth_sorted(index);
+        }
+        if index + 1 == self.len() {
+            let sorted = self
+                .sorted
+                .len()
+                .checked_sub(1)
+                .and_then(|last| self.nth_sorted(last));
+            let unsorted = self.each_unsorted().map(|(_, entry)| entry);
+            return sorted
+                .into_iter()
+                .chain(unsorted)
+                .max_by_key(|entry| entry.0);
+        } else if index > 0 {
+            return Merged::new(self)
+                .stretch(index)
+                .map(|(stretch, index)| &stretch[index]);
+        }
+        let unsorted = self.oldest_if_unsorted().zip(self.block);
+        unsorted.map_or_else(
+            || self.nth_sorted(0),
+            |(link, block)| Some(block.linked(link)),
+        )
+    }
+
+    /// The values with these ranks.
+    #[inline]
+    pub(crate) fn range(self, ranks: Range<usize>) -> WindowMapIter<'a, V> {
+        WindowMapIter::new(self, ranks)
+    }
+
+    pub(crate) fn iter(&self) -> WindowMapIter<'a, V> {
+        self.clone().range(0..self.len())
+    }
+
+    #[inline(always)]
+    pub(crate) fn last(&self) -> Option<(Timestamp, &'a V)> {
+        self.get(self.len().checked_sub(1)?)
+    }
+
+    /// How many values at the front of a small block are `before`.
+    #[inline(always)]
+    fn count_small(&self, block: Block<'a, V>, before: impl Fn(&(Timestamp, V)) -> bool) -> usize {
+        gallop(|index| {
+            self.sorted
+                .clone()
+                .nth(index)
+                .is_some_and(|link| before(block.linked(link)))
+        })
+    }
+
+    /// The values after those that are `before`, which holds for a prefix of them.
+    #[cold]
+    fn skip_while(self, before: impl Fn(&(Timestamp, V)) -> bool) -> Self {
+        let later = self.each_unsorted().filter(|(_, entry)| !before(entry));
+        Self {
+            unsorted: later.map(|(link, _)| link).collect(),
+            ..self.without_sorted(gallop(|index| self.nth_sorted(index).is_some_and(&before)))
+        }
+    }
+
+    /// How many values at the front are `before`, which holds for a prefix of them.
+    #[inline(always)]
+    pub(super) fn count_while(&self, before: impl Fn(Timestamp) -> bool) -> usize {
+        let before = |entry: &(Timestamp, V)| before(entry.0);
+        match self.small() {
+            Some(block) => self.count_small(block, before),
+            None => self.len() - self.clone().skip_while(before).len(),
+        }
+    }
+
+    /// The values that are not older than `timestamp`.
+    #[inline(always)]
+    pub(crate) fn since(&self, timestamp: Timestamp) -> Self {
+        match self.small() {
+            Some(block) => {
+                self.without_sorted(self.count_small(block, |entry| entry.0 < timestamp))
+            }
+            None => self.clone().since_in_large(timestamp),
+        }
+    }
+
+    #[cold]
+    fn since_in_large(mut self, timestamp: Timestamp) -> Self {
+        if let Some(large) = self.block.and_then(Block::large)
+            && self.nth_sorted(0).is_some_and(|first| first.0 < timestamp)
+        {
+            let sealed = large.tree.count_before(timestamp);
+            self.sorted.start = sealed.clamp(self.sorted.start, self.sorted.end);
+        }
+        self.skip_while(|entry| entry.0 < timestamp)
+    }
+
+    #[inline]
+    fn without_sorted(&self, len: usize) -> Self {
+        Self {
+            sorted: self.sorted.start + len..self.sorted.end,
+            ..*self
+        }
+    }
+
+    /// The newest `len` values, or all if there are fewer.
+    #[inline(always)]
+    pub(super) fn newest(&self, len: usize) -> Self {
+        let older = self.len().saturating_sub(len);
+        if self.unsorted.is_empty() || older == 0 {
+            self.without_sorted(older)
+        } else {
+            self.clone().without_merged(older)
+        }
+    }
+
+    #[cold]
+    fn without_merged(self, older: usize) -> Self {
+        let unsorted = match older {
+            1 => self.oldest_if_unsorted().into_iter().collect(),
+            _ => Merged::new(self.clone()).unsorted_before(older),
+        };
+        Self {
+            unsorted: self.unsorted.without(unsorted),
+            ..self.without_sorted(older - unsorted.len())
+        }
+    }
+
+    /// The cut that has these values and later sorted ones on its new side, and nothing else.
+    #[inline]
+    pub(super) fn start(&self) -> Cut {
+        Cut {
+            position: self.sorted.start,
+            unsorted: Unsorted::ALL.without(self.unsorted),
+        }
+    }
+
+    /// The values on the old side of `cut`, and the rest.
+    #[inline]
+    pub(super) fn split(&self, cut: Cut) -> [Self; 2] {
+        let Range { start, end } = self.sorted;
+        let (middle, new) = (
+            cut.position.clamp(start, end),
+            self.unsorted.without(cut.unsorted),
+        );
+        let part = |sorted, unsorted| Self {
+            block: self.block,
+            sorted,
+            unsorted,
+        };
+        [
+            part(start..middle, self.unsorted.without(new)),
+            part(middle..end, new),
+        ]
+    }
+
+    /// The summary of the values from one time up to another, or to the end.
+    pub(crate) fn summarize<S: Summary<V>>(&self, from: Timestamp, to: Option<Timestamp>) -> S {
+        let (mut wanted, mut summarizer) = (self.since(from), Summarizer::new());
+        if let Some(to) = to {
+            [wanted, _] = wanted.split(wanted.since(to).start());
+        }
+        if let Some(block) = self.block {
+            let (Range { start, end }, sealed) = (wanted.sorted.clone(), block.sealed());
+            if let Some(large) = block.large() {
+                large
+                    .tree
+                    .summarize(start..end.min(sealed), &mut summarizer);
+            }
+            let sorted = start.saturating_sub(sealed)..end.saturating_sub(sealed);
+            summarizer.add(
+                sorted
+                    .chain(wanted.unsorted.links())
+                    .map(|link| block.linked(link)),
+            );
+        }
+        summarizer.finish()
+    }
+
+    /// Counts a reference to the block, so that the values outlive the pin.
+    #[inline]
+    pub(crate) fn share(&self) -> SharedValues<V> {
+        let block = self.block.filter(|_| self.len() > 0);
+        SharedValues {
+            block: block.map(|block| block.0.share()),
+            sorted: self.sorted.clone(),
+            unsorted: self.unsorted,
+        }
+    }
+}
+
+/// The first index for which `is_before` is false. It must be true for a prefix, and a short one is
+/// found in the first cache line.
+#[inline(always)]
+fn gallop(is_before: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut high) = (0, 0);
+    while is_before(high) {
+        (low, high) = (high + 1, 2 * high + 1);
+    }
+    low + partition_point(high - low, |index| is_before(low + index))
+}
+
+/// [`Values`] that hold their block, and need no pin.
+pub(crate) struct SharedValues<V> {
+    block: Option<SharedBlock<V>>,
+    sorted: Range<usize>,
+    unsorted: Unsorted,
+}
+
+impl<V> Default for SharedValues<V> {
+    fn default() -> Self {
+        Values::NONE.share()
+    }
+}
+
+impl<V> SharedValues<V> {
+    #[inline]
+    pub(crate) fn get(&self) -> Values<'_, V> {
+        Values {
+            block: self.block.as_ref().map(|block| Block(block.get())),
+            sorted: self.sorted.clone(),
+            unsorted: self.unsorted,
+        }
+    }
+
+    /// Leaves out the oldest `len` values.
+    pub(super) fn skip(&mut self, len: usize) {
+        let all = self.get();
+        let Values {
+            sorted, unsorted, ..
+        } = all.newest(all.len() - len);
+        (self.sorted, self.unsorted) = (sorted, unsorted);
+    }
+
+    /// Lets go, unless it is the last holder of its block, which comes back for the caller to drop.
+    #[must_use]
+    pub(super) fn into_block(self) -> Option<SharedBlock<V>> {
+        self.block?.release()
+    }
+
+    /// Like [`into_block`](Self::into_block), for the table's drop queue.
+    #[must_use]
+    pub(crate) fn release(self) -> Option<Garbage<V>> {
+        self.into_block().map(Garbage::Block)
+    }
+}

@@ -1,0 +1,206 @@
+//! Distinct members in timestamp order: the engine of `WindowSet`.
+//!
+//! A table of records says who is a member, and settles every race over one of them. The [`order`]
+//! is kept beside it as hints, and [`trim`] keeps the count bound.
+
+#[cfg(feature = "serde")]
+mod bulk;
+mod hint;
+mod order;
+mod reader;
+mod sequences;
+mod skiplist;
+mod strand;
+mod trim;
+mod versioned_len;
+mod walk;
+
+use std::hash::{BuildHasher, Hash};
+use std::mem;
+
+use self::order::Filing;
+pub(crate) use self::order::{Membership, Memberships, Order};
+pub(crate) use self::reader::{Members, Reader};
+pub(crate) use self::skiplist::Direction;
+use crate::base::error::{Rejected, Rejection};
+use crate::base::report::{Context, Stats};
+use crate::base::time::{Deadline, Span, Timestamp};
+use crate::keyed::records::{Change, Draft, RecordTable};
+use crate::keyed::{Key, Keyed, KeyedTable, Shareable};
+use crate::per_cpu::engine::Engine;
+use crate::per_cpu::{Alarm, SweepLimit};
+
+/// The `Span` is `max_skew`.
+pub(crate) struct OrderedSet<M: Shareable, S>(
+    pub(crate) Keyed<RecordTable<Memberships<M>>, S, Span>,
+);
+
+/// Which timestamp a write asks for.
+#[derive(Clone, Copy)]
+pub(crate) enum Stamp {
+    Now,
+    /// Unless the member has a later one.
+    AtLeast(Timestamp),
+    Exactly(Timestamp),
+}
+
+/// Where a write's deadline comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Expires {
+    ByMaxAge,
+    /// From the timestamp that the call asks for, even if the member keeps a later one.
+    After(Span),
+    At(Deadline),
+}
+
+impl Expires {
+    #[inline]
+    fn deadline(self, order: &Order, timestamp: Timestamp, asked: Timestamp) -> Deadline {
+        match self {
+            Self::ByMaxAge => order.max_age.after(timestamp),
+            Self::After(ttl) => ttl.after(asked),
+            Self::At(deadline) => deadline,
+        }
+    }
+}
+
+/// The hint of an attempt that has not succeeded. It is withdrawn even if the user's code panics.
+struct Attempt<'o>(&'o Order, Option<Membership>);
+
+impl Drop for Attempt<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(unpublished) = &self.1 {
+            self.0.withdraw(unpublished);
+        }
+    }
+}
+
+impl<M: Shareable, S> OrderedSet<M, S> {
+    #[inline]
+    pub(crate) fn table(&self) -> &RecordTable<Memberships<M>> {
+        &self.0.table
+    }
+
+    #[inline]
+    fn order(&self) -> &Order {
+        &self.0.table.kind.0
+    }
+}
+
+impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
+    /// Adds or moves `member`, and says whether it was added.
+    #[inline]
+    pub(crate) fn write(
+        &self,
+        member: M,
+        stamp: Stamp,
+        expires: Expires,
+    ) -> Result<bool, Rejected<M>> {
+        let (order, context) = (self.order(), self.table().context());
+        let hash = self.0.hash(&member);
+        let mut key = Key::owned(hash, member);
+        let mut attempt = Attempt(order, None);
+        let outcome = self.table().change(&mut key, |old, now, _| {
+            drop(mem::replace(&mut attempt, Attempt(order, None)));
+            let asked = match self.judge(stamp, expires, now) {
+                Ok(asked) => asked,
+                Err(reason) => return (Change::Keep, Err(reason)),
+            };
+            let timestamp = match (&old, stamp) {
+                (Some(old), Stamp::Now | Stamp::AtLeast(_)) if asked <= old.timestamp() => {
+                    if expires == Expires::ByMaxAge {
+                        return (Change::Keep, Ok(false));
+                    }
+                    old.timestamp()
+                }
+                _ => asked,
+            };
+            let deadline = expires.deadline(order, timestamp, asked);
+            if old
+                .as_ref()
+                .is_some_and(|old| (old.timestamp(), old.deadline) == (timestamp, deadline))
+            {
+                return (Change::Keep, Ok(false));
+            }
+            let joined = old.map(|old| old.value().joined);
+            let is_ahead = context.clock.is_ahead(timestamp, now);
+            let contents = order.file(Filing {
+                hash,
+                joined,
+                timestamp,
+                deadline,
+                is_ahead,
+            });
+            attempt.1 = Some(contents.clone());
+            let draft = Draft::until(contents, timestamp, deadline);
+            (Change::Amend(draft), Ok(joined.is_none()))
+        });
+        if let Some(published) = attempt.1.take()
+            && outcome == Ok(true)
+        {
+            order.len().add(published.sequence, 1);
+        }
+        order.spread_to(self.table().locals().spread());
+        self.keep_bound();
+        outcome.map_err(|reason| {
+            let member = key.into_owned().expect("a refusal adds no entry");
+            Rejected::new(context.refuse(reason, order.max_age), member)
+        })
+    }
+
+    /// The timestamp that a call at `now` asks for, if it is allowed.
+    #[inline]
+    fn judge(
+        &self,
+        stamp: Stamp,
+        expires: Expires,
+        now: Timestamp,
+    ) -> Result<Timestamp, Rejection> {
+        let at = match stamp {
+            Stamp::Now => return Ok(self.table().context().clock.stamp(now)),
+            Stamp::AtLeast(at) | Stamp::Exactly(at) => at,
+        };
+        if expires.deadline(self.order(), at, at).has_passed(now) {
+            Err(Rejection::TooOld)
+        } else if self
+            .table()
+            .context()
+            .clock
+            .is_too_new(at, self.0.policy, now)
+        {
+            Err(Rejection::TooNew)
+        } else {
+            Ok(at)
+        }
+    }
+}
+
+impl<M: Shareable, S: Shareable> Engine for OrderedSet<M, S> {
+    fn context(&self) -> &Context {
+        self.0.context()
+    }
+
+    fn alarm(&self) -> &Alarm {
+        self.0.alarm()
+    }
+
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
+        self.keep_bound();
+        let remains = self.0.sweep_at_most(limit);
+        self.keep_bound();
+        remains
+    }
+
+    fn next_deadline(&self) -> Deadline {
+        self.0.next_deadline()
+    }
+
+    fn unfreed(&self) -> usize {
+        self.0.unfreed()
+    }
+
+    fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}

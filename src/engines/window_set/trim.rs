@@ -1,0 +1,114 @@
+//! Removing the oldest members: the count bound, and both trims.
+//!
+//! A call that finds too many members reads the versioned length, then the clock, then picks one member:
+//! an expired one if there is any, or else the oldest. It pushes that very version out only if the
+//! versioned length is still as it read it. Any call may do so for any other, so nobody waits, and timers
+//! play no part.
+
+use std::ops::{Bound, ControlFlow};
+
+use super::OrderedSet;
+use super::hint::{Hint, OrderKey};
+use super::order::{List, Memberships, Order, find_member};
+use super::skiplist::Direction;
+use super::versioned_len::Reading;
+use super::walk::Walk;
+use crate::base::report::Cause;
+use crate::base::time::Timestamp;
+use crate::keyed::Shareable;
+use crate::keyed::records::{Pinned, VersionRef};
+
+/// A member that has expired at `now`, or else the oldest.
+pub(super) fn next_to_go<'g, M: Shareable>(
+    order: &Order,
+    pinned: &Pinned<'g, '_, Memberships<M>>,
+    now: Timestamp,
+) -> Option<VersionRef<'g, Memberships<M>>> {
+    let mut best: Option<((bool, OrderKey), _)> = None;
+    for list in [List::Regular, List::Exceptions, List::Deadlines] {
+        // The first hint of the list that is known to be current.
+        let mut front = None;
+        let from_the_front = (Bound::Unbounded, Direction::Ascending);
+        order.scan(
+            list,
+            from_the_front,
+            pinned.guard,
+            |hint @ Hint { key, .. }| {
+                if front.is_some_and(|front| front < key) {
+                    return ControlFlow::Break(());
+                }
+                // A spare hint still leads to its member, whose current one may have been passed.
+                let Some(found) = find_member(pinned, hint) else {
+                    return ControlFlow::Continue(());
+                };
+                let seen = found.seen();
+                let (time, sequence) = (seen.timestamp(), seen.value().sequence);
+                let rank = (!seen.deadline.has_passed(now), OrderKey { time, sequence });
+                if best.as_ref().is_none_or(|(least, _)| rank < *least) {
+                    best = Some((rank, found));
+                }
+                if sequence != key.sequence {
+                    return ControlFlow::Continue(());
+                }
+                front = Some(key);
+                ControlFlow::Break(())
+            },
+        );
+    }
+    best.map(|(_, found)| found)
+}
+
+impl<M: Shareable, S> OrderedSet<M, S> {
+    /// Brings the set within `max_len`. Every call that may have raised the versioned length ends with this.
+    #[inline]
+    pub(crate) fn keep_bound(&self) {
+        let order = self.order();
+        let Some(max_len) = order.max_len else { return };
+        while let seen = order.len().read()
+            && seen.members() > max_len
+        {
+            self.shed_one(Cause::Overflow, || Some(seen));
+        }
+    }
+
+    /// Tries to remove one member. A live one goes only if `excess` gives a reading that still holds.
+    fn shed_one(&self, cause: Cause, excess: impl FnOnce() -> Option<Reading>) -> bool {
+        let (order, now) = (self.order(), self.table().context().now());
+        self.table().pinned(|pinned| {
+            let Some(found) = next_to_go(order, pinned, now) else {
+                return false;
+            };
+            if found.seen().deadline.has_passed(now) {
+                return pinned.end(&found, Cause::Expired, now);
+            }
+            excess().is_some_and(|seen| order.len().claim(seen, || pinned.end(&found, cause, now)))
+        })
+    }
+
+    pub(crate) fn trim_to_len(&self, len: usize) {
+        self.keep_bound();
+        let counted = self.order().len();
+        // Read afresh for each claim, or a stream of inserts could hold the trim off for ever.
+        let excess = || Some(counted.read()).filter(|seen| seen.members() > len);
+        // A listener may put members back, so it removes no more than were too many at the start.
+        let mut left = counted.read().members().saturating_sub(len);
+        while left > 0 && excess().is_some() {
+            left -= usize::from(self.shed_one(Cause::Removed, excess));
+        }
+        self.keep_bound();
+    }
+
+    pub(crate) fn trim_before(&self, timestamp: Timestamp) {
+        self.keep_bound();
+        let mut walk = Walk::new(self.order(), self.order().sequences.cutoff(), ..timestamp);
+        while !walk.is_over() {
+            let now = self.table().context().now();
+            self.table().pinned(|pinned| {
+                walk.step(Direction::Ascending, pinned, |pinned, found| {
+                    pinned.end(&found, Cause::Removed, now);
+                });
+            });
+        }
+        self.keep_bound();
+    }
+}

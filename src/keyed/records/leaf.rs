@@ -1,0 +1,543 @@
+//! One leaf: a header, an open-addressed table of slots, and the records that they name.
+//!
+//! A slot stays with its key until it is a tombstone, and is never reused. So two inserts of one key race for
+//! the same slot, and one that found its key absent fails if the key has come and gone.
+
+use std::alloc::Layout;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::{iter, slice};
+
+use super::Kind;
+use super::plan::{EACH, FROZEN, Header, Plan, SLOT, SLOT_BITS, TOMBSTONE, first, layout, zeros};
+use super::record::{Blank, Record};
+use super::shape::Shape;
+use crate::base::prefetch::{CACHE_LINE, prefetch};
+use crate::base::sync::{AtomicU32, AtomicU64, Ordering, Statistic, sized};
+use crate::base::time::Deadline;
+use crate::keyed::trie::{Format, KeyHash, LeafSize, NewLeaf, RawLeaf};
+use crate::reclaim::Spares;
+
+/// The trie's format for leaves of records, whose size is their number of records. It names no key or value
+/// type, so that all tables share one copy of the trie's code.
+pub(super) struct Leaves;
+
+// SAFETY: `build` allocates that much, and writes it in the header.
+unsafe impl Format for Leaves {
+    /// Well below the size at which a leaf splits, so that the two do not alternate.
+    const MERGE_UP_TO: usize = sized(320, 4);
+
+    fn layout(leaf: RawLeaf<'_, Self>) -> Layout {
+        // SAFETY: a leaf starts with its header.
+        layout(unsafe { leaf.start().cast::<Header>().as_ref() }.bytes as usize)
+    }
+}
+
+pub(super) struct Leaf<'g, K: Kind> {
+    raw: RawLeaf<'g, Leaves>,
+    shape: &'g Shape<K>,
+    depth: u32,
+}
+
+/// One slot, as a load found it.
+pub(super) struct Slot<'g, K: Kind> {
+    pub(super) leaf: Leaf<'g, K>,
+    word: &'g AtomicU64,
+    shift: u32,
+    seen: u64,
+}
+
+/// A slot, and the record that it named.
+pub(super) struct Occupied<'g, K: Kind> {
+    pub(super) slot: Slot<'g, K>,
+    pub(super) record: Record<'g, K>,
+}
+
+macro_rules! copy {
+    ($($name:ident),+) => {$(
+        impl<K: Kind> Clone for $name<'_, K> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<K: Kind> Copy for $name<'_, K> {}
+    )+};
+}
+
+copy!(Leaf, Slot, Occupied);
+
+/// Where a key that is absent would go.
+pub(super) struct Vacancy<'g, K: Kind> {
+    pub(super) slot: Slot<'g, K>,
+    /// If the probe passed no tombstone, the key has been absent for as long as the leaf has been in the trie.
+    pub(super) is_past_a_tombstone: bool,
+}
+
+/// The number of a record that has been reserved.
+pub(super) struct Reserved(u32);
+
+impl Reserved {
+    #[inline(always)]
+    pub(super) fn number(&self) -> u32 {
+        self.0
+    }
+}
+
+/// The number of a record that a frozen leaf was left with.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Frozen(u32);
+
+/// Why a slot could not be changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lost {
+    Changed,
+    /// The leaf is frozen, or has no more records. The caller rebuilds it.
+    Closed,
+}
+
+impl<'g, K: Kind> Leaf<'g, K> {
+    /// `depth` is the number of bits that lead to it.
+    ///
+    /// # Safety
+    ///
+    /// It was built with `shape`, and so for the kind `K`.
+    #[inline(always)]
+    pub(super) unsafe fn new(raw: RawLeaf<'g, Leaves>, shape: &'g Shape<K>, depth: u32) -> Self {
+        Self { raw, shape, depth }
+    }
+
+    pub(super) fn raw(self) -> RawLeaf<'g, Leaves> {
+        self.raw
+    }
+
+    #[inline]
+    pub(super) fn depth(self) -> u32 {
+        self.depth
+    }
+
+    #[inline]
+    pub(super) fn capacity(self) -> usize {
+        self.raw.size()
+    }
+
+    #[inline(always)]
+    fn plan(self) -> Plan {
+        Plan(self.raw.size())
+    }
+
+    #[inline(always)]
+    fn at(self, offset: usize) -> *mut u8 {
+        self.raw.start().as_ptr().wrapping_add(offset)
+    }
+
+    #[inline(always)]
+    pub(super) fn header(self) -> &'g Header {
+        // SAFETY: a leaf starts with its header.
+        unsafe { self.raw.start().cast().as_ref() }
+    }
+
+    #[inline(always)]
+    fn words(self) -> &'g [AtomicU64] {
+        // SAFETY: `build` wrote them.
+        unsafe {
+            slice::from_raw_parts(
+                self.at(self.plan().word_offset(0)).cast(),
+                self.plan().words(),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn record_start(self, number: usize) -> *mut u8 {
+        self.at(self.plan().record_offset(number, self.shape))
+    }
+
+    /// # Safety
+    ///
+    /// The caller has loaded a slot that names this record. Or else it came with the leaf, and the caller
+    /// reads neither its key nor its value.
+    #[inline(always)]
+    unsafe fn record(self, number: usize) -> Record<'g, K> {
+        // SAFETY: it has been filled. What a slot names is retired after it has left the trie.
+        unsafe {
+            Record::new(
+                NonNull::new_unchecked(self.record_start(number)),
+                self.shape,
+            )
+        }
+    }
+
+    /// The order and the hash of a record that came with the leaf, which may have left since.
+    #[inline]
+    pub(super) fn sorted(self, number: usize) -> Option<(Deadline, KeyHash)> {
+        // SAFETY: only its head is read.
+        let record =
+            (number < self.header().sorted as usize).then(|| unsafe { self.record(number) })?;
+        Some((record.order(), record.hash()))
+    }
+
+    #[inline]
+    pub(super) fn prefetch_slots(self, hash: KeyHash) {
+        prefetch(self.at(self.plan().word_offset(self.plan().home(hash))));
+    }
+
+    #[inline]
+    pub(super) fn prefetch_header(self) {
+        prefetch(self.at(0));
+    }
+
+    #[inline]
+    pub(super) fn prefetch_records(self, numbers: Range<usize>) {
+        let offset = |number| self.plan().record_offset(number, self.shape);
+        let lines = offset(numbers.start) / CACHE_LINE..offset(numbers.end).div_ceil(CACHE_LINE);
+        lines.for_each(|line| prefetch(self.at(line * CACHE_LINE)));
+    }
+
+    /// The slot at `shift` of a word that was loaded from this leaf, if it names a record.
+    #[inline(always)]
+    fn occupied(self, word: &'g AtomicU64, seen: u64, shift: u32) -> Option<Occupied<'g, K>> {
+        let slot = Slot {
+            leaf: self,
+            word,
+            shift,
+            seen,
+        };
+        // SAFETY: the slot names it.
+        let record = unsafe { self.record(slot.number()?) };
+        Some(Occupied { slot, record })
+    }
+
+    /// Finds the record with `hash` that `matches`.
+    #[inline(always)]
+    pub(super) fn probe(
+        self,
+        hash: KeyHash,
+        mut matches: impl FnMut(Occupied<'g, K>) -> bool,
+    ) -> Result<Occupied<'g, K>, Vacancy<'g, K>> {
+        self.probe_tags(hash, |entry| entry.record.hash() == hash && matches(entry))
+    }
+
+    /// Finds the slot with the tag of `hash` that `matches`, and reads no record itself.
+    #[inline(always)]
+    pub(super) fn probe_tags(
+        self,
+        hash: KeyHash,
+        mut matches: impl FnMut(Occupied<'g, K>) -> bool,
+    ) -> Result<Occupied<'g, K>, Vacancy<'g, K>> {
+        let plan = self.plan();
+        let (tags, mask) = (plan.tag(hash) * EACH, (SLOT & !plan.number_mask()) * EACH);
+        let (mut at, mut tombstones) = (plan.home(hash), 0);
+        loop {
+            let word = &self.words()[at];
+            let seen = load(word);
+            let mut candidates = zeros((seen ^ tags) & mask);
+            while candidates != 0 {
+                if let Some(entry) = self.occupied(word, seen, first(candidates))
+                    && matches(entry)
+                {
+                    return Ok(entry);
+                }
+                candidates &= candidates - 1;
+            }
+            tombstones |= zeros(seen ^ (TOMBSTONE * EACH));
+            if let empty @ 1.. = zeros(seen) {
+                let slot = Slot {
+                    leaf: self,
+                    word,
+                    shift: first(empty),
+                    seen,
+                };
+                return Err(Vacancy {
+                    slot,
+                    is_past_a_tombstone: tombstones != 0,
+                });
+            }
+            at = plan.after(at);
+        }
+    }
+
+    /// The slot that names a record, unless that has left.
+    #[inline]
+    pub(super) fn slot_of(self, number: usize, hash: KeyHash) -> Option<Occupied<'g, K>> {
+        self.probe_tags(hash, |entry| entry.slot.number() == Some(number))
+            .ok()
+    }
+
+    /// Each slot that names a record.
+    #[inline]
+    pub(super) fn all_occupied(self) -> impl Iterator<Item = Occupied<'g, K>> {
+        self.occupied_from(0)
+    }
+
+    /// Each slot that names a record in the tail.
+    #[inline]
+    pub(super) fn tail(self) -> impl Iterator<Item = Occupied<'g, K>> {
+        let sorted = self.header().sorted as usize;
+        self.prefetch_records(sorted..self.reserved());
+        self.occupied_from(sorted)
+    }
+
+    #[inline(always)]
+    fn occupied_from(self, lowest: usize) -> impl Iterator<Item = Occupied<'g, K>> {
+        let numbers = self.plan().number_mask() * EACH;
+        // A number that is high enough carries into the top bit of its slot.
+        let carry = (TOMBSTONE - 1 - lowest as u64) * EACH;
+        let (mut words, mut wanted) = (self.words().iter(), 0);
+        let (mut word, mut seen) = (&self.words()[0], 0);
+        iter::from_fn(move || {
+            while wanted == 0 {
+                word = words.next()?;
+                seen = load(word);
+                wanted = ((seen & numbers) + carry) & (TOMBSTONE * EACH);
+            }
+            let shift = first(wanted);
+            wanted &= wanted - 1;
+            self.occupied(word, seen, shift)
+        })
+    }
+
+    /// Fails every insert of a key with `hash` that has already looked for its slot. The next write
+    /// there rebuilds the leaf.
+    pub(super) fn freeze_vacancy(self, hash: KeyHash) {
+        if let Err(Vacancy { slot, .. }) = self.probe_tags(hash, |_| false) {
+            slot.word.fetch_or(FROZEN, Ordering::Relaxed);
+        }
+    }
+
+    /// Stops the leaf from changing, and gives `each` its records in the order of their numbers. Returns
+    /// whether any is in the tail. `named` is scratch space.
+    #[inline]
+    pub(super) fn freeze(
+        self,
+        named: &mut Vec<bool>,
+        mut each: impl FnMut(Frozen, Record<'g, K>),
+    ) -> bool {
+        self.prefetch_records(0..self.reserved());
+        freeze_slots(self.words(), self.plan(), named);
+        for (number, _) in named[1..]
+            .iter()
+            .enumerate()
+            .filter(|(_, is_named)| **is_named)
+        {
+            // SAFETY: a slot names it.
+            each(Frozen(number as u32), unsafe { self.record(number) });
+        }
+        named[1 + self.header().sorted as usize..].contains(&true)
+    }
+
+    /// # Safety
+    ///
+    /// `number` came from [`freeze`](Self::freeze) on this leaf, under the same guard.
+    #[inline(always)]
+    pub(super) unsafe fn frozen(self, number: Frozen) -> Record<'g, K> {
+        // SAFETY: by the contract.
+        unsafe { self.record(number.0 as usize) }
+    }
+
+    /// How many records have been handed out.
+    #[inline]
+    pub(super) fn reserved(self) -> usize {
+        self.capacity()
+            .min(self.header().reserved.load(Ordering::Relaxed) as usize)
+    }
+
+    /// About how many records have left since the leaf was built.
+    #[inline]
+    pub(super) fn ended(self) -> usize {
+        self.header().ended.load(Ordering::Relaxed) as usize
+    }
+
+    /// Racing calls may count once between them.
+    #[inline]
+    pub(super) fn count_ended(self) {
+        self.header()
+            .ended
+            .store(self.ended() as u64 + 1, Ordering::Relaxed);
+    }
+
+    /// About how many records it has.
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        self.reserved().saturating_sub(self.ended())
+    }
+
+    /// A record before which all have left.
+    #[inline]
+    pub(super) fn cursor(self) -> usize {
+        self.header().cursor.load(Ordering::Relaxed) as usize
+    }
+}
+
+impl<'g, K: Kind> Slot<'g, K> {
+    #[inline(always)]
+    pub(super) fn number(self) -> Option<usize> {
+        ((self.seen >> self.shift & self.leaf.plan().number_mask()) as usize).checked_sub(1)
+    }
+
+    /// What the slot names now.
+    #[inline]
+    pub(super) fn reload(self) -> Option<Occupied<'g, K>> {
+        self.leaf.occupied(self.word, load(self.word), self.shift)
+    }
+
+    /// Whether it and its neighbours are still as they were loaded.
+    #[inline(always)]
+    pub(super) fn is_as_seen(self) -> bool {
+        self.word.load(Ordering::Relaxed) == self.seen
+    }
+
+    /// Takes a record for this slot.
+    #[inline(always)]
+    pub(super) fn reserve(self) -> Result<(Reserved, Blank<'g, K>), Lost> {
+        let leaf = self.leaf;
+        if self.seen & FROZEN != 0 {
+            return Err(Lost::Closed);
+        }
+        let number = leaf.header().reserved.fetch_add(1, Ordering::Relaxed);
+        if number as usize >= leaf.capacity() {
+            return Err(Lost::Closed);
+        }
+        // The leaf's next write then finds its record in some cache.
+        prefetch(leaf.record_start(number as usize + 2).wrapping_sub(1));
+        // SAFETY: it is within the leaf, and each number is handed out once. A call that finds the leaf
+        // full freezes it, so the count cannot wrap.
+        let blank = unsafe {
+            Blank::new(
+                NonNull::new_unchecked(leaf.record_start(number as usize)),
+                leaf.shape,
+            )
+        };
+        Ok((Reserved(number), blank))
+    }
+
+    /// Has the slot name a record, if it is still as seen.
+    ///
+    /// # Safety
+    ///
+    /// The record was reserved for this slot, and has been filled.
+    #[inline(always)]
+    pub(super) unsafe fn publish(
+        self,
+        Reserved(number): Reserved,
+        hash: KeyHash,
+    ) -> Result<(), Lost> {
+        self.exchange(self.leaf.plan().tag(hash) | u64::from(number + 1))
+    }
+
+    /// Leaves a tombstone, if the slot is still as seen.
+    #[inline]
+    pub(super) fn clear(self) -> Result<(), Lost> {
+        self.exchange(TOMBSTONE)
+    }
+
+    #[inline(always)]
+    fn exchange(self, new: u64) -> Result<(), Lost> {
+        let (mut seen, mask) = (self.seen, SLOT << self.shift);
+        loop {
+            if seen & FROZEN != 0 {
+                return Err(Lost::Closed);
+            } else if (seen ^ self.seen) & mask != 0 {
+                return Err(Lost::Changed);
+            }
+            let word = seen & !mask | new << self.shift;
+            // It releases to `load`. SeqCst pairs with the fence in `rearm`.
+            match self
+                .word
+                .compare_exchange(seen, word, Ordering::SeqCst, Ordering::Relaxed)
+            {
+                Ok(_) => return Ok(()),
+                Err(now) => seen = now,
+            }
+        }
+    }
+}
+
+/// Freezes a leaf's `words`, and sets `named[n + 1]` for each record `n` that they name.
+fn freeze_slots(words: &[AtomicU64], plan: Plan, named: &mut Vec<bool>) {
+    (words.chunks(CACHE_LINE / size_of::<u64>())).for_each(|line| prefetch(line.as_ptr()));
+    for word in words {
+        word.fetch_or(FROZEN, Ordering::Relaxed);
+    }
+    named.clear();
+    named.resize(plan.0 + 1, false);
+    let mask = plan.number_mask();
+    for seen in words.iter().map(load) {
+        (0..3).for_each(|slot| named[(seen >> (slot * SLOT_BITS) & mask) as usize] = true);
+    }
+}
+
+#[inline(always)]
+fn load(word: &AtomicU64) -> u64 {
+    // Acquire pairs with `exchange`: for the record, or for the time of its removal.
+    word.load(Ordering::Acquire)
+}
+
+/// What a new leaf's header starts with.
+#[derive(Clone, Copy)]
+pub(super) struct NewHeader {
+    /// About how many records it has room for.
+    pub(super) capacity: usize,
+    pub(super) generation: u32,
+    /// The version of the first record that will be written to it.
+    pub(super) next_version: u64,
+    pub(super) armed: Deadline,
+    pub(super) timer_slot: u8,
+}
+
+/// A leaf with `records`, which come in deadline order. `words` is scratch space.
+#[inline(never)]
+pub(super) fn build<'g, K: Kind>(
+    shape: &Shape<K>,
+    records: impl Iterator<Item = Record<'g, K>>,
+    new_header: NewHeader,
+    words: &mut Vec<u64>,
+    spares: &mut Spares,
+) -> NewLeaf<Leaves> {
+    let size = LeafSize::about(new_header.capacity);
+    let plan = Plan(size.get());
+    assert!(
+        plan.0 < TOMBSTONE as usize,
+        "too many keys have the same hash"
+    );
+    let bytes = plan.record_offset(plan.0, shape);
+    let memory = spares.take(layout(bytes));
+    let (start, mut sorted) = (memory.start(), 0);
+    words.clear();
+    words.resize(plan.words(), 0);
+    for old in records {
+        assert!(sorted < plan.0);
+        // SAFETY: it is within the allocation, which nothing else has.
+        let blank = unsafe { Blank::new(start.add(plan.record_offset(sorted, shape)), shape) };
+        blank.copy(old, old.due());
+        sorted += 1;
+        let mut at = plan.home(old.hash());
+        while zeros(words[at]) == 0 {
+            at = plan.after(at);
+        }
+        words[at] |= (plan.tag(old.hash()) | sorted as u64) << first(zeros(words[at]));
+    }
+    let header = Header {
+        reserved: AtomicU32::new(sorted as u32),
+        sorted: sorted as u32,
+        generation: new_header.generation,
+        bytes: u32::try_from(bytes).expect("the capacity has been checked"),
+        first_version: new_header.next_version.wrapping_sub(sorted as u64),
+        earliest_in_tail: AtomicU64::new(Deadline::NEVER.as_nanos()),
+        armed: AtomicU64::new(new_header.armed.as_nanos()),
+        timer_slot: Statistic::new(new_header.timer_slot.into()),
+        cursor: Statistic::new(0),
+        ended: Statistic::new(0),
+    };
+    // SAFETY: the plan's parts are within the allocation, and these complete the leaf.
+    unsafe {
+        start.cast().write(header);
+        for (at, &word) in words.iter().enumerate() {
+            start
+                .add(plan.word_offset(at))
+                .cast()
+                .write(AtomicU64::new(word));
+        }
+        NewLeaf::new(memory, size)
+    }
+}

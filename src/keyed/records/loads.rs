@@ -1,0 +1,123 @@
+//! Values that callers are loading for absent keys, and how a removal cancels those loads.
+//!
+//! A load that began before its key was removed may have read what the removal was meant to
+//! invalidate, so it must not be stored.
+//!
+//! # Rules
+//!
+//! * A load is **listed** before the user's closure starts, and until its write has ended.
+//! * The load's write looks its key up, fences, checks that it is not cancelled, and then does its CAS.
+//! * A removal **cancels** each listed load of its key, fences, and freezes the word that has the key's
+//!   free slot. Only then does it look for a value to remove. So a load either sees that it is cancelled,
+//!   or loses its CAS and looks again, or has stored its value where the removal finds it.
+
+use std::borrow::Borrow;
+
+use super::{Kind, RecordTable};
+use crate::base::sync::{AtomicUsize, Ordering, fence};
+use crate::keyed::trie::KeyHash;
+use crate::per_cpu::{Claim, Pool};
+use crate::reclaim::{self, Atomic, Weight};
+
+/// The tag on a listing whose load has been cancelled.
+const CANCELLED: usize = 1;
+
+struct Loading<T> {
+    hash: KeyHash,
+    key: T,
+}
+
+/// Null while its slot of the pool is free.
+type Listing<T> = Atomic<Box<Loading<T>>, CANCELLED>;
+
+pub(super) struct Loads<T> {
+    /// Spares a removal the look at each listing.
+    in_flight: AtomicUsize,
+    listings: Pool<Listing<T>, ()>,
+}
+
+/// One load, which is listed until this is dropped.
+pub(crate) struct Load<'t, K: Kind> {
+    table: &'t RecordTable<K>,
+    loads: &'t Loads<K::Key>,
+    listing: Claim<'t, Listing<K::Key>, ()>,
+}
+
+impl<K: Kind> RecordTable<K> {
+    /// Lists a load of `key`, which the caller is about to start.
+    pub(crate) fn begin_load(&self, hash: KeyHash, key: K::Key) -> Load<'_, K> {
+        let loads = self.loads.get_or_init(|| Loads {
+            in_flight: AtomicUsize::new(0),
+            listings: Pool::new(),
+        });
+        let listing = loads.listings.claim_for(0, |_| (Atomic::new(None), ()));
+        listing.shared().fill(Box::new(Loading { hash, key }));
+        loads.in_flight.fetch_add(1, Ordering::Relaxed);
+        // A removal that follows a change to the user's source then finds this listing, or else the
+        // load reads that change.
+        // Beyond loom: the other half of that pairing is in the user's code.
+        fence(Ordering::SeqCst);
+        Load {
+            table: self,
+            loads,
+            listing,
+        }
+    }
+
+    /// Cancels the loads of `key`. The caller then removes any value that it has.
+    #[inline]
+    pub(crate) fn cancel_loads_of<Q>(&self, hash: KeyHash, key: &Q)
+    where
+        K::Key: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.cancel_loads(|other_hash, other| other_hash == hash && other.borrow() == key);
+    }
+
+    /// Cancels the loads whose keys are `removed`.
+    #[inline]
+    pub(super) fn cancel_loads(&self, removed: impl Fn(KeyHash, &K::Key) -> bool) {
+        let is_busy = |loads: &&Loads<_>| loads.in_flight.load(Ordering::Relaxed) > 0;
+        let Some(loads) = self.loads.get().filter(is_busy) else {
+            return;
+        };
+        let guard = reclaim::pin();
+        for listing in loads.listings.iter() {
+            let seen = listing.load_tagged(&guard);
+            if let Some(load) = seen.target.filter(|load| removed(load.hash, &load.key)) {
+                // If this fails, the load has ended or another removal has cancelled it.
+                listing.tag(seen, CANCELLED);
+                // Pairs with the fence in `is_cancelled`.
+                fence(Ordering::SeqCst);
+                self.seek(load.hash, &guard).freeze_vacancy(load.hash);
+            }
+        }
+    }
+}
+
+impl<K: Kind> Load<'_, K> {
+    /// Whether its key has been removed since it began. Ask after each look-up of the key.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        // Pairs with the fence in `cancel_loads`.
+        fence(Ordering::SeqCst);
+        self.listing.shared().load_tagged(&reclaim::pin()).tags == CANCELLED
+    }
+}
+
+impl<K: Kind> Drop for Load<'_, K> {
+    fn drop(&mut self) {
+        let (listing, guard) = (self.listing.shared(), reclaim::pin());
+        // Only a cancellation can come between, and only once.
+        let unlisted = loop {
+            if let Ok(replaced) = listing.replace(listing.load_tagged(&guard), None, &guard) {
+                break replaced.old.expect("the load was listed");
+            }
+        };
+        drop(guard);
+        self.loads.in_flight.fetch_sub(1, Ordering::Relaxed);
+        let mut local = self.table.locals.claim();
+        let weight = Weight::holding::<K::Key>(1, size_of::<Loading<K::Key>>());
+        local.retired().retire(unlisted, weight);
+        local.settle(self.table);
+    }
+}

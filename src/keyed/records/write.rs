@@ -1,0 +1,247 @@
+//! A write's attempt: finding permits, filling a record, and publishing it.
+
+use std::borrow::Borrow;
+
+use super::eviction::{Newcomer, Rank};
+use super::held::{HeldKey, RemovedValue};
+use super::leaf::{Lost, Slot};
+use super::rebuild::ExpiredRecords;
+use super::record::{KeySource, Metadata};
+use super::state::{State, UNSETTLED};
+use super::timers::Timer;
+use super::{Call, Draft, Editor, Kind, TOO_HEAVY};
+use crate::base::report::{Cause, Removal};
+use crate::keyed::{Key, RoomSearch, WhenFull};
+use crate::per_cpu::{Amount, Shortage};
+use crate::reclaim::Guard;
+
+/// Whether a record can go in.
+enum Admission {
+    Granted,
+    /// There is no room for it, so it is accepted and reported as evicted, and gets no record.
+    EvictedAtOnce,
+    Unwritten(Setback),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Setback {
+    /// Look the key up again.
+    Retry,
+    Full,
+}
+
+/// What a record is written over.
+pub(super) enum Over<'g, K: Kind> {
+    Nothing(Slot<'g, K>),
+    /// It leaves for this cause, or with `None` is amended.
+    Record(State<'g, K>, Option<Cause>),
+}
+
+impl<'g, K: Kind> Over<'g, K> {
+    #[inline(always)]
+    fn state(&self) -> Option<&State<'g, K>> {
+        match self {
+            Self::Nothing(_) => None,
+            Self::Record(state, _) => Some(state),
+        }
+    }
+}
+
+impl<K: Kind> Call<'_, K> {
+    #[inline(never)]
+    fn admit(
+        &mut self,
+        newcomer: &Newcomer<'_, K>,
+        metadata: Metadata,
+        guard: &Guard,
+    ) -> Admission {
+        let (table, now, evicts) = (self.table, self.now, self.when_full == WhenFull::Evict);
+        let no_room = match evicts {
+            true => Admission::EvictedAtOnce,
+            false => Admission::Unwritten(Setback::Full),
+        };
+        let (weight, is_late) = (metadata.weight.unwrap_or(0), metadata.is_late);
+        if weight == TOO_HEAVY {
+            return no_room;
+        }
+        let wanted = match newcomer.replaces {
+            Some(old) => Amount::new(0, weight.saturating_sub(old.weight())),
+            None => Amount::new(1, weight),
+        };
+        let gathered = match evicts && !is_late {
+            true => table.locals.gather(&mut self.permit, wanted, Some(now)),
+            false => table.locals.gather_whole(&mut self.permit, wanted),
+        };
+        // It searches again only if the key has lost its record since, so that it needs an entry's permit too.
+        let has_expired_for_it =
+            matches!(self.search, RoomSearch::Done(room) if room.entries() >= wanted.entries());
+        match gathered {
+            Ok(()) => return Admission::Granted,
+            Err(_) if is_late && evicts => return no_room,
+            Err(Shortage::Found) if !has_expired_for_it => {
+                self.search = RoomSearch::Wanted(wanted);
+                return Admission::Unwritten(Setback::Retry);
+            }
+            Err(_) if !evicts => return no_room,
+            Err(_) => {}
+        }
+        while !self.permit.covers(wanted) {
+            match self.editor(guard).evict(newcomer) {
+                Some(freed) => self.permit.absorb(freed),
+                None if table.locals.gather(&mut self.permit, wanted, None).is_ok() => {}
+                // Calls in flight hold the permits, and may be stopped.
+                None => return no_room,
+            }
+        }
+        Admission::Granted
+    }
+
+    /// Writes `draft`, or hands its value back. The call has read the clock since it loaded `over`.
+    #[inline(always)]
+    pub(super) fn put<Q: ?Sized>(
+        &mut self,
+        key: &mut Key<'_, K::Key, Q>,
+        over: Over<'_, K>,
+        draft: Draft<K::Value>,
+        guard: &Guard,
+    ) -> Result<(), (K::Value, Setback)>
+    where
+        K::Key: Borrow<Q>,
+    {
+        let (table, now, hash, due) = (self.table, self.now, key.hash, draft.deadline);
+        let old = over.state().map(|old| old.entry.record);
+        let budget = table.budget.as_ref().filter(|_| K::HAS_VALUES);
+        let weight = budget.map(|budget| match old {
+            Some(old) => budget.permits_for(old.key(), &draft.value),
+            None => budget.permits_for(key.as_owned(), &draft.value),
+        });
+        let is_late = K::HAS_VALUES && due.has_passed(now);
+        let is_sliding = |old: &State<'_, K>| {
+            old.entry.record.sliding().is_some() && !old.deadline.has_passed(now)
+        };
+        let metadata = Metadata {
+            hash,
+            weight,
+            is_late,
+            replaces_sliding: !is_late && over.state().is_some_and(is_sliding),
+        };
+        // An overwrite passes its permit on.
+        let needs_permits = table.locals.is_limited() && (old.is_none() || table.budget.is_some());
+        if needs_permits {
+            let newcomer = Newcomer {
+                hash,
+                rank: Rank::new(due, draft.timestamp),
+                replaces: old,
+            };
+            match self.admit(&newcomer, metadata, guard) {
+                Admission::Granted => {}
+                Admission::EvictedAtOnce => {
+                    return self.evict_at_once(key, &over, draft, weight, guard);
+                }
+                Admission::Unwritten(setback) => return Err((draft.value, setback)),
+            }
+        }
+        let (slot, source) = match &over {
+            Over::Nothing(slot) => (*slot, KeySource::New(key.take())),
+            Over::Record(old, _) => (old.entry.slot, KeySource::SameAs(old.entry.record)),
+        };
+        let local = self.local.get_or_insert_with(|| table.locals.claim());
+        let Ok((number, blank)) = slot.reserve() else {
+            if let KeySource::New(unused) = source {
+                key.put_back(unused);
+            }
+            self.editor(guard)
+                .rebuild(slot.leaf, hash, ExpiredRecords::Dropped);
+            return Err((draft.value, Setback::Retry));
+        };
+        let serial = slot.leaf.serial(number.number());
+        let new = blank.fill(source, draft, metadata, serial, &mut local.retired().spares);
+        slot.leaf.announce(new.order());
+        // SAFETY: the record has just been filled, with a value of its own. If it is not published, no
+        // other thread has seen it.
+        let was_read = unsafe {
+            let publish = || slot.publish(number, hash);
+            let outcome = match &over {
+                Over::Nothing(_) => publish().map(|()| false),
+                Over::Record(old, cause) => {
+                    Editor::new(table, local, now, guard).swap(old, *cause, publish)
+                }
+            };
+            match outcome {
+                Ok(was_read) => was_read,
+                Err(lost) => {
+                    if old.is_none() {
+                        key.put_back(new.withdraw_key().expect("it was never shared"));
+                    }
+                    let value = new.withdraw_value();
+                    match lost {
+                        Lost::Changed => slot.leaf.count_ended(),
+                        Lost::Closed => {
+                            _ = self
+                                .editor(guard)
+                                .rebuild(slot.leaf, hash, ExpiredRecords::Dropped)
+                        }
+                    }
+                    return Err((value, Setback::Retry));
+                }
+            }
+        };
+        if metadata.replaces_sliding
+            && let Some(sliding) = new.sliding()
+        {
+            match was_read {
+                true => _ = table.settle_deadline(sliding, due),
+                false => _ = sliding.move_deadline(UNSETTLED, due),
+            }
+        }
+        match &over {
+            Over::Record(_, None) => {}
+            Over::Record(..) => local.count_accepted(1),
+            Over::Nothing(_) => {
+                local.count_accepted(1);
+                local.add_len(1);
+            }
+        }
+        if needs_permits {
+            over.state().inspect(|old| self.permit.absorb(old.room()));
+            local.spend(&mut self.permit, Amount::new(1, weight.unwrap_or(0)));
+        }
+        if is_late {
+            local.schedule(Timer::for_late_record(hash, due), now);
+        } else {
+            Editor::new(table, local, now, guard).ensure_timer(slot.leaf, hash, due);
+        }
+        Ok(())
+    }
+
+    /// For a draft that finds no room: removes its key's old value as replaced, and reports the draft as evicted.
+    #[cold]
+    fn evict_at_once<Q: ?Sized>(
+        &mut self,
+        key: &mut Key<'_, K::Key, Q>,
+        over: &Over<'_, K>,
+        draft: Draft<K::Value>,
+        weight: Option<u64>,
+        guard: &Guard,
+    ) -> Result<(), (K::Value, Setback)>
+    where
+        K::Key: Borrow<Q>,
+    {
+        let removal = Removal::judge(Cause::Evicted, draft.timestamp, draft.deadline, self.now);
+        let mut held = Some(match over.state() {
+            None => HeldKey::Own(key.take()),
+            Some(old) if self.editor(guard).end(old, Cause::Replaced) => {
+                old.entry.record.hold_key()
+            }
+            Some(_) => return Err((draft.value, Setback::Retry)),
+        });
+        let mut editor = self.editor(guard);
+        editor.local.count_accepted(1);
+        let value = RemovedValue::unpublished(draft, weight);
+        editor.depart(|| held.take().expect("it is taken once"), value, removal);
+        if let Some(unwatched) = held {
+            unwatched.retire(editor.local.retired());
+        }
+        Ok(())
+    }
+}

@@ -277,7 +277,9 @@ impl RetireList {
     /// core a cache miss, so a store that is spread over many lets several batches share one.
     fn patience(&self) -> usize {
         const SLOTS_PER_BATCH: usize = 16;
-        match !self.open.is_empty() && self.sealed_weight.load < BUDGET.load {
+        let load = self.sealed_weight.load + self.open_weight.load;
+        let bytes = self.sealed_weight.bytes + self.open_weight.bytes;
+        match !self.open.is_empty() && load < BUDGET.load && bytes < BUDGET.bytes {
             true => (self.spread / SLOTS_PER_BATCH).min(USUAL_BATCHES + 1),
             false => 0,
         }

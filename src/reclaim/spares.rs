@@ -66,7 +66,8 @@ pub(crate) struct Memory(Address<u8>, Layout);
 impl Memory {
     /// # Safety
     ///
-    /// The global allocator gave `start` for `layout`, and nothing uses it any more.
+    /// The global allocator gave `start` for `layout`, and nothing else frees it, or uses it once the result
+    /// has been dropped or put among the spares.
     pub(crate) unsafe fn from_raw(start: NonNull<u8>, layout: Layout) -> Self {
         Self(Address(start), layout)
     }

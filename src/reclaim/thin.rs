@@ -19,6 +19,9 @@ use super::{Counted, Memory, Pointer, Ref, RefCount, Shared, Spares};
 ///
 /// The header is `Send` or `Sync` only if the cells, the parts and the trailer may be sent or shared
 /// with it, since a pointer to the allocation takes both from the header alone.
+///
+/// That pointer is also covariant in the header. So each supertype of the header names the matching supertypes of those
+/// three, and no cell is written through a pointer that has been coerced.
 pub(crate) unsafe trait Header: Sized {
     /// Its destructor is never run.
     type Cell;

@@ -32,8 +32,8 @@ impl<V: Value> Series<V> {
     /// further than about `limit` entries for each shard.
     pub(super) fn survey_by_runs(&self, limit: usize) -> (Key, Causes) {
         let guard = reclaim::pin();
-        let look = || self.shards.manifests(&guard).listed;
-        let (manifests, bounds, now) = self.with_stable_bounds(look, &guard);
+        let (all, bounds, now) = self.with_stable_bounds(|| self.shards.manifests(&guard), &guard);
+        let manifests = all.listed;
         let mut trees = Vec::with_capacity(manifests.len());
         for (shard, current) in &manifests {
             trees.extend(current.trees().map(|tree| (*shard, tree)));
@@ -47,10 +47,10 @@ impl<V: Value> Series<V> {
         }
         let below = |&(shard, tree): &(usize, &RunTree<V>)| tree.rank_by(Grain::Run, cut.on(shard));
         let dead: usize = trees.iter().map(below).sum();
-        let accepted = manifests.iter().map(|(_, current)| current.sealed()).sum();
+        let sealed: u64 = manifests.iter().map(|(_, current)| current.sealed()).sum();
         self.adapt(
             (len - dead).min(bounds.limits.max_len),
-            accepted,
+            sealed + all.accepted_by_others,
             manifests.len(),
         );
         (cut, bounds.causes(now))

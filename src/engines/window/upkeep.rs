@@ -211,9 +211,12 @@ impl<V: Value> Series<V> {
         limit: usize,
     ) {
         let (local, items) = (&mut compactor.local, 2 * compactor.retired + SPARE_ITEMS);
-        if has_released {
+        if has_released && depth == 0 {
             free_in_turn(&self.locals, local, items, self.context());
         } else {
+            if has_released {
+                local.retired().seal();
+            }
             local.retired().free(items, self.context());
         }
         if mem::needs_drop::<V>() && !(self.context().is_inline() && depth == 0) {

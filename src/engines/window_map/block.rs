@@ -396,6 +396,7 @@ impl<'a, V> Block<'a, V> {
 
 // SAFETY: the records and the tree hold values of `V`, which the header owns as far as `Send` and `Sync`
 // go. A cell is written by the one thread that reserved it, and shared only through its link.
+// Writes come only through a store, whose handle is invariant in `V`.
 unsafe impl<V> reclaim::Header for Header<V> {
     type Cell = Record<V>;
     type Part = Large<V>;

@@ -387,4 +387,23 @@ impl<K: Kind> Owner for RecordTable<K> {
         });
         dropped == limit && self.drop_queue.len() > 0
     }
+
+    /// Without this, `ttl-map/sweep` takes far longer.
+    #[inline]
+    fn prefetch(&self, timers: &[Timer], guard: &Guard) {
+        let leaves = || {
+            timers
+                .iter()
+                .take(sized(usize::MAX, 0))
+                .map(|timer| self.seek(timer.hash, guard))
+        };
+        leaves().for_each(Leaf::prefetch_header);
+        leaves().for_each(|leaf| leaf.prefetch_records(leaf.cursor()..leaf.cursor() + 2));
+        for leaf in leaves() {
+            let firsts = (leaf.cursor()..)
+                .take(2)
+                .filter_map(|number| leaf.sorted(number));
+            firsts.for_each(|(_, hash)| leaf.prefetch_slots(hash));
+        }
+    }
 }

@@ -13,7 +13,7 @@ impl ShardKey {
     pub(crate) const MIN: Self = Self(0);
 
     #[inline]
-    pub(super) fn new(timestamp: Timestamp, sequence: u64) -> Self {
+    pub(crate) fn new(timestamp: Timestamp, sequence: u64) -> Self {
         Self(u128::from(timestamp.as_nanos()) << 64 | u128::from(sequence))
     }
 

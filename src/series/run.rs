@@ -150,7 +150,7 @@ impl<V> Run<V> {
     }
 
     #[cfg(all(test, not(crossbeam_loom)))]
-    pub(super) fn of(entries: impl ExactSizeIterator<Item = (ShardKey, V)>) -> Self {
+    pub(crate) fn of(entries: impl ExactSizeIterator<Item = (ShardKey, V)>) -> Self {
         let buffer = Buffer::new(entries.len(), &mut Default::default());
         Self::collect(ChunkWriter::new(buffer, None, Default::default()), entries)
     }

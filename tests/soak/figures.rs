@@ -11,6 +11,8 @@ use crate::group::Group;
 
 /// What an allowance may be exceeded by, for the small fixed parts of a store.
 const SLACK: usize = 64 << 10;
+/// The garbage that a preempted thread may hold up before writes yield: 256 KiB in each of eight slots.
+const HELD_UP: usize = 2 << 20;
 /// The most that a store of about 60 entries may take.
 const SMALL: usize = 300_000;
 /// The phases in which writes can trim and free, under steady load.
@@ -147,8 +149,9 @@ impl Figures {
     pub fn assert_load_is_bounded(&self) {
         for heap in &self.heaps {
             heap.assert_within(Phase::Idle, heap.median(Phase::Steady) / 4);
+            let steady = heap.median(Phase::Steady);
             for phase in BOUNDED {
-                heap.assert_within(phase, 3 * heap.median(Phase::Steady));
+                heap.assert_within(phase, steady + HELD_UP.max(2 * steady));
             }
         }
     }

@@ -229,7 +229,8 @@ impl World {
         self.while_reading(&self.groups, &mut || load(Phase::SlowReader, HINDERED, 1));
         self.while_in_closures(&self.groups, &mut || load(Phase::SlowClosure, HINDERED, 1));
         blocked::while_pinned(|| load(Phase::Pinned, HINDERED, 1));
-        load(Phase::Unpinned, 3, 1);
+        // Writes free a backlog a share at a time, so it gets as long to go as it had to grow.
+        load(Phase::Unpinned, HINDERED, 1);
 
         self.hold_sweepers(true);
         self.time.advance(self.age);

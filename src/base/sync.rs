@@ -51,9 +51,9 @@ pub(crate) fn into_inner<T>(arc: Arc<T>) -> Option<T> {
 
 /// A count or a setting that guards no memory and decides no answer, so loom has no need to explore it.
 #[cfg(crossbeam_loom)]
-pub(crate) type Statistic = std::sync::atomic::AtomicU64;
+pub(crate) type RelaxedU64 = std::sync::atomic::AtomicU64;
 #[cfg(not(crossbeam_loom))]
-pub(crate) type Statistic = AtomicU64;
+pub(crate) type RelaxedU64 = AtomicU64;
 
 /// `std::cell::UnsafeCell` with loom's interface.
 #[cfg(not(crossbeam_loom))]

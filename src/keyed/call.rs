@@ -99,7 +99,7 @@ impl<'t, T: KeyedTable> Call<'t, T> {
     pub(crate) fn recover(&mut self, hash: KeyHash) {
         if let RoomSearch::Wanted(wanted) = self.search {
             if let Some(mut local) = self.local.take() {
-                local.settle(self.table);
+                local.deliver_and_free(self.table);
             }
             T::make_room(self, wanted, hash);
             self.search = RoomSearch::Done(wanted);

@@ -24,7 +24,7 @@ pub(crate) struct Alarm {
     sweepers: RcuCell<Vec<Weak<Wake>>>,
     /// What the last sweep that a caller asked for left undone, for a task that waits to sweep again.
     #[cfg(feature = "tokio")]
-    pub(crate) leftover: crate::base::sync::Statistic,
+    pub(crate) leftover: crate::base::sync::RelaxedU64,
 }
 
 impl Alarm {

@@ -53,7 +53,7 @@ pub(crate) use self::upkeep::MAX_DEAD_PER_TRIMMED;
 pub(crate) use self::waiters::Waiters;
 use self::wheel::Timer;
 use crate::base::report::{Context, panics};
-use crate::base::sync::{AtomicUsize, Ordering, Statistic};
+use crate::base::sync::{AtomicUsize, Ordering, RelaxedU64};
 use crate::base::time::Deadline;
 use crate::reclaim::{Guard, RetireList};
 
@@ -120,7 +120,7 @@ pub(crate) struct Locals<O: Owner> {
     /// Where the next capped sweep starts, so that one slot cannot starve the others.
     next_swept: AtomicUsize,
     /// The debt of nested writes, which the next trim on any slot takes over.
-    nested_debt: Box<CachePadded<Statistic>>,
+    nested_debt: Box<CachePadded<RelaxedU64>>,
 }
 
 impl<O: Owner> Locals<O> {
@@ -151,7 +151,7 @@ impl<O: Owner> Locals<O> {
     }
 
     /// Claims a slot for a call. A call that writes ends with [`after_write`](Self::after_write),
-    /// and any other with [`Local::settle`].
+    /// and any other with [`Local::deliver_and_free`].
     #[inline]
     pub(crate) fn claim(&self) -> Local<'_, O> {
         Local::new(self, self.pool.claim(|_| (Status::new(), State::new())))

@@ -24,7 +24,7 @@ use crossbeam_utils::CachePadded;
 
 use super::nesting;
 use crate::base::sync::{
-    self, AtomicBool, AtomicUsize, Ordering, Statistic, UnsafeCell, per_thread, sized,
+    self, AtomicBool, AtomicUsize, Ordering, RelaxedU64, UnsafeCell, per_thread, sized,
 };
 use crate::reclaim::{Address, OnceBox};
 
@@ -70,7 +70,7 @@ pub(crate) struct Pool<S, T> {
     len: AtomicUsize,
     cores: usize,
     /// It only rises, since no slot is ever removed.
-    spread: Statistic,
+    spread: RelaxedU64,
 }
 
 struct Block<S, T> {
@@ -82,7 +82,7 @@ struct Slot<S, T> {
     shared: CachePadded<S>,
     claimed: AtomicBool,
     /// The last thread that claimed it as its usual slot. Only a hint.
-    user: Statistic,
+    user: RelaxedU64,
     owned: UnsafeCell<T>,
 }
 
@@ -104,7 +104,7 @@ impl<S, T> Pool<S, T> {
             first: Block::new(),
             len: AtomicUsize::new(0),
             cores: sync::cores(),
-            spread: Statistic::new(MIN_SPREAD as u64),
+            spread: RelaxedU64::new(MIN_SPREAD as u64),
         }
     }
 
@@ -270,7 +270,7 @@ impl<S, T> Pool<S, T> {
         let won = link.set(Slot {
             shared: shared.into(),
             claimed,
-            user: Statistic::new(this_thread()),
+            user: RelaxedU64::new(this_thread()),
             owned: UnsafeCell::new(owned),
         });
         let slot = link.get()?;

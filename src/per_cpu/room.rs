@@ -42,7 +42,7 @@ impl<O: Owner> Locals<O> {
                 batches += 1;
                 // Asked before the listeners run, since they may write and take the permit.
                 let done = enough() || can_evict && batches >= BATCHES_BEFORE_EVICTING;
-                local.settle(owner);
+                local.deliver_and_free(owner);
                 local.publish();
                 if done {
                     return Expiry::Enough;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::capacity::{MEASURES, Stock};
 use super::{Local, Locals, Owner, Pool};
 use crate::base::report::{Cause, Context, Stats};
-use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, Statistic};
+use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, RelaxedU64};
 use crate::base::time::{Deadline, Timestamp};
 
 /// Apart from the permits these are hints and counts, so every access is relaxed. Only the slot's
@@ -25,12 +25,12 @@ pub(super) struct Status {
     pub(super) cancelled: AtomicUsize,
     /// Writes through this slot, apart from nested ones.
     pub(super) writes: AtomicUsize,
-    accepted: Statistic,
+    accepted: RelaxedU64,
     /// By cause.
-    gone: [Statistic; 5],
+    gone: [RelaxedU64; 5],
     pub(super) permits: [Stock; MEASURES],
     /// The stock in which this slot's callers last found a permit, counted from the slot's own index.
-    pub(super) last_source: [Statistic; MEASURES],
+    pub(super) last_source: [RelaxedU64; MEASURES],
 }
 
 /// For a word that other cores read more often than it changes.
@@ -67,7 +67,7 @@ impl Status {
             balance: AtomicUsize::new(0),
             cancelled: AtomicUsize::new(0),
             writes: AtomicUsize::new(0),
-            accepted: Statistic::default(),
+            accepted: RelaxedU64::default(),
             gone: Default::default(),
             permits: [0; MEASURES].map(Stock::new),
             last_source: Default::default(),
@@ -109,7 +109,7 @@ impl Status {
 
 /// Only the holder writes a count, so this needs no read-modify-write.
 #[inline]
-fn add(count: &Statistic, n: usize) {
+fn add(count: &RelaxedU64, n: usize) {
     count.store(count.load(Ordering::Relaxed) + n as u64, Ordering::Relaxed);
 }
 
@@ -169,7 +169,7 @@ impl dyn Slots + '_ {
     }
 
     fn stats(&self, context: &Context, accepted_elsewhere: u64, overdue: Duration) -> Stats {
-        let sum = |count: &dyn Fn(&Status) -> &Statistic| {
+        let sum = |count: &dyn Fn(&Status) -> &RelaxedU64| {
             let counts = self.iter().map(count);
             counts.map(|n| n.load(Ordering::Relaxed)).sum::<u64>()
         };

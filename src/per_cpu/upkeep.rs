@@ -63,7 +63,7 @@ impl<O: Owner> Locals<O> {
                 let debt = mem::take(&mut local.state.pacer.debt) as u64;
                 self.nested_debt.fetch_add(debt, Ordering::Relaxed);
             }
-            return local.settle(owner);
+            return local.deliver_and_free(owner);
         }
         let trims =
             (local.note_writes(writes) % TRIM_EVERY) < writes || local.state.pacer.is_behind;

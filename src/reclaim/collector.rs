@@ -14,10 +14,10 @@ mod imp {
 
     use crossbeam_epoch::{Collector, LocalHandle};
 
-    use crate::base::sync::{Ordering, Statistic};
+    use crate::base::sync::{Ordering, RelaxedU64};
 
     static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
-    static THREADS: Statistic = Statistic::new(0);
+    static THREADS: RelaxedU64 = RelaxedU64::new(0);
 
     /// A thread's place in the collector, which counts in `THREADS`.
     struct Handle(LocalHandle);

@@ -11,13 +11,13 @@ use std::ptr;
 use std::sync::Arc;
 
 use crate::base::report::panics;
-use crate::base::sync::{AtomicBool, AtomicPtr, Ordering, Statistic};
+use crate::base::sync::{AtomicBool, AtomicPtr, Ordering, RelaxedU64};
 
 /// Items come out in no particular order.
 pub(crate) struct DropQueue<T> {
     top: AtomicPtr<Node<T>>,
     is_popping: AtomicBool,
-    len: Statistic,
+    len: RelaxedU64,
     _owns: PhantomData<Arc<T>>,
 }
 
@@ -33,7 +33,7 @@ impl<T> DropQueue<T> {
         Self {
             top: AtomicPtr::new(ptr::null_mut()),
             is_popping: AtomicBool::new(false),
-            len: Statistic::new(0),
+            len: RelaxedU64::new(0),
             _owns: PhantomData,
         }
     }

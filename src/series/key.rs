@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::base::sync::{Ordering, Statistic, per_thread, sized};
+use crate::base::sync::{Ordering, RelaxedU64, per_thread, sized};
 use crate::base::time::Timestamp;
 
 /// An entry's key in its shard: its timestamp, then its sequence number.
@@ -106,7 +106,7 @@ pub(crate) struct Sequencer(usize);
 #[allow(clippy::modulo_one)] // under loom
 impl Sequencer {
     pub(crate) fn new() -> Self {
-        static STORES: Statistic = Statistic::new(0);
+        static STORES: RelaxedU64 = RelaxedU64::new(0);
         Self(STORES.fetch_add(1, Ordering::Relaxed) as usize)
     }
 

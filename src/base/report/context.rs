@@ -3,7 +3,7 @@
 use super::stats::StripedCount;
 use super::{Delivery, Stats, audit, panics};
 use crate::base::error::Rejection;
-use crate::base::sync::{Ordering, Statistic};
+use crate::base::sync::{Ordering, RelaxedU64};
 use crate::base::time::{Span, StoreClock, Timestamp};
 
 pub(crate) struct Context {
@@ -11,7 +11,7 @@ pub(crate) struct Context {
     pub(crate) clock: StoreClock,
     pub(crate) delivery: Delivery,
     refused: StripedCount,
-    panics: Statistic,
+    panics: RelaxedU64,
 }
 
 impl Context {
@@ -21,7 +21,7 @@ impl Context {
             clock,
             delivery,
             refused: StripedCount::new(),
-            panics: Statistic::new(0),
+            panics: RelaxedU64::new(0),
         }
     }
 

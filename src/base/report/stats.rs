@@ -5,7 +5,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use super::Cause;
-use crate::base::sync::{self, Ordering, Statistic};
+use crate::base::sync::{self, Ordering, RelaxedU64};
 
 /// A store's counts since it was built or restored.
 ///
@@ -101,14 +101,14 @@ impl Stats {
 /// Numbers threads in the order in which they first count, so that a pool's threads differ.
 #[inline]
 fn stripe_number() -> usize {
-    static NEXT: Statistic = Statistic::new(0);
+    static NEXT: RelaxedU64 = RelaxedU64::new(0);
     thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Ordering::Relaxed) as usize);
     NUMBER.with(|number| *number)
 }
 
 /// A count for calls that claim no slot, striped so that threads rarely share a cache line. The number
 /// of stripes is a power of two.
-pub(super) struct StripedCount(Box<[CachePadded<Statistic>]>);
+pub(super) struct StripedCount(Box<[CachePadded<RelaxedU64>]>);
 
 impl StripedCount {
     pub(super) fn new() -> Self {

@@ -11,7 +11,7 @@ use super::ring::Charge;
 use super::state::State;
 use super::{Calls, Editor, Limiter};
 use crate::base::report::Cause;
-use crate::base::sync::{self, AtomicBool, Ordering, Statistic};
+use crate::base::sync::{self, AtomicBool, Ordering, RelaxedU64};
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::keyed::index::{Item, Lookup};
@@ -40,7 +40,7 @@ impl<K: Shareable> Leases<K> {
             call: answer.verdict.charge(cost, answer.now),
             recorded: answer.receipt.map(|receipt| (lease(&receipt), receipt)),
             is_settled: AtomicBool::new(false),
-            cost: Statistic::new(cost),
+            cost: RelaxedU64::new(cost),
         }
     }
 }
@@ -52,7 +52,7 @@ pub(crate) struct ReservedCall<K: Shareable> {
     /// It guards no memory: whoever sets it makes the one correction.
     is_settled: AtomicBool,
     /// The reserved cost, or the settled one. No decision reads it.
-    cost: Statistic,
+    cost: RelaxedU64,
 }
 
 impl<K: Shareable> ReservedCall<K> {

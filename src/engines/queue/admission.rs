@@ -52,7 +52,7 @@ impl<T: Send + 'static> Queue<T> {
             }
         }
         drop(guard);
-        local.settle(self);
+        local.deliver_and_free(self);
         (permit, next)
     }
 }

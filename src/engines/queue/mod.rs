@@ -33,7 +33,7 @@ use self::log::Log;
 use self::ticket::Issuer;
 pub use self::ticket::Ticket;
 use crate::base::report::{Context, Reporter, Stats};
-use crate::base::sync::{AtomicPtr, Statistic};
+use crate::base::sync::{AtomicPtr, RelaxedU64};
 use crate::base::time::{Deadline, Span, Timestamp};
 #[cfg(feature = "tokio")]
 use crate::per_cpu::Waiters;
@@ -81,7 +81,7 @@ pub(crate) struct Queue<T: Send + 'static> {
     /// Timers that bring a prompt. They are apart so that freeing a permit never works through them.
     prompts: Locals<Self>,
     /// Where the last search of the log for an expired item ended.
-    searched_to: Statistic,
+    searched_to: RelaxedU64,
     issuer: Issuer,
     revalidation: Option<Revalidation<T>>,
     max_lifetime: Span,
@@ -110,7 +110,7 @@ impl<T: Send + 'static> Queue<T> {
             log: Log::new(),
             prompts,
             expiries,
-            searched_to: Statistic::new(0),
+            searched_to: RelaxedU64::new(0),
             issuer: Issuer::random(),
             revalidation: settings.revalidation,
             max_lifetime: settings.max_lifetime,

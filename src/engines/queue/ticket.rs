@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use super::node::Number;
-use crate::base::sync::{Ordering, Statistic};
+use crate::base::sync::{Ordering, RelaxedU64};
 
 /// Names one pushed item, for as long as it is in its queue, and nothing afterwards.
 ///
@@ -42,7 +42,7 @@ impl Issuer {
         // Only the first draw asks the operating system for keys. A forked child inherits them and the
         // count, so the time is part of the draw.
         static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        static DRAWS: Statistic = Statistic::new(0);
+        static DRAWS: RelaxedU64 = RelaxedU64::new(0);
         Self(KEYS.hash_one((DRAWS.fetch_add(1, Ordering::Relaxed), Instant::now())))
     }
 }

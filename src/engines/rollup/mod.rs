@@ -37,7 +37,7 @@ pub(crate) use self::write::RollupShard;
 use self::write::{Entry, Shard, Tail};
 use crate::base::report::{Context, Stats};
 use crate::base::summary::Summary;
-use crate::base::sync::{Ordering, Statistic};
+use crate::base::sync::{Ordering, RelaxedU64};
 use crate::base::time::{Deadline, Resolution, Span, Timestamp};
 use crate::per_cpu::engine::Engine;
 use crate::per_cpu::{Alarm, Amount, Local, Locals, Owner, Pool, SweepLimit, nesting};
@@ -51,7 +51,7 @@ pub(crate) struct RollupSeries<V: Send + Sync + 'static, S: Summary<V>> {
     archive: CachePadded<Atomic<Box<Archive<S>>>>,
     locals: Locals<Self>,
     /// The shard at which a capped sweep last stopped. Sweeps start there, so that no shard starves the others.
-    next_swept: Statistic,
+    next_swept: RelaxedU64,
     drop_queue: Arc<DropQueue<Buffer<Entry<V>>>>,
     pub(crate) max_age: Span,
     pub(crate) resolution: Resolution,
@@ -71,7 +71,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             archive: Atomic::new(Some(Box::default())).into(),
             // SAFETY: manifests and archives are read only through a borrow of the rollup.
             locals: unsafe { Locals::new(Amount::UNLIMITED) },
-            next_swept: Statistic::new(0),
+            next_swept: RelaxedU64::new(0),
             drop_queue: Arc::new(DropQueue::new()),
             max_age,
             resolution,

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::bounds::{Bounds, Limits};
-use crate::base::sync::{AtomicU64, Ordering, Statistic, sized};
+use crate::base::sync::{AtomicU64, Ordering, RelaxedU64, sized};
 use crate::base::time::{AtomicSpan, HighWater, Span, Timestamp};
 
 /// Shards share their sequence numbers this many times in `max_len` inserts, so each keeps its share of tied
@@ -24,10 +24,10 @@ pub(super) struct CachedBounds {
     /// Busy shards raise it further.
     earliest_sequence: AtomicU64,
     /// How far a shard with ties gets ahead of `earliest_sequence` before it raises that.
-    stride: Statistic,
+    stride: RelaxedU64,
     /// `max_skew` after some reading of the clock. Every value ever stored is such a bound, so a stale one
     /// costs only another reading.
-    timely_until: Statistic,
+    timely_until: RelaxedU64,
 }
 
 fn stride(limits: &Limits) -> u64 {
@@ -40,8 +40,8 @@ impl CachedBounds {
             max_age: AtomicSpan::new(limits.max_age),
             refuse_before: HighWater::new(Timestamp::MIN),
             earliest_sequence: AtomicU64::new(0),
-            stride: Statistic::new(stride(limits)),
-            timely_until: Statistic::new(0),
+            stride: RelaxedU64::new(stride(limits)),
+            timely_until: RelaxedU64::new(0),
         }
     }
 

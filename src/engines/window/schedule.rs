@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::base::sync::{Ordering, Statistic, sized};
+use crate::base::sync::{Ordering, RelaxedU64, sized};
 use crate::series::chunk::{FULL_CHUNK, MAX_CHUNK};
 
 /// The fewest writes between trims, unless the user asks for fewer. A trim costs hundreds of plain writes.
@@ -29,7 +29,7 @@ const CATCH_UP_PER_WRITE: usize = 4 * MIN_PERIOD;
 /// The store's period: a shard's writes between trims. It follows the store's size.
 pub(super) struct Pace {
     /// A power of two, so that it seldom changes.
-    period: Statistic,
+    period: RelaxedU64,
     trim_every: Option<usize>,
     largest_chunk: usize,
 }
@@ -37,7 +37,7 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn new(trim_every: Option<usize>, value_size: usize) -> Self {
         Self {
-            period: Statistic::new(MIN_PERIOD as u64),
+            period: RelaxedU64::new(MIN_PERIOD as u64),
             trim_every,
             largest_chunk: (CHUNK_BYTES / value_size.max(1)).clamp(1, MAX_CHUNK),
         }

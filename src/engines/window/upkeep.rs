@@ -12,7 +12,7 @@ use super::compactor::{Compactor, SealScope};
 use super::schedule::Task;
 use super::survey::SAMPLED_DEPTH;
 use super::trim::Trim;
-use crate::base::sync::{Ordering, Statistic, sized};
+use crate::base::sync::{Ordering, RelaxedU64, sized};
 use crate::base::time::Deadline;
 use crate::per_cpu::{Owner, nesting};
 use crate::reclaim;
@@ -41,13 +41,13 @@ pub(super) struct Turns {
     /// The index in the roster of the shard to visit.
     visit: Counter,
     /// One more than the entries which that shard had taken at the last look, or zero before the first.
-    seen: Statistic,
+    seen: RelaxedU64,
     /// The other drop queue to empty.
     queue: Counter,
 }
 
 #[derive(Default)]
-struct Counter(Statistic);
+struct Counter(RelaxedU64);
 
 impl Counter {
     fn get(&self) -> usize {

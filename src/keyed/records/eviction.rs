@@ -196,7 +196,7 @@ impl<K: Kind> Call<'_, K> {
                     }
                 }
                 drop(guard);
-                local.settle(table);
+                local.deliver_and_free(table);
             }
         }
     }

@@ -13,7 +13,7 @@ use super::plan::{EACH, FROZEN, Header, Plan, SLOT, SLOT_BITS, TOMBSTONE, first,
 use super::record::{Blank, Record};
 use super::shape::Shape;
 use crate::base::prefetch::{CACHE_LINE, prefetch};
-use crate::base::sync::{AtomicU32, AtomicU64, Ordering, Statistic, sized};
+use crate::base::sync::{AtomicU32, AtomicU64, Ordering, RelaxedU64, sized};
 use crate::base::time::Deadline;
 use crate::keyed::trie::{Format, KeyHash, LeafSize, NewLeaf, RawLeaf};
 use crate::reclaim::Spares;
@@ -525,9 +525,9 @@ pub(super) fn build<'g, K: Kind>(
         first_version: new_header.next_version.wrapping_sub(sorted as u64),
         earliest_in_tail: AtomicU64::new(Deadline::NEVER.as_nanos()),
         armed: AtomicU64::new(new_header.armed.as_nanos()),
-        timer_slot: Statistic::new(new_header.timer_slot.into()),
-        cursor: Statistic::new(0),
-        ended: Statistic::new(0),
+        timer_slot: RelaxedU64::new(new_header.timer_slot.into()),
+        cursor: RelaxedU64::new(0),
+        ended: RelaxedU64::new(0),
     };
     // SAFETY: the plan's parts are within the allocation, and these complete the leaf.
     unsafe {

@@ -118,6 +118,6 @@ impl<K: Kind> Drop for Load<'_, K> {
         let mut local = self.table.locals.claim();
         let weight = Weight::holding::<K::Key>(1, size_of::<Loading<K::Key>>());
         local.retired().retire(unlisted, weight);
-        local.settle(self.table);
+        local.deliver_and_free(self.table);
     }
 }

@@ -12,7 +12,7 @@ use std::alloc::Layout;
 use super::Kind;
 use super::shape::{MAX_ALIGN, Shape};
 use crate::base::prefetch::CACHE_LINE;
-use crate::base::sync::{AtomicU32, AtomicU64, Statistic};
+use crate::base::sync::{AtomicU32, AtomicU64, RelaxedU64};
 use crate::keyed::trie::KeyHash;
 
 pub(super) const SLOT_BITS: u32 = 21;
@@ -58,11 +58,11 @@ pub(super) struct Header {
     /// The deadline of the leaf's timer.
     pub(super) armed: AtomicU64,
     /// The core's slot that holds that timer. This and the next two are hints.
-    pub(super) timer_slot: Statistic,
+    pub(super) timer_slot: RelaxedU64,
     /// Every record before this one has left.
-    pub(super) cursor: Statistic,
+    pub(super) cursor: RelaxedU64,
     /// About how many records have left.
-    pub(super) ended: Statistic,
+    pub(super) ended: RelaxedU64,
 }
 
 /// The layout of a leaf that has this many records.

@@ -32,7 +32,7 @@ impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
             let Some(mut local) = ended else {
                 return;
             };
-            local.settle(table);
+            local.deliver_and_free(table);
             if has_permit {
                 return;
             }
@@ -50,7 +50,7 @@ impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
         while !is_repaid()
             && let Some(mut local) = table.end_one_of_a_sample(now, Some(hash))
         {
-            local.settle(table);
+            local.deliver_and_free(table);
         }
         self.local = Some(table.locals.claim());
     }

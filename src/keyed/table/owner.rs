@@ -6,7 +6,7 @@ use super::Body;
 use super::entry::{Entry, EntryRef, Timer};
 use super::latest_timer::Filing;
 use crate::base::report::{Cause, Context, Reporter};
-use crate::base::sync::Statistic;
+use crate::base::sync::RelaxedU64;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::index::{Hint, Index, Item};
 use crate::keyed::trie::KeyHash;
@@ -19,7 +19,7 @@ pub(crate) struct Table<K: Shareable, B: Body> {
     pub(crate) locals: Locals<Self>,
     pub(crate) when_full: WhenFull,
     /// Counts the samples taken for eviction, so that each looks somewhere else.
-    pub(super) samples: Statistic,
+    pub(super) samples: RelaxedU64,
     pub(crate) drop_queue: Arc<DropQueue<B::Garbage>>,
     pub(crate) settings: B::Settings,
     pub(crate) reporter: Reporter<K, B::Value>,
@@ -43,7 +43,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
             // SAFETY: entries, bodies and leaves are read through a borrow of the table, or are counted.
             locals: unsafe { Locals::new(Amount::for_entries(limit.map(|(entries, _)| entries))) },
             when_full: limit.map_or(WhenFull::Refuse, |(_, when_full)| when_full),
-            samples: Statistic::new(0),
+            samples: RelaxedU64::new(0),
             drop_queue: Arc::new(DropQueue::new()),
             settings,
             reporter,

@@ -49,7 +49,8 @@ pub(crate) fn into_inner<T>(arc: Arc<T>) -> Option<T> {
     Arc::into_inner(arc)
 }
 
-/// A count or a setting that guards no memory and decides no answer, so loom has no need to explore it.
+/// An atomic that is only used with `Relaxed`, guards no memory and decides no answer: a count, a setting or a
+/// hint. So loom has no need to explore it, and does not see it.
 #[cfg(crossbeam_loom)]
 pub(crate) type RelaxedU64 = std::sync::atomic::AtomicU64;
 #[cfg(not(crossbeam_loom))]

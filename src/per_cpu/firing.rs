@@ -1,43 +1,13 @@
 //! Firing a slot's timers, a batch at a time and in deadline order.
 
+use super::locals::{FiringLimit, Local, Owner};
 use super::pacer::TRIM_EVERY;
 use super::wheel::{Step, Timer};
-use super::{Local, Owner};
-use crate::base::time::{Deadline, Timestamp};
+use crate::base::time::Timestamp;
 use crate::reclaim;
 
 /// Moving a timer down the wheel costs about this fraction of firing one.
 const MOVES_PER_FIRING: usize = 4;
-
-/// How far one timer may go. Only one that stands for many entries needs more than `now`.
-#[derive(Clone, Copy)]
-pub(crate) struct FiringLimit {
-    pub(crate) now: Timestamp,
-    /// The most entries to expire, unless it is paced. It is not zero.
-    pub(crate) entries: usize,
-    /// The next timer's deadline. A later entry would be reported out of order.
-    pub(crate) until: Deadline,
-    /// Whether this is a write's trim. Work beyond `entries` is then taken off later trims' budgets.
-    pub(crate) is_paced: bool,
-}
-
-/// The result of firing one timer.
-pub(crate) struct Fired<T> {
-    /// Its cost, in entries. It is not zero.
-    pub(crate) work: usize,
-    /// Whether it stood for many entries, and expired one.
-    pub(crate) has_shared_expiry: bool,
-    /// The timer for the entries that it still stands for.
-    pub(crate) again: Option<T>,
-}
-
-impl<T> Fired<T> {
-    pub(crate) const ONE: Self = Self {
-        work: 1,
-        has_shared_expiry: false,
-        again: None,
-    };
-}
 
 impl<O: Owner> Local<'_, O> {
     /// Expires about `limit` entries. Returns the work of the timers that fired, and the same plus the

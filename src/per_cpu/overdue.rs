@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::state::State;
+use super::locals::{Local, Locals, Owner, Refresh, SlotState};
 use super::wheel::{Step, Timer};
-use super::{Local, Locals, Owner};
 use crate::base::time::Timestamp;
 use crate::reclaim;
 
@@ -23,7 +22,7 @@ impl<O: Owner> Local<'_, O> {
     /// Moves on the first timers if their entries have left or have later deadlines, so that they do
     /// not count as overdue. That may be a million, but each is work that a trim is then spared.
     fn skip_stale_timers(&mut self, owner: &O, now: Timestamp) {
-        let State { wheel, retired, .. } = &mut *self.state;
+        let SlotState { wheel, retired, .. } = &mut *self.state;
         loop {
             let timer = match wheel.step(now) {
                 Step::Fired(timer) => timer,
@@ -31,7 +30,7 @@ impl<O: Owner> Local<'_, O> {
                 Step::Idle => break,
             };
             let filed_for = timer.due();
-            match owner.refresh(timer, retired, &reclaim::pin()) {
+            match owner.refresh(timer, Refresh::Deadline, retired, &reclaim::pin()) {
                 None => {}
                 Some(timer) if timer.due() != filed_for => wheel.insert(timer, now),
                 Some(timer) => {

@@ -10,7 +10,7 @@
 //! threads come and go. The spread follows the store's size up to [`sync::cores`], since each slot keeps garbage
 //! and spares.
 //!
-//! Slots and blocks are installed once, by CAS from null, and freed only with the pool. `len` counts
+//! Slots and groups are installed once, by CAS from null, and freed only with the pool. `len` counts
 //! the installed slots, and any thread that sees it lag moves it on.
 
 use std::array;
@@ -28,7 +28,8 @@ use crate::base::sync::{
 };
 use crate::reclaim::{Address, OnceBox};
 
-const BLOCK: usize = sized(64, 2);
+/// The slots that are linked together, so that finding one follows no more than a few pointers.
+const GROUP: usize = sized(64, 2);
 
 per_thread! {
     /// The index at which this thread last found a slot free. Only a hint.
@@ -66,15 +67,15 @@ pub(super) fn home() -> usize {
 }
 
 pub(crate) struct Pool<S, T> {
-    first: Block<S, T>,
+    first: Group<S, T>,
     len: AtomicUsize,
     cores: usize,
     /// It only rises, since no slot is ever removed.
     spread: RelaxedU64,
 }
 
-struct Block<S, T> {
-    slots: [OnceBox<Slot<S, T>>; BLOCK],
+struct Group<S, T> {
+    slots: [OnceBox<Slot<S, T>>; GROUP],
     next: OnceBox<Self>,
 }
 
@@ -89,7 +90,7 @@ struct Slot<S, T> {
 // SAFETY: as for a mutex, `T` is reached only through a `Claim`, of which a slot has at most one.
 unsafe impl<S: Sync, T: Send> Sync for Slot<S, T> {}
 
-impl<S, T> Block<S, T> {
+impl<S, T> Group<S, T> {
     fn new() -> Self {
         Self {
             slots: array::from_fn(|_| OnceBox::new()),
@@ -101,7 +102,7 @@ impl<S, T> Block<S, T> {
 impl<S, T> Pool<S, T> {
     pub(crate) fn new() -> Self {
         Self {
-            first: Block::new(),
+            first: Group::new(),
             len: AtomicUsize::new(0),
             cores: sync::cores(),
             spread: RelaxedU64::new(MIN_SPREAD as u64),
@@ -144,8 +145,8 @@ impl<S, T> Pool<S, T> {
 
     #[inline]
     fn slot(&self, index: usize) -> Option<&Slot<S, T>> {
-        let block = (0..index / BLOCK).try_fold(&self.first, |block, _| block.next.get())?;
-        block.slots[index % BLOCK].get()
+        let group = (0..index / GROUP).try_fold(&self.first, |group, _| group.next.get())?;
+        group.slots[index % GROUP].get()
     }
 
     /// The shared part of one slot.
@@ -261,11 +262,11 @@ impl<S, T> Pool<S, T> {
 
     /// Adds a claimed slot at `index`, unless another thread has just added one there.
     fn add(&self, index: usize, (shared, owned): (S, T)) -> Option<Claim<'_, S, T>> {
-        let mut block = &self.first;
-        for _ in 0..index / BLOCK {
-            block = block.next.get_or_init(Block::new);
+        let mut group = &self.first;
+        for _ in 0..index / GROUP {
+            group = group.next.get_or_init(Group::new);
         }
-        let link = &block.slots[index % BLOCK];
+        let link = &group.slots[index % GROUP];
         let claimed = AtomicBool::new(true);
         let won = link.set(Slot {
             shared: shared.into(),

@@ -1,8 +1,8 @@
 //! Expiry for a write that found the store full.
 
+use super::locals::{Locals, Owner};
 use super::pacer::TRIM_EVERY;
 use super::pool::home;
-use super::{Locals, Owner};
 use crate::base::time::Timestamp;
 
 /// The batches of timers that a write fires before it evicts. A timer whose entry has been extended costs

@@ -1,10 +1,7 @@
 //! The part of a slot that any thread may read.
 
-use std::time::Duration;
-
-use super::capacity::{MEASURES, Stock};
-use super::{Local, Locals, Owner, Pool};
-use crate::base::report::{Cause, Context, Stats};
+use super::pool::Pool;
+use super::stock::{MEASURES, Stock};
 use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, RelaxedU64};
 use crate::base::time::{Deadline, Timestamp};
 
@@ -20,14 +17,14 @@ pub(super) struct Status {
     /// The items in its retire list, as its last holder left it.
     pub(super) unfreed: AtomicUsize,
     /// Entries added minus entries removed through this slot, wrapping.
-    balance: AtomicUsize,
+    pub(super) balance: AtomicUsize,
     /// Timers here that have been cancelled since the last purge.
     pub(super) cancelled: AtomicUsize,
     /// Writes through this slot, apart from nested ones.
     pub(super) writes: AtomicUsize,
-    accepted: RelaxedU64,
+    pub(super) accepted: RelaxedU64,
     /// By cause.
-    gone: [RelaxedU64; 5],
+    pub(super) gone: [RelaxedU64; 5],
     pub(super) permits: [Stock; MEASURES],
     /// The stock in which this slot's callers last found a permit, counted from the slot's own index.
     pub(super) last_source: [RelaxedU64; MEASURES],
@@ -107,32 +104,6 @@ impl Status {
     }
 }
 
-/// Only the holder writes a count, so this needs no read-modify-write.
-#[inline]
-fn add(count: &RelaxedU64, n: usize) {
-    count.store(count.load(Ordering::Relaxed) + n as u64, Ordering::Relaxed);
-}
-
-impl<O: Owner> Local<'_, O> {
-    #[inline]
-    pub(crate) fn count_accepted(&mut self, entries: usize) {
-        add(&self.status().accepted, entries);
-    }
-
-    #[inline]
-    pub(crate) fn count_gone(&mut self, cause: Cause, entries: usize) {
-        add(&self.status().gone[cause as usize], entries);
-    }
-
-    /// Adds to [`Locals::len`].
-    #[inline]
-    pub(crate) fn add_len(&mut self, entries: isize) {
-        let balance = &self.status().balance;
-        let sum = balance.load(Ordering::Relaxed).wrapping_add_signed(entries);
-        balance.store(sum, Ordering::Relaxed);
-    }
-}
-
 /// A store's slots with their type erased, so that all stores share one copy of the code that reads them.
 pub(super) trait Slots {
     fn len(&self) -> usize;
@@ -153,78 +124,5 @@ impl<T> Slots for Pool<Status, T> {
 impl dyn Slots + '_ {
     pub(super) fn iter(&self) -> impl Iterator<Item = &Status> {
         (0..self.len()).map_while(|index| self.status(index))
-    }
-
-    fn resident(&self) -> usize {
-        let held = |status: &Status| {
-            let accepted = status.accepted.load(Ordering::Relaxed);
-            accepted.cast_signed() - status.all_gone().cast_signed()
-        };
-        self.iter().map(held).sum::<i64>().max(0) as usize
-    }
-
-    fn unfreed(&self) -> usize {
-        let unfreed = |status: &Status| status.unfreed.load(Ordering::Relaxed);
-        self.iter().map(unfreed).sum()
-    }
-
-    fn stats(&self, context: &Context, accepted_elsewhere: u64, overdue: Duration) -> Stats {
-        let sum = |count: &dyn Fn(&Status) -> &RelaxedU64| {
-            let counts = self.iter().map(count);
-            counts.map(|n| n.load(Ordering::Relaxed)).sum::<u64>()
-        };
-        let gone = |cause: Cause| sum(&|status| &status.gone[cause as usize]);
-        let mut stats = Stats {
-            expired: gone(Cause::Expired),
-            overflowed: gone(Cause::Overflow),
-            evicted: gone(Cause::Evicted),
-            replaced: gone(Cause::Replaced),
-            removed: gone(Cause::Removed),
-            accepted: sum(&|status| &status.accepted) + accepted_elsewhere,
-            unfreed: self.unfreed() as u64,
-            overdue,
-            ..context.stats()
-        };
-        stats.resident = stats.accepted.saturating_sub(stats.gone());
-        stats
-    }
-}
-
-impl<O: Owner> Locals<O> {
-    fn slots(&self) -> &dyn Slots {
-        &self.pool
-    }
-
-    /// The sum of every [`Local::add_len`]. Exact at rest.
-    pub(crate) fn len(&self) -> usize {
-        let balance = |status: &Status| status.balance.load(Ordering::Relaxed);
-        let sum = self.pool.iter().map(balance).fold(0, usize::wrapping_add);
-        sum.cast_signed().max(0).cast_unsigned()
-    }
-
-    /// Lets the pool grow with the entries that are resident.
-    pub(super) fn fit(&self) {
-        self.pool.fit(|| self.slots().resident());
-    }
-
-    /// As [`Pool::spread`], for the store's other pools to follow.
-    #[inline]
-    pub(crate) fn spread(&self) -> usize {
-        self.pool.spread()
-    }
-
-    /// The items in all the retire lists.
-    pub(crate) fn unfreed(&self) -> usize {
-        self.slots().unfreed()
-    }
-
-    /// `accepted_elsewhere` are entries that the store counted itself, to keep a write cheap.
-    pub(crate) fn stats(
-        &self,
-        context: &Context,
-        accepted_elsewhere: u64,
-        overdue: Duration,
-    ) -> Stats {
-        self.slots().stats(context, accepted_elsewhere, overdue)
     }
 }

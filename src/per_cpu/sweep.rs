@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
 use super::status::Status;
+use super::sweep_limit::SweepLimit;
 use super::upkeep::ITEMS_PER_WRITE;
-use super::{Local, Locals, Owner};
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 
@@ -15,32 +16,6 @@ const BATCH: usize = 32;
 /// A listener's write can move a timer that stands for many entries to another slot, so a sweep looks again.
 /// It gives up after this many passes that find no such entry, since listeners may add due ones for ever.
 const MORE_PASSES: usize = 3;
-
-/// Where a sweep stops.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct SweepLimit {
-    /// About how many more entries it may report. Zero only asks whether any is due.
-    pub(crate) entries: usize,
-    /// It also stops after the first work that ends later than this.
-    pub(crate) until: Option<Instant>,
-}
-
-impl SweepLimit {
-    pub(crate) const NONE: Self = Self::entries(usize::MAX);
-
-    pub(crate) const fn entries(entries: usize) -> Self {
-        let until = None;
-        Self { entries, until }
-    }
-
-    /// Takes `work` off its entries, or all of them if that work has used up its time.
-    pub(crate) fn spend(&mut self, work: usize) {
-        self.entries = match self.until {
-            Some(until) if work > 0 && Instant::now() >= until => 0,
-            _ => self.entries.saturating_sub(work),
-        };
-    }
-}
 
 impl<O: Owner> Locals<O> {
     /// Does what is due, up to `limit`, and says whether any remains.

@@ -12,9 +12,11 @@
 
 use std::{mem, thread};
 
+use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
+use super::outbox::NOTICES_PER_STEP;
 use super::pacer::{TRIM_EVERY, USUAL_BUDGET};
-use super::{Local, Locals, NOTICES_PER_STEP, Owner, SweepLimit};
+use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::Timestamp;
 use crate::reclaim;
@@ -151,7 +153,7 @@ impl<O: Owner> Local<'_, O> {
     /// Delivers this call's notices and frees a little, unless both are left to sweeps. A nested call
     /// frees nothing. The caller is unpinned.
     #[inline(never)]
-    pub(crate) fn settle(&mut self, owner: &O) {
+    pub(crate) fn deliver_and_free(&mut self, owner: &O) {
         let context = owner.context();
         match nesting::depth(context) {
             _ if !context.is_inline() => {}

@@ -91,7 +91,7 @@ impl<K: Shareable> Drop for ReservedCall<K> {
             // The key's destructor runs where the table's others do.
             let mut local = table.locals.claim();
             local.retired().discard(Some(last));
-            local.settle(&***table);
+            local.deliver_and_free(&***table);
         }
     }
 }

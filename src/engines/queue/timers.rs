@@ -16,7 +16,7 @@ use super::{Editor, Lapsed, Queue};
 use crate::base::report::{Cause, Context, Removal};
 use crate::base::time::{Deadline, Timestamp};
 use crate::per_cpu::wheel;
-use crate::per_cpu::{Fired, FiringLimit, Local, Owner};
+use crate::per_cpu::{Departure, Fired, FiringLimit, Local, Owner, Refresh};
 use crate::reclaim::{self, Guard, RetireList};
 
 /// Marks the timer of a prompt. The bit is above every item's number.
@@ -262,6 +262,8 @@ fn removal(life: &Life, deadline: Deadline, removed_at: Timestamp) -> Removal {
     }
 }
 
+impl<T> Departure for Parcel<T> {}
+
 impl<T: Send + 'static> Owner for Queue<T> {
     type Timer = Timer;
     type Parcel = Parcel<T>;
@@ -285,11 +287,20 @@ impl<T: Send + 'static> Owner for Queue<T> {
     }
 
     #[inline]
-    fn keep(&self, timer: Timer, _: &mut RetireList, guard: &Guard) -> Option<Timer> {
+    fn refresh(
+        &self,
+        timer: Timer,
+        refresh: Refresh,
+        _: &mut RetireList,
+        guard: &Guard,
+    ) -> Option<Timer> {
         let found = self.log.get(timer.number(), guard)?;
-        // With hard expiry the log alone tells, which saves a cache miss.
-        let wanted = self.revalidation.is_none() || timer.updated(&found.open()?.life).is_some();
-        wanted.then_some(timer)
+        match refresh {
+            // With hard expiry the log alone tells, which saves a cache miss.
+            Refresh::Cancellation if self.revalidation.is_none() => Some(timer),
+            Refresh::Cancellation => timer.updated(&found.open()?.life).and(Some(timer)),
+            Refresh::Deadline => timer.updated(&found.open()?.life),
+        }
     }
 
     #[inline]
@@ -297,10 +308,6 @@ impl<T: Send + 'static> Owner for Queue<T> {
         timers
             .iter()
             .for_each(|timer| self.log.prefetch(timer.number(), guard));
-    }
-
-    fn refresh(&self, timer: Timer, _: &mut RetireList, guard: &Guard) -> Option<Timer> {
-        timer.updated(&self.log.get(timer.number(), guard)?.open()?.life)
     }
 
     #[inline]

@@ -23,7 +23,7 @@ use crate::base::report::{Cause, Context};
 use crate::base::sync::{Ordering, between_seq_cst, fence, sized};
 use crate::base::time::Deadline;
 use crate::keyed::trie::KeyHash;
-use crate::per_cpu::{Fired, FiringLimit, Owner, SlotId, wheel};
+use crate::per_cpu::{Departure, Fired, FiringLimit, Owner, Refresh, SlotId, wheel};
 use crate::reclaim::{Guard, RetireList};
 
 /// With more records than this in its tail that come before all the others, a leaf is worth sorting.
@@ -308,6 +308,13 @@ impl<K: Kind> Editor<'_, '_, K> {
     }
 }
 
+impl<K: Kind> Departure for Parcel<K> {
+    fn abandon(self, retired: &mut RetireList) {
+        self.value.retire(retired, || u64::MAX);
+        self.key.retire(retired);
+    }
+}
+
 impl<K: Kind> Owner for RecordTable<K> {
     type Timer = Timer;
     type Parcel = Parcel<K>;
@@ -339,19 +346,18 @@ impl<K: Kind> Owner for RecordTable<K> {
         Fired::ONE
     }
 
-    fn keep(&self, timer: Timer, _: &mut RetireList, guard: &Guard) -> Option<Timer> {
+    fn refresh(
+        &self,
+        timer: Timer,
+        refresh: Refresh,
+        _: &mut RetireList,
+        guard: &Guard,
+    ) -> Option<Timer> {
         let leaf = self.seek(timer.hash, guard);
-        let is_wanted = match timer.generation {
-            Timer::LATE => timer.late_record(leaf).is_some(),
-            _ => timer.is_for(leaf),
-        };
-        is_wanted.then_some(timer)
-    }
-
-    fn refresh(&self, timer: Timer, retired: &mut RetireList, guard: &Guard) -> Option<Timer> {
-        let leaf = self.seek(timer.hash, guard);
-        if !timer.is_for(leaf) {
-            return self.keep(timer, retired, guard);
+        if timer.generation == Timer::LATE {
+            return timer.late_record(leaf).and(Some(timer));
+        } else if !timer.is_for(leaf) || refresh == Refresh::Cancellation {
+            return timer.is_for(leaf).then_some(timer);
         }
         let next = leaf.all_occupied().map(deadline_of).min();
         leaf.rearm(timer, next.unwrap_or(Deadline::NEVER))
@@ -372,11 +378,6 @@ impl<K: Kind> Owner for RecordTable<K> {
         self.retire(value, local.retired());
         key.retire(local.retired());
         None
-    }
-
-    fn abandon(Parcel { key, value, .. }: Parcel<K>, retired: &mut RetireList) {
-        value.retire(retired, || u64::MAX);
-        key.retire(retired);
     }
 
     fn drop_queued(&self, _: &mut Local<'_, K>, limit: usize) -> bool {

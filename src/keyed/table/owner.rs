@@ -11,7 +11,7 @@ use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::index::{Hint, Index, Item};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Editor, KeyedTable, Shareable, WhenFull};
-use crate::per_cpu::{Amount, Fired, FiringLimit, Local, Locals, Owner};
+use crate::per_cpu::{Amount, Departure, Fired, FiringLimit, Local, Locals, Owner, Refresh};
 use crate::reclaim::{DropQueue, Guard, RetireList, Shared, Weight};
 
 pub(crate) struct Table<K: Shareable, B: Body> {
@@ -148,13 +148,6 @@ impl<K: Shareable, B: Body> Table<K, B> {
         }
     }
 
-    /// The timer's next filing, unless it has been superseded or its entry has ended.
-    #[inline(always)]
-    fn rescheduled(&self, timer: &Timer<K, B>, guard: &Guard) -> Option<Filing> {
-        let wanted = timer.entry.wants(timer.filing);
-        wanted.then(|| self.refile(timer.entry(guard), timer.filing))?
-    }
-
     /// The filing for the entry's present deadline, unless the entry has ended.
     #[inline(always)]
     fn refile(&self, entry: EntryRef<'_, K, B>, filing: Filing) -> Option<Filing> {
@@ -196,6 +189,13 @@ impl<K: Shareable, B: Body> KeyedTable for Table<K, B> {
     }
 }
 
+impl<K: Shareable, B: Body> Departure for Parcel<K, B> {
+    fn abandon(self, retired: &mut RetireList) {
+        B::abandon(self.departed, retired);
+        retired.discard(Some(self.entry));
+    }
+}
+
 impl<K: Shareable, B: Body> Owner for Table<K, B> {
     type Timer = Timer<K, B>;
     type Parcel = Parcel<K, B>;
@@ -219,33 +219,26 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
         if entry.wants(timer.filing) && B::expire(&mut editor, entry) {
             self.close(local, entry);
             local.retired().discard(timer.entry.release());
-        } else if let Some(timer) = self.refresh(timer, local.retired(), guard) {
+        } else if let Some(timer) = self.refresh(timer, Refresh::Deadline, local.retired(), guard) {
             local.schedule(timer, now);
         }
         Fired::ONE
-    }
-
-    fn keep(
-        &self,
-        timer: Timer<K, B>,
-        retired: &mut RetireList,
-        _guard: &Guard,
-    ) -> Option<Timer<K, B>> {
-        if timer.entry.wants(timer.filing) {
-            return Some(timer);
-        }
-        retired.discard(timer.entry.release());
-        None
     }
 
     #[inline(always)]
     fn refresh(
         &self,
         timer: Timer<K, B>,
+        refresh: Refresh,
         retired: &mut RetireList,
         guard: &Guard,
     ) -> Option<Timer<K, B>> {
-        let Some(filing) = self.rescheduled(&timer, guard) else {
+        let filing = match refresh {
+            _ if !timer.entry.wants(timer.filing) => None,
+            Refresh::Cancellation => Some(timer.filing),
+            Refresh::Deadline => self.refile(timer.entry(guard), timer.filing),
+        };
+        let Some(filing) = filing else {
             retired.discard(timer.entry.release());
             return None;
         };
@@ -259,11 +252,6 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
         }
         local.retired().discard(entry.release());
         None
-    }
-
-    fn abandon(Parcel { entry, departed }: Parcel<K, B>, retired: &mut RetireList) {
-        B::abandon(departed, retired);
-        retired.discard(Some(entry));
     }
 
     #[inline]

@@ -1,13 +1,13 @@
-//! The wheel proper: levels of slots, with an occupancy bitmap for each.
+//! The wheel proper: levels of lists, with an occupancy bitmap for each.
 
 use std::{array, mem};
 
-use super::Timer;
+use super::timer::Timer;
 use crate::base::time::{Deadline, Timestamp};
-use crate::per_cpu::ChunkedDeque;
+use crate::per_cpu::chunked_deque::ChunkedDeque;
 
 const DIGIT_BITS: usize = 6;
-const SLOTS: usize = 1 << DIGIT_BITS;
+const LISTS: usize = 1 << DIGIT_BITS;
 const LEVELS: usize = (u64::BITS as usize).div_ceil(DIGIT_BITS);
 
 /// Timers in no order.
@@ -53,15 +53,15 @@ impl<T: Timer> TimerList<T> {
     }
 }
 
-/// Slots are numbered `level * SLOTS + digit`, which is also the order in which they come due.
+/// Lists are numbered `level * LISTS + digit`, which is also the order in which they come due.
 pub(super) struct Levels<T> {
     /// Earlier than every filed timer, and no later than a time that a caller has passed in.
     cursor: u64,
-    /// One bit for each level with an occupied slot.
+    /// One bit for each level with an occupied list.
     busy: u16,
     occupied: [u64; LEVELS],
     /// A level is allocated on its first use.
-    slots: [Option<Box<[TimerList<T>; SLOTS]>>; LEVELS],
+    lists: [Option<Box<[TimerList<T>; LISTS]>>; LEVELS],
 }
 
 impl<T: Timer> Levels<T> {
@@ -70,15 +70,15 @@ impl<T: Timer> Levels<T> {
             cursor: 0,
             busy: 0,
             occupied: [0; LEVELS],
-            slots: array::from_fn(|_| None),
+            lists: array::from_fn(|_| None),
         }
     }
 
     /// Frees the levels that hold no timer.
     pub(super) fn shrink(&mut self) {
-        for (slots, occupied) in self.slots.iter_mut().zip(self.occupied) {
+        for (lists, occupied) in self.lists.iter_mut().zip(self.occupied) {
             if occupied == 0 {
-                *slots = None;
+                *lists = None;
             }
         }
     }
@@ -90,21 +90,21 @@ impl<T: Timer> Levels<T> {
     #[inline]
     fn first(&self) -> Option<usize> {
         let level = self.busy.trailing_zeros() as usize;
-        Some(level * SLOTS + self.occupied.get(level)?.trailing_zeros() as usize)
+        Some(level * LISTS + self.occupied.get(level)?.trailing_zeros() as usize)
     }
 
-    fn slot(&self, number: usize) -> Option<&TimerList<T>> {
-        Some(&self.slots[number / SLOTS].as_ref()?[number % SLOTS])
+    fn list(&self, number: usize) -> Option<&TimerList<T>> {
+        Some(&self.lists[number / LISTS].as_ref()?[number % LISTS])
     }
 
-    /// Changes one slot, and keeps the bitmaps true.
+    /// Changes one list, and keeps the bitmaps true.
     fn change<R>(&mut self, number: usize, change: impl FnOnce(&mut TimerList<T>) -> R) -> R {
-        let (level, digit) = (number / SLOTS, number % SLOTS);
-        let slots = self.slots[level]
+        let (level, digit) = (number / LISTS, number % LISTS);
+        let lists = self.lists[level]
             .get_or_insert_with(|| Box::new(array::from_fn(|_| TimerList::default())));
-        let result = change(&mut slots[digit]);
+        let result = change(&mut lists[digit]);
         let occupied = &mut self.occupied[level];
-        *occupied = *occupied & !(1 << digit) | u64::from(!slots[digit].is_empty()) << digit;
+        *occupied = *occupied & !(1 << digit) | u64::from(!lists[digit].is_empty()) << digit;
         self.busy = self.busy & !(1 << level) | u16::from(*occupied != 0) << level;
         result
     }
@@ -112,7 +112,7 @@ impl<T: Timer> Levels<T> {
     #[inline]
     pub(super) fn earliest(&self) -> Deadline {
         self.first()
-            .and_then(|first| self.slot(first))
+            .and_then(|first| self.list(first))
             .map_or(Deadline::NEVER, TimerList::earliest)
     }
 
@@ -123,24 +123,24 @@ impl<T: Timer> Levels<T> {
             return Err(timer);
         }
         let level = (due ^ self.cursor).ilog2() as usize / DIGIT_BITS;
-        let digit = (due >> (level * DIGIT_BITS)) as usize % SLOTS;
-        self.change(level * SLOTS + digit, |slot| slot.push(timer));
+        let digit = (due >> (level * DIGIT_BITS)) as usize % LISTS;
+        self.change(level * LISTS + digit, |list| list.push(timer));
         Ok(())
     }
 
-    /// Moves the cursor to `now` if that enters no occupied slot, so that new timers file lower down.
+    /// Moves the cursor to `now` if that enters no occupied list, so that new timers file lower down.
     pub(super) fn skip_idle_time(&mut self, now: Timestamp) {
-        let shift = self.first().map_or(0, |first| first / SLOTS * DIGIT_BITS);
-        let first_slot_starts = self.earliest().as_nanos() >> shift << shift;
-        if now.as_nanos() < first_slot_starts {
+        let shift = self.first().map_or(0, |first| first / LISTS * DIGIT_BITS);
+        let first_list_starts = self.earliest().as_nanos() >> shift << shift;
+        if now.as_nanos() < first_list_starts {
             self.cursor = self.cursor.max(now.as_nanos());
         }
     }
 
-    /// Moves the cursor to the earliest timer, which must be due, and its slot into the empty `into`.
+    /// Moves the cursor to the earliest timer, which must be due, and its list into the empty `into`.
     pub(super) fn open(&mut self, into: &mut TimerList<T>) {
         if let Some(first) = self.first() {
-            self.change(first, |slot| mem::swap(slot, into));
+            self.change(first, |list| mem::swap(list, into));
             self.cursor = into.earliest().as_nanos();
         }
     }
@@ -149,13 +149,13 @@ impl<T: Timer> Levels<T> {
         self.change(number, TimerList::pop)
     }
 
-    /// The number and length of the first occupied slot from `number` on.
+    /// The number and length of the first occupied list from `number` on.
     pub(super) fn occupied_from(&self, number: usize) -> Option<(usize, usize)> {
-        (number / SLOTS..LEVELS).find_map(|level| {
-            let passed = number.saturating_sub(level * SLOTS);
+        (number / LISTS..LEVELS).find_map(|level| {
+            let passed = number.saturating_sub(level * LISTS);
             let ahead = self.occupied[level] >> passed << passed;
-            let found = (ahead != 0).then(|| level * SLOTS + ahead.trailing_zeros() as usize)?;
-            Some((found, self.slot(found)?.len()))
+            let found = (ahead != 0).then(|| level * LISTS + ahead.trailing_zeros() as usize)?;
+            Some((found, self.list(found)?.len()))
         })
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! A tick is a nanosecond, so a timer is never early or rounded. A deadline is eleven digits of six
 //! bits. A timer is filed on the level of the highest digit in which it differs from the cursor, in
-//! the slot of that digit, so the first occupied slot of the lowest occupied level holds the earliest.
-//! When that one is due, the cursor jumps to it and the slot is *opened*: its timers fire or move
+//! the list of that digit, so the first occupied list of the lowest occupied level holds the earliest.
+//! When that one is due, the cursor jumps to it and the list is *opened*: its timers fire or move
 //! down, one per step. Idle time costs nothing, and no step does more than a constant amount of work.
 //!
 //! Most stores have one interval, so most timers arrive in deadline order. Those wait in a plain
@@ -12,29 +12,16 @@
 mod levels;
 #[cfg(all(test, not(crossbeam_loom)))]
 mod tests;
+mod timer;
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::mem;
 
 use self::levels::{Levels, TimerList};
-use super::ChunkedDeque;
+pub(crate) use self::timer::Timer;
+use super::chunked_deque::ChunkedDeque;
 use crate::base::time::{Deadline, Timestamp};
-
-pub(crate) trait Timer {
-    /// When it fires. This must not change while the timer is in a wheel.
-    fn due(&self) -> Deadline;
-
-    /// Starts to load what it points to.
-    fn prefetch(&self) {}
-}
-
-/// For an owner that has no timers.
-impl Timer for std::convert::Infallible {
-    fn due(&self) -> Deadline {
-        match *self {}
-    }
-}
 
 /// What one step of the wheel did.
 pub(crate) enum Step<T> {
@@ -82,7 +69,7 @@ pub(crate) struct Wheel<T> {
     in_order: ChunkedDeque<T>,
     last_in_order: Deadline,
     levels: Levels<T>,
-    /// Timers from an opened slot, and those that came at the cursor.
+    /// Timers from an opened list, and those that came at the cursor.
     opened: TimerList<T>,
     behind: BinaryHeap<Behind<T>>,
     /// Timers that never fire. They are kept until they are purged, since their owner must let them go.
@@ -113,7 +100,7 @@ impl<T: Timer> Wheel<T> {
         self.len
     }
 
-    /// If no timer is left, gives back the room that the slots have kept for more.
+    /// If no timer is left, gives back the room that the lists have kept for more.
     #[inline(never)]
     pub(crate) fn shrink_if_empty(&mut self) {
         if self.len == 0 {
@@ -292,7 +279,7 @@ impl<T: Timer> Wheel<T> {
                 let timer = match self.purging {
                     Purging::InOrder => self.in_order.pop(),
                     Purging::Never => self.never.pop(),
-                    Purging::TimerList(slot) => self.levels.pop_from(slot),
+                    Purging::TimerList(list) => self.levels.pop_from(list),
                 };
                 if timer.is_some() {
                     return timer;
@@ -300,13 +287,13 @@ impl<T: Timer> Wheel<T> {
             }
             self.purged.append(mem::take(&mut self.in_order));
             mem::swap(&mut self.purged, &mut self.in_order);
-            let slot_from = |first| match self.levels.occupied_from(first) {
-                Some((slot, len)) => (Purging::TimerList(slot), len),
+            let list_from = |first| match self.levels.occupied_from(first) {
+                Some((list, len)) => (Purging::TimerList(list), len),
                 None => (Purging::Never, self.never.len()),
             };
             (self.purging, self.left_to_purge) = match self.purging {
-                Purging::InOrder => slot_from(0),
-                Purging::TimerList(slot) => slot_from(slot + 1),
+                Purging::InOrder => list_from(0),
+                Purging::TimerList(list) => list_from(list + 1),
                 Purging::Never => (Purging::InOrder, self.in_order.len()),
             };
         }

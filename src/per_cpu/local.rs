@@ -1,10 +1,11 @@
 //! What the holder of a slot does with it.
 
-use super::outbox::Outbox;
-use super::pacer::Pacer;
+use super::alarm::Alarm;
+use super::capacity::Capacity;
+use super::locals::{Local, Locals, Owner, Refresh, SlotId, SlotState};
+use super::pool::Claim;
 use super::status::{SetIfChanged, Status};
-use super::wheel::{Timer, Wheel};
-use super::{Alarm, Capacity, Claim, Locals, Owner};
+use super::wheel::Timer;
 use crate::base::sync::{AtomicU64, Ordering, fence};
 use crate::base::time::{Deadline, Timestamp};
 use crate::reclaim::{self, RetireList};
@@ -12,50 +13,9 @@ use crate::reclaim::{self, RetireList};
 /// Timers inspected for each one cancelled. At most about one in this many is then dead.
 const PURGE_RATE: usize = 3;
 
-pub(super) struct State<O: Owner> {
-    pub(super) wheel: Wheel<O::Timer>,
-    pub(super) outbox: Outbox<O::Parcel>,
-    pub(super) retired: RetireList,
-    /// The timers of the batch that is being fired, latest first.
-    pub(super) firing: Vec<O::Timer>,
-    /// Whether entries have expired by a timer that stands for many. A sweep clears it.
-    pub(super) has_shared_expiry: bool,
-    scratch: O::Scratch,
-    pub(super) pacer: Pacer,
-}
-
-impl<O: Owner> State<O> {
-    #[inline(never)]
-    pub(super) fn new() -> Self {
-        Self {
-            wheel: Wheel::new(),
-            outbox: Outbox::new(),
-            retired: RetireList::default(),
-            firing: Vec::new(),
-            has_shared_expiry: false,
-            scratch: O::Scratch::default(),
-            pacer: Pacer::default(),
-        }
-    }
-}
-
-/// A claimed slot.
-pub(crate) struct Local<'a, O: Owner> {
-    pub(super) state: Claim<'a, Status, State<O>>,
-    pub(super) locals: &'a Locals<O>,
-}
-
-/// Where a timer was filed, small enough to keep in its entry. Slots 256 apart share one.
-#[derive(Clone, Copy)]
-pub(crate) struct SlotId(pub(crate) u8);
-
-impl SlotId {
-    pub(super) const COUNT: usize = 1 << u8::BITS;
-}
-
 impl<'a, O: Owner> Local<'a, O> {
     #[inline]
-    pub(super) fn new(locals: &'a Locals<O>, state: Claim<'a, Status, State<O>>) -> Self {
+    pub(super) fn new(locals: &'a Locals<O>, state: Claim<'a, Status, SlotState<O>>) -> Self {
         Self { state, locals }
     }
 
@@ -89,7 +49,7 @@ impl<'a, O: Owner> Local<'a, O> {
     pub(crate) fn schedule(&mut self, timer: O::Timer, now: Timestamp) {
         let (status, due) = (self.status(), timer.due());
         self.owe(1);
-        let State { wheel, firing, .. } = &mut *self.state;
+        let SlotState { wheel, firing, .. } = &mut *self.state;
         match firing.partition_point(|later| later.due() > due) {
             0 => wheel.insert(timer, now),
             // The wheel's cursor has gone past it, so it would lose its turn there.
@@ -120,13 +80,13 @@ impl<'a, O: Owner> Local<'a, O> {
         if owed == 0 {
             return 0;
         }
-        let State { wheel, retired, .. } = &mut *self.state;
+        let SlotState { wheel, retired, .. } = &mut *self.state;
         // No more can be waiting than there are timers: the others came due.
         let waiting = owed.min(wheel.len());
         let paid = waiting.min(limit);
         cancelled.fetch_sub(owed - waiting + paid, Ordering::Relaxed);
         let guard = reclaim::pin();
-        let mut keep = |timer| owner.keep(timer, retired, &guard);
+        let mut keep = |timer| owner.refresh(timer, Refresh::Cancellation, retired, &guard);
         let elsewhere = paid - wheel.purge_front(paid, &mut keep);
         wheel.purge((elsewhere * PURGE_RATE).min(wheel.len()), keep);
         paid

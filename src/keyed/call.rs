@@ -4,11 +4,27 @@
 //! the call unpins and tries again. If the table was full, it first makes room, with no pin and no slot,
 //! since that runs listeners. A call that changed anything ends with its share of the upkeep.
 
-use super::{KeyedTable, WhenFull};
+use super::Shareable;
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
-use crate::per_cpu::{Amount, Expiry, Local, Owner, Permit};
+use crate::per_cpu::{Amount, Expiry, Local, Locals, Owner, Permit};
 use crate::reclaim::{self, Guard};
+
+/// A record table or an index table, as a [`Call`] sees it.
+pub(crate) trait KeyedTable: Owner + Shareable {
+    fn locals(&self) -> &Locals<Self>;
+
+    /// Tries to make the call's permit up to `wanted`, for the key with this hash. The call is unpinned,
+    /// and holds no slot.
+    fn make_room(call: &mut Call<'_, Self>, wanted: Amount, hash: KeyHash);
+}
+
+/// What a full table does about a new entry, once nothing expired is left in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WhenFull {
+    Refuse,
+    Evict,
+}
 
 /// How far a call has got in making room, in a table that it found full.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -250,8 +250,6 @@ impl<K: Kind> RecordTable<K> {
 }
 
 impl<K: Kind> KeyedTable for RecordTable<K> {
-    type Key = K::Key;
-
     fn locals(&self) -> &Locals<Self> {
         &self.locals
     }

@@ -178,8 +178,6 @@ impl<K: Shareable, B: Body> Table<K, B> {
 }
 
 impl<K: Shareable, B: Body> KeyedTable for Table<K, B> {
-    type Key = K;
-
     fn locals(&self) -> &Locals<Self> {
         &self.locals
     }

@@ -1,13 +1,26 @@
 //! Following a link to its node, and freeing nodes.
 
+use std::alloc::Layout;
 use std::marker::PhantomData;
 use std::num::NonZero;
 use std::ptr::NonNull;
 
+use super::hash::FAN_OUT;
 use super::link::{LeafSize, Link};
-use super::{FAN_OUT, Format};
 use crate::base::sync::{AtomicUsize, Ordering};
 use crate::reclaim::{Memory, Pointer, RetireList, Spares, Unlinked, Weight};
+
+/// A kind of leaf.
+///
+/// # Safety
+///
+/// `layout` gives the layout that the leaf was allocated with. Its memory needs no dropping.
+pub(crate) unsafe trait Format: Sized + 'static {
+    /// A branch becomes a leaf when the sizes of its leaves add up to no more than this.
+    const MERGE_UP_TO: usize;
+
+    fn layout(leaf: RawLeaf<'_, Self>) -> Layout;
+}
 
 pub(super) struct Branch {
     pub(super) links: [AtomicUsize; FAN_OUT],
@@ -109,20 +122,6 @@ impl Link {
                     _format: PhantomData,
                 }),
                 None => Child::Branch(&*self.target()),
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`child`](Self::child), of every node below it too, and no other thread uses them.
-    pub(super) unsafe fn for_each_leaf<F>(self, each: &mut dyn FnMut(RawLeaf<'_, F>)) {
-        // SAFETY: by the contract.
-        unsafe {
-            match self.child() {
-                Child::Leaf(leaf) => each(leaf),
-                Child::Branch(branch) => (branch.links.iter())
-                    .for_each(|link| Self(link.load(Ordering::Relaxed)).for_each_leaf(each)),
             }
         }
     }

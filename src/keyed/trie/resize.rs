@@ -2,9 +2,10 @@
 
 use std::array;
 
+use super::hash::{DIGIT_BITS, FAN_OUT, KeyHash, TRIE_BITS};
 use super::link::{Link, freeze};
-use super::node::{Branch, Child, NewLeaf, RawLeaf};
-use super::{DIGIT_BITS, FAN_OUT, Format, KeyHash, TRIE_BITS, Trie};
+use super::node::{Branch, Child, Format, NewLeaf, RawLeaf};
+use super::root::Trie;
 use crate::base::sync::{AtomicUsize, Ordering};
 use crate::reclaim::{Guard, RetireList};
 

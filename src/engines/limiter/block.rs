@@ -45,12 +45,8 @@ unsafe impl reclaim::Header for Header {
     type Part = Ledger;
     type Trailer = Trailer;
 
-    fn dispose(
-        _: &mut [AtomicU64],
-        ledgers: impl Iterator<Item = Ledger>,
-        mut spares: Option<&mut Spares>,
-    ) {
-        ledgers.for_each(|mut ledger| ledger.clear(spares.as_deref_mut()));
+    fn dispose(_: &mut [AtomicU64], ledgers: impl Iterator<Item = Ledger>, _: Option<&mut Spares>) {
+        ledgers.for_each(drop);
     }
 }
 

@@ -186,13 +186,10 @@ impl<K: Shareable> State<'_, K> {
             }
             Change::Settle(call, cost) => (call, cost),
         };
-        if cost > call.cost {
-            // An excess is a cost with no call, which only a ledger can hold.
-            let (time, sum) = (
-                call.time.max(now),
-                Sum::of_one(cost) - Sum::of_one(call.cost),
-            );
-            return (Reason::Disorder, Some(Row { time, sum }));
+        if cost > call.cost && call.time < now {
+            // An excess that is later than its call is a cost with no call, which only a ledger can hold.
+            let sum = Sum::of_one(cost) - Sum::of_one(call.cost);
+            return (Reason::Disorder, Some(Row { time: now, sum }));
         }
         // Calls of one time and cost cannot be told apart, so any of them will do.
         match calls.iter().rposition(|&other| other == call) {

@@ -41,7 +41,7 @@ pub(super) struct Recipe<'a> {
     pub(super) ledgers: &'a [Ledger],
     pub(super) line: Option<&'a Arc<Line>>,
     pub(super) removals: u32,
-    /// A refund to a call that is in the ledgers, or else an excess, which is later than the draft's calls.
+    /// A change to a call that is in the ledgers, or else an excess, which is later than the draft's calls.
     pub(super) correction: Option<Row>,
     pub(super) reason: Reason,
     /// The ledgers keep what counts at this time.
@@ -53,7 +53,7 @@ pub(super) struct Recipe<'a> {
 pub(super) enum Reason {
     /// The calls are in order, and the ring is new or changes size.
     Growth,
-    /// A call was given a lower cost.
+    /// A call was given another cost.
     Correction,
     /// The ring cannot have the calls, since it must be neither ahead of the clock nor behind a ledger.
     Disorder,
@@ -99,7 +99,7 @@ impl Draft {
         let capacity = capacity_for(self.calls.len(), limits).min(most + 1);
         let moved = fitting.map_or(self.calls.len(), |_| 0);
         if moved > 0 || !recipe.ledgers.is_empty() || recipe.correction.is_some() {
-            self.edit_ledgers(recipe, moved, spares);
+            self.edit_ledgers(recipe, moved);
         }
         let calls = &self.calls[moved..];
         let deadline = state::deadline(limits, &self.ledgers, calls.last().map(|last| last.time));
@@ -116,11 +116,10 @@ impl Draft {
     }
 
     /// Makes the new ledgers, with the first `moved` calls in them, or none if all would be empty.
-    fn edit_ledgers(&mut self, recipe: &Recipe<'_>, moved: usize, spares: &mut Spares) {
-        let empty = Ledger::default();
+    fn edit_ledgers(&mut self, recipe: &Recipe<'_>, moved: usize) {
         for (index, lifetime) in recipe.limits.ledgers.iter().enumerate() {
             let (old, from) = (
-                recipe.ledgers.get(index).unwrap_or(&empty),
+                recipe.ledgers.get(index).unwrap_or(&Ledger::EMPTY),
                 lifetime.oldest_live(recipe.as_of),
             );
             let added = self.calls[..moved].iter().map(|call| Row {
@@ -143,7 +142,6 @@ impl Draft {
                 from,
                 changes: &self.changes,
                 merged: &mut self.merged,
-                spares,
             };
             let is_kept = self.changes.is_empty() && !old.is_mostly_before(from);
             self.ledgers.push(match is_kept {

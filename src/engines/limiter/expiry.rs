@@ -38,7 +38,7 @@ impl Departed {
             ledger: ledger
                 .filter(|_| !ranks.is_empty())
                 .cloned()
-                .unwrap_or_default(),
+                .unwrap_or(Ledger::EMPTY),
             ranks,
             from_ring: in_ring.rev().map(|rank| ring.time(rank)).collect(),
             now,

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use super::rows::{Row, Rows, Sum};
 use crate::base::sync::sized;
 use crate::base::time::Timestamp;
-use crate::reclaim::{DropQueue, Spares};
+use crate::reclaim::DropQueue;
 use crate::series::run::partition_point;
 use crate::series::tree::{DeadTree, Edit, Fate, Leaf, SumTree, even_parts};
 
@@ -21,16 +21,34 @@ const LEAF_RECORDS: usize = sized(64, 3);
 pub(super) const FREED_AT_ONCE: usize = sized(128, 2);
 
 /// What waits in a limiter's drop queue: the rest of a ledger that was too large to free at one go.
-pub(crate) type DeadLedger = DeadTree<Arc<Rows>>;
+pub(crate) type DeadLedger = DeadTree<Rows>;
 
-#[derive(Clone, Default)]
-pub(crate) struct Ledger {
-    tree: SumTree<Arc<Rows>>,
+/// Every block with ledgers has one for each lifetime, and most have one leaf or none. So it is two words,
+/// and only a larger one pays for a tree.
+#[derive(Clone)]
+pub(crate) enum Ledger {
+    Leaf(Rows),
+    /// `None` if it is empty.
+    Tree(Option<Arc<Tree>>),
+}
+
+pub(crate) struct Tree {
+    leaves: SumTree<Rows>,
     /// Set only if the tree may be too large to free at one go, since all keys share the queue's count.
     queue: Weak<DropQueue<DeadLedger>>,
 }
 
-impl Leaf for Arc<Rows> {
+impl Drop for Tree {
+    fn drop(&mut self) {
+        if let Some(rest) = free_some(mem::take(&mut self.leaves).into())
+            && let Some(queue) = self.queue.upgrade()
+        {
+            queue.push(rest);
+        }
+    }
+}
+
+impl Leaf for Rows {
     type Key = Timestamp;
     type Sum = Sum;
 
@@ -44,33 +62,54 @@ impl Leaf for Arc<Rows> {
 }
 
 impl Ledger {
+    pub(super) const EMPTY: Self = Self::Tree(None);
+
     pub(super) fn is_empty(&self) -> bool {
-        self.last().is_none()
+        matches!(self, Self::Tree(None))
     }
 
     #[inline]
     pub(super) fn total(&self) -> Sum {
-        self.tree.total()
+        match self {
+            Self::Leaf(rows) => rows.total(),
+            Self::Tree(Some(tree)) => tree.leaves.total(),
+            Self::Tree(None) => Sum::default(),
+        }
     }
 
     #[inline]
     pub(super) fn last(&self) -> Option<Timestamp> {
-        self.tree.last_key()
+        match self {
+            Self::Leaf(rows) => Some(rows.last_key()),
+            Self::Tree(tree) => tree.as_ref()?.leaves.last_key(),
+        }
+    }
+
+    /// Its only leaf, or else the first that `is_passed` rejects, with the sum of the leaves before that.
+    #[inline]
+    fn leaf(&self, is_passed: impl Fn(Sum, Timestamp) -> bool) -> Option<(&Rows, Sum)> {
+        match self {
+            Self::Leaf(rows) => Some((rows, Sum::default())),
+            Self::Tree(tree) => {
+                let (rows, before, _) = tree.as_ref()?.leaves.find(is_passed)?;
+                Some((rows, before))
+            }
+        }
     }
 
     /// The sum of the records before `time`.
     pub(super) fn before(&self, time: Timestamp) -> Sum {
-        match self.tree.find(|_, last| last < time) {
-            Some((rows, before, _)) => before + rows.sum(rows.count_before(time)),
+        match self.leaf(|_, last| last < time) {
+            Some((rows, before)) => before + rows.sum(rows.count_before(time)),
             None => self.total(),
         }
     }
 
     /// The first record that brings the running sum to where it `is_enough`, with that running sum.
     pub(super) fn find(&self, is_enough: impl Fn(Sum) -> bool) -> Option<Row> {
-        let (rows, before, _) = self.tree.find(|sum, _| !is_enough(sum))?;
+        let (rows, before) = self.leaf(|sum, _| !is_enough(sum))?;
         let row = partition_point(rows.len(), |row| !is_enough(before + rows.sum(row + 1)));
-        Some(Row {
+        (row < rows.len()).then(|| Row {
             time: rows.time(row),
             sum: before + rows.sum(row + 1),
         })
@@ -84,8 +123,12 @@ impl Ledger {
 
     /// About how many bytes it would be the last to hold, if an edit dropped what is before `time`.
     pub(super) fn weight(&self, time: Timestamp) -> usize {
-        let first = self.tree.find(|_, _| false);
-        first.map_or(0, |(rows, ..)| rows.bytes() * self.tree.leaves_before(time))
+        let leaves = match self {
+            Self::Tree(Some(tree)) => tree.leaves.leaves_before(time),
+            _ => 1,
+        };
+        let first = self.leaf(|_, _| false);
+        first.map_or(0, |(rows, _)| rows.bytes() * leaves)
     }
 
     /// A copy with `revision` made. If it is large, it will leave most of its freeing to `queue`.
@@ -97,35 +140,23 @@ impl Ledger {
         if self.before(revision.from).is_zero() {
             revision.from = Timestamp::MIN;
         }
-        let tree = self.tree.edited(&mut revision);
-        let queue = (tree.height() > 2).then(|| Arc::downgrade(queue));
-        let queue = queue.unwrap_or_default();
-        Self { tree, queue }
-    }
-
-    /// Empties it, and may leave the memory of the leaves that no other ledger has to `spares`.
-    pub(super) fn clear(&mut self, spares: Option<&mut Spares>) {
-        if let Some(rest) = free_some(mem::take(&mut self.tree).into(), spares)
-            && let Some(queue) = self.queue.upgrade()
-        {
-            queue.push(rest);
-        }
-    }
-}
-
-impl Drop for Ledger {
-    fn drop(&mut self) {
-        self.clear(None);
+        let leaves = match self {
+            Self::Leaf(rows) => SumTree::of(rows.clone()).edited(&mut revision),
+            Self::Tree(Some(tree)) => tree.leaves.edited(&mut revision),
+            Self::Tree(None) => SumTree::default().edited(&mut revision),
+        };
+        let queue = match leaves.height() {
+            0 | 1 => return leaves.into_only_leaf().map_or(Self::EMPTY, Self::Leaf),
+            2 => Weak::new(),
+            _ => Arc::downgrade(queue),
+        };
+        Self::Tree(Some(Arc::new(Tree { leaves, queue })))
     }
 }
 
 /// Frees up to [`FREED_AT_ONCE`] leaves, and returns what is left, if anything.
-pub(super) fn free_some(dead: DeadLedger, mut spares: Option<&mut Spares>) -> Option<DeadLedger> {
-    dead.free(FREED_AT_ONCE, |leaf| {
-        let rows = Arc::into_inner(leaf);
-        rows.map(|rows| rows.recycle(spares.as_deref_mut()))
-            .is_some()
-    })
+pub(super) fn free_some(dead: DeadLedger) -> Option<DeadLedger> {
+    dead.free(FREED_AT_ONCE, |rows| !rows.is_shared())
 }
 
 /// Drops a ledger's expired records, and adds changes to the records of their times. A record that has
@@ -137,10 +168,9 @@ pub(super) struct Revision<'a> {
     pub(super) changes: &'a [Row],
     /// Where a leaf's records are merged with their changes. It is lent, so that it is allocated once.
     pub(super) merged: &'a mut Vec<Row>,
-    pub(super) spares: &'a mut Spares,
 }
 
-impl Edit<Arc<Rows>> for Revision<'_> {
+impl Edit<Rows> for Revision<'_> {
     fn fate(&mut self, _: Sum, last: Timestamp, is_last: bool) -> Fate {
         match self.changes.first() {
             Some(next) if is_last || next.time <= last => Fate::Change,
@@ -151,7 +181,7 @@ impl Edit<Arc<Rows>> for Revision<'_> {
         }
     }
 
-    fn replace(&mut self, leaf: Option<&Arc<Rows>>, is_last: bool, mut add: impl FnMut(Arc<Rows>)) {
+    fn replace(&mut self, leaf: Option<&Rows>, is_last: bool, mut add: impl FnMut(Rows)) {
         let last = leaf
             .filter(|_| !is_last)
             .map_or(Timestamp::MAX, Leaf::last_key);
@@ -175,7 +205,7 @@ impl Edit<Arc<Rows>> for Revision<'_> {
         merged.extend(records);
         let mut start = 0;
         for len in even_parts(merged.len(), LEAF_RECORDS) {
-            add(Arc::new(Rows::pack(&merged[start..][..len], self.spares)));
+            add(Rows::pack(&merged[start..][..len]));
             start += len;
         }
         self.changes = later;

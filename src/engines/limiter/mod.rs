@@ -153,10 +153,10 @@ impl Body for Calls {
 
     fn drop_garbage<K: Shareable>(
         table: &Limiter<K>,
-        local: &mut Local<'_, Limiter<K>>,
+        _: &mut Local<'_, Limiter<K>>,
         dead: DeadLedger,
     ) -> usize {
-        if let Some(rest) = ledger::free_some(dead, Some(&mut local.retired().spares)) {
+        if let Some(rest) = ledger::free_some(dead) {
             table.drop_queue.push(rest);
         }
         FREED_AT_ONCE

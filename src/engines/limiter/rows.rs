@@ -1,10 +1,10 @@
 //! A leaf of a ledger: times and running sums, in as few bytes as they need.
 
+use std::iter;
 use std::ops::{Add, Sub};
+use std::sync::Arc;
 
-use crate::base::prefetch::CACHE_LINE;
 use crate::base::time::Timestamp;
-use crate::reclaim::Spares;
 use crate::series::run::partition_point;
 
 /// Some calls, and their cost. It wraps, so that a refund is a sum too: the new cost less the old.
@@ -59,19 +59,20 @@ pub(super) struct Row {
 /// A field is read and written as this many bytes, whatever its width.
 const WORD: usize = size_of::<u128>();
 
-/// Rows in order of time. Each has its time less the first row's, and the cost and the calls up to and
-/// including it.
-pub(crate) struct Rows {
-    bytes: Box<[u8]>,
-    first: Timestamp,
-    len: u8,
-    /// The bytes of each field.
-    widths: [u8; 3],
-}
+/// Rows in order of time, in one allocation that clones share. Each has its time less the first row's, and
+/// the cost and the calls up to and including it.
+///
+/// ```text
+///  | the rows | the first row's time: 8 bytes | how many rows: 1 | the bytes of each field: 3 | 0: 4 |
+/// ```
+///
+/// What follows the rows is a whole [`WORD`], so that the last field can be read like any other.
+#[derive(Clone)]
+pub(crate) struct Rows(Arc<[u8]>);
 
 impl Rows {
     /// From up to 255 rows with rising times, each with its own sum.
-    pub(super) fn pack(rows: &[Row], spares: &mut Spares) -> Self {
+    pub(super) fn pack(rows: &[Row]) -> Self {
         let first = rows[0].time;
         let fields = |time: Timestamp, sum: Sum| {
             let offset = time.as_nanos() - first.as_nanos();
@@ -81,8 +82,8 @@ impl Rows {
         let widths =
             fields(rows[rows.len() - 1].time, total).map(|most| (most | 1).ilog2() as u8 / 8 + 1);
         let size = rows.len() * stride(widths) + WORD;
-        // Rounded up, so that a spare of that size is likely.
-        let mut bytes = spares.take_slice(size.next_multiple_of(CACHE_LINE), || 0);
+        let mut shared: Arc<[u8]> = iter::repeat_n(0, size).collect();
+        let bytes = Arc::get_mut(&mut shared).expect("it is new");
         let (mut at, mut sum) = (0, Sum::default());
         for row in rows {
             sum = sum + row.sum;
@@ -91,43 +92,47 @@ impl Rows {
                 at += usize::from(width);
             }
         }
-        Self {
-            bytes,
-            first,
-            len: rows.len().try_into().expect("a leaf has few rows"),
-            widths,
-        }
+        let len = rows.len().try_into().expect("a leaf has few rows");
+        bytes[at..][..8].copy_from_slice(&first.as_nanos().to_le_bytes());
+        bytes[at + 8..][..4].copy_from_slice(&[len, widths[0], widths[1], widths[2]]);
+        Self(shared)
     }
 
-    /// Frees its memory, or leaves that to `spares`.
-    pub(super) fn recycle(self, spares: Option<&mut Spares>) {
-        if let Some(spares) = spares {
-            spares.put_slice(self.bytes);
-        }
+    /// The first row's time, how many rows there are, and the bytes of each field.
+    #[inline]
+    fn footer(&self) -> (Timestamp, usize, [u8; 3]) {
+        let footer: &[u8; WORD] = self.0.last_chunk().expect("it ends with a word");
+        let first = Timestamp::from_nanos(u128::from_le_bytes(*footer) as u64);
+        let [.., len, time, cost, calls, _, _, _, _] = *footer;
+        (first, len.into(), [time, cost, calls])
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.bytes.len()
+        self.0.len()
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len.into()
+        self.footer().1
     }
 
     #[inline]
     fn field(&self, row: usize, field: usize) -> u128 {
-        let before: u8 = self.widths[..field].iter().sum();
-        let at = row * stride(self.widths) + usize::from(before);
-        let word = self.bytes[at..]
-            .first_chunk()
-            .expect("it ends with a spare word");
-        u128::from_le_bytes(*word) & u128::MAX >> (u128::BITS - 8 * u32::from(self.widths[field]))
+        let (.., widths) = self.footer();
+        let before: u8 = widths[..field].iter().sum();
+        let at = row * stride(widths) + usize::from(before);
+        let word = self.0[at..].first_chunk().expect("it ends with a word");
+        u128::from_le_bytes(*word) & u128::MAX >> (u128::BITS - 8 * u32::from(widths[field]))
     }
 
     #[inline]
     pub(super) fn time(&self, row: usize) -> Timestamp {
-        Timestamp::from_nanos(self.first.as_nanos() + self.field(row, 0) as u64)
+        let (first, ..) = self.footer();
+        Timestamp::from_nanos(first.as_nanos() + self.field(row, 0) as u64)
     }
 
     /// The sum of the first `rows`.
@@ -142,7 +147,7 @@ impl Rows {
     /// How many rows are before `time`.
     #[inline]
     pub(super) fn count_before(&self, time: Timestamp) -> usize {
-        if time <= self.first {
+        if time <= self.footer().0 {
             return 0;
         }
         partition_point(self.len(), |row| self.time(row) < time)

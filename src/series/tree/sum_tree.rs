@@ -167,6 +167,20 @@ impl<L: Leaf> Default for SumTree<L> {
 }
 
 impl<L: Leaf> SumTree<L> {
+    /// A tree of one leaf.
+    pub(crate) fn of(leaf: L) -> Self {
+        let root = Some(Node::leaf(leaf));
+        Self { root }
+    }
+
+    /// `None` if it has no leaf, or several.
+    pub(crate) fn into_only_leaf(self) -> Option<L> {
+        match self.root?.content {
+            Content::Leaf(leaf) => Some(leaf),
+            Content::Branch(_) => None,
+        }
+    }
+
     #[inline]
     pub(crate) fn total(&self) -> L::Sum {
         (self.root.as_ref()).map_or_else(L::Sum::default, |root| root.end)

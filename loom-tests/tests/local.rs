@@ -19,7 +19,7 @@ use base::public::*;
 use base::report::Context;
 use base::sync::{AtomicBool, Ordering, fence};
 use base::time::Deadline;
-use per_cpu::{Alarm, Amount, Locals, Owner, Permit, Pool};
+use per_cpu::{Alarm, Amount, Locals, Owner, Pool};
 use shipped::{base, per_cpu, reclaim};
 use transom_loom_tests::{Payload, model, model_deep, spawn, unexplored};
 
@@ -106,7 +106,7 @@ impl Permits {
     }
 
     fn take(&self) -> bool {
-        self.0.try_permit().map(Permit::keep).is_some()
+        self.take_whole(Amount::ONE_ENTRY)
     }
 
     fn release_in(&self, slot: usize) {

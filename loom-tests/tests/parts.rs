@@ -271,7 +271,7 @@ fn a_search_does_not_skip_a_leaf_that_a_wanted_entry_has_just_filled() {
         };
         let find = || {
             let guard = reclaim::pin();
-            (rig.part).find(at(10), &guard, |found| (*found.entry() > 10).then_some(()))
+            (rig.part).find(at(10), &guard, |found| (*found.entry > 10).then_some(()))
         };
         unexplored(|| [10, 10].map(|until| append(&rig.part, until)));
         let writer = rig.flag_and(move |log| append(log, 99));

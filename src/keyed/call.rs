@@ -1,8 +1,10 @@
-//! One call on a keyed table, across its attempts.
+//! One call on a keyed table or a queue, across its attempts.
 //!
 //! An **attempt** is pinned. It looks its key up, reads the clock, decides, and does one CAS. If that fails
 //! the call unpins and tries again. If the table was full, it first makes room, with no pin and no slot,
 //! since that runs listeners. A call that changed anything ends with its share of the upkeep.
+
+use std::mem;
 
 use super::Shareable;
 use crate::base::time::Timestamp;
@@ -10,7 +12,7 @@ use crate::keyed::trie::KeyHash;
 use crate::per_cpu::{Amount, Expiry, Local, Locals, Owner, Permit};
 use crate::reclaim::{self, Guard};
 
-/// A record table or an index table, as a [`Call`] sees it.
+/// A record table, an index table or a queue, as a [`Call`] sees it.
 pub(crate) trait KeyedTable: Owner + Shareable {
     fn locals(&self) -> &Locals<Self>;
 
@@ -130,6 +132,12 @@ impl<'t, T: KeyedTable> Call<'t, T> {
             WhenFull::Evict => locals.gather(&mut self.permit, wanted, None).is_ok(),
             WhenFull::Refuse => locals.gather_whole(&mut self.permit, wanted).is_ok(),
         }
+    }
+
+    /// Leaves the permit to the entry that was admitted.
+    #[inline]
+    pub(crate) fn keep_permit(&mut self) {
+        mem::replace(&mut self.permit, self.table.locals().empty_permit()).keep();
     }
 
     /// Fires the timers that are due at `now`, until its permit covers `wanted`.

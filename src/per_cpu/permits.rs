@@ -33,14 +33,6 @@ impl<O: Owner> Locals<O> {
         }
     }
 
-    /// A permit for one entry, unless the store is full. A store with no limit always has one.
-    #[inline]
-    pub(crate) fn try_permit(&self) -> Option<Permit<'_>> {
-        let mut permit = self.empty_permit();
-        let is_whole = self.gather(&mut permit, Amount::ONE_ENTRY, None).is_ok();
-        is_whole.then_some(permit)
-    }
-
     /// Makes `permit` up to `wanted`, or as near as it can. With `now`, it trusts a note that the store is
     /// full, which will do for an eviction but not for a refusal.
     #[inline]

@@ -6,7 +6,7 @@ use super::records::{StoreKind, TtlQueueRecord};
 use super::{Portable, RecordReader, RecordWriter, Result, Save, SnapshotError};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::queue::{LoadError, Loader, Origin, Saved, Term};
-use crate::per_cpu::engine::Handle;
+use crate::per_cpu::engine::{Engine, Handle};
 use crate::stores::{Ticket, TtlQueue, TtlQueueBuilder};
 
 impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
@@ -14,7 +14,7 @@ impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
     type Record = TtlQueueRecord<T>;
 
     fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
-        let mut items = self.engine().queue.saved();
+        let mut items = self.engine().saved();
         // Read second, so that no more than `max_len` of the items are live at this time.
         sink.start(self.now())?;
         items.try_for_each(|saved| sink.put(&TtlQueueRecord::from(saved)))
@@ -30,7 +30,7 @@ impl<T: Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
     where
         T: Portable,
     {
-        let (ttl, settings, reporter) = self.into_parts()?;
+        let (settings, reporter) = self.into_parts()?;
         records.start(&reporter.context.clock)?;
         let mut loader = Loader::new(settings, reporter);
         for record in &mut *records {
@@ -43,7 +43,7 @@ impl<T: Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
         }
         let queue = loader.finish();
         queue.context().clock.start_no_earlier(records.time());
-        Ok(TtlQueue::new(queue, ttl))
+        Ok(TtlQueue::new(queue))
     }
 }
 

@@ -1,4 +1,4 @@
-//! One item, and the word on which every race for it is settled.
+//! One item, and the word on which every race for it is decided.
 //!
 //! `state` points to the item's current [`Revision`], or is null while the push still describes it.
 //! A revision's term never changes, so one CAS both checks the deadlines and acts on them:
@@ -9,7 +9,7 @@
 //! | `renew`, the prompt | installs a new revision, and clears `PASSED` |
 //! | `pop`, on skipping a stale item | sets `PASSED`, so that a renewal knows to relist it |
 //!
-//! The race for the value is settled separately, in `loans`, because a snapshot may be cloning it just
+//! The race for the value is decided separately, in `loans`, because a snapshot may be cloning it just
 //! as the winner wants to move it out. The winner does not wait: it takes a clone too, and the original is
 //! dropped with the item.
 
@@ -18,11 +18,12 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use super::life::{Life, Origin, Term};
-use super::ticket::Issuer;
+use super::log::LogEntry;
+use super::ticket::{Issuer, Ticket};
 use crate::base::report::Cause;
 use crate::base::sync::{AtomicBool, AtomicU32, Ordering, UnsafeCell};
 use crate::per_cpu::SlotId;
-use crate::reclaim::{Atomic, Guard, RetireList, Tagged, Weight};
+use crate::reclaim::{Atomic, RetireList, Tagged, Weight};
 
 const CLOSED: usize = 1;
 const PASSED: usize = 2;
@@ -56,7 +57,7 @@ impl<T> PromptCopy<T> {
 #[repr(align(8))] // its address has room for the three tags
 pub(super) struct Revision {
     term: Term,
-    /// The core's slot that holds the timer for this term.
+    /// The slot that holds the timer for this term.
     slot: SlotId,
     /// Whether searches may still be skipping the item, since its renewal has yet to relist it.
     unlisted: AtomicBool,
@@ -84,7 +85,7 @@ unsafe impl<T: Send> Sync for Item<T> {}
 pub(super) struct Seen<'g> {
     word: Tagged<'g, Box<Revision>>,
     pub(super) life: Life,
-    /// The core's slot that holds the timer for this term.
+    /// The slot that holds the timer for this term.
     pub(super) slot: SlotId,
 }
 
@@ -105,41 +106,105 @@ impl Seen<'_> {
     }
 
     pub(super) fn is_unlisted(&self) -> bool {
-        // Acquire pairs with `set_listed`.
+        // Acquire pairs with `ensure_listed`.
         // Beyond loom: the reader's next `pop` pins first, and that fence acquires too.
         self.word
             .target
             .is_some_and(|revision| revision.unlisted.load(Ordering::Acquire))
     }
+}
 
-    pub(super) fn set_listed(&self) {
-        if let Some(revision) = self.word.target {
+impl Revision {
+    pub(super) fn new(term: Term, slot: SlotId, unlisted: bool) -> Box<Self> {
+        let unlisted = AtomicBool::new(unlisted);
+        Box::new(Self {
+            term,
+            slot,
+            unlisted,
+        })
+    }
+}
+
+/// An item in the log, for as long as the reader stays pinned.
+pub(super) type ItemRef<'g, T> = LogEntry<'g, Item<T>>;
+
+impl<'g, T: Send + 'static> ItemRef<'g, T> {
+    pub(super) fn ticket(&self) -> Ticket {
+        let (issuer, number) = (self.entry.issuer, self.number);
+        Ticket { issuer, number }
+    }
+
+    #[inline]
+    pub(super) fn see(&self) -> Seen<'g> {
+        let item = self.entry;
+        let word = item.state.load_tagged(self.guard);
+        let (term, slot) = match word.target {
+            Some(revision) => (revision.term, revision.slot),
+            None => (Term::first(&item.origin), item.first_slot),
+        };
+        let (origin, soft) = (item.origin, item.prompt_copy.is_some());
+        let life = Life { origin, term, soft };
+        Seen { word, life, slot }
+    }
+
+    /// The item's state, unless a call has closed it.
+    #[inline]
+    pub(super) fn open(&self) -> Option<Seen<'g>> {
+        Some(self.see()).filter(|seen| !seen.is_closed())
+    }
+
+    /// Wins the item, if its state is still as seen.
+    #[inline]
+    pub(super) fn close(&self, seen: &Seen<'_>, cause: Cause) -> bool {
+        let taken = if cause == Cause::Removed { TAKEN } else { 0 };
+        !seen.is_closed() && self.entry.state.tag(seen.word, CLOSED | taken)
+    }
+
+    /// Notes that searches may skip the item from now on, if its state is still as seen.
+    pub(super) fn pass(&self, seen: &Seen<'_>) -> bool {
+        seen.is_passed() || self.entry.state.tag(seen.word, PASSED)
+    }
+
+    /// Starts a new term, if the state is still as seen.
+    pub(super) fn revise(
+        &self,
+        seen: &Seen<'g>,
+        new: Box<Revision>,
+        retired: &mut RetireList,
+    ) -> bool {
+        // A revision would clear `CLOSED`, and the item could be won twice.
+        assert!(!seen.is_closed());
+        let Ok(replaced) = self.entry.state.replace(seen.word, Some(new), self.guard) else {
+            return false;
+        };
+        if let Some(old) = replaced.old {
+            retired.retire(old, Weight::plain(size_of::<Revision>()));
+        }
+        true
+    }
+
+    /// Finishes the renewal that made `seen`, so that `pop` finds the item.
+    pub(super) fn ensure_listed(&self, seen: &Seen<'_>) {
+        if let Some(revision) = seen.word.target.filter(|_| seen.is_unlisted()) {
+            self.relist();
             // Release pairs with `is_unlisted`, and passes on the relisting.
             revision.unlisted.store(false, Ordering::Release);
         }
     }
 }
 
-fn boxed(term: Term, slot: SlotId, unlisted: bool) -> Box<Revision> {
-    let unlisted = AtomicBool::new(unlisted);
-    Box::new(Revision {
-        term,
-        slot,
-        unlisted,
-    })
-}
-
 impl<T> Item<T> {
-    /// `slots` are those of the timers for its term and for its lifetime.
     #[inline]
     pub(super) fn new(
         value: T,
         prompt_copy: Option<Arc<PromptCopy<T>>>,
         issuer: Issuer,
         Life { origin, term, .. }: Life,
-        (first_slot, lifetime_slot): (SlotId, SlotId),
+        first_slot: SlotId,
+        lifetime_slot: SlotId,
     ) -> Self {
-        let revision = (term != Term::first(&origin)).then(|| boxed(term, first_slot, false));
+        let revision =
+            (term != Term::first(&origin)).then(|| Revision::new(term, first_slot, false));
         Self {
             state: Atomic::new(revision),
             issuer,
@@ -152,70 +217,25 @@ impl<T> Item<T> {
         }
     }
 
-    #[inline]
-    pub(super) fn see<'g>(&'g self, guard: &'g Guard) -> Seen<'g> {
-        let word = self.state.load_tagged(guard);
-        let (term, slot) = match word.target {
-            Some(revision) => (revision.term, revision.slot),
-            None => (Term::first(&self.origin), self.first_slot),
-        };
-        let (origin, soft) = (self.origin, self.prompt_copy.is_some());
-        let life = Life { origin, term, soft };
-        Seen { word, life, slot }
-    }
-
-    /// Wins the item, if its state is still as seen.
-    #[inline]
-    pub(super) fn close(&self, seen: &Seen<'_>, cause: Cause) -> bool {
-        let taken = if cause == Cause::Removed { TAKEN } else { 0 };
-        !seen.is_closed() && self.state.tag(seen.word, CLOSED | taken)
-    }
-
-    /// Notes that searches may skip the item from now on, if its state is still as seen.
-    pub(super) fn pass(&self, seen: &Seen<'_>) -> bool {
-        seen.is_passed() || self.state.tag(seen.word, PASSED)
-    }
-
-    /// Starts a new term, if the state is still as seen.
-    pub(super) fn revise<'g>(
-        &'g self,
-        seen: &Seen<'g>,
-        (term, slot): (Term, SlotId),
-        unlisted: bool,
-        retired: &mut RetireList,
-        guard: &'g Guard,
-    ) -> bool {
-        // A revision would clear `CLOSED`, and the item could be won twice.
-        assert!(!seen.is_closed());
-        let new = boxed(term, slot, unlisted);
-        let Ok(replaced) = self.state.replace(seen.word, Some(new), guard) else {
-            return false;
-        };
-        if let Some(old) = replaced.old {
-            retired.retire(old, Weight::plain(size_of::<Revision>()));
-        }
-        true
-    }
-
-    /// Moves the value out, unless it is on loan. Either way, no new loan is made.
+    /// Moves the value out, or if it is on loan, gives its `clone`. Either way, no new loan is made.
     ///
-    /// # Safety
+    /// # Panics
     ///
-    /// The caller closed the item, and calls this once.
+    /// If it has been called before.
     #[inline]
-    pub(super) unsafe fn move_out(&self) -> Result<T, OnLoan<'_, T>> {
+    pub(super) fn take_value(&self, clone: impl FnOnce(&T) -> T) -> T {
+        let end_loans = |loans| match loans {
+            0 => Some(MOVED),
+            _ => (loans & (MOVED | CLONED) == 0).then_some(loans | CLONED),
+        };
         // Acquire pairs with both ends of a loan: its reads are over, or its set-up is seen.
-        let unlent = self
-            .loans
-            .compare_exchange(0, MOVED, Ordering::Acquire, Ordering::Acquire);
-        if unlent.is_err() {
-            self.loans.fetch_or(CLONED, Ordering::Relaxed);
-            return Err(OnLoan(self));
+        let loans = (self.loans).fetch_update(Ordering::Acquire, Ordering::Relaxed, end_loans);
+        if loans.expect("an item is won once") > 0 {
+            // SAFETY: `CLONED` keeps the value in place. There was a loan, so `T` is `Sync`.
+            return self.value.with(|value| clone(unsafe { &*value }));
         }
         // SAFETY: `MOVED` keeps out every reader, and the destructor.
-        Ok(self
-            .value
-            .with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) }))
+        (self.value).with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) })
     }
 
     /// Shows `read` the value, unless the item has been handed over.
@@ -228,29 +248,19 @@ impl<T> Item<T> {
 
         impl Drop for Loan<'_> {
             fn drop(&mut self) {
-                // Release pairs with `move_out`.
+                // Release pairs with `take_value`.
                 self.0.fetch_sub(1, Ordering::Release);
             }
         }
 
         let add = |loans| (loans & (MOVED | CLONED) == 0).then_some(loans + 1);
-        // Release pairs with `move_out`, whose caller then needs the lender's way to clone.
+        // Release pairs with `take_value`, whose caller then needs the lender's way to clone.
         self.loans
             .fetch_update(Ordering::Release, Ordering::Relaxed, add)
             .ok()?;
         let _loan = Loan(&self.loans);
         // SAFETY: a value on loan is not moved.
         Some(self.value.with(|value| read(unsafe { &*value })))
-    }
-}
-
-/// A value that a snapshot was reading when its item was won. It stays in the item.
-pub(super) struct OnLoan<'a, T>(&'a Item<T>);
-
-impl<T> OnLoan<'_, T> {
-    pub(super) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        // SAFETY: only `move_out` moves the value, and its one call has left it. There was a loan, so `T` is `Sync`.
-        self.0.value.with(|value| read(unsafe { &*value }))
     }
 }
 

@@ -3,23 +3,24 @@
 //! The log is a forest of radix trees under one top node: tree `h` holds the numbers of `h + 1`
 //! digits, so no root ever has to be replaced.
 //!
-//! - **Appending** is a CAS on the first empty slot. The number is the slot that was won, so there
-//!   is no moment at which a number is taken and its entry missing, and the slots fill in order.
-//! - **Unlinking** sets the slot's `gone` bit. The call that sets a node's last bit unlinks the node
-//!   from its parent in the same way. Readers are pinned, and test the bit before they follow a slot.
+//! - **Appending** is a CAS on the first empty position. The number is the position that was won, so there
+//!   is no moment at which a number is taken and its entry missing, and the positions fill in order.
+//! - **Unlinking** sets the position's `gone` bit. The call that sets a node's last bit unlinks the node
+//!   from its parent in the same way. Readers are pinned, and test the bit before they follow a position.
 //! - **Searching** skips a subtree that is gone, that an earlier search `passed`, or whose `latest`
 //!   deadline has arrived. The last two apply only below `tail`, where no append can land.
 //! - **A renewal** brings an entry back into searches. Beforehand it raises `latest` along the path,
 //!   and afterwards it clears the `passed` bits from the leaf up. A search reads a node's version
 //!   before it looks below, and sets a bit only under that version, so it cannot undo the clearing.
 
+use std::iter;
 use std::marker::PhantomData;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use super::node::{FAN, Node, Number, TREES};
+use super::node::{FAN, Node, Number, POSITIONS, TREES};
 use crate::base::prefetch::prefetch;
 use crate::base::report::panics;
 use crate::base::sync::{AtomicU64, Ordering, fence};
@@ -36,36 +37,14 @@ pub(super) struct Log<E> {
 }
 
 /// An entry that was in the log when a pinned thread looked.
-pub(super) struct Found<'g, E> {
-    location: Location<E>,
-    pub(super) guard: &'g Guard,
-    _lends: PhantomData<&'g E>,
-}
-
-/// Where an entry is. The entry and its path stay allocated for as long as it is linked.
-pub(super) struct Location<E> {
+pub(super) struct LogEntry<'g, E> {
     pub(super) number: Number,
-    pub(super) entry: Address<E>,
-    leaf: Address<Node>,
+    pub(super) entry: &'g E,
+    pub(super) guard: &'g Guard,
+    leaf: &'g Node,
 }
 
-/// Why a search left a subtree.
-enum Search<R> {
-    Found(R),
-    /// The subtree is full, and nothing in it is wanted.
-    Exhausted,
-    /// It came to the end of the log.
-    End,
-}
-
-/// The state of one call to [`Log::find`].
-struct Seeker<F> {
-    now: Timestamp,
-    tail: u64,
-    visit: F,
-}
-
-impl<E: Send> Log<E> {
+impl<E: Send + 'static> Log<E> {
     pub(super) fn new() -> Self {
         Self {
             top: Address(Box::leak(Box::new(Node::new(None, 0))).into()),
@@ -86,56 +65,41 @@ impl<E: Send> Log<E> {
         self.tail.fetch_max(to.0, Ordering::Release);
     }
 
-    /// Borrows the top node, or one that the caller reached from it under `_guard`.
+    /// Borrows the top node, or what the caller has reached from it under `_guard`, by positions that were
+    /// not gone. `X` is `E` for the target of a leaf's position, and otherwise `Node`.
     #[inline]
-    fn node<'g>(&'g self, node: NonNull<Node>, _guard: &'g Guard) -> &'g Node {
+    fn follow<'g, X>(&'g self, target: NonNull<()>, _guard: &'g Guard) -> &'g X {
         // SAFETY: its `gone` bit was clear after the guard was taken, so its retire list outwaits the guard.
-        unsafe { node.as_ref() }
+        unsafe { target.cast().as_ref() }
+    }
+
+    #[inline]
+    fn top<'g>(&'g self, guard: &'g Guard) -> &'g Node {
+        self.follow(self.top.0.cast(), guard)
     }
 
     /// The node on `level` of a number's path, made if need be, with the bounds down to it raised to
     /// `wanted_until`. If the path is gone, it returns the next number that may not be.
     #[inline]
-    fn reach(
-        &self,
+    fn reach<'g>(
+        &'g self,
         number: Number,
         level: usize,
         wanted_until: Deadline,
         spares: &mut Spares,
-        guard: &Guard,
-    ) -> Result<NonNull<Node>, Number> {
-        let mut at = self.top.0;
-        for above in (level + 1..=number.height() + 1).rev() {
-            let (node, slot) = (self.node(at, guard), number.slot(above));
-            if node.is_gone(slot) {
+        guard: &'g Guard,
+    ) -> Result<&'g Node, Number> {
+        let mut node = self.top(guard);
+        for above in (level + 1..number.height() + 2).rev() {
+            let position = number.position(above);
+            if node.is_gone(position) {
                 return Err(number.after(above));
             }
-            let child = node.target(slot);
-            at = child.map_or_else(|| self.grow(at, slot, spares, guard), NonNull::cast);
-            self.node(at, guard).raise(wanted_until);
+            let child = node.target(position);
+            node = self.follow(child.unwrap_or_else(|| grow(node, position, spares)), guard);
+            node.raise(wanted_until);
         }
-        Ok(at)
-    }
-
-    #[cold]
-    fn grow(
-        &self,
-        parent: NonNull<Node>,
-        slot: usize,
-        spares: &mut Spares,
-        guard: &Guard,
-    ) -> NonNull<Node> {
-        // No number starts with a zero, so a root has no use for its first slot.
-        let node = Node::new(Some(Address(parent)), usize::from(parent == self.top.0));
-        let new = Reused::new(node, spares).into_raw();
-        match self.node(parent, guard).fill(slot, new.cast()) {
-            Ok(()) => new,
-            Err(winner) => {
-                // SAFETY: it was boxed above, and never shared.
-                drop(unsafe { Box::from_raw(new.as_ptr()) });
-                winner.cast()
-            }
-        }
+        Ok(node)
     }
 
     /// Adds an entry that searches want until `wanted_until`.
@@ -151,39 +115,36 @@ impl<E: Send> Log<E> {
         loop {
             let first = Number(self.tail());
             let leaf = match self.reach(first, 0, wanted_until, spares, guard) {
-                Ok(leaf) => self.node(leaf, guard),
+                Ok(leaf) => leaf,
                 Err(next) => {
                     self.advance_tail(next);
                     continue;
                 }
             };
-            let won = (first.slot(0)..FAN)
-                .find(|&slot| leaf.target(slot).is_none() && leaf.fill(slot, entry).is_ok());
-            if won.is_none_or(|slot| slot == FAN - 1) {
+            let won = (first.position(0)..FAN).find(|&position| {
+                leaf.target(position).is_none() && leaf.fill(position, entry).is_ok()
+            });
+            if won.is_none_or(|position| position == FAN - 1) {
                 self.advance_tail(first.after(1));
             }
-            if let Some(slot) = won {
-                return Number(first.0 + (slot - first.slot(0)) as u64);
+            if let Some(position) = won {
+                return Number(first.0 + (position - first.position(0)) as u64);
             }
         }
     }
 
-    /// Leaves the numbers from `from` up to `to` unused, so that the next append gets `to`.
-    ///
-    /// # Safety
-    ///
-    /// No other thread is using the log, and the next append would get `from`.
+    /// Leaves the numbers below `to` that are still free unused, so that the next append gets `to`.
     #[cfg(any(feature = "serde", test))]
-    pub(super) unsafe fn skip(&self, mut from: Number, to: Number, retired: &mut RetireList) {
+    pub(super) fn skip_to(&mut self, to: Number, retired: &mut RetireList) {
         let guard = crate::reclaim::pin();
+        let mut from = self.end(&guard);
         while from < to {
             let fits = |&level: &usize| {
                 from.0.is_multiple_of(Number::span(level)) && from.after(level) <= to
             };
             let level = (1..=from.height()).take_while(fits).last().unwrap_or(0);
             if let Ok(node) = self.reach(from, level, Deadline::PAST, &mut retired.spares, &guard) {
-                // SAFETY: the slot has never been used, so it is not gone.
-                unsafe { vacate(node, from, level, retired) };
+                unlink_path::<E>(node, from, level, retired);
             }
             from = from.after(level);
         }
@@ -196,41 +157,51 @@ impl<E: Send> Log<E> {
         &'g self,
         number: Number,
         guard: &'g Guard,
-    ) -> Result<Found<'g, E>, Option<Number>> {
+    ) -> Result<LogEntry<'g, E>, Option<Number>> {
         if number.height() >= TREES {
             return Err(None);
         }
-        let (mut at, mut level) = (self.top.0, number.height() + 1);
+        let (mut node, mut level) = (self.top(guard), number.height() + 1);
         loop {
-            let (node, slot) = (self.node(at, guard), number.slot(level));
-            if node.is_gone(slot) {
+            let position = number.position(level);
+            if node.is_gone(position) {
                 return Err(Some(number.after(level)));
             }
-            let target = node.target(slot).ok_or(None)?;
+            let target = node.target(position).ok_or(None)?;
             if level == 0 {
-                return Ok(Found::new(number, target, at, guard));
+                return Ok(self.entry(number, target, node, guard));
             }
-            (at, level) = (target.cast(), level - 1);
+            (node, level) = (self.follow(target, guard), level - 1);
         }
     }
 
     #[inline]
-    pub(super) fn get<'g>(&'g self, number: Number, guard: &'g Guard) -> Option<Found<'g, E>> {
+    fn entry<'g>(
+        &'g self,
+        number: Number,
+        target: NonNull<()>,
+        leaf: &'g Node,
+        guard: &'g Guard,
+    ) -> LogEntry<'g, E> {
+        LogEntry {
+            number,
+            entry: self.follow(target, guard),
+            guard,
+            leaf,
+        }
+    }
+
+    #[inline]
+    pub(super) fn get<'g>(&'g self, number: Number, guard: &'g Guard) -> Option<LogEntry<'g, E>> {
         self.look(number, guard).ok()
     }
 
-    /// Starts to load the first 64 bytes of an entry, which may lie across two cache lines.
-    #[inline]
-    pub(super) fn prefetch(&self, number: Number, guard: &Guard) {
-        if let Some(found) = self.get(number, guard) {
-            let start = found.location.entry.0.as_ptr().cast::<u8>();
-            prefetch(start);
-            prefetch(start.wrapping_add(63));
-        }
-    }
-
     /// The first entry whose number is at least `from`.
-    pub(super) fn next<'g>(&'g self, mut from: Number, guard: &'g Guard) -> Option<Found<'g, E>> {
+    pub(super) fn next<'g>(
+        &'g self,
+        mut from: Number,
+        guard: &'g Guard,
+    ) -> Option<LogEntry<'g, E>> {
         loop {
             match self.look(from, guard) {
                 Ok(found) => return Some(found),
@@ -257,7 +228,7 @@ impl<E: Send> Log<E> {
     /// Changes whenever an entry has been relisted.
     #[inline]
     pub(super) fn relistings(&self, guard: &Guard) -> u32 {
-        self.node(self.top.0, guard).passed().version()
+        self.top(guard).passed().version()
     }
 
     /// Shows `visit` the entries that may be wanted at `now`, oldest first, until it returns a result.
@@ -267,174 +238,128 @@ impl<E: Send> Log<E> {
         &'g self,
         now: Timestamp,
         guard: &'g Guard,
-        visit: impl FnMut(Found<'g, E>) -> Option<R>,
+        mut visit: impl FnMut(LogEntry<'g, E>) -> Option<R>,
     ) -> Option<R> {
         let tail = self.tail();
-        match self.search(
-            self.top.0,
-            TREES,
-            0,
-            &mut Seeker { now, tail, visit },
-            guard,
-        ) {
-            Search::Found(result) => Some(result),
-            Search::Exhausted | Search::End => None,
-        }
-    }
-
-    /// Searches a node whose first slot starts at the number `base`. The top is on level `TREES`.
-    fn search<'g, R>(
-        &'g self,
-        at: NonNull<Node>,
-        level: usize,
-        base: u64,
-        seeker: &mut Seeker<impl FnMut(Found<'g, E>) -> Option<R>>,
-        guard: &'g Guard,
-    ) -> Search<R> {
-        let node = self.node(at, guard);
-        let passed = node.passed();
-        let mut candidates = node.candidates(passed);
+        // Each round goes down by the first candidates, to a result or to a node that it then passes. A round
+        // is repeated only if a relisting defeats that.
         loop {
-            let slot = candidates.trailing_zeros() as usize;
-            candidates &= candidates - 1;
-            if slot >= if level == TREES { TREES } else { FAN } {
-                return Search::Exhausted;
-            }
-            let Some(target) = node.target(slot) else {
-                return Search::End;
-            };
-            let (below, start) = match level {
-                TREES => (slot, 0),
-                _ => (
-                    level.wrapping_sub(1),
-                    base + slot as u64 * Number::span(level),
-                ),
-            };
-            if level == 0 {
-                match (seeker.visit)(Found::new(Number(start), target, at, guard)) {
-                    Some(result) => return Search::Found(result),
-                    None => continue,
+            let mut parent = self.top(guard);
+            let mut passed = parent.passed();
+            let mut position = parent.candidates(passed, TREES).next()?;
+            // The level of the node at `position`, and the first number under it.
+            let (mut level, mut start) = (position, 0);
+            loop {
+                let node: &Node = self.follow(parent.target(position)?, guard);
+                if start + Number::span(level + 1) <= tail && has_lapsed(node, now) {
+                    break;
                 }
-            }
-            let full = start + Number::span(below + 1) <= seeker.tail;
-            if !(full && has_lapsed(self.node(target.cast(), guard), seeker.now)) {
-                match self.search(target.cast(), below, start, seeker, guard) {
-                    Search::Exhausted => {}
-                    outcome => return outcome,
+                let passed_here = node.passed();
+                let mut candidates = node.candidates(passed_here, FAN);
+                if level == 0 {
+                    for position in candidates {
+                        let number = Number(start + position as u64);
+                        let entry = self.entry(number, node.target(position)?, node, guard);
+                        if let Some(result) = visit(entry) {
+                            return Some(result);
+                        }
+                    }
+                    break;
                 }
+                let Some(first) = candidates.next() else {
+                    break;
+                };
+                (parent, passed, position) = (node, passed_here, first);
+                (level, start) = (level - 1, start + first as u64 * Number::span(level));
             }
-            node.pass(slot, passed);
+            parent.pass(position, passed);
         }
     }
+}
+
+/// Gives an empty position a new node, unless another call does so first, and returns its node.
+#[cold]
+fn grow(parent: &Node, position: usize, spares: &mut Spares) -> NonNull<()> {
+    // No number starts with a zero, so a root has no use for its first position.
+    let is_root = parent.parent.is_none();
+    let node = Node::new(Some(Address(parent.into())), usize::from(is_root));
+    let new = Reused::new(node, spares).into_raw();
+    let Err(winner) = parent.fill(position, new.cast()) else {
+        return new.cast();
+    };
+    // SAFETY: it was boxed above, and never shared.
+    drop(unsafe { Box::from_raw(new.as_ptr()) });
+    winner
 }
 
 /// Whether no entry under a full node is wanted at `now`, nor can be renewed by an earlier time.
 #[inline]
 fn has_lapsed(node: &Node, now: Timestamp) -> bool {
     node.latest().has_passed(now) && {
-        // Pairs with the fence in `Found::raise`. Either this sees the raised bound, or the renewal
+        // Pairs with the fence in `LogEntry::raise`. Either this sees the raised bound, or the renewal
         // goes on to read a time no earlier than `now`.
         fence(Ordering::SeqCst);
         node.latest().has_passed(now)
     }
 }
 
-/// Unlinks the slot on `level` of a number's path, and retires the nodes that this empties.
-///
-/// # Safety
-///
-/// `node` is on that level and path, and the caller alone may unlink the slot, which is not gone.
+/// A node that was reached under a guard, and then those above it, up to the top.
 #[inline]
-unsafe fn vacate(
-    mut node: NonNull<Node>,
+fn path(node: &Node) -> impl Iterator<Item = &Node> {
+    // SAFETY: the node was reached through them, under the guard that its borrow has.
+    iter::successors(Some(node), |node| Some(unsafe { node.parent?.0.as_ref() }))
+}
+
+/// Unlinks the position of `node`, which is on `level` of a number's path, and then each node that this empties.
+#[inline]
+fn unlink_path<E: Send + 'static>(
+    node: &Node,
     number: Number,
-    mut level: usize,
+    level: usize,
     retired: &mut RetireList,
 ) {
-    let mut emptied: Option<NonNull<Node>> = None;
-    loop {
-        // SAFETY: the slot is not gone, so the node is still linked. A child that it held is a box,
-        // which this call unlinks.
-        let (parent, was_last, child) = unsafe {
-            let parent = node.as_ref().parent.map(|parent| parent.0);
-            let was_last = Node::vacate(node.as_ptr(), number.slot(level));
-            (
-                parent,
-                was_last,
-                emptied.map(|child| Unlinked::<Reused<Node>>::new(child)),
-            )
+    for (level, node) in (level..).zip(path(node)) {
+        let was_last = match level {
+            0 => unlink::<E>(node, number.position(level), retired),
+            _ => unlink::<Node>(node, number.position(level), retired),
         };
-        if let Some(child) = child {
-            retired.retire(child, Weight::plain(size_of::<Node>()));
-        }
-        match parent {
-            Some(parent) if was_last => (emptied, node, level) = (Some(node), parent, level + 1),
-            _ => return,
+        if !was_last {
+            break;
         }
     }
 }
 
-impl<E: Send + 'static> Location<E> {
-    /// Unlinks the entry, and leaves it to `retired`.
-    ///
-    /// # Safety
-    ///
-    /// No other call removes this entry.
-    #[inline]
-    pub(super) unsafe fn remove(self, retired: &mut RetireList) {
-        // SAFETY: by the contract. The entry is a box, which this call unlinks.
-        let entry = unsafe {
-            vacate(self.leaf.0, self.number, 0, retired);
-            Unlinked::<Reused<E>>::new(self.entry.0)
-        };
-        retired.retire(entry, Weight::plain(size_of::<E>()));
+/// Unlinks a position, retires the `X` that it has if it was filled, and says whether it was the node's last.
+#[inline]
+fn unlink<X: Send + 'static>(node: &Node, position: usize, retired: &mut RetireList) -> bool {
+    let (target, was_last) = (node.target(position), node.set_gone(position));
+    if let Some(target) = target {
+        // SAFETY: a target is a box, and `set_gone` returns to one call for each.
+        let target = unsafe { Unlinked::<Reused<X>>::new(target.cast()) };
+        retired.retire(target, Weight::plain(size_of::<X>()));
     }
+    was_last
 }
 
-impl<'g, E> Found<'g, E> {
+impl<E: Send + 'static> LogEntry<'_, E> {
+    /// Takes the entry out of the log, and leaves it to `retired`. It panics if that has been done.
     #[inline]
-    fn new(number: Number, entry: NonNull<()>, leaf: NonNull<Node>, guard: &'g Guard) -> Self {
-        let (entry, leaf) = (Address(entry.cast()), Address(leaf));
-        Self {
-            location: Location {
-                number,
-                entry,
-                leaf,
-            },
-            guard,
-            _lends: PhantomData,
-        }
+    pub(super) fn remove(&self, retired: &mut RetireList) {
+        unlink_path::<E>(self.leaf, self.number, 0, retired);
     }
 
+    /// Starts to load the entry's first 64 bytes, which may lie across two cache lines.
     #[inline]
-    pub(super) fn number(&self) -> Number {
-        self.location.number
-    }
-
-    #[inline]
-    pub(super) fn entry(&self) -> &'g E {
-        // SAFETY: it was linked after the guard was taken, so its retire list outwaits the guard.
-        unsafe { self.location.entry.0.as_ref() }
-    }
-
-    #[inline]
-    pub(super) fn location(&self) -> Location<E> {
-        Location { ..self.location }
-    }
-
-    /// The nodes from the leaf up to the top.
-    fn path(&self) -> impl Iterator<Item = &'g Node> {
-        // SAFETY: they were all linked after the guard was taken.
-        let follow = |node: Address<Node>| unsafe { node.0.as_ref() };
-        std::iter::successors(Some(follow(self.location.leaf)), move |node| {
-            node.parent.map(follow)
-        })
+    pub(super) fn prefetch(&self) {
+        let start = ptr::from_ref(self.entry).cast::<u8>();
+        prefetch(start);
+        prefetch(start.wrapping_add(63));
     }
 
     /// Comes before a renewal. A search that skipped the entry by the old bounds did so at a time no
     /// later than the caller's next reading of the clock.
     pub(super) fn raise(&self, wanted_until: Deadline) {
-        let bounded = self.path().filter(|node| node.parent.is_some());
+        let bounded = path(self.leaf).filter(|node| node.parent.is_some());
         bounded.for_each(|node| node.raise(wanted_until));
         // Pairs with the fence in `has_lapsed`.
         fence(Ordering::SeqCst);
@@ -442,8 +367,8 @@ impl<'g, E> Found<'g, E> {
 
     /// Comes after a renewal, if a search may have declined or skipped the entry.
     pub(super) fn relist(&self) {
-        for (level, node) in self.path().enumerate().skip(1) {
-            node.relist(self.location.number.slot(level));
+        for (level, node) in path(self.leaf).enumerate().skip(1) {
+            node.relist(self.number.position(level));
         }
     }
 }
@@ -459,15 +384,15 @@ impl<E> Drop for Log<E> {
 fn free_tree<E>(node: NonNull<Node>, level: usize) {
     // SAFETY: it is a box that has not been retired, and readers borrow the log, so none is left.
     let node = unsafe { Box::from_raw(node.as_ptr()) };
-    for slot in (0..node.slots.len()).filter(|&slot| !node.is_gone(slot)) {
-        match (node.target(slot), level) {
+    for position in (0..POSITIONS).filter(|&position| !node.is_gone(position)) {
+        match (node.target(position), level) {
             (None, _) => {}
             (Some(entry), 0) => {
                 // SAFETY: as above.
                 let entry = unsafe { Box::<E>::from_raw(entry.cast().as_ptr()) };
                 panics::contain(|| drop(entry));
             }
-            (Some(root), TREES) => free_tree::<E>(root.cast(), slot),
+            (Some(root), TREES) => free_tree::<E>(root.cast(), position),
             (Some(child), _) => free_tree::<E>(child.cast(), level - 1),
         }
     }

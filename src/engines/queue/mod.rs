@@ -1,13 +1,13 @@
 //! A queue of items with deadlines.
 //!
 //! Items live in a [`Log`], which keeps their order and finds one by its ticket. Each race for an
-//! item is settled by one CAS on the [`Item`] itself. Timers hold only a number, so they keep nothing
+//! item is decided by one CAS on the [`Item`] itself. Timers hold only a number, so they keep nothing
 //! alive, and no answer depends on them.
 //!
 //! The winner of an item gives its permit back at once, but leaves it in the log until the value is
 //! handed over. So a snapshot also finds the items that have expired and await their listener.
 //!
-//! A call that claims a slot does so after it has read the clock, which is the user's code.
+//! Each call is a [`Call`], as on a keyed table, and does its share of the upkeep with [`Queue::finish`].
 
 mod admission;
 #[cfg(any(feature = "serde", test))]
@@ -33,11 +33,13 @@ use self::log::Log;
 use self::ticket::Issuer;
 pub use self::ticket::Ticket;
 use crate::base::report::{Context, Reporter, Stats};
-use crate::base::sync::{AtomicPtr, RelaxedU64};
-use crate::base::time::{Deadline, Span, Timestamp};
+use crate::base::sync::RelaxedU64;
+use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
 #[cfg(feature = "tokio")]
 use crate::per_cpu::Waiters;
+use crate::per_cpu::engine::Engine;
 use crate::per_cpu::{Alarm, Amount, Locals, SweepLimit};
+use crate::reclaim::OnceBox;
 
 /// An expired item on its way to the listener.
 pub(crate) struct Lapsed<T> {
@@ -68,6 +70,8 @@ impl<T: Clone + Sync> Revalidation<T> {
 }
 
 pub(crate) struct Settings<T> {
+    /// For the items that have none of their own.
+    pub(crate) ttl: AtomicSpan,
     pub(crate) revalidation: Option<Revalidation<T>>,
     pub(crate) max_lifetime: Span,
     pub(crate) max_len: Option<usize>,
@@ -83,17 +87,16 @@ pub(crate) struct Queue<T: Send + 'static> {
     /// Where the last search of the log for an expired item ended.
     searched_to: RelaxedU64,
     issuer: Issuer,
-    revalidation: Option<Revalidation<T>>,
-    max_lifetime: Span,
-    on_expire: Option<OnExpire<T>>,
+    pub(crate) settings: Settings<T>,
     reporter: Reporter<Ticket, T>,
     /// `T::clone`, from the first snapshot on.
-    clone: AtomicPtr<()>,
+    clone: OnceBox<fn(&T) -> T>,
     /// The tasks that wait for an item.
     #[cfg(feature = "tokio")]
     pub(crate) consumers: Waiters,
 }
 
+type Call<'t, T> = crate::keyed::Call<'t, Queue<T>>;
 type Editor<'g, 't, T> = crate::keyed::Editor<'g, 't, Queue<T>>;
 
 impl<T: Send + 'static> Queue<T> {
@@ -112,23 +115,17 @@ impl<T: Send + 'static> Queue<T> {
             expiries,
             searched_to: RelaxedU64::new(0),
             issuer: Issuer::random(),
-            revalidation: settings.revalidation,
-            max_lifetime: settings.max_lifetime,
-            on_expire: settings.on_expire,
+            settings,
             reporter,
-            clone: AtomicPtr::new(std::ptr::null_mut()),
+            clone: OnceBox::new(),
             #[cfg(feature = "tokio")]
             consumers: Waiters::new(),
         }
     }
 
     #[inline]
-    pub(crate) fn context(&self) -> &Context {
-        &self.reporter.context
-    }
-
-    pub(crate) fn alarm(&self) -> &Alarm {
-        self.expiries.alarm()
+    fn revalidates(&self) -> bool {
+        self.settings.revalidation.is_some()
     }
 
     /// The items that have not expired. It finds those that have.
@@ -136,10 +133,21 @@ impl<T: Send + 'static> Queue<T> {
         self.expiries.expire_all(self, self.context().now());
         self.expiries.len()
     }
+}
 
-    /// Prompts for about `limit` items and reports about as many, and says whether work remains.
-    pub(crate) fn sweep(&self, limit: SweepLimit) -> bool {
-        let prompts_remain = self.revalidation.is_some() && self.prompts.sweep(self, limit);
+impl<T: Send + 'static> Engine for Queue<T> {
+    #[inline]
+    fn context(&self) -> &Context {
+        &self.reporter.context
+    }
+
+    fn alarm(&self) -> &Alarm {
+        self.expiries.alarm()
+    }
+
+    /// Prompts for about `limit` items, and reports about as many.
+    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
+        let prompts_remain = self.revalidates() && self.prompts.sweep(self, limit);
         let expiries_remain = self.expiries.sweep(self, limit);
         if limit == SweepLimit::NONE {
             // A listener's own calls may have found items expired, in slots already swept.
@@ -148,16 +156,16 @@ impl<T: Send + 'static> Queue<T> {
         prompts_remain || expiries_remain
     }
 
-    pub(crate) fn next_deadline(&self) -> Deadline {
+    fn next_deadline(&self) -> Deadline {
         let prompt = self.prompts.next_deadline();
         prompt.min(self.expiries.next_deadline())
     }
 
-    pub(crate) fn unfreed(&self) -> usize {
+    fn unfreed(&self) -> usize {
         self.prompts.unfreed() + self.expiries.unfreed()
     }
 
-    pub(crate) fn stats(&self) -> Stats {
+    fn stats(&self) -> Stats {
         let overdue = self.prompts.overdue(self).max(self.expiries.overdue(self));
         Stats {
             unfreed: self.unfreed() as u64,

@@ -1,27 +1,31 @@
 //! One node of the log's trees, and the arithmetic that leads from a number to it.
 
-use std::array;
 use std::ptr::{self, NonNull};
+use std::{array, iter};
 
 use crate::base::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, sized};
 use crate::base::time::Deadline;
 use crate::reclaim::Address;
 
-const DIGIT_BITS: u32 = sized(5, 1) as u32;
-pub(super) const FAN: usize = 1 << DIGIT_BITS;
-/// The top node has a slot for each tree, which under loom is more than `FAN`.
-const SLOTS: usize = sized(FAN, 5);
-pub(super) const TREES: usize = sized(12, SLOTS);
-const ALL: u32 = u32::MAX >> (32 - FAN);
+/// A node has a position for each bit of its `gone` mask.
+pub(super) const FAN: usize = sized(u32::BITS as usize, 2);
+/// The bits of a number that choose a position in one node.
+const DIGIT_BITS: u32 = FAN.ilog2();
+/// A tree for each count of digits that a number can have. The top node has a position for each.
+pub(super) const TREES: usize = sized((u64::BITS / DIGIT_BITS) as usize, 5);
+/// Under loom, the top node needs more than `FAN`.
+pub(super) const POSITIONS: usize = sized(FAN, TREES);
 
-/// How far a rising bound overshoots, in nanoseconds, so that few pushes have to raise it.
+/// How far a rising bound overshoots, in nanoseconds. With none, each push in `queue/push-pop` would write
+/// to every node on its path, which all CPUs read.
 const SLACK: u64 = sized(1 << 14, 0) as u64;
+/// One step of the version in a node's `passed` word.
 const VERSION: u64 = 1 << 32;
 
-/// An entry's position in the log. They count up from 1.
+/// An entry's number in the log. They count up from 1, and each digit is a position in one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Number(pub(super) u64);
+pub(crate) struct Number(pub(super) u64);
 
 impl Number {
     pub(super) const FIRST: Self = Self(1);
@@ -29,47 +33,47 @@ impl Number {
     #[cfg(any(feature = "serde", test))]
     pub(super) const RESTORE_LIMIT: Self = Self(1 << (TREES as u32 * DIGIT_BITS - 1));
 
-    /// The level of the root of its tree, which is also that tree's slot in the top node.
+    /// The level of the root of its tree, which is also that tree's position in the top node.
     #[inline]
     pub(super) fn height(self) -> usize {
         ((self.0 | 1).ilog2() / DIGIT_BITS) as usize
     }
 
-    /// Its slot in the node on `level` of its path. Leaves are level 0.
+    /// Its position in the node on `level` of its path. Leaves are level 0.
     #[inline]
-    pub(super) fn slot(self, level: usize) -> usize {
+    pub(super) fn position(self, level: usize) -> usize {
         match self.height() {
             height if level > height => height,
             _ => (self.0 >> (level as u32 * DIGIT_BITS)) as usize % FAN,
         }
     }
 
-    /// How many numbers one slot on `level` stands for.
+    /// How many numbers one position on `level` stands for.
     #[inline]
     pub(super) fn span(level: usize) -> u64 {
         1 << (level as u32 * DIGIT_BITS)
     }
 
-    /// The first number after the slot on `level` that holds this one.
+    /// The first number after the position on `level` that holds this one.
     #[inline]
     pub(super) fn after(self, level: usize) -> Self {
         Self((self.0 | (Self::span(level) - 1)) + 1)
     }
 }
 
-/// A leaf's slots hold entries, and any other node's hold nodes. A slot is filled once.
+/// A leaf's positions hold entries, and any other node's hold nodes. A position is filled once.
 #[repr(C)]
 pub(super) struct Node {
     /// `None` for the top node. A node's parent is retired after it.
     pub(super) parent: Option<Address<Node>>,
-    /// A bit for each slot whose target has been unlinked, and must not be followed.
+    /// A bit for each position whose target has been unlinked, and must not be followed.
     gone: AtomicU32,
-    /// A bit for each slot under which `find` saw nothing that it wanted. Above them is a version,
+    /// A bit for each position under which `find` saw nothing that it wanted. Above them is a version,
     /// which `relist` raises.
     passed: AtomicU64,
     /// No entry below is wanted at or after this deadline.
     latest: AtomicU64,
-    pub(super) slots: [AtomicPtr<()>; SLOTS],
+    targets: [AtomicPtr<()>; POSITIONS],
 }
 
 /// A reading of a node's `passed` word.
@@ -83,35 +87,35 @@ impl Passed {
 }
 
 impl Node {
-    /// The slots before `first` are never used.
+    /// The positions before `first` are never used.
     pub(super) fn new(parent: Option<Address<Node>>, first: usize) -> Self {
         Self {
             parent,
             gone: AtomicU32::new((1 << first) - 1),
             passed: AtomicU64::new(0),
             latest: AtomicU64::new(Deadline::PAST.as_nanos()),
-            slots: array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
+            targets: array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
         }
     }
 
     #[inline]
-    pub(super) fn is_gone(&self, slot: usize) -> bool {
-        // Acquire pairs with `vacate`: the slot was filled before, and its entry has been decided.
-        self.gone.load(Ordering::Acquire) & 1 << slot != 0
+    pub(super) fn is_gone(&self, position: usize) -> bool {
+        // Acquire pairs with `set_gone`: the position was filled before, and its entry has been decided.
+        self.gone.load(Ordering::Acquire) & 1 << position != 0
     }
 
-    /// What the slot was filled with, whether or not it is gone.
+    /// What the position was filled with, whether or not it is gone.
     #[inline]
-    pub(super) fn target(&self, slot: usize) -> Option<NonNull<()>> {
+    pub(super) fn target(&self, position: usize) -> Option<NonNull<()>> {
         // Acquire pairs with `fill`.
-        NonNull::new(self.slots[slot].load(Ordering::Acquire))
+        NonNull::new(self.targets[position].load(Ordering::Acquire))
     }
 
-    /// Fills an empty slot, or returns what it already holds.
+    /// Fills an empty position, or returns what it already holds.
     #[inline]
-    pub(super) fn fill(&self, slot: usize, target: NonNull<()>) -> Result<(), NonNull<()>> {
+    pub(super) fn fill(&self, position: usize, target: NonNull<()>) -> Result<(), NonNull<()>> {
         // Release pairs with `target`, and with the Acquire here of a call that loses.
-        self.slots[slot]
+        self.targets[position]
             .compare_exchange(
                 ptr::null_mut(),
                 target.as_ptr(),
@@ -121,19 +125,17 @@ impl Node {
             .map_or_else(|held| NonNull::new(held).map_or(Ok(()), Err), |_| Ok(()))
     }
 
-    /// Unlinks one slot's target, and says whether it was the node's last.
+    /// Unlinks one position's target, and says whether it was the node's last.
     ///
-    /// # Safety
+    /// # Panics
     ///
-    /// The slot is not yet gone, which keeps the node allocated up to this call but not through it.
+    /// If the position is gone already. So one call alone gets to retire the target.
     #[inline]
-    pub(super) unsafe fn vacate(node: *const Self, slot: usize) -> bool {
-        // SAFETY: by the contract. Only the atomic is borrowed.
-        let gone = unsafe { &(*node).gone };
-        // Release pairs with `is_gone`, and with the Acquire here of the call that retires the node.
-        // Beyond loom: the Acquire puts the other callers' reads of `parent`, which no pin covers,
-        // before the node is freed, and loom sees neither a plain field nor a free.
-        gone.fetch_or(1 << slot, Ordering::AcqRel) | 1 << slot == ALL
+    pub(super) fn set_gone(&self, position: usize) -> bool {
+        // Release pairs with `is_gone`. Acquire passes the other positions' on to the parent's bit.
+        let before = self.gone.fetch_or(1 << position, Ordering::AcqRel);
+        assert!(before & 1 << position == 0);
+        before | 1 << position == first_bits(FAN)
     }
 
     #[inline]
@@ -142,25 +144,30 @@ impl Node {
         Passed(self.passed.load(Ordering::Acquire))
     }
 
-    /// A bit for each slot that is neither gone nor passed, and for the bits beyond the slots.
+    /// Those of its first `count` positions that are neither gone nor passed, in order.
     #[inline]
-    pub(super) fn candidates(&self, passed: Passed) -> u64 {
-        // Acquire pairs with `vacate`, as in `is_gone`.
-        !u64::from(self.gone.load(Ordering::Acquire) | passed.0 as u32)
+    pub(super) fn candidates(&self, passed: Passed, count: usize) -> impl Iterator<Item = usize> {
+        // Acquire pairs with `set_gone`, as in `is_gone`.
+        let mut bits = first_bits(count) & !(self.gone.load(Ordering::Acquire) | passed.0 as u32);
+        iter::from_fn(move || {
+            let position = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(position)
+        })
     }
 
-    /// Has later searches skip a slot, unless anything here was relisted since `seen` was read.
-    pub(super) fn pass(&self, slot: usize, seen: Passed) {
-        let set = |word| (Passed(word).version() == seen.version()).then_some(word | 1 << slot);
-        // Release pairs with `passed`: whoever skips the slot comes after the search that passed it.
+    /// Has later searches skip a position, unless anything here was relisted since `seen` was read.
+    pub(super) fn pass(&self, position: usize, seen: Passed) {
+        let set = |word| (Passed(word).version() == seen.version()).then_some(word | 1 << position);
+        // Release pairs with `passed`: whoever skips the position comes after the search that passed it.
         let _ = self
             .passed
             .fetch_update(Ordering::Release, Ordering::Relaxed, set);
     }
 
-    /// Undoes `pass` for one slot, and defeats any that is under way.
-    pub(super) fn relist(&self, slot: usize) {
-        let clear = |word: u64| Some(word.wrapping_add(VERSION) & !(1 << slot));
+    /// Undoes `pass` for one position, and defeats any that is under way.
+    pub(super) fn relist(&self, position: usize) {
+        let clear = |word: u64| Some(word.wrapping_add(VERSION) & !(1 << position));
         // Release pairs with `passed`.
         let _ = self
             .passed
@@ -183,4 +190,9 @@ impl Node {
             self.latest.fetch_max(raised, Ordering::Relaxed);
         }
     }
+}
+
+#[inline]
+fn first_bits(count: usize) -> u32 {
+    u32::MAX >> (u32::BITS as usize - count)
 }

@@ -8,8 +8,7 @@
 //!
 //! A deadline that never arrives has no timer.
 
-use super::calls::{FoundItem, Won};
-use super::item::{Item, Seen};
+use super::item::{ItemRef, Revision, Seen};
 use super::life::{Life, Standing, Term};
 use super::node::Number;
 use super::{Editor, Lapsed, Queue};
@@ -62,8 +61,9 @@ impl wheel::Timer for Timer {
 }
 
 /// Work for the user's code, with the time at which it was found.
-pub(crate) enum Parcel<T> {
-    Expired(Won<T>, Timestamp),
+pub(crate) enum Parcel {
+    /// An item that has been won. It stays in the log until this is delivered.
+    Expired(Number, Timestamp),
     /// A timer that has left its wheel. The item is prompted only as this is delivered.
     Stale(Timer, Timestamp),
 }
@@ -79,13 +79,8 @@ impl<T: Send + 'static> Queue<T> {
     ) {
         if has_term_timer(life) {
             let (due, kind) = (life.deadline(), u64::from(life.awaits_prompt()) * PROMPT);
-            local.schedule(
-                Timer {
-                    due,
-                    word: number.0 | kind,
-                },
-                now,
-            );
+            let word = number.0 | kind;
+            local.schedule(Timer { due, word }, now);
         }
     }
 
@@ -112,27 +107,31 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     #[inline]
-    pub(super) fn cancel_timers(&self, item: &Item<T>, seen: &Seen<'_>) {
+    pub(super) fn cancel_timers(&self, item: &ItemRef<'_, T>, seen: &Seen<'_>) {
         self.cancel_term(seen);
         if has_lifetime_timer(&seen.life) {
-            self.expiries.cancel(item.lifetime_slot);
+            self.expiries.cancel(item.entry.lifetime_slot);
         }
     }
 
+    /// Hands an item that has expired to the listeners.
     #[inline]
-    fn report(&self, won: Won<T>, removed_at: Timestamp, local: &mut Local<'_, Self>) {
-        let (ticket, life) = won.describe();
+    fn report(
+        &self,
+        number: Number,
+        removed_at: Timestamp,
+        local: &mut Local<'_, Self>,
+    ) -> Option<()> {
+        let guard = reclaim::pin();
+        let item = self.log.get(number, &guard)?;
+        let (ticket, life) = (item.ticket(), item.see().life);
         local.count_gone(Cause::Expired, 1);
-        let mut value = None;
-        self.context()
-            .contain(|| value = Some(self.hand_over(won, local.retired())));
-        let Some(value) = value else {
-            return;
-        };
+        let value = (self.context()).attempt(|| self.hand_over(&item, local.retired()))?;
+        drop(guard);
         let removal = removal(&life, life.expiry(), removed_at);
         self.reporter.report(&ticket, &value, removal);
-        self.context().contain(|| {
-            if let Some(on_expire) = &self.on_expire {
+        self.context().attempt(|| {
+            if let Some(on_expire) = &self.settings.on_expire {
                 on_expire(Lapsed {
                     value,
                     ticket,
@@ -140,22 +139,21 @@ impl<T: Send + 'static> Queue<T> {
                     removed_at,
                 });
             }
-        });
+        })
     }
 
     /// Starts an item's grace period, and prompts for it.
     fn prompt(&self, timer: Timer, found_at: Timestamp, retired: &mut RetireList) -> Option<()> {
-        let revalidation = self.revalidation.as_ref()?;
+        let revalidation = self.settings.revalidation.as_ref()?;
         // The prompts before this one may have taken a while.
-        let mut now = found_at;
-        self.context()
-            .contain(|| now = now.max(self.context().now()));
+        let now = self.context().attempt(|| self.context().now());
+        let now = found_at.max(now.unwrap_or(found_at));
         // Held through the prompt, so that the new timer cannot fire before the user is asked.
         let mut local = self.expiries.claim();
         let guard = reclaim::pin();
-        let found = self.log.get(timer.number(), &guard)?;
+        let item = self.log.get(timer.number(), &guard)?;
         let life = loop {
-            let seen = found.open()?;
+            let seen = item.open()?;
             match seen.life.standing(now) {
                 Standing::Stale => {}
                 Standing::Live => {
@@ -171,15 +169,12 @@ impl<T: Send + 'static> Queue<T> {
                 grace_ends,
                 ..seen.life.term
             };
-            if found
-                .entry()
-                .revise(&seen, (term, local.id()), false, retired, &guard)
-            {
+            if item.revise(&seen, Revision::new(term, local.id(), false), retired) {
                 break Life { term, ..seen.life };
             }
         };
-        Self::file_term(found.number(), &life, &mut local, now);
-        let (ticket, prompt_copy) = (found.ticket(), found.entry().prompt_copy.clone()?);
+        Self::file_term(item.number, &life, &mut local, now);
+        let (ticket, prompt_copy) = (item.ticket(), item.entry.prompt_copy.clone()?);
         drop(guard);
         let removal = removal(&life, life.stale_at(), now);
         self.reporter.prompted(&ticket, prompt_copy.get(), removal);
@@ -191,47 +186,50 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> Editor<'_, '_, T> {
-    /// Closes an item that has expired, if its state is still as seen, and posts its notice.
+    /// Wins the item and frees its permit, if its state is still as seen. The caller deals with its timers.
     #[inline]
-    fn try_expire(&mut self, found: &FoundItem<'_, T>, seen: &Seen<'_>) -> bool {
-        let Some(won) = self.win(found, seen, Cause::Expired) else {
-            return false;
-        };
-        self.local.release_permit();
-        self.post_expired(won, &seen.life);
-        true
+    pub(super) fn win(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>, cause: Cause) -> bool {
+        let won = item.close(seen, cause);
+        if won {
+            self.local.add_len(-1);
+            self.local.release_permit();
+        }
+        won
     }
 
+    /// Wins an item that has expired, if its state is still as seen, and posts its notice.
     #[inline]
-    pub(super) fn post_expired(&mut self, won: Won<T>, life: &Life) {
-        let parcel = Parcel::Expired(won, life.time(self.now));
-        self.local.post(life.expiry(), parcel);
+    fn try_expire(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>) -> bool {
+        let won = self.win(item, seen, Cause::Expired);
+        if won {
+            let parcel = Parcel::Expired(item.number, seen.life.time(self.now));
+            self.local.post(seen.life.expiry(), parcel);
+        }
+        won
     }
 
     /// Like `try_expire`, for a call that got to the item before its timer did.
-    pub(super) fn expire_early(&mut self, found: &FoundItem<'_, T>, seen: &Seen<'_>) -> bool {
-        let expired = self.try_expire(found, seen);
-        if expired {
-            self.table.cancel_timers(found.entry(), seen);
+    pub(super) fn expire_early(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>) {
+        if self.try_expire(item, seen) {
+            self.table.cancel_timers(item, seen);
         }
-        expired
     }
 
     /// Acts on a timer that is due.
     #[inline]
     fn fire(&mut self, timer: Timer) {
-        let Some(found) = self.table.log.get(timer.number(), self.guard) else {
+        let Some(item) = self.table.log.get(timer.number(), self.guard) else {
             return;
         };
-        while let Some(seen) = found.open()
+        while let Some(seen) = item.open()
             && let Some(timer) = timer.updated(&seen.life)
         {
             if !timer.due.has_passed(self.now) {
                 return self.local.schedule(timer, self.now);
             } else if timer.is_prompt() {
                 return self.local.post(timer.due, Parcel::Stale(timer, self.now));
-            } else if self.try_expire(&found, &seen) && seen.life.soft {
-                self.table.cancel_timers(found.entry(), &seen);
+            } else if self.try_expire(&item, &seen) && seen.life.soft {
+                self.table.cancel_timers(&item, &seen);
             }
         }
     }
@@ -262,11 +260,11 @@ fn removal(life: &Life, deadline: Deadline, removed_at: Timestamp) -> Removal {
     }
 }
 
-impl<T> Departure for Parcel<T> {}
+impl Departure for Parcel {}
 
 impl<T: Send + 'static> Owner for Queue<T> {
     type Timer = Timer;
-    type Parcel = Parcel<T>;
+    type Parcel = Parcel;
     type Scratch = ();
 
     #[inline]
@@ -294,28 +292,29 @@ impl<T: Send + 'static> Owner for Queue<T> {
         _: &mut RetireList,
         guard: &Guard,
     ) -> Option<Timer> {
-        let found = self.log.get(timer.number(), guard)?;
+        let item = self.log.get(timer.number(), guard)?;
         match refresh {
             // With hard expiry the log alone tells, which saves a cache miss.
-            Refresh::Cancellation if self.revalidation.is_none() => Some(timer),
-            Refresh::Cancellation => timer.updated(&found.open()?.life).and(Some(timer)),
-            Refresh::Deadline => timer.updated(&found.open()?.life),
+            Refresh::Cancellation if !self.revalidates() => Some(timer),
+            Refresh::Cancellation => timer.updated(&item.open()?.life).and(Some(timer)),
+            Refresh::Deadline => timer.updated(&item.open()?.life),
         }
     }
 
     #[inline]
     fn prefetch(&self, timers: &[Timer], guard: &Guard) {
-        timers
+        let items = timers
             .iter()
-            .for_each(|timer| self.log.prefetch(timer.number(), guard));
+            .filter_map(|timer| self.log.get(timer.number(), guard));
+        items.for_each(|item| item.prefetch());
     }
 
     #[inline]
-    fn deliver(&self, parcel: Parcel<T>, local: &mut Local<'_, Self>) -> Option<Parcel<T>> {
+    fn deliver(&self, parcel: Parcel, local: &mut Local<'_, Self>) -> Option<Parcel> {
         match parcel {
-            Parcel::Expired(won, removed_at) => self.report(won, removed_at, local),
-            Parcel::Stale(timer, found_at) => drop(self.prompt(timer, found_at, local.retired())),
-        }
+            Parcel::Expired(number, removed_at) => self.report(number, removed_at, local),
+            Parcel::Stale(timer, found_at) => self.prompt(timer, found_at, local.retired()),
+        };
         None
     }
 }

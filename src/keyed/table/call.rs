@@ -1,7 +1,6 @@
 //! A write's attempt: looking its key up, and adding an entry if it has none.
 
 use std::borrow::Borrow;
-use std::mem;
 
 use super::entry::{Entry, EntryRef, Timer};
 use super::latest_timer::LatestTimer;
@@ -101,12 +100,6 @@ impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
         } else {
             Admission::Retry
         }
-    }
-
-    /// Leaves the permit to the entry that was admitted.
-    #[inline]
-    pub(crate) fn keep_permit(&mut self) {
-        mem::replace(&mut self.permit, self.table.locals.empty_permit()).keep();
     }
 
     /// Adds the entry that was admitted, or hands its body back if another write got in first. Its

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Expired, Ticket, TtlQueue};
 use crate::base::error::ConfigError;
 use crate::base::report::Reporter;
-use crate::base::time::Span;
+use crate::base::time::{AtomicSpan, Span};
 use crate::engines::queue::{Queue, Revalidation, Settings};
 use crate::stores::common::{Options, builder_options};
 
@@ -24,7 +24,6 @@ use crate::stores::common::{Options, builder_options};
 /// ```
 #[must_use]
 pub struct TtlQueueBuilder<T> {
-    ttl: Duration,
     settings: Settings<T>,
     options: Options<Ticket, T>,
 }
@@ -32,17 +31,14 @@ pub struct TtlQueueBuilder<T> {
 impl<T: Send + 'static> TtlQueueBuilder<T> {
     pub(super) fn new(ttl: Duration) -> Self {
         let settings = Settings {
+            ttl: AtomicSpan::new(ttl.into()),
             revalidation: None,
             max_lifetime: Span::FOREVER,
             max_len: None,
             on_expire: None,
         };
         let options = Options::new("TtlQueue");
-        Self {
-            ttl,
-            settings,
-            options,
-        }
+        Self { settings, options }
     }
 
     /// Soft expiry: an item that reaches its TTL gets one call of `prompt`, and expires `grace` after
@@ -130,29 +126,26 @@ impl<T: Send + 'static> TtlQueueBuilder<T> {
     ///
     /// If `ttl`, `grace`, `max_lifetime` or `max_len` is zero.
     pub fn build(self) -> Result<TtlQueue<T>, ConfigError> {
-        let (ttl, settings, reporter) = self.into_parts()?;
-        Ok(TtlQueue::new(Queue::new(settings, reporter), ttl))
+        let (settings, reporter) = self.into_parts()?;
+        Ok(TtlQueue::new(Queue::new(settings, reporter)))
     }
 
     /// What a queue is built from, if all the settings are valid.
-    pub(crate) fn into_parts(self) -> Result<Parts<T>, ConfigError> {
-        let ttl = ConfigError::interval("ttl", self.ttl)?;
+    pub(crate) fn into_parts(self) -> Result<(Settings<T>, Reporter<Ticket, T>), ConfigError> {
+        ConfigError::interval("ttl", self.settings.ttl.get().into())?;
         if let Some(revalidation) = &self.settings.revalidation {
             ConfigError::interval("grace", revalidation.grace.into())?;
         }
         ConfigError::interval("max_lifetime", self.settings.max_lifetime.into())?;
         ConfigError::optional("max_len", self.settings.max_len)?;
-        Ok((ttl, self.settings, self.options.into_reporter()))
+        Ok((self.settings, self.options.into_reporter()))
     }
 }
-
-/// A queue's TTL, its other settings, and its reporter.
-type Parts<T> = (Span, Settings<T>, Reporter<Ticket, T>);
 
 impl<T> fmt::Debug for TtlQueueBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TtlQueueBuilder")
-            .field("ttl", &self.ttl)
+            .field("ttl", &Duration::from(self.settings.ttl.get()))
             .field("max_len", &self.settings.max_len)
             .field("options", &self.options)
             .finish_non_exhaustive()

@@ -9,11 +9,9 @@ pub use self::builder::TtlQueueBuilder;
 pub use self::expired::Expired;
 use super::common::{Engine, EngineRef, store_handle};
 use crate::base::error::{ConfigError, Rejected};
-use crate::base::report::{Context, Stats};
-use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
+use crate::base::time::{Deadline, Timestamp};
 use crate::engines::queue::Queue;
 pub use crate::engines::queue::Ticket;
-use crate::per_cpu::{Alarm, SweepLimit};
 
 /// A lock-free first-in, first-out queue whose items expire, wherever they stand in it.
 ///
@@ -66,12 +64,7 @@ pub struct TtlQueue<T> {
     inner: EngineRef<Self>,
 }
 
-pub(crate) struct Inner<T: Send + 'static> {
-    pub(crate) queue: Queue<T>,
-    ttl: AtomicSpan,
-}
-
-store_handle!(TtlQueue<T>, Inner<T>, where T: Send + 'static);
+store_handle!(TtlQueue<T>, Queue<T>, where T: Send + 'static);
 
 impl<T: Send + 'static> TtlQueue<T> {
     /// Starts a queue whose items go stale `ttl` after their push or their last renewal.
@@ -79,11 +72,9 @@ impl<T: Send + 'static> TtlQueue<T> {
         TtlQueueBuilder::new(ttl)
     }
 
-    pub(crate) fn new(queue: Queue<T>, ttl: Span) -> Self {
-        let ttl = AtomicSpan::new(ttl);
-        Self {
-            inner: EngineRef::new(Inner { queue, ttl }),
-        }
+    pub(crate) fn new(queue: Queue<T>) -> Self {
+        let inner = EngineRef::new(queue);
+        Self { inner }
     }
 
     /// Adds an item at the back.
@@ -94,19 +85,19 @@ impl<T: Send + 'static> TtlQueue<T> {
     /// [`max_len`](TtlQueueBuilder::max_len) items and none has expired.
     #[inline]
     pub fn push(&self, item: T) -> Result<Ticket, Rejected<T>> {
-        self.inner.queue.push(item, self.inner.ttl.get())
+        self.inner.push(item, self.inner.settings.ttl.get())
     }
 
     /// Like [`push`](Self::push), with a TTL of the item's own. With zero it is stale at once.
     #[inline]
     pub fn push_with_ttl(&self, item: T, ttl: Duration) -> Result<Ticket, Rejected<T>> {
-        self.inner.queue.push(item, ttl.into())
+        self.inner.push(item, ttl.into())
     }
 
     /// Removes the oldest live item. It skips those that are past their TTL and await revalidation.
     #[inline]
     pub fn pop(&self) -> Option<T> {
-        self.inner.queue.pop()
+        self.inner.pop()
     }
 
     /// Like [`pop`](Self::pop), but waits for an item. Consumers are woken in the order in which they began
@@ -130,13 +121,13 @@ impl<T: Send + 'static> TtlQueue<T> {
     pub async fn pop_async(&self) -> T {
         // A consumer of a queue that is never empty must still let other tasks run.
         tokio::task::coop::consume_budget().await;
-        self.inner.queue.consumers.wait_for(|| self.pop()).await
+        self.inner.consumers.wait_for(|| self.pop()).await
     }
 
     /// Removes one item, unless it has expired or left. That includes one that awaits revalidation.
     #[inline]
     pub fn take(&self, ticket: Ticket) -> Option<T> {
-        self.inner.queue.take(ticket)
+        self.inner.take(ticket)
     }
 
     /// Restarts an item's own TTL, and returns `false` if it has expired or left.
@@ -144,7 +135,7 @@ impl<T: Send + 'static> TtlQueue<T> {
     /// The item keeps its place in the queue, and is prompted again when it next goes stale. No
     /// renewal carries it beyond [`max_lifetime`](TtlQueueBuilder::max_lifetime).
     pub fn renew(&self, ticket: Ticket) -> bool {
-        self.inner.queue.renew(ticket)
+        self.inner.renew(ticket)
     }
 
     /// When an item's TTL ends or, once it has been prompted, its grace period. `None` if it has
@@ -153,7 +144,7 @@ impl<T: Send + 'static> TtlQueue<T> {
     /// It is in the past for an item that awaits its prompt, and [`Timestamp::MAX`] for one that
     /// never goes stale.
     pub fn deadline(&self, ticket: Ticket) -> Option<Timestamp> {
-        self.inner.queue.deadline(ticket).map(Deadline::timestamp)
+        self.inner.deadline(ticket).map(Deadline::timestamp)
     }
 
     /// The number of items that have not expired, with those that await revalidation. It is exact
@@ -161,18 +152,18 @@ impl<T: Send + 'static> TtlQueue<T> {
     ///
     /// It finds all that has expired, and may run `on_expire` for some of it. [`stats`](Self::stats) never does.
     pub fn len(&self) -> usize {
-        self.inner.queue.len()
+        self.inner.len()
     }
 
     /// Whether [`len`](Self::len) is zero. It trims no more than a `pop` does, but a queue that revalidates
     /// and has no live item looks at each that has expired, until it finds one that has not.
     pub fn is_empty(&self) -> bool {
-        self.inner.queue.is_empty()
+        self.inner.is_empty()
     }
 
     /// The TTL that [`push`](Self::push) gives an item.
     pub fn ttl(&self) -> Duration {
-        self.inner.ttl.get().into()
+        self.inner.settings.ttl.get().into()
     }
 
     /// Changes the TTL of the items pushed from now on. Earlier ones keep theirs, also when renewed.
@@ -182,34 +173,8 @@ impl<T: Send + 'static> TtlQueue<T> {
     /// If `ttl` is zero.
     pub fn set_ttl(&self, ttl: Duration) -> Result<(), ConfigError> {
         let new = ConfigError::interval("ttl", ttl)?;
-        let old = self.inner.ttl.replace(new);
+        let old = self.inner.settings.ttl.replace(new);
         self.inner.context().interval_changed("ttl", old, new);
         Ok(())
-    }
-}
-
-impl<T: Send + 'static> Engine for Inner<T> {
-    fn context(&self) -> &Context {
-        self.queue.context()
-    }
-
-    fn alarm(&self) -> &Alarm {
-        self.queue.alarm()
-    }
-
-    fn sweep_at_most(&self, limit: SweepLimit) -> bool {
-        self.queue.sweep(limit)
-    }
-
-    fn next_deadline(&self) -> Deadline {
-        self.queue.next_deadline()
-    }
-
-    fn unfreed(&self) -> usize {
-        self.queue.unfreed()
-    }
-
-    fn stats(&self) -> Stats {
-        self.queue.stats()
     }
 }

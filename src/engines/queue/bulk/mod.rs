@@ -2,11 +2,12 @@
 
 use super::life::{Origin, Standing, Term};
 use super::node::Number;
-use super::{Editor, Life, Queue, Settings, Ticket};
+use super::{Call, Life, Queue, Settings, Ticket};
 use crate::base::error::ConfigError;
-use crate::base::report::{Cause, Reporter};
-use crate::base::sync::Ordering;
+use crate::base::report::Reporter;
 use crate::base::time::Timestamp;
+use crate::keyed::WhenFull;
+use crate::per_cpu::{Amount, Owner};
 use crate::reclaim;
 
 /// All that there is to know about one item.
@@ -44,24 +45,23 @@ impl<T: Send + 'static> Queue<T> {
     where
         T: Clone + Sync,
     {
-        let clone: fn(&T) -> T = T::clone;
         // Each loan publishes it.
-        self.clone.store(clone as *mut (), Ordering::Relaxed);
+        self.clone.get_or_init(|| T::clone);
         let (mut next, end) = (Number::FIRST, self.log.end(&reclaim::pin()));
         let now = self.context().now();
         std::iter::from_fn(move || {
             loop {
                 let guard = reclaim::pin();
-                let found = self
+                let item = self
                     .log
                     .next(next, &guard)
-                    .filter(|found| found.number() < end)?;
-                next = found.number().after(0);
+                    .filter(|item| item.number < end)?;
+                next = item.number.after(0);
                 // A taken item stays in the log a little longer, but its permit may be in use again.
-                if !found.see().is_taken()
-                    && let Some(value) = found.entry().lend(T::clone)
+                if !item.see().is_taken()
+                    && let Some(value) = item.entry.lend(T::clone)
                 {
-                    let (ticket, seen) = (found.ticket(), found.see());
+                    let (ticket, seen) = (item.ticket(), item.see());
                     let Life {
                         mut origin,
                         term,
@@ -102,6 +102,9 @@ impl<T: Send + 'static> Loader<T> {
         if !(self.next..Number::RESTORE_LIMIT).contains(&ticket.number) {
             return Err(LoadError::Ticket);
         }
+        let Queue { log, expiries, .. } = &mut self.queue;
+        log.skip_to(ticket.number, expiries.claim().retired());
+        self.next = ticket.number.after(0);
         let (queue, now) = (&self.queue, self.now);
         let prompt_copy = queue.copy_for_prompts(&value);
         let soft = prompt_copy.is_some();
@@ -110,26 +113,19 @@ impl<T: Send + 'static> Loader<T> {
             term.grace_ends = None;
         }
         let life = Life { origin, term, soft };
-        // What has expired takes no permit, so a queue that was full can always be restored.
-        let expired = life.standing(now) == Standing::Expired;
-        if !expired {
+        let mut call = Call::new(queue, WhenFull::Refuse);
+        call.now = now;
+        if life.standing(now) == Standing::Expired {
+            // It gives the permit back at once, so a queue that was full can always be restored.
+            call.permit = queue.expiries.overdraw(Amount::ONE_ENTRY);
+        } else if !call.gather(Amount::ONE_ENTRY) {
             let problem = "is less than the number of live items in the snapshot";
-            let too_small = || LoadError::Config(ConfigError::new("max_len", problem));
-            queue.expiries.try_permit().ok_or_else(too_small)?.keep();
+            return Err(LoadError::Config(ConfigError::new("max_len", problem)));
         }
-        let mut local = queue.expiries.claim();
-        // SAFETY: only this loader has the queue, and `next` follows its last append.
-        unsafe { queue.log.skip(self.next, ticket.number, local.retired()) };
-        queue.admit(value, prompt_copy, ticket.issuer, life, &mut local, now);
-        self.next = ticket.number.after(0);
-        if expired {
-            let guard = reclaim::pin();
-            let mut editor = Editor::new(queue, &mut local, now, &guard);
-            if let Some(found) = queue.log.get(ticket.number, &guard)
-                && let Some(won) = editor.win(&found, &found.see(), Cause::Expired)
-            {
-                editor.post_expired(won, &life);
-            }
+        call.append(value, prompt_copy, ticket.issuer, life);
+        // The call is never finished, so the notice of an item that has expired stays in the outbox.
+        if let Some(item) = queue.log.get(ticket.number, &reclaim::pin()) {
+            call.unexpired(&item);
         }
         Ok(())
     }

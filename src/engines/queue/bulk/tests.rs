@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::*;
 use crate::base::report::{Context, Delivery};
-use crate::base::time::{Deadline, ManualClock, Span, StoreClock};
+use crate::base::time::{AtomicSpan, Deadline, ManualClock, Span, StoreClock};
 use crate::engines::queue::Revalidation;
 use crate::per_cpu::SweepLimit;
+use crate::per_cpu::engine::Engine;
 
 fn secs(n: u64) -> Span {
     Duration::from_secs(n).into()
@@ -22,6 +23,7 @@ fn loader<T: Clone + Send + Sync>(
 ) -> (Loader<T>, Receiver<T>) {
     let (sender, expired): (Sender<T>, _) = mpsc::channel();
     let settings = Settings {
+        ttl: AtomicSpan::new(Span::FOREVER),
         revalidation: soft.then(|| Revalidation::new(secs(50), Box::new(|_, _| {}))),
         max_lifetime: Span::FOREVER,
         max_len,
@@ -55,7 +57,7 @@ fn tickets_order_and_terms_survive_across_gaps_of_every_size() {
         }
     }
     clock.advance(Duration::from_secs(7));
-    queue.sweep(SweepLimit::NONE);
+    queue.sweep_at_most(SweepLimit::NONE);
     assert!(queue.renew(tickets[0]));
 
     let copy = restored(&queue, loader(&clock, true, None).0).unwrap();
@@ -99,7 +101,7 @@ fn unreported_items_are_saved_and_take_no_place() {
     let (empty, expired) = loader(&clock, false, Some(2));
     let copy = restored(&queue, empty).unwrap();
     assert!(copy.push(9, secs(10)).is_err());
-    copy.sweep(SweepLimit::NONE);
+    copy.sweep_at_most(SweepLimit::NONE);
     assert_eq!(expired.try_iter().collect::<Vec<_>>(), [0, 1]);
 
     let too_small = restored(&queue, loader(&clock, false, Some(1)).0);
@@ -113,7 +115,7 @@ fn a_full_queue_that_turns_over_during_the_save_still_fits() {
     for n in 0..2 {
         queue.push(n, secs(10)).unwrap();
     }
-    // The end of the log comes to every slot of a leaf.
+    // The end of the log comes to every position of a leaf.
     for n in 2..100 {
         let mut copy = loader(&clock, false, Some(2)).0;
         let mut items = queue.saved();

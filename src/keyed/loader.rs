@@ -1,11 +1,11 @@
 //! Filling a new table from a snapshot.
 //!
-//! Loading settles no slot, so no listener runs. What leaves meanwhile waits in an outbox, and is
+//! Loading delivers no notice, so no listener runs. What leaves meanwhile waits in an outbox, and is
 //! dropped unreported if the restore fails.
 
-use super::{KeyedTable, WhenFull};
+use super::{HasTable, KeyedTable, WhenFull};
 use crate::base::time::Timestamp;
-use crate::per_cpu::{Amount, Local, Permit};
+use crate::per_cpu::{Amount, Local, Owner, Permit};
 
 /// The leaves that the table has outgrown are freed once in this many entries.
 const FREE_EVERY: usize = 256;
@@ -26,11 +26,11 @@ pub(crate) struct Loader<'t, T> {
     weight: u64,
 }
 
-impl<'t, T: Loadable> Loader<'t, T> {
+impl<'t, T: HasTable<Table: Loadable>> Loader<'t, T> {
     pub(crate) fn new(table: &'t T) -> Self {
         Self {
             table,
-            now: table.context().now(),
+            now: table.table().context().now(),
             loaded: 0,
             weight: 0,
         }
@@ -44,14 +44,16 @@ impl<'t, T: Loadable> Loader<'t, T> {
             self.weight = 0;
         }
         self.weight += weight;
-        self.table.locals().overdraw(Amount::new(1, weight))
+        self.table.table().locals().overdraw(Amount::new(1, weight))
     }
 
     /// Comes after each key, in place of a write's upkeep.
-    pub(crate) fn after_key(&mut self, local: &mut Local<'_, T>) {
+    pub(crate) fn after_key(&mut self, local: &mut Local<'_, T::Table>) {
         self.loaded += 1;
         if self.loaded.is_multiple_of(FREE_EVERY) {
-            local.retired().free(usize::MAX, self.table.context());
+            local
+                .retired()
+                .free(usize::MAX, self.table.table().context());
         }
         local.write_off_debt();
     }
@@ -59,7 +61,7 @@ impl<'t, T: Loadable> Loader<'t, T> {
     /// Brings the table within its capacity, by expiry and then maybe by eviction. Returns whether that
     /// was enough.
     pub(crate) fn fit(&self, when_full: WhenFull) -> bool {
-        let (table, now) = (self.table, self.table.context().now());
+        let (table, now) = (self.table.table(), self.table.table().context().now());
         let fits = || !table.locals().is_overdrawn();
         table.locals().expire_unreported(table, now, fits);
         let mut round = 0;

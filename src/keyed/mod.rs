@@ -15,7 +15,7 @@ pub(crate) mod trie;
 
 pub(crate) use self::call::{Call, Editor, KeyedTable, RoomSearch, WhenFull};
 pub(crate) use self::cursor::Cursor;
-pub(crate) use self::engine::Keyed;
+pub(crate) use self::engine::{HasTable, Keyed};
 pub(crate) use self::key::{Key, Shareable};
 #[cfg(feature = "serde")]
 pub(crate) use self::loader::{Loadable, Loader};

@@ -167,7 +167,7 @@ impl<O: Owner> Local<'_, O> {
     }
 
     /// Reports a `share` of the backlog and then this call's departures. Returns how much of the first.
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, owner: &O, share: usize) -> usize {
         if self.state.outbox.is_empty() {
             return 0;

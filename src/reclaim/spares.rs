@@ -112,7 +112,7 @@ impl Spares {
 
     /// Drops the value, and may keep its memory.
     #[inline]
-    fn put_box<T>(&mut self, value: Box<T>) {
+    pub(crate) fn put_box<T>(&mut self, value: Box<T>) {
         let layout = Layout::new::<T>();
         if layout.size() == 0 {
             return;
@@ -129,8 +129,9 @@ impl Spares {
         }
     }
 
+    /// A box, in the memory of a spare one if there is any.
     #[inline]
-    fn boxed<T>(&mut self, value: T) -> Box<T> {
+    pub(crate) fn boxed<T>(&mut self, value: T) -> Box<T> {
         let Some(memory) = self.boxes_of::<T>().and_then(Vec::pop) else {
             return Box::new(value);
         };

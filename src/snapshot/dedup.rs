@@ -9,7 +9,7 @@ use super::{Load, Portable, RecordWriter, Result, Save};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::horizon::end_after;
 use crate::keyed::records::Draft;
-use crate::keyed::{KeyedTable, Loader, Shareable, WhenFull};
+use crate::keyed::{Loader, Shareable, WhenFull};
 use crate::per_cpu::engine::Handle;
 use crate::stores::Dedup;
 use crate::stores::common::Keyed;

@@ -11,14 +11,14 @@ use crate::base::time::Timestamp;
 use crate::engines::window_map::SavedLog;
 use crate::keyed::table::{Body, Table};
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{KeyedTable, Loader, Shareable};
+use crate::keyed::{HasTable, KeyedTable, Loader, Shareable};
 
 /// How long a save waits for other calls to let go of the notices that it has to deliver.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Saves a table one leaf at a time: `copy` runs pinned, and `put` does not.
 pub(super) fn save_leaves<T>(
-    table: &impl KeyedTable,
+    table: &impl HasTable,
     mut copy: impl FnMut(KeyHash, &mut Vec<T>) -> Option<KeyHash>,
     mut put: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
@@ -28,7 +28,10 @@ pub(super) fn save_leaves<T>(
         copies.drain(..).try_for_each(&mut put)?;
     }
     // These have left the index, so they would otherwise be neither saved nor reported.
-    table.locals().deliver(table, DELIVERY_TIMEOUT);
+    table
+        .table()
+        .locals()
+        .deliver(table.table(), DELIVERY_TIMEOUT);
     Ok(())
 }
 
@@ -45,11 +48,11 @@ pub(super) fn check_added(added: bool) -> Result<()> {
 /// A table that never evicts keeps them all, unless its capacity has been lowered.
 pub(super) fn check_capacity(
     fits: bool,
-    table: &impl KeyedTable,
+    table: &impl HasTable,
     (setting, saved_capacity): (&'static str, Option<u64>),
 ) -> Result<()> {
-    let as_large = table
-        .locals()
+    let locals = table.table().locals();
+    let as_large = locals
         .limit()
         .zip(saved_capacity)
         .is_some_and(|(new, old)| new as u64 >= old);
@@ -58,7 +61,7 @@ pub(super) fn check_capacity(
     }
     let problem = format!(
         "is less than the {} live keys in the snapshot",
-        table.locals().len()
+        locals.len()
     );
     Err(ConfigError::new(setting, problem).into())
 }

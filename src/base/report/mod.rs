@@ -10,5 +10,5 @@ mod stats;
 pub(crate) use context::Context;
 pub(crate) use notice::Removal;
 pub use notice::{Cause, Delivery, Notice};
-pub(crate) use reporter::{Label, Listener, Reporter};
+pub(crate) use reporter::{Label, Listener, Reporter, Watchers};
 pub use stats::Stats;

@@ -9,6 +9,11 @@ pub(crate) type Label<K, V> = Box<dyn Fn(&K, &V) -> String + Send + Sync>;
 
 pub(crate) struct Reporter<K, V> {
     pub(crate) context: Context,
+    pub(crate) watchers: Watchers<K, V>,
+}
+
+/// The part of a reporter that knows the store's keys and values.
+pub(crate) struct Watchers<K, V> {
     listener: Option<Listener<K, V>>,
     label: Option<Label<K, V>>,
 }
@@ -19,13 +24,41 @@ impl<K, V> Reporter<K, V> {
         listener: Option<Listener<K, V>>,
         label: Option<Label<K, V>>,
     ) -> Self {
-        Self {
-            context,
-            listener,
-            label,
-        }
+        let watchers = Watchers { listener, label };
+        Self { context, watchers }
     }
 
+    /// As [`Watchers::is_watched`].
+    #[inline]
+    pub(crate) fn is_watched(&self, cause: Cause) -> bool {
+        self.watchers.is_watched(cause)
+    }
+
+    /// As [`Watchers::report`].
+    #[inline]
+    pub(crate) fn report(&self, key: &K, value: &V, removal: Removal) {
+        self.watchers.report(&self.context, key, value, removal);
+    }
+
+    /// Audits the prompt for an item that has reached its TTL. It never unwinds.
+    ///
+    /// `removal` holds the item's last push or renewal, the end of that TTL, and the time of the
+    /// prompt. Its cause is not read.
+    pub(crate) fn prompted(&self, key: &K, value: &V, removal: Removal) {
+        // A prompt is logged at the level of an expiry.
+        if audit::records(Cause::Expired) {
+            self.context.contain(|| {
+                audit::prompted(
+                    &self.context.name,
+                    removal,
+                    self.watchers.label(&self.context, key, value),
+                )
+            });
+        }
+    }
+}
+
+impl<K, V> Watchers<K, V> {
     /// Whether anyone looks at single entries that leave for `cause`. If not, counting will do.
     #[inline]
     pub(crate) fn is_watched(&self, cause: Cause) -> bool {
@@ -36,32 +69,19 @@ impl<K, V> Reporter<K, V> {
     ///
     /// The caller must not be pinned: a listener that blocks would stop all freeing.
     #[inline]
-    pub(crate) fn report(&self, key: &K, value: &V, removal: Removal) {
+    pub(crate) fn report(&self, context: &Context, key: &K, value: &V, removal: Removal) {
         if audit::records(removal.cause) {
-            self.context
-                .contain(|| audit::left(&self.context.name, removal, self.label(key, value)));
+            context
+                .contain(|| audit::left(&context.name, removal, self.label(context, key, value)));
         }
         if let Some(listener) = &self.listener {
-            self.context
-                .contain(|| listener(Notice::new(key, value, removal)));
-        }
-    }
-
-    /// Audits the prompt for an item that has reached its TTL. It never unwinds.
-    ///
-    /// `removal` holds the item's last push or renewal, the end of that TTL, and the time of the
-    /// prompt. Its cause is not read.
-    pub(crate) fn prompted(&self, key: &K, value: &V, removal: Removal) {
-        // A prompt is logged at the level of an expiry.
-        if audit::records(Cause::Expired) {
-            self.context
-                .contain(|| audit::prompted(&self.context.name, removal, self.label(key, value)));
+            context.contain(|| listener(Notice::new(key, value, removal)));
         }
     }
 
     /// The user's description of an entry. If making it panics, the event goes out without one.
-    fn label(&self, key: &K, value: &V) -> Option<String> {
+    fn label(&self, context: &Context, key: &K, value: &V) -> Option<String> {
         let describe = self.label.as_ref()?;
-        self.context.attempt(|| describe(key, value))
+        context.attempt(|| describe(key, value))
     }
 }

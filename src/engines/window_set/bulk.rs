@@ -7,9 +7,8 @@ use super::trim::next_to_go;
 use super::{Membership, OrderedSet};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::records::{Draft, Pinned};
-use crate::keyed::{Call, Key, Loader, Shareable, WhenFull};
-use crate::reclaim;
+use crate::keyed::records::Draft;
+use crate::keyed::{Key, Loader, Shareable};
 
 impl Membership {
     /// Orders the members that have one timestamp.
@@ -46,12 +45,11 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
             .max_len
             .is_some_and(|max_len| order.len().read().members() > max_len)
         {
-            // The call is never finished, so its notices stay in the outbox.
-            let (call, guard) = (&mut Call::new(table, WhenFull::Refuse), &reclaim::pin());
-            let mut pinned = Pinned { call, guard };
-            if let Some(found) = next_to_go(order, &pinned, now) {
-                pinned.end(&found, Cause::Overflow, now);
-            }
+            loader.pinned(|pinned| {
+                if let Some(found) = next_to_go(order, pinned, now) {
+                    pinned.end(&found, Cause::Overflow, now);
+                }
+            });
         }
         true
     }

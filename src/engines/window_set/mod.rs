@@ -26,7 +26,7 @@ use crate::base::error::{Rejected, Rejection};
 use crate::base::report::{Context, Stats};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::records::{Change, Draft, RecordTable};
-use crate::keyed::{Key, Keyed, KeyedTable, Shareable};
+use crate::keyed::{Key, Keyed, Shareable};
 use crate::per_cpu::engine::Engine;
 use crate::per_cpu::{Alarm, SweepLimit};
 
@@ -84,7 +84,7 @@ impl<M: Shareable, S> OrderedSet<M, S> {
 
     #[inline]
     fn order(&self) -> &Order {
-        &self.0.table.kind.0
+        &self.0.table.kind().0
     }
 }
 

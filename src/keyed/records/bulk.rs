@@ -1,9 +1,12 @@
 //! Reading a running table for a snapshot, and filling a new one from it.
 
 use super::eviction::{Newcomer, Rank};
-use super::state::{Seen, State};
+use super::kind::{Draft, Kind, TOO_HEAVY};
+use super::observed::Seen;
+use super::pinned::Pinned;
+use super::raw::{Call, Editor, RawTable};
+use super::table::RecordTable;
 use super::write::Over;
-use super::{Call, Draft, Editor, Kind, RecordTable, TOO_HEAVY};
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Key, Loadable, Loader, WhenFull};
@@ -18,23 +21,23 @@ impl<K: Kind> RecordTable<K> {
     ) -> Option<KeyHash> {
         let guard = reclaim::pin();
         // A value that was replaced just now is sealed, but its key has not expired.
-        let is_current = |State { entry, deadline }: &State<'_, K>| {
+        let is_current = |Seen { entry, deadline }: &Seen<'_, K>| {
             *deadline != Deadline::PAST
-                || self.seek(from, &guard).raw().start() == entry.slot.leaf.raw().start()
-                    && (entry.slot.reload())
-                        .is_some_and(|now| now.slot.number() == entry.slot.number())
+                || self.seek(from, &guard).raw().start() == entry.bucket.leaf.raw().start()
+                    && (entry.bucket.reload())
+                        .is_some_and(|now| now.bucket.number() == entry.bucket.number())
         };
         loop {
-            let (states, next) = self.scan(from, &guard);
-            if states.iter().all(is_current) {
-                states.iter().map(State::seen).for_each(each);
+            let (records, next) = self.scan(from, &guard);
+            if records.iter().all(is_current) {
+                records.into_iter().for_each(each);
                 return next;
             }
         }
     }
 }
 
-impl<K: Kind> Loadable for RecordTable<K> {
+impl Loadable for RawTable {
     fn evict_any(&self, round: u64, now: Timestamp) {
         let nobody = Newcomer {
             hash: KeyHash::new(round),
@@ -48,6 +51,13 @@ impl<K: Kind> Loadable for RecordTable<K> {
 }
 
 impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
+    /// As [`RecordTable::pinned`], but the notices of what `work` removes stay in the outbox.
+    pub(crate) fn pinned(&self, work: impl FnOnce(&mut Pinned<'_, '_, K>)) {
+        let (table, guard) = (self.table, &reclaim::pin());
+        let call = &mut Call::new(&table.raw, WhenFull::Refuse);
+        work(&mut Pinned { table, call, guard });
+    }
+
     /// Adds a key, live or not and whatever the capacity, unless it has been added already.
     pub(crate) fn insert(
         &mut self,
@@ -55,7 +65,7 @@ impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
         draft: Draft<K::Value>,
     ) -> bool {
         // Its time stays at the epoch, so that nothing has expired yet.
-        let (table, mut call) = (self.table, Call::new(self.table, WhenFull::Evict));
+        let (table, mut call) = (self.table, Call::new(&self.table.raw, WhenFull::Evict));
         match (table.budget.as_ref())
             .map_or(0, |budget| budget.permits_for(key.get(), &draft.value))
         {
@@ -68,9 +78,9 @@ impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
                 return Some(false);
             };
             let value = unused.take().expect("a failed attempt hands it back");
-            let (over, draft) = (Over::Nothing(vacancy.slot), Draft { value, ..draft });
-            unused = call
-                .put(&mut key, over, draft, guard)
+            let (over, draft) = (Over::Nothing(vacancy.bucket), Draft { value, ..draft });
+            unused = table
+                .put(call, &mut key, over, draft, guard)
                 .err()
                 .map(|(value, _)| value);
             unused.is_none().then_some(true)

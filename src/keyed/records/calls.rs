@@ -2,11 +2,15 @@
 
 use std::borrow::Borrow;
 
-use super::held::LimitedValue;
+use super::kind::{Draft, Kind};
 use super::leaf::{Leaf, Occupied, Vacancy};
-use super::state::{Seen, State, UNSETTLED};
+use super::loads::Load;
+use super::observed::Seen;
+use super::raw::Call;
+use super::shape::Shape;
+use super::table::RecordTable;
+use super::terms::{Terms, UNCOUNTED};
 use super::write::{Over, Setback};
-use super::{Call, Draft, Kind, RecordTable};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
@@ -25,9 +29,13 @@ pub(crate) enum Change<V> {
     Remove,
 }
 
-impl<'g, K: Kind> Leaf<'g, K> {
+impl<'g, K: Kind> Leaf<'g, Shape<K>> {
     #[inline(always)]
-    pub(super) fn find<Q>(self, hash: KeyHash, key: &Q) -> Result<Occupied<'g, K>, Vacancy<'g, K>>
+    pub(super) fn find<Q>(
+        self,
+        hash: KeyHash,
+        key: &Q,
+    ) -> Result<Occupied<'g, Shape<K>>, Vacancy<'g, Shape<K>>>
     where
         K::Key: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -55,11 +63,11 @@ impl<K: Kind> RecordTable<K> {
         // Reading the clock holds up the processor, so it is done while the record is on its way.
         entry.record.prefetch();
         let now = self.context().now();
-        if entry.record.hash() == hash && entry.record.has_key(key) && entry.slot.is_as_seen() {
+        if entry.record.hash() == hash && entry.record.has_key(key) && entry.bucket.is_as_seen() {
             let sliding = entry.record.sliding();
-            let deadline = sliding.map_or(entry.record.due(), LimitedValue::deadline);
-            let is_counted = |sliding: &LimitedValue<_>| {
-                deadline != UNSETTLED
+            let deadline = sliding.map_or(entry.record.due(), Terms::deadline);
+            let is_counted = |sliding: &Terms| {
+                deadline != UNCOUNTED
                     && (!touch || sliding.extend(deadline, self.context().clock.stamp(now)))
             };
             if !deadline.has_passed(now) && sliding.is_none_or(is_counted) {
@@ -84,15 +92,15 @@ impl<K: Kind> RecordTable<K> {
         K::Key: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let (mut call, mut result) = (Call::new(self, WhenFull::Refuse), None);
+        let (mut call, mut result) = (Call::new(&self.raw, WhenFull::Refuse), None);
         while let Ok(entry) = self.seek(hash, &guard).find(hash, key) {
-            let (state, now) = (self.state(entry), call.read_clock());
-            if state.deadline.has_passed(now) {
-                if call.editor(&guard).end(&state, Cause::Expired) {
+            let (seen, now) = (self.raw.observe(entry), call.read_clock());
+            if seen.deadline.has_passed(now) {
+                if call.editor(&guard).end(&seen, Cause::Expired) {
                     break;
                 }
-            } else if !touch || state.touch(self.context().clock.stamp(now)) {
-                result = Some(read(state.seen()));
+            } else if !touch || seen.touch(self.context().clock.stamp(now)) {
+                result = Some(read(seen));
                 break;
             }
         }
@@ -108,7 +116,7 @@ impl<K: Kind> RecordTable<K> {
         &'g self,
         from: KeyHash,
         guard: &'g Guard,
-    ) -> (Vec<State<'g, K>>, Option<KeyHash>) {
+    ) -> (Vec<Seen<'g, K>>, Option<KeyHash>) {
         let leaf = self.seek(from, guard);
         leaf.prefetch_records(0..leaf.reserved());
         // Only after a merge does `from` fall inside a leaf.
@@ -116,10 +124,10 @@ impl<K: Kind> RecordTable<K> {
             .all_occupied()
             .filter(|entry| entry.record.hash() >= from)
             .collect();
-        // A key that left and came back meanwhile is in two slots, and the first is a tombstone by now.
-        let states = entries.iter().filter_map(|entry| entry.slot.reload());
+        // A key that left and came back meanwhile is in two buckets, and the first is a tombstone by now.
+        let records = entries.iter().filter_map(|entry| entry.bucket.reload());
         (
-            states.map(|entry| self.state(entry)).collect(),
+            records.map(|entry| self.raw.observe(entry)).collect(),
             from.after_prefix(leaf.depth()),
         )
     }
@@ -130,31 +138,46 @@ impl<K: Kind> RecordTable<K> {
         from: KeyHash,
         mut each: impl FnMut(Seen<'_, K>),
     ) -> Option<KeyHash> {
-        Call::run(self, from, |call, guard| {
-            let ((states, next), now) = (self.scan(from, guard), call.read_clock());
-            let is_live = |state: &&State<'_, K>| !state.deadline.has_passed(now);
-            for state in states.iter().filter(|state| !is_live(state)) {
-                call.editor(guard)
-                    .end(state, Cause::Expired)
-                    .then_some(())?;
+        Call::run(&self.raw, from, |call, guard| {
+            let ((records, next), now) = (self.scan(from, guard), call.read_clock());
+            let is_live = |seen: &&Seen<'_, K>| !seen.deadline.has_passed(now);
+            for seen in records.iter().filter(|seen| !is_live(seen)) {
+                call.editor(guard).end(seen, Cause::Expired).then_some(())?;
             }
-            let live = states.iter().filter(is_live);
-            live.for_each(|state| each(state.seen()));
+            let live = records.iter().filter(is_live);
+            live.for_each(|seen| each(*seen));
             Some(next)
         })
     }
 
+    /// Lists a load of `key`, which the caller is about to start.
+    pub(crate) fn begin_load(&self, hash: KeyHash, key: K::Key) -> Load<'_, K::Key> {
+        self.loads.begin(&self.raw, hash, key)
+    }
+
+    /// Cancels the loads of `key`. The caller then removes any value that it has.
+    #[inline]
+    pub(crate) fn cancel_loads_of<Q>(&self, hash: KeyHash, key: &Q)
+    where
+        K::Key: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.loads.cancel(&self.raw, |other_hash, other| {
+            other_hash == hash && other.borrow() == key
+        });
+    }
+
     /// Removes every entry that is there throughout the call, and cancels every load.
     pub(crate) fn clear(&self) {
-        self.cancel_loads(|_, _| true);
+        self.loads.cancel(&self.raw, |_, _| true);
         let mut next = Some(KeyHash::FIRST);
         while let Some(from) = next {
             // No listener runs before the leaf is done, so none can keep it from ending.
-            next = Call::run(self, from, |call, guard| {
-                let (states, after) = self.scan(from, guard);
+            next = Call::run(&self.raw, from, |call, guard| {
+                let (records, after) = self.scan(from, guard);
                 call.read_clock();
-                let end = |state| call.editor(guard).end(state, Cause::Removed);
-                states.iter().all(end).then_some(after)
+                let end = |seen| call.editor(guard).end(seen, Cause::Removed);
+                records.iter().all(end).then_some(after)
             });
         }
     }
@@ -193,7 +216,7 @@ impl<K: Kind> RecordTable<K> {
         K::Key: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let (mut call, mut unused) = (Call::new(self, when_full), None);
+        let (mut call, mut unused) = (Call::new(&self.raw, when_full), None);
         // Not `Call::retry`: a failed attempt's result may hold a user's value, and must be dropped unpinned.
         let outcome = loop {
             let guard = reclaim::pin();
@@ -201,20 +224,20 @@ impl<K: Kind> RecordTable<K> {
             leaf.prefetch_header();
             let found = leaf
                 .find(key.hash, key.get())
-                .map(|entry| self.state(entry));
+                .map(|entry| self.raw.observe(entry));
             let now = call.read_clock();
-            let live = (found.as_ref().ok()).filter(|state| !state.deadline.has_passed(now));
+            let live = (found.as_ref().ok()).filter(|seen| !seen.deadline.has_passed(now));
             let is_live = live.is_some();
-            let (change, result) = decide(live.map(State::seen), now, unused.take());
+            let (change, result) = decide(live.copied(), now, unused.take());
             let cause =
                 (!is_live || !matches!(change, Change::Amend(_))).then_some(Cause::Replaced);
             let is_done = match (found, change) {
                 (found, Change::Write(draft) | Change::Amend(draft)) => {
                     let over = found.map_or_else(
-                        |vacancy| Over::Nothing(vacancy.slot),
+                        |vacancy| Over::Nothing(vacancy.bucket),
                         |old| Over::Record(old, cause),
                     );
-                    match call.put(key, over, draft, &guard) {
+                    match self.put(&mut call, key, over, draft, &guard) {
                         Ok(()) => {}
                         Err((value, Setback::Full)) => break Err(value),
                         Err((value, Setback::Retry)) => unused = Some(value),
@@ -223,10 +246,8 @@ impl<K: Kind> RecordTable<K> {
                 }
                 (Err(_), _) => true,
                 (Ok(_), Change::Keep) if is_live => true,
-                (Ok(state), Change::Touch) if is_live => {
-                    state.touch(self.context().clock.stamp(now))
-                }
-                (Ok(state), _) => call.editor(&guard).end(&state, Cause::Removed),
+                (Ok(seen), Change::Touch) if is_live => seen.touch(self.context().clock.stamp(now)),
+                (Ok(seen), _) => call.editor(&guard).end(&seen, Cause::Removed),
             };
             if is_done {
                 break Ok(result);

@@ -8,11 +8,10 @@
 use std::iter;
 
 use super::leaf::Lost;
-use super::rebuild::ExpiredRecords;
-use super::record::Record;
-use super::state::State;
+use super::observed::Observed;
+use super::raw::{Call, Editor, ExpiredRecords, LARGE_FROM_BITS};
+use super::terms::Terms;
 use super::timers::Earliest;
-use super::{Call, Editor, Kind, LARGE_FROM_BITS};
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
@@ -44,9 +43,9 @@ impl Rank {
         Self(u128::from(deadline.as_nanos()) + u128::from(after_never))
     }
 
-    fn of<K: Kind>(state: &State<'_, K>) -> Self {
-        let timestamp = state.entry.record.timestamp();
-        Self::new(state.deadline, timestamp.unwrap_or(Timestamp::MIN))
+    fn of(seen: &Observed<'_>) -> Self {
+        let timestamp = seen.entry.record.timestamp();
+        Self::new(seen.deadline, timestamp.unwrap_or(Timestamp::MIN))
     }
 
     /// Whether it is behind `other` by over an eighth of that one's life, or of the way to `newest`.
@@ -56,7 +55,7 @@ impl Rank {
     }
 }
 
-/// What a core's slot remembers of other leaves.
+/// What a slot remembers of other leaves.
 #[derive(Default)]
 pub(super) struct Sampling {
     evictions: u64,
@@ -68,17 +67,18 @@ pub(super) struct Sampling {
 }
 
 /// The entry that needs room.
-pub(super) struct Newcomer<'g, K: Kind> {
+pub(super) struct Newcomer<'g> {
     pub(super) hash: KeyHash,
     /// `Rank::default()` when a restore evicts, since no entry then waits for the room.
     pub(super) rank: Rank,
-    /// The record that it will replace, which is no victim.
-    pub(super) replaces: Option<Record<'g, K>>,
+    /// The terms of the value that it will replace, which is no victim. Only a write with a weight needs room
+    /// to replace a value, and such a value has terms.
+    pub(super) replaces: Option<&'g Terms>,
 }
 
-impl<'g, K: Kind> Editor<'g, '_, K> {
+impl<'g> Editor<'g, '_> {
     /// A hash in each leaf in turn, once round the table from a new starting point.
-    fn sample(&mut self) -> impl Iterator<Item = KeyHash> + use<'g, K> {
+    fn sample(&mut self) -> impl Iterator<Item = KeyHash> + use<'g> {
         let (trie, guard) = (&self.table.trie, self.guard);
         let slot = u64::from(self.local.id().0);
         let samples = &mut self.local.scratch().sampling.samples;
@@ -93,21 +93,17 @@ impl<'g, K: Kind> Editor<'g, '_, K> {
 
     /// The record of the leaf for `hash` that expires first, apart from the one that `newcomer` replaces.
     #[inline(never)]
-    fn first_to_expire(
-        &mut self,
-        hash: KeyHash,
-        newcomer: &Newcomer<'g, K>,
-    ) -> Option<State<'g, K>> {
+    fn first_to_expire(&mut self, hash: KeyHash, newcomer: &Newcomer<'g>) -> Option<Observed<'g>> {
         let mut refiled = 0;
         loop {
             let leaf = self.table.seek(hash, self.guard);
             let Earliest { entry, is_unsorted } = leaf.earliest(newcomer.replaces)?;
-            let state = self.table.state(entry);
+            let seen = self.table.observe(entry);
             // Reads may extend records as fast as they are refiled, so each has one turn.
-            let is_extended = state.deadline > entry.record.due() && refiled < leaf.len();
+            let is_extended = seen.deadline > entry.record.due() && refiled < leaf.len();
             if !is_extended && !is_unsorted {
-                return Some(state);
-            } else if is_unsorted || self.refile(&state) == Err(Lost::Closed) {
+                return Some(seen);
+            } else if is_unsorted || self.refile(&seen) == Err(Lost::Closed) {
                 self.rebuild(leaf, hash, ExpiredRecords::Kept);
             } else {
                 refiled += 1;
@@ -116,7 +112,7 @@ impl<'g, K: Kind> Editor<'g, '_, K> {
     }
 
     #[inline]
-    fn victim(&mut self, newcomer: &Newcomer<'g, K>) -> Option<State<'g, K>> {
+    fn victim(&mut self, newcomer: &Newcomer<'g>) -> Option<Observed<'g>> {
         let now = self.now;
         let Some(own) = self.first_to_expire(newcomer.hash, newcomer) else {
             return self
@@ -124,10 +120,10 @@ impl<'g, K: Kind> Editor<'g, '_, K> {
                 .find_map(|hash| self.first_to_expire(hash, newcomer));
         };
         let is_behind = |other| Rank::of(&own).is_well_behind(other, newcomer.rank, now);
-        let outlives_newcomer = |victim: &State<'_, K>| {
+        let outlives_newcomer = |victim: &Observed<'_>| {
             Rank::of(victim) > newcomer.rank && newcomer.rank != Rank::default()
         };
-        let depth = own.entry.slot.leaf.depth();
+        let depth = own.entry.bucket.leaf.depth();
         let sampling = &mut self.local.scratch().sampling;
         let last_newcomer = sampling.last_newcomer.replace(newcomer.hash);
         sampling.evictions += 1;
@@ -135,7 +131,7 @@ impl<'g, K: Kind> Editor<'g, '_, K> {
         if depth == 0 || is_known && !is_behind(sampling.rank) && !outlives_newcomer(&own) {
             return Some(own);
         }
-        let mut best: Option<State<'g, K>> = None;
+        let mut best: Option<Observed<'g>> = None;
         let hashes = self.sample().take(MOST_SAMPLED);
         for (sampled, hash) in hashes.chain(last_newcomer).enumerate() {
             if sampled >= 2
@@ -161,7 +157,7 @@ impl<'g, K: Kind> Editor<'g, '_, K> {
 
     /// Evicts an entry, or expires it if it is due, and returns its permits. `None` if there is no other entry.
     #[inline]
-    pub(super) fn evict(&mut self, newcomer: &Newcomer<'g, K>) -> Option<Amount> {
+    pub(super) fn evict(&mut self, newcomer: &Newcomer<'g>) -> Option<Amount> {
         loop {
             let victim = self.victim(newcomer)?;
             if let Some(freed) = self.take_out(&victim, Cause::Evicted) {
@@ -171,11 +167,11 @@ impl<'g, K: Kind> Editor<'g, '_, K> {
     }
 }
 
-impl<K: Kind> Call<'_, K> {
+impl Call<'_> {
     /// Expires entries until its permit covers `wanted`, or none is due.
     #[cold]
     pub(super) fn make_room(&mut self, wanted: Amount, hash: KeyHash) {
-        let (table, now) = (self.table, self.table.context().now());
+        let (table, now) = (self.table, self.table.context.now());
         let can_evict = self.when_full == WhenFull::Evict;
         match self.expire_for(wanted, now) {
             Expiry::NothingDue if can_evict => table.locals.note_full(&self.permit, wanted),
@@ -188,9 +184,9 @@ impl<K: Kind> Call<'_, K> {
                     let leaf = table.seek(hash, &guard);
                     while !self.permit.covers(wanted)
                         && let Some(first) = leaf.earliest(None)
-                        && let state = table.state(first.entry)
-                        && state.deadline.has_passed(now)
-                        && let Some(freed) = editor.take_out(&state, Cause::Expired)
+                        && let seen = table.observe(first.entry)
+                        && seen.deadline.has_passed(now)
+                        && let Some(freed) = editor.take_out(&seen, Cause::Expired)
                     {
                         self.permit.absorb(freed);
                     }

@@ -1,31 +1,37 @@
-//! One leaf: a header, an open-addressed table of slots, and the records that they name.
+//! One leaf: a header, an open-addressed table of buckets, and the records that they name.
 //!
-//! A slot stays with its key until it is a tombstone, and is never reused. So two inserts of one key race for
-//! the same slot, and one that found its key absent fails if the key has come and gone.
+//! A bucket stays with its key until it is a tombstone, and is never reused. So two inserts of one key race for
+//! the same bucket, and one that found its key absent fails if the key has come and gone.
 
 use std::alloc::Layout;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::{iter, slice};
 
-use super::Kind;
-use super::plan::{EACH, FROZEN, Header, Plan, SLOT, SLOT_BITS, TOMBSTONE, first, layout, zeros};
+use super::plan::{
+    BUCKET, BUCKET_BITS, EACH, FROZEN, Header, Plan, TOMBSTONE, first, layout, zeros,
+};
 use super::record::{Blank, Record};
-use super::shape::Shape;
+use super::shape::{Offsets, Shaped};
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, RelaxedU64, sized};
 use crate::base::time::Deadline;
 use crate::keyed::trie::{Format, KeyHash, LeafSize, NewLeaf, RawLeaf};
-use crate::reclaim::Spares;
+use crate::reclaim::{Address, Spares};
 
-/// The trie's format for leaves of records, whose size is their number of records. It names no key or value
-/// type, so that all tables share one copy of the trie's code.
+/// A leaf that is rebuilt with more records than this becomes a branch. That bounds the time of one rebuild.
+pub(super) const SPLIT_ABOVE: usize = sized(448, 1);
+/// A rebuild has a fixed cost, which this many records do not repay. So a leaf of this size is not shrunk, one with
+/// no more than this out of order is not sorted, and a new one has at least half as many free.
+pub(super) const FEW_RECORDS: usize = sized(16, 2);
+
+/// The trie's format for leaves of records, whose size is their number of records.
 pub(super) struct Leaves;
 
 // SAFETY: `build` allocates that much, and writes it in the header.
 unsafe impl Format for Leaves {
     /// Well below the size at which a leaf splits, so that the two do not alternate.
-    const MERGE_UP_TO: usize = sized(320, 4);
+    const MERGE_UP_TO: usize = sized(SPLIT_ABOVE * 5 / 7, 4);
 
     fn layout(leaf: RawLeaf<'_, Self>) -> Layout {
         // SAFETY: a leaf starts with its header.
@@ -33,43 +39,32 @@ unsafe impl Format for Leaves {
     }
 }
 
-pub(super) struct Leaf<'g, K: Kind> {
+#[derive(Clone, Copy)]
+pub(super) struct Leaf<'g, S = Offsets> {
     raw: RawLeaf<'g, Leaves>,
-    shape: &'g Shape<K>,
+    shape: S,
     depth: u32,
 }
 
-/// One slot, as a load found it.
-pub(super) struct Slot<'g, K: Kind> {
-    pub(super) leaf: Leaf<'g, K>,
+/// One bucket, as a load found it.
+#[derive(Clone, Copy)]
+pub(super) struct Bucket<'g, S = Offsets> {
+    pub(super) leaf: Leaf<'g, S>,
     word: &'g AtomicU64,
     shift: u32,
     seen: u64,
 }
 
-/// A slot, and the record that it named.
-pub(super) struct Occupied<'g, K: Kind> {
-    pub(super) slot: Slot<'g, K>,
-    pub(super) record: Record<'g, K>,
+/// A bucket, and the record that it named.
+#[derive(Clone, Copy)]
+pub(super) struct Occupied<'g, S = Offsets> {
+    pub(super) bucket: Bucket<'g, S>,
+    pub(super) record: Record<'g, S>,
 }
-
-macro_rules! copy {
-    ($($name:ident),+) => {$(
-        impl<K: Kind> Clone for $name<'_, K> {
-            fn clone(&self) -> Self {
-                *self
-            }
-        }
-
-        impl<K: Kind> Copy for $name<'_, K> {}
-    )+};
-}
-
-copy!(Leaf, Slot, Occupied);
 
 /// Where a key that is absent would go.
-pub(super) struct Vacancy<'g, K: Kind> {
-    pub(super) slot: Slot<'g, K>,
+pub(super) struct Vacancy<'g, S> {
+    pub(super) bucket: Bucket<'g, S>,
     /// If the probe passed no tombstone, the key has been absent for as long as the leaf has been in the trie.
     pub(super) is_past_a_tombstone: bool,
 }
@@ -84,11 +79,26 @@ impl Reserved {
     }
 }
 
-/// The number of a record that a frozen leaf was left with.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Frozen(u32);
+/// A record that a frozen leaf was left with. It borrows nothing, so that a slot can keep a list for them.
+#[derive(Clone, Copy)]
+pub(super) struct Frozen {
+    /// As [`Record::order`].
+    pub(super) order: Deadline,
+    start: Address<u8>,
+}
 
-/// Why a slot could not be changed.
+impl Frozen {
+    /// # Safety
+    ///
+    /// Its leaf has this `shape`, and was frozen under a guard that lasts for `'g`.
+    #[inline(always)]
+    pub(super) unsafe fn record<'g, S: Shaped>(self, shape: S) -> Record<'g, S> {
+        // SAFETY: by the contract, and a bucket named it.
+        unsafe { Record::new(self.start.0, shape) }
+    }
+}
+
+/// Why a bucket could not be changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lost {
     Changed,
@@ -96,17 +106,27 @@ pub(super) enum Lost {
     Closed,
 }
 
-impl<'g, K: Kind> Leaf<'g, K> {
+impl<'g, S: Shaped> Leaf<'g, S> {
     /// `depth` is the number of bits that lead to it.
     ///
     /// # Safety
     ///
-    /// It was built with `shape`, and so for the kind `K`.
+    /// It is a leaf of the table that has this `shape`.
     #[inline(always)]
-    pub(super) unsafe fn new(raw: RawLeaf<'g, Leaves>, shape: &'g Shape<K>, depth: u32) -> Self {
+    pub(super) unsafe fn new(raw: RawLeaf<'g, Leaves>, shape: S, depth: u32) -> Self {
         Self { raw, shape, depth }
     }
 
+    #[inline(always)]
+    pub(super) fn untyped(self) -> Leaf<'g> {
+        Leaf {
+            raw: self.raw,
+            shape: self.shape.offsets(),
+            depth: self.depth,
+        }
+    }
+
+    #[inline]
     pub(super) fn raw(self) -> RawLeaf<'g, Leaves> {
         self.raw
     }
@@ -155,11 +175,11 @@ impl<'g, K: Kind> Leaf<'g, K> {
 
     /// # Safety
     ///
-    /// The caller has loaded a slot that names this record. Or else it came with the leaf, and the caller
+    /// The caller has loaded a bucket that names this record. Or else it came with the leaf, and the caller
     /// reads neither its key nor its value.
     #[inline(always)]
-    unsafe fn record(self, number: usize) -> Record<'g, K> {
-        // SAFETY: it has been filled. What a slot names is retired after it has left the trie.
+    unsafe fn record(self, number: usize) -> Record<'g, S> {
+        // SAFETY: it has been filled. What a bucket names is retired after it has left the trie.
         unsafe {
             Record::new(
                 NonNull::new_unchecked(self.record_start(number)),
@@ -178,7 +198,7 @@ impl<'g, K: Kind> Leaf<'g, K> {
     }
 
     #[inline]
-    pub(super) fn prefetch_slots(self, hash: KeyHash) {
+    pub(super) fn prefetch_buckets(self, hash: KeyHash) {
         prefetch(self.at(self.plan().word_offset(self.plan().home(hash))));
     }
 
@@ -194,18 +214,18 @@ impl<'g, K: Kind> Leaf<'g, K> {
         lines.for_each(|line| prefetch(self.at(line * CACHE_LINE)));
     }
 
-    /// The slot at `shift` of a word that was loaded from this leaf, if it names a record.
+    /// The bucket at `shift` of a word that was loaded from this leaf, if it names a record.
     #[inline(always)]
-    fn occupied(self, word: &'g AtomicU64, seen: u64, shift: u32) -> Option<Occupied<'g, K>> {
-        let slot = Slot {
+    fn occupied(self, word: &'g AtomicU64, seen: u64, shift: u32) -> Option<Occupied<'g, S>> {
+        let bucket = Bucket {
             leaf: self,
             word,
             shift,
             seen,
         };
-        // SAFETY: the slot names it.
-        let record = unsafe { self.record(slot.number()?) };
-        Some(Occupied { slot, record })
+        // SAFETY: the bucket names it.
+        let record = unsafe { self.record(bucket.number()?) };
+        Some(Occupied { bucket, record })
     }
 
     /// Finds the record with `hash` that `matches`.
@@ -213,20 +233,20 @@ impl<'g, K: Kind> Leaf<'g, K> {
     pub(super) fn probe(
         self,
         hash: KeyHash,
-        mut matches: impl FnMut(Occupied<'g, K>) -> bool,
-    ) -> Result<Occupied<'g, K>, Vacancy<'g, K>> {
+        mut matches: impl FnMut(Occupied<'g, S>) -> bool,
+    ) -> Result<Occupied<'g, S>, Vacancy<'g, S>> {
         self.probe_tags(hash, |entry| entry.record.hash() == hash && matches(entry))
     }
 
-    /// Finds the slot with the tag of `hash` that `matches`, and reads no record itself.
+    /// Finds the bucket with the tag of `hash` that `matches`, and reads no record itself.
     #[inline(always)]
     pub(super) fn probe_tags(
         self,
         hash: KeyHash,
-        mut matches: impl FnMut(Occupied<'g, K>) -> bool,
-    ) -> Result<Occupied<'g, K>, Vacancy<'g, K>> {
+        mut matches: impl FnMut(Occupied<'g, S>) -> bool,
+    ) -> Result<Occupied<'g, S>, Vacancy<'g, S>> {
         let plan = self.plan();
-        let (tags, mask) = (plan.tag(hash) * EACH, (SLOT & !plan.number_mask()) * EACH);
+        let (tags, mask) = (plan.tag(hash) * EACH, (BUCKET & !plan.number_mask()) * EACH);
         let (mut at, mut tombstones) = (plan.home(hash), 0);
         loop {
             let word = &self.words()[at];
@@ -242,14 +262,14 @@ impl<'g, K: Kind> Leaf<'g, K> {
             }
             tombstones |= zeros(seen ^ (TOMBSTONE * EACH));
             if let empty @ 1.. = zeros(seen) {
-                let slot = Slot {
+                let bucket = Bucket {
                     leaf: self,
                     word,
                     shift: first(empty),
                     seen,
                 };
                 return Err(Vacancy {
-                    slot,
+                    bucket,
                     is_past_a_tombstone: tombstones != 0,
                 });
             }
@@ -257,31 +277,31 @@ impl<'g, K: Kind> Leaf<'g, K> {
         }
     }
 
-    /// The slot that names a record, unless that has left.
+    /// The bucket that names a record, unless that has left.
     #[inline]
-    pub(super) fn slot_of(self, number: usize, hash: KeyHash) -> Option<Occupied<'g, K>> {
-        self.probe_tags(hash, |entry| entry.slot.number() == Some(number))
+    pub(super) fn bucket_of(self, number: usize, hash: KeyHash) -> Option<Occupied<'g, S>> {
+        self.probe_tags(hash, |entry| entry.bucket.number() == Some(number))
             .ok()
     }
 
-    /// Each slot that names a record.
+    /// Each bucket that names a record.
     #[inline]
-    pub(super) fn all_occupied(self) -> impl Iterator<Item = Occupied<'g, K>> {
+    pub(super) fn all_occupied(self) -> impl Iterator<Item = Occupied<'g, S>> {
         self.occupied_from(0)
     }
 
-    /// Each slot that names a record in the tail.
+    /// Each bucket that names a record in the tail.
     #[inline]
-    pub(super) fn tail(self) -> impl Iterator<Item = Occupied<'g, K>> {
+    pub(super) fn tail(self) -> impl Iterator<Item = Occupied<'g, S>> {
         let sorted = self.header().sorted as usize;
         self.prefetch_records(sorted..self.reserved());
         self.occupied_from(sorted)
     }
 
     #[inline(always)]
-    fn occupied_from(self, lowest: usize) -> impl Iterator<Item = Occupied<'g, K>> {
+    fn occupied_from(self, lowest: usize) -> impl Iterator<Item = Occupied<'g, S>> {
         let numbers = self.plan().number_mask() * EACH;
-        // A number that is high enough carries into the top bit of its slot.
+        // A number that is high enough carries into the top bit of its bucket.
         let carry = (TOMBSTONE - 1 - lowest as u64) * EACH;
         let (mut words, mut wanted) = (self.words().iter(), 0);
         let (mut word, mut seen) = (&self.words()[0], 0);
@@ -297,42 +317,28 @@ impl<'g, K: Kind> Leaf<'g, K> {
         })
     }
 
-    /// Fails every insert of a key with `hash` that has already looked for its slot. The next write
+    /// Fails every insert of a key with `hash` that has already looked for its bucket. The next write
     /// there rebuilds the leaf.
     pub(super) fn freeze_vacancy(self, hash: KeyHash) {
-        if let Err(Vacancy { slot, .. }) = self.probe_tags(hash, |_| false) {
-            slot.word.fetch_or(FROZEN, Ordering::Relaxed);
+        if let Err(Vacancy { bucket, .. }) = self.probe_tags(hash, |_| false) {
+            bucket.word.fetch_or(FROZEN, Ordering::Relaxed);
         }
     }
 
-    /// Stops the leaf from changing, and gives `each` its records in the order of their numbers. Returns
+    /// Stops the leaf from changing, and appends its records to `list` in the order of their numbers. Returns
     /// whether any is in the tail. `named` is scratch space.
     #[inline]
-    pub(super) fn freeze(
-        self,
-        named: &mut Vec<bool>,
-        mut each: impl FnMut(Frozen, Record<'g, K>),
-    ) -> bool {
+    pub(super) fn freeze(self, named: &mut Vec<bool>, list: &mut Vec<Frozen>) -> bool {
         self.prefetch_records(0..self.reserved());
-        freeze_slots(self.words(), self.plan(), named);
-        for (number, _) in named[1..]
-            .iter()
-            .enumerate()
-            .filter(|(_, is_named)| **is_named)
-        {
-            // SAFETY: a slot names it.
-            each(Frozen(number as u32), unsafe { self.record(number) });
+        freeze_buckets(self.words(), self.plan(), named);
+        let named = &named[1..];
+        for number in (0..named.len()).filter(|&number| named[number]) {
+            // SAFETY: a bucket names it.
+            let record = unsafe { self.record(number) };
+            let (order, start) = (record.order(), Address(record.start()));
+            list.push(Frozen { order, start });
         }
-        named[1 + self.header().sorted as usize..].contains(&true)
-    }
-
-    /// # Safety
-    ///
-    /// `number` came from [`freeze`](Self::freeze) on this leaf, under the same guard.
-    #[inline(always)]
-    pub(super) unsafe fn frozen(self, number: Frozen) -> Record<'g, K> {
-        // SAFETY: by the contract.
-        unsafe { self.record(number.0 as usize) }
+        named[self.header().sorted as usize..].contains(&true)
     }
 
     /// How many records have been handed out.
@@ -369,15 +375,37 @@ impl<'g, K: Kind> Leaf<'g, K> {
     }
 }
 
-impl<'g, K: Kind> Slot<'g, K> {
+impl<'g, S: Shaped> Occupied<'g, S> {
+    #[inline(always)]
+    pub(super) fn untyped(self) -> Occupied<'g> {
+        let Bucket {
+            leaf,
+            word,
+            shift,
+            seen,
+        } = self.bucket;
+        let leaf = leaf.untyped();
+        Occupied {
+            bucket: Bucket {
+                leaf,
+                word,
+                shift,
+                seen,
+            },
+            record: self.record.untyped(),
+        }
+    }
+}
+
+impl<'g, S: Shaped> Bucket<'g, S> {
     #[inline(always)]
     pub(super) fn number(self) -> Option<usize> {
         ((self.seen >> self.shift & self.leaf.plan().number_mask()) as usize).checked_sub(1)
     }
 
-    /// What the slot names now.
+    /// What the bucket names now.
     #[inline]
-    pub(super) fn reload(self) -> Option<Occupied<'g, K>> {
+    pub(super) fn reload(self) -> Option<Occupied<'g, S>> {
         self.leaf.occupied(self.word, load(self.word), self.shift)
     }
 
@@ -387,9 +415,9 @@ impl<'g, K: Kind> Slot<'g, K> {
         self.word.load(Ordering::Relaxed) == self.seen
     }
 
-    /// Takes a record for this slot.
+    /// Takes a record for this bucket.
     #[inline(always)]
-    pub(super) fn reserve(self) -> Result<(Reserved, Blank<'g, K>), Lost> {
+    pub(super) fn reserve(self) -> Result<(Reserved, Blank<'g, S>), Lost> {
         let leaf = self.leaf;
         if self.seen & FROZEN != 0 {
             return Err(Lost::Closed);
@@ -411,11 +439,11 @@ impl<'g, K: Kind> Slot<'g, K> {
         Ok((Reserved(number), blank))
     }
 
-    /// Has the slot name a record, if it is still as seen.
+    /// Has the bucket name a record, if it is still as seen.
     ///
     /// # Safety
     ///
-    /// The record was reserved for this slot, and has been filled.
+    /// The record was reserved for this bucket, and has been filled.
     #[inline(always)]
     pub(super) unsafe fn publish(
         self,
@@ -425,7 +453,7 @@ impl<'g, K: Kind> Slot<'g, K> {
         self.exchange(self.leaf.plan().tag(hash) | u64::from(number + 1))
     }
 
-    /// Leaves a tombstone, if the slot is still as seen.
+    /// Leaves a tombstone, if the bucket is still as seen.
     #[inline]
     pub(super) fn clear(self) -> Result<(), Lost> {
         self.exchange(TOMBSTONE)
@@ -433,7 +461,7 @@ impl<'g, K: Kind> Slot<'g, K> {
 
     #[inline(always)]
     fn exchange(self, new: u64) -> Result<(), Lost> {
-        let (mut seen, mask) = (self.seen, SLOT << self.shift);
+        let (mut seen, mask) = (self.seen, BUCKET << self.shift);
         loop {
             if seen & FROZEN != 0 {
                 return Err(Lost::Closed);
@@ -454,7 +482,7 @@ impl<'g, K: Kind> Slot<'g, K> {
 }
 
 /// Freezes a leaf's `words`, and sets `named[n + 1]` for each record `n` that they name.
-fn freeze_slots(words: &[AtomicU64], plan: Plan, named: &mut Vec<bool>) {
+fn freeze_buckets(words: &[AtomicU64], plan: Plan, named: &mut Vec<bool>) {
     (words.chunks(CACHE_LINE / size_of::<u64>())).for_each(|line| prefetch(line.as_ptr()));
     for word in words {
         word.fetch_or(FROZEN, Ordering::Relaxed);
@@ -463,7 +491,7 @@ fn freeze_slots(words: &[AtomicU64], plan: Plan, named: &mut Vec<bool>) {
     named.resize(plan.0 + 1, false);
     let mask = plan.number_mask();
     for seen in words.iter().map(load) {
-        (0..3).for_each(|slot| named[(seen >> (slot * SLOT_BITS) & mask) as usize] = true);
+        (0..3).for_each(|bucket| named[(seen >> (bucket * BUCKET_BITS) & mask) as usize] = true);
     }
 }
 
@@ -487,9 +515,9 @@ pub(super) struct NewHeader {
 
 /// A leaf with `records`, which come in deadline order. `words` is scratch space.
 #[inline(never)]
-pub(super) fn build<'g, K: Kind>(
-    shape: &Shape<K>,
-    records: impl Iterator<Item = Record<'g, K>>,
+pub(super) fn build<'g>(
+    shape: Offsets,
+    records: impl Iterator<Item = Record<'g>> + Clone,
     new_header: NewHeader,
     words: &mut Vec<u64>,
     spares: &mut Spares,
@@ -503,19 +531,21 @@ pub(super) fn build<'g, K: Kind>(
     let bytes = plan.record_offset(plan.0, shape);
     let memory = spares.take(layout(bytes));
     let (start, mut sorted) = (memory.start(), 0);
-    words.clear();
-    words.resize(plan.words(), 0);
-    for old in records {
+    for old in records.clone() {
         assert!(sorted < plan.0);
         // SAFETY: it is within the allocation, which nothing else has.
         let blank = unsafe { Blank::new(start.add(plan.record_offset(sorted, shape)), shape) };
         blank.copy(old, old.due());
         sorted += 1;
-        let mut at = plan.home(old.hash());
+    }
+    words.clear();
+    words.resize(plan.words(), 0);
+    for (number, hash) in (1..).zip(records.map(Record::hash)) {
+        let mut at = plan.home(hash);
         while zeros(words[at]) == 0 {
             at = plan.after(at);
         }
-        words[at] |= (plan.tag(old.hash()) | sorted as u64) << first(zeros(words[at]));
+        words[at] |= (plan.tag(hash) | number) << first(zeros(words[at]));
     }
     let header = Header {
         reserved: AtomicU32::new(sorted as u32),

@@ -5,10 +5,12 @@ use std::ops::Deref;
 use std::ptr;
 
 use super::held::{CountedBox, LimitedValue};
+use super::kind::Kind;
+use super::observed::Seen;
+use super::raw::RawTable;
 use super::record::StoredValue;
 use super::shape::InlineRoom;
-use super::state::Seen;
-use super::{Kind, RecordTable};
+use super::table::RecordTable;
 use crate::keyed::loan::Loan;
 
 /// A copy of an inline value, or a counted reference to a boxed one.
@@ -17,8 +19,8 @@ pub(crate) struct LentValue<'t, K: Kind>(Holding<'t, K>);
 enum Holding<'t, K: Kind> {
     /// Not a `K::Value`, which would make every move of a large value's loan as dear as a copy of it.
     Inline(MaybeUninit<InlineRoom>),
-    Boxed(Loan<'t, CountedBox<K::Value>, RecordTable<K>>),
-    Limited(Loan<'t, CountedBox<LimitedValue<K::Value>>, RecordTable<K>>),
+    Boxed(Loan<'t, CountedBox<K::Value>, RawTable>),
+    Limited(Loan<'t, CountedBox<LimitedValue<K::Value>>, RawTable>),
 }
 
 impl<K: Kind> RecordTable<K> {
@@ -32,8 +34,8 @@ impl<K: Kind> RecordTable<K> {
                 unsafe { ptr::copy_nonoverlapping(value, room.as_mut_ptr().cast(), 1) };
                 Holding::Inline(room)
             }
-            StoredValue::Boxed(boxed) => Holding::Boxed(Loan::new(boxed, &self.locals)),
-            StoredValue::Limited(boxed) => Holding::Limited(Loan::new(boxed, &self.locals)),
+            StoredValue::Boxed(boxed) => Holding::Boxed(Loan::new(boxed, self.locals())),
+            StoredValue::Limited(boxed) => Holding::Limited(Loan::new(boxed, self.locals())),
         })
     }
 }

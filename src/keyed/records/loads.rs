@@ -8,16 +8,15 @@
 //! * A load is **listed** before the user's closure starts, and until its write has ended.
 //! * The load's write looks its key up, fences, checks that it is not cancelled, and then does its CAS.
 //! * A removal **cancels** each listed load of its key, fences, and freezes the word that has the key's
-//!   free slot. Only then does it look for a value to remove. So a load either sees that it is cancelled,
+//!   free bucket. Only then does it look for a value to remove. So a load either sees that it is cancelled,
 //!   or loses its CAS and looks again, or has stored its value where the removal finds it.
 
-use std::borrow::Borrow;
-
-use super::{Kind, RecordTable};
+use super::raw::RawTable;
 use crate::base::sync::{AtomicUsize, Ordering, fence};
+use crate::keyed::Shareable;
 use crate::keyed::trie::KeyHash;
 use crate::per_cpu::{Claim, Pool};
-use crate::reclaim::{self, Atomic, Weight};
+use crate::reclaim::{self, Atomic, OnceBox, Weight};
 
 /// The tag on a listing whose load has been cancelled.
 const CANCELLED: usize = 1;
@@ -30,23 +29,30 @@ struct Loading<T> {
 /// Null while its slot of the pool is free.
 type Listing<T> = Atomic<Box<Loading<T>>, CANCELLED>;
 
-pub(super) struct Loads<T> {
+/// A table's loads. The first of them makes the list.
+pub(super) struct Loads<T>(OnceBox<List<T>>);
+
+struct List<T> {
     /// Spares a removal the look at each listing.
     in_flight: AtomicUsize,
     listings: Pool<Listing<T>, ()>,
 }
 
 /// One load, which is listed until this is dropped.
-pub(crate) struct Load<'t, K: Kind> {
-    table: &'t RecordTable<K>,
-    loads: &'t Loads<K::Key>,
-    listing: Claim<'t, Listing<K::Key>, ()>,
+pub(crate) struct Load<'t, T: Shareable> {
+    table: &'t RawTable,
+    loads: &'t List<T>,
+    listing: Claim<'t, Listing<T>, ()>,
 }
 
-impl<K: Kind> RecordTable<K> {
+impl<T: Shareable> Loads<T> {
+    pub(super) fn new() -> Self {
+        Self(OnceBox::new())
+    }
+
     /// Lists a load of `key`, which the caller is about to start.
-    pub(crate) fn begin_load(&self, hash: KeyHash, key: K::Key) -> Load<'_, K> {
-        let loads = self.loads.get_or_init(|| Loads {
+    pub(super) fn begin<'t>(&'t self, table: &'t RawTable, hash: KeyHash, key: T) -> Load<'t, T> {
+        let loads = self.0.get_or_init(|| List {
             in_flight: AtomicUsize::new(0),
             listings: Pool::new(),
         });
@@ -58,27 +64,17 @@ impl<K: Kind> RecordTable<K> {
         // Beyond loom: the other half of that pairing is in the user's code.
         fence(Ordering::SeqCst);
         Load {
-            table: self,
+            table,
             loads,
             listing,
         }
     }
 
-    /// Cancels the loads of `key`. The caller then removes any value that it has.
-    #[inline]
-    pub(crate) fn cancel_loads_of<Q>(&self, hash: KeyHash, key: &Q)
-    where
-        K::Key: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        self.cancel_loads(|other_hash, other| other_hash == hash && other.borrow() == key);
-    }
-
     /// Cancels the loads whose keys are `removed`.
     #[inline]
-    pub(super) fn cancel_loads(&self, removed: impl Fn(KeyHash, &K::Key) -> bool) {
-        let is_busy = |loads: &&Loads<_>| loads.in_flight.load(Ordering::Relaxed) > 0;
-        let Some(loads) = self.loads.get().filter(is_busy) else {
+    pub(super) fn cancel(&self, table: &RawTable, removed: impl Fn(KeyHash, &T) -> bool) {
+        let is_busy = |loads: &&List<_>| loads.in_flight.load(Ordering::Relaxed) > 0;
+        let Some(loads) = self.0.get().filter(is_busy) else {
             return;
         };
         let guard = reclaim::pin();
@@ -89,22 +85,22 @@ impl<K: Kind> RecordTable<K> {
                 listing.tag(seen, CANCELLED);
                 // Pairs with the fence in `is_cancelled`.
                 fence(Ordering::SeqCst);
-                self.seek(load.hash, &guard).freeze_vacancy(load.hash);
+                table.seek(load.hash, &guard).freeze_vacancy(load.hash);
             }
         }
     }
 }
 
-impl<K: Kind> Load<'_, K> {
+impl<T: Shareable> Load<'_, T> {
     /// Whether its key has been removed since it began. Ask after each look-up of the key.
     pub(crate) fn is_cancelled(&self) -> bool {
-        // Pairs with the fence in `cancel_loads`.
+        // Pairs with the fence in `Loads::cancel`.
         fence(Ordering::SeqCst);
         self.listing.shared().load_tagged(&reclaim::pin()).tags == CANCELLED
     }
 }
 
-impl<K: Kind> Drop for Load<'_, K> {
+impl<T: Shareable> Drop for Load<'_, T> {
     fn drop(&mut self) {
         let (listing, guard) = (self.listing.shared(), reclaim::pin());
         // Only a cancellation can come between, and only once.
@@ -116,7 +112,7 @@ impl<K: Kind> Drop for Load<'_, K> {
         drop(guard);
         self.loads.in_flight.fetch_sub(1, Ordering::Relaxed);
         let mut local = self.table.locals.claim();
-        let weight = Weight::holding::<K::Key>(1, size_of::<Loading<K::Key>>());
+        let weight = Weight::holding::<T>(1, size_of::<Loading<T>>());
         local.retired().retire(unlisted, weight);
         local.deliver_and_free(self.table);
     }

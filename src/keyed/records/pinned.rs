@@ -7,8 +7,10 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::held::SharedBox;
-use super::state::{Seen, State};
-use super::{Call, Kind, RecordTable};
+use super::kind::Kind;
+use super::observed::Seen;
+use super::raw::Call;
+use super::table::RecordTable;
 use crate::base::number_hasher::NumberHashBuilder;
 use crate::base::report::Cause;
 use crate::base::sync::{AtomicPtr, Ordering};
@@ -18,26 +20,28 @@ use crate::keyed::{Shareable, WhenFull};
 use crate::reclaim::{self, Guard};
 
 /// A value that was its key's current one. It may have expired.
-pub(crate) struct VersionRef<'g, K: Kind>(State<'g, K>);
+pub(crate) struct VersionRef<'g, K: Kind>(Seen<'g, K>);
 
 impl<'g, K: Kind> VersionRef<'g, K> {
     #[inline]
     pub(crate) fn seen(&self) -> Seen<'g, K> {
-        self.0.seen()
+        self.0
     }
 }
 
 /// A call on a table whose values are boxed, while it is pinned.
 pub(crate) struct Pinned<'g, 't, K: Kind> {
-    pub(crate) call: &'g mut Call<'t, K>,
+    pub(super) table: &'t RecordTable<K>,
+    pub(super) call: &'g mut Call<'t>,
     pub(crate) guard: &'g Guard,
 }
 
 impl<K: Kind> RecordTable<K> {
     /// Runs `work` pinned. If that removes keys, this then does a write's share of the upkeep.
     pub(crate) fn pinned<R>(&self, work: impl FnOnce(&mut Pinned<'_, '_, K>) -> R) -> R {
-        let mut call = Call::new(self, WhenFull::Refuse);
+        let mut call = Call::new(&self.raw, WhenFull::Refuse);
         let result = work(&mut Pinned {
+            table: self,
             call: &mut call,
             guard: &reclaim::pin(),
         });
@@ -52,19 +56,19 @@ impl<K: Kind> RecordTable<K> {
             .into_iter()
             .flat_map(|keys| keys.into_values());
         keys.filter_map(SharedBox::release)
-            .for_each(|last| self.drop_queue.push(last));
+            .for_each(|last| self.contents.drop_queue.push(last));
     }
 }
 
 impl<'g, K: Kind> Pinned<'g, '_, K> {
     pub(crate) fn len(&self) -> usize {
-        self.call.table.len()
+        self.table.len()
     }
 
     /// Starts to load what a [`find`](Self::find) of `hash` will touch.
     #[inline]
     pub(crate) fn prefetch(&self, hash: KeyHash) {
-        self.call.table.seek(hash, self.guard);
+        self.table.seek(hash, self.guard);
     }
 
     /// The current value that `matches`, among the keys with this hash.
@@ -74,28 +78,34 @@ impl<'g, K: Kind> Pinned<'g, '_, K> {
         hash: KeyHash,
         matches: impl Fn(&K::Value) -> bool,
     ) -> Option<VersionRef<'g, K>> {
-        let found = (self.call.table.seek(hash, self.guard))
-            .probe(hash, |entry| matches(entry.record.value()));
+        let found =
+            (self.table.seek(hash, self.guard)).probe(hash, |entry| matches(entry.record.value()));
         found
             .ok()
-            .map(|entry| VersionRef(self.call.table.state(entry)))
+            .map(|entry| VersionRef(self.table.raw.observe(entry)))
     }
 
     /// The current values of one leaf, and where the next leaf starts, as [`RecordTable::scan`] finds them.
     pub(crate) fn scan(&self, from: KeyHash) -> (Vec<VersionRef<'g, K>>, Option<KeyHash>) {
-        let (states, next) = self.call.table.scan(from, self.guard);
-        (states.into_iter().map(VersionRef).collect(), next)
+        let (records, next) = self.table.scan(from, self.guard);
+        (records.into_iter().map(VersionRef).collect(), next)
     }
 
     /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed.
     pub(crate) fn end(&mut self, found: &VersionRef<'g, K>, cause: Cause, now: Timestamp) -> bool {
         let (mut entry, record) = (found.0.entry, found.0.entry.record);
-        let (table, guard) = (self.call.table, self.guard);
+        let (table, guard) = (self.table, self.guard);
         self.call.now = now;
-        while !self.call.editor(guard).end(&table.state(entry), cause) {
+        while !self
+            .call
+            .editor(guard)
+            .end(&table.raw.observe(entry), cause)
+        {
             // A rebuild may only have moved it.
             let leaf = table.seek(record.hash(), guard);
-            match leaf.probe(record.hash(), |other| other.record.has_value_of(record)) {
+            match leaf.probe(record.hash(), |other| {
+                ptr::eq(other.record.value(), record.value())
+            }) {
                 Ok(moved) => entry = moved,
                 Err(_) => return false,
             }

@@ -1,41 +1,41 @@
-//! Where the parts of a leaf lie, and how its slots are packed.
+//! Where the parts of a leaf lie, and how its buckets are packed.
 //!
 //! ```text
-//!          63       62    42 41    21 20     0
-//! word   | frozen | slot 2  | slot 1 | slot 0 |         slot: | tag | number of the record, plus one |
+//!          63       62      42 41      21 20       0
+//! word   | frozen | bucket 2 | bucket 1 | bucket 0 |         bucket: | tag | number of the record, plus one |
 //! ```
 //!
-//! A slot of zero is empty, and any other with no number is a tombstone. The slots of a word fill in order.
+//! A bucket of zero is empty, and any other with no number is a tombstone. The buckets of a word fill in order.
 
 use std::alloc::Layout;
 
-use super::Kind;
-use super::shape::{MAX_ALIGN, Shape};
+use super::shape::{MAX_ALIGN, Shaped};
 use crate::base::prefetch::CACHE_LINE;
 use crate::base::sync::{AtomicU32, AtomicU64, RelaxedU64};
 use crate::keyed::trie::KeyHash;
 
-pub(super) const SLOT_BITS: u32 = 21;
-pub(super) const SLOT: u64 = (1 << SLOT_BITS) - 1;
-/// Also the top bit of a slot, which no number reaches.
-pub(super) const TOMBSTONE: u64 = 1 << (SLOT_BITS - 1);
+pub(super) const BUCKET_BITS: u32 = 21;
+pub(super) const BUCKET: u64 = (1 << BUCKET_BITS) - 1;
+/// Also the top bit of a bucket, which no number reaches.
+pub(super) const TOMBSTONE: u64 = 1 << (BUCKET_BITS - 1);
 pub(super) const FROZEN: u64 = 1 << 63;
-/// The lowest bit of each slot.
-pub(super) const EACH: u64 = 1 | 1 << SLOT_BITS | 1 << (2 * SLOT_BITS);
-/// A leaf of keys that hash alike takes more from the tag.
+/// The lowest bit of each bucket.
+pub(super) const EACH: u64 = 1 | 1 << BUCKET_BITS | 1 << (2 * BUCKET_BITS);
+/// The bits of a bucket that number its record, enough for any leaf that can split. A larger leaf, of keys that
+/// hash alike, takes more from the tag.
 const USUAL_NUMBER_BITS: u32 = 10;
 
-/// The top bit of each slot that is zero.
+/// The top bit of each bucket that is zero.
 #[inline(always)]
 pub(super) fn zeros(word: u64) -> u64 {
     let low = (TOMBSTONE - 1) * EACH;
     !(((word & low) + low) | word) & (TOMBSTONE * EACH)
 }
 
-/// Where the first slot starts, of those whose top bits are set in `slots`.
+/// Where the first bucket starts, of those whose top bits are set in `buckets`.
 #[inline(always)]
-pub(super) fn first(slots: u64) -> u32 {
-    slots.trailing_zeros() + 1 - SLOT_BITS
+pub(super) fn first(buckets: u64) -> u32 {
+    buckets.trailing_zeros() + 1 - BUCKET_BITS
 }
 
 pub(super) fn layout(bytes: usize) -> Layout {
@@ -57,7 +57,7 @@ pub(super) struct Header {
     pub(super) earliest_in_tail: AtomicU64,
     /// The deadline of the leaf's timer.
     pub(super) armed: AtomicU64,
-    /// The core's slot that holds that timer. This and the next two are hints.
+    /// The slot that holds that timer. This and the next two are hints.
     pub(super) timer_slot: RelaxedU64,
     /// Every record before this one has left.
     pub(super) cursor: RelaxedU64,
@@ -70,7 +70,7 @@ pub(super) struct Header {
 pub(super) struct Plan(pub(super) usize);
 
 impl Plan {
-    /// A full leaf has seven slots in ten filled, so a probe always ends.
+    /// A full leaf has seven buckets in ten filled, so a probe always ends.
     #[inline(always)]
     pub(super) fn words(self) -> usize {
         self.0 * 15 / 32 + 1
@@ -82,10 +82,10 @@ impl Plan {
     }
 
     #[inline(always)]
-    pub(super) fn record_offset<K: Kind>(self, number: usize, shape: &Shape<K>) -> usize {
+    pub(super) fn record_offset(self, number: usize, shape: impl Shaped) -> usize {
         // A mask, since `next_multiple_of` would cost a look-up three more instructions.
         let first = (self.word_offset(self.words()) + MAX_ALIGN - 1) & !(MAX_ALIGN - 1);
-        first + number * shape.offsets().next
+        first + number * usize::from(shape.offsets().next)
     }
 
     /// The word at which a probe starts.
@@ -116,6 +116,6 @@ impl Plan {
     /// The hash's low byte picks the home word, and the bits above it are the tag.
     #[inline(always)]
     pub(super) fn tag(self, hash: KeyHash) -> u64 {
-        u64::from(hash.to_bits() >> u8::BITS) << self.number_bits() & SLOT
+        u64::from(hash.to_bits() >> u8::BITS) << self.number_bits() & BUCKET
     }
 }

@@ -1,34 +1,28 @@
-//! Copying a leaf: to make room, to sort it, to shrink it, or to drop what has expired.
+//! Copying a leaf: to make room, to sort it, to drop what has expired, or to shrink it after a removal.
 
 use std::{array, iter, mem};
 
-use super::leaf::{self, Frozen, Leaf, Leaves, NewHeader};
-use super::shape::Shape;
+use super::leaf::{self, FEW_RECORDS, Frozen, Leaf, Leaves, Lost, NewHeader, SPLIT_ABOVE};
+use super::observed::Observed;
+use super::raw::{Editor, ExpiredRecords, Local, RawTable};
+use super::shape::{Offsets, Shaped};
 use super::timers::Timer;
-use super::{Editor, Kind, Local, RecordTable};
 use crate::base::report::Cause;
-use crate::base::sync::{Ordering, sized};
+use crate::base::sync::Ordering;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::trie::{Copier, FAN_OUT, KeyHash, NewLeaf, RawLeaf, Successor};
 use crate::per_cpu::{Amount, SlotId};
 use crate::reclaim::{RetireList, Spares};
 
-/// A leaf that is rebuilt with more records than this becomes a branch. That bounds the time of one rebuild.
-const SPLIT_ABOVE: usize = sized(448, 1);
-/// The fewest free records in a new leaf, so that even a tiny one shares a rebuild among several writes.
-const LEAST_SLACK: usize = sized(8, 1);
-/// A leaf of this size is not worth shrinking, but may be worth merging.
-const SMALL: usize = 2 * LEAST_SLACK;
-
 /// The free records that a new leaf gets. The ratio sets both the table's memory, and how many writes
 /// share the cost of a rebuild.
 fn slack_for(records: usize) -> usize {
     (records * 3 / 8)
-        .max(LEAST_SLACK)
+        .max(FEW_RECORDS / 2)
         .max(2_usize.saturating_sub(records))
 }
 
-pub(super) fn empty<K: Kind>(shape: &Shape<K>, spares: &mut Spares) -> NewLeaf<Leaves> {
+pub(super) fn empty(shape: Offsets) -> NewLeaf<Leaves> {
     let new_header = NewHeader {
         capacity: slack_for(0),
         generation: Timer::FIRST_GENERATION,
@@ -36,35 +30,27 @@ pub(super) fn empty<K: Kind>(shape: &Shape<K>, spares: &mut Spares) -> NewLeaf<L
         armed: Deadline::NEVER,
         timer_slot: 0,
     };
-    leaf::build(shape, iter::empty(), new_header, &mut Vec::new(), spares)
+    leaf::build(
+        shape,
+        iter::empty(),
+        new_header,
+        &mut Vec::new(),
+        &mut Spares::default(),
+    )
 }
 
-/// A record of one of the leaves that are being copied. It sorts by deadline, and then by age.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Listed {
-    order: Deadline,
-    leaf: u32,
-    number: Frozen,
-}
-
-/// Not inlined into generic code, so that all tables share one copy of the sort.
-#[inline(never)]
-fn sort(records: &mut [Listed]) {
-    records.sort_unstable();
-}
-
-/// What rebuilds keep in a core's slot, so that they do not allocate.
+/// What rebuilds keep in a slot, so that they do not allocate.
 #[derive(Default)]
 pub(super) struct Lists {
-    kept: Vec<Listed>,
-    dropped: Vec<Listed>,
+    /// Those of the last copy, by deadline and then by age.
+    records: Vec<Frozen>,
     named: Vec<bool>,
     words: Vec<u64>,
 }
 
-struct Rebuild<'a, 't, K: Kind> {
-    table: &'a RecordTable<K>,
-    local: &'a mut Local<'t, K>,
+struct Rebuild<'a, 't> {
+    table: &'a RawTable,
+    local: &'a mut Local<'t>,
     lists: Lists,
     /// What has expired at this time is left out.
     drops_at: Option<Timestamp>,
@@ -72,41 +58,34 @@ struct Rebuild<'a, 't, K: Kind> {
     now: Timestamp,
     /// How many timers the last copy filed.
     timers: usize,
+    /// How many of the first records the last copy left out.
+    dropped: usize,
 }
 
-impl<K: Kind> Copier<Leaves> for Rebuild<'_, '_, K> {
+impl RawTable {
+    /// One of the leaves that the trie has asked a [`Rebuild`] to copy.
+    fn copied<'g>(&self, leaf: RawLeaf<'g, Leaves>) -> Leaf<'g> {
+        // SAFETY: only the table's own trie is given its copier.
+        unsafe { Leaf::new(leaf, self.offsets, 0) }
+    }
+}
+
+impl Copier<Leaves> for Rebuild<'_, '_> {
     fn retired(&mut self) -> &mut RetireList {
         self.local.retired()
     }
 
     fn copy(&mut self, leaves: &[RawLeaf<'_, Leaves>], depth: Option<u32>) -> Successor<Leaves> {
-        let (table, drops_at) = (self.table, self.drops_at);
-        // SAFETY: only the table's own trie is given this copier.
-        let leaf = |index: u32| unsafe { Leaf::new(leaves[index as usize], &table.shape, 0) };
+        let (table, offsets) = (self.table, self.table.offsets);
         let Lists {
-            kept,
-            dropped,
+            records,
             named,
             words,
         } = &mut self.lists;
-        kept.clear();
-        dropped.clear();
+        records.clear();
         let (mut generation, mut next_version, mut least_slack) = (0, 0, 0);
-        for index in 0..leaves.len() as u32 {
-            let leaf = leaf(index);
-            let has_tail = leaf.freeze(named, |number, record| {
-                let listed = Listed {
-                    order: record.order(),
-                    leaf: index,
-                    number,
-                };
-                match drops_at.is_some_and(|now| listed.order.has_passed(now))
-                    && record.sliding().is_none()
-                {
-                    true => dropped.push(listed),
-                    false => kept.push(listed),
-                }
-            });
+        for leaf in leaves.iter().map(|&leaf| table.copied(leaf)) {
+            let has_tail = leaf.freeze(named, records);
             generation = generation.max(leaf.header().generation);
             next_version = next_version.max(leaf.end_version());
             // Writers reserved every free record, and none published. Doubling the free records until they
@@ -115,12 +94,22 @@ impl<K: Kind> Copier<Leaves> for Rebuild<'_, '_, K> {
                 least_slack = 2 * (leaf.capacity() - leaf.header().sorted as usize);
             }
         }
-        sort(kept);
-        // SAFETY: the trie's caller is pinned, and `freeze` gave each number for that leaf.
-        let record = |listed: &Listed| unsafe { leaf(listed.leaf).frozen(listed.number) };
+        // Most leaves are in order already, and a stable sort would allocate before it saw that.
+        if !records.is_sorted_by_key(|frozen| frozen.order) {
+            records.sort_by_key(|frozen| frozen.order);
+        }
+        // SAFETY: the trie's caller is pinned, and these are of its table.
+        let record = move |frozen: &Frozen| unsafe { frozen.record(offsets) };
+        self.dropped = self.drops_at.map_or(0, |now| {
+            let is_over = |frozen: &&Frozen| {
+                frozen.order.has_passed(now) && record(frozen).sliding().is_none()
+            };
+            records.iter().take_while(is_over).count()
+        });
+        let kept = &records[self.dropped..];
         let (generation, timer_slot) = (Timer::generation_after(generation), self.local.id().0);
         self.timers = 0;
-        let build: &mut dyn FnMut(&[Listed]) -> _ = &mut |part| {
+        let mut build = |part: &[Frozen]| {
             let armed = part.first().map_or(Deadline::NEVER, |first| first.order);
             if armed != Deadline::NEVER {
                 // Filed before the leaf is in the trie, so that its records are never without one.
@@ -138,14 +127,14 @@ impl<K: Kind> Copier<Leaves> for Rebuild<'_, '_, K> {
                 timer_slot,
             };
             let (records, spares) = (part.iter().map(record), &mut self.local.retired().spares);
-            leaf::build(&table.shape, records, new_header, words, spares)
+            leaf::build(offsets, records, new_header, words, spares)
         };
         let Some(bits) = depth.filter(|_| kept.len() > SPLIT_ABOVE) else {
             return Successor::Leaf(build(kept));
         };
-        let mut parts: [Vec<Listed>; FAN_OUT] = array::from_fn(|_| Vec::new());
-        for listed in kept {
-            parts[record(listed).hash().digit(bits)].push(*listed);
+        let mut parts: [Vec<Frozen>; FAN_OUT] = array::from_fn(|_| Vec::new());
+        for frozen in kept {
+            parts[record(frozen).hash().digit(bits)].push(*frozen);
         }
         Successor::Branch(array::from_fn(|digit| build(&parts[digit])))
     }
@@ -155,24 +144,17 @@ impl<K: Kind> Copier<Leaves> for Rebuild<'_, '_, K> {
         if !is_installed {
             return (0..self.timers).for_each(|_| table.locals.cancel(self.local.id()));
         }
-        // SAFETY: as in `copy`.
-        let leaf = |index: u32| unsafe { Leaf::new(leaves[index as usize], &table.shape, 0) };
-        for header in (0..leaves.len() as u32).map(|index| leaf(index).header()) {
+        for header in leaves.iter().map(|&leaf| table.copied(leaf).header()) {
             if header.armed.load(Ordering::Relaxed) != Deadline::NEVER.as_nanos() {
                 table
                     .locals
                     .cancel(SlotId(header.timer_slot.load(Ordering::Relaxed) as u8));
             }
         }
-        for listed in &self.lists.dropped {
-            // SAFETY: as in `copy`. This call's copy took the leaf's place, and has none of these.
-            unsafe {
-                let record = leaf(listed.leaf).frozen(listed.number);
-                table.retire(record.take_value(), self.local.retired());
-                record.retire_key(self.local.retired());
-            }
-        }
-        if let dropped @ 1.. = self.lists.dropped.len() {
+        if let dropped @ 1.. = self.dropped {
+            let records = &self.lists.records[..dropped];
+            // SAFETY: this call's copy took their leaves' place, and has none of them.
+            unsafe { table.contents.retire(records, self.local.retired()) };
             self.local.count_gone(Cause::Expired, dropped);
             self.local.add_len(-dropped.cast_signed());
             self.local.release(Amount::new(dropped as u64, 0));
@@ -180,29 +162,20 @@ impl<K: Kind> Copier<Leaves> for Rebuild<'_, '_, K> {
     }
 }
 
-/// What a rebuild does with records that have expired.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum ExpiredRecords {
-    Kept,
-    /// Only where [`RecordTable::is_lazy`] allows it.
-    Dropped,
-}
-
-impl<K: Kind> Editor<'_, '_, K> {
+impl Editor<'_, '_> {
     /// Tries once to replace `leaf`, which `hash` led to, and returns how many records that dropped.
     #[cold]
     #[inline(never)]
     pub(super) fn rebuild(
         &mut self,
-        leaf: Leaf<'_, K>,
+        leaf: Leaf<'_>,
         hash: KeyHash,
         expired: ExpiredRecords,
     ) -> usize {
         let (table, now, guard) = (self.table, self.now, self.guard);
         let drops_at = (expired == ExpiredRecords::Dropped && table.is_lazy(leaf)).then_some(now);
         let mut lists = mem::take(&mut self.local.scratch().lists);
-        lists.kept.clear();
-        lists.dropped.clear();
+        lists.records.clear();
         let mut rebuild = Rebuild {
             table,
             local: self.local,
@@ -210,10 +183,14 @@ impl<K: Kind> Editor<'_, '_, K> {
             drops_at,
             now,
             timers: 0,
+            dropped: 0,
         };
         table.trie.rebuild(hash, leaf.raw(), &mut rebuild, guard);
-        let (kept, dropped) = (rebuild.lists.kept.len(), rebuild.lists.dropped.len());
-        if kept <= SMALL && kept < leaf.reserved() {
+        let (kept, dropped) = (
+            rebuild.lists.records.len() - rebuild.dropped,
+            rebuild.dropped,
+        );
+        if kept <= FEW_RECORDS && kept < leaf.reserved() {
             table.trie.merge_upwards(hash, &mut rebuild, guard);
         }
         rebuild.local.scratch().lists = rebuild.lists;
@@ -222,10 +199,40 @@ impl<K: Kind> Editor<'_, '_, K> {
 
     /// Shrinks a leaf that removals have left sparse, or merges it.
     #[inline]
-    pub(super) fn shrink_if_sparse(&mut self, leaf: Leaf<'_, K>, hash: KeyHash) {
+    pub(super) fn shrink_if_sparse(&mut self, leaf: Leaf<'_>, hash: KeyHash) {
         let is_emptied = leaf.len() == 0 && leaf.header().sorted > 0 && leaf.depth() > 0;
-        if is_emptied || leaf.capacity() > SMALL && leaf.len() * 4 < leaf.capacity() {
+        if is_emptied || leaf.capacity() > FEW_RECORDS && leaf.len() * 4 < leaf.capacity() {
             self.rebuild(leaf, hash, ExpiredRecords::Kept);
         }
+    }
+
+    /// Removes a key for `cause`, or as expired if it is, and leaves its permits to the caller.
+    #[inline]
+    pub(super) fn unlink(&mut self, seen: &Observed<'_>, cause: Cause) -> Result<Amount, Lost> {
+        let room = seen.room();
+        self.table.contents.remove(self, seen, cause)?;
+        seen.entry.bucket.leaf.count_ended();
+        self.local.add_len(-1);
+        Ok(room)
+    }
+
+    /// Like [`unlink`](Self::unlink), and then shrinks the leaf or finishes its rebuild, if it needs that.
+    #[inline(never)]
+    pub(super) fn take_out(&mut self, seen: &Observed<'_>, cause: Cause) -> Option<Amount> {
+        let (leaf, hash) = (seen.entry.bucket.leaf, seen.entry.record.hash());
+        let outcome = self.unlink(seen, cause);
+        match outcome {
+            Ok(_) => self.shrink_if_sparse(leaf, hash),
+            Err(Lost::Closed) => _ = self.rebuild(leaf, hash, ExpiredRecords::Kept),
+            Err(Lost::Changed) => {}
+        }
+        outcome.ok()
+    }
+
+    /// Removes a key and gives its permits back, if its record is still as seen.
+    #[inline]
+    pub(super) fn end(&mut self, seen: &Observed<'_, impl Shaped>, cause: Cause) -> bool {
+        let freed = self.take_out(&seen.untyped(), cause);
+        freed.map(|freed| self.local.release(freed)).is_some()
     }
 }

@@ -1,61 +1,22 @@
 //! One record, and the key and the value that it holds or points to.
 //!
-//! The record that a slot names owns one count of its key, and one of its value. Copies of it, in a rebuilt leaf
-//! or under a later deadline, take that over with the slot. An overwrite takes over the key alone.
+//! The record that a bucket names owns one count of its key, and one of its value. Copies of it, in a rebuilt leaf
+//! or under a later deadline, take that over with the bucket. An overwrite takes over the key alone.
 
 use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
+use super::head::{Form, Head, Marks, Serial};
 use super::held::{CountedBox, HeldKey, LimitedValue, RemovedValue, SharedBox};
-use super::shape::Shape;
-use super::state::UNSETTLED;
-use super::version::Serial;
-use super::{Draft, Kind, Limits};
+use super::kind::{Draft, Kind, Limits};
+use super::shape::{Offsets, Shape, Shaped};
+use super::terms::{Terms, UNCOUNTED};
 use crate::base::prefetch::prefetch;
-use crate::base::sync::{AtomicU64, UnsafeCell};
+use crate::base::sync::UnsafeCell;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::trie::KeyHash;
 use crate::reclaim::{Pointer, Ref, RetireList, Spares, Unlinked, Weight};
-
-/// How a record has its value. Each form has the bits of the one before, so one test tells it from those.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
-    Inline = 0,
-    Boxed = 0b001,
-    /// In a [`LimitedValue`].
-    Limited = 0b011,
-    /// The same, and reads extend the deadline there.
-    Sliding = 0b111,
-}
-
-pub(super) struct Head {
-    /// The deadline or, if that slides, one that it has had. In a cell only so that loom watches it.
-    due: UnsafeCell<Deadline>,
-    hash: KeyHash,
-    marks: Marks,
-}
-
-/// A record's [`Serial`], above a bit for whether it is late and three for its [`Form`].
-#[derive(Clone, Copy)]
-struct Marks(u32);
-
-impl Marks {
-    const LATE: u32 = 0b1000;
-    const SERIAL_SHIFT: u32 = u32::BITS - Serial::BITS;
-
-    #[inline(always)]
-    fn new(Serial(serial): Serial, is_late: bool, form: Form) -> Self {
-        Self(serial << Self::SERIAL_SHIFT | (u32::from(is_late) * Self::LATE) | form as u32)
-    }
-
-    /// Whether its form is `form` or a later one.
-    #[inline(always)]
-    fn is_at_least(self, form: Form) -> bool {
-        let highest_bit = (form as u32).div_ceil(2);
-        self.0 & highest_bit != 0
-    }
-}
 
 /// Where a record has its value.
 pub(super) enum StoredValue<'g, V> {
@@ -66,35 +27,35 @@ pub(super) enum StoredValue<'g, V> {
 }
 
 /// The room for one record, which only its holder may touch.
-pub(super) struct Blank<'g, K: Kind>(Record<'g, K>);
+pub(super) struct Blank<'g, S>(Record<'g, S>);
 
 /// Where a new record's key comes from.
 pub(super) enum KeySource<'g, K: Kind> {
     New(K::Key),
     /// The record that it will replace.
-    SameAs(Record<'g, K>),
+    SameAs(Record<'g, Shape<K>>),
 }
 
 /// What a new record has besides its key and its draft.
 #[derive(Clone, Copy)]
 pub(super) struct Metadata {
     pub(super) hash: KeyHash,
-    /// `Some` if the table has a budget. Its values are then all boxed, so that an eviction can tell by
-    /// address which one the writer is replacing.
+    /// `Some` if the table has a budget. Its values then all have [`Terms`], by whose address an eviction can
+    /// tell which one the writer is replacing.
     pub(super) weight: Option<u64>,
     /// It is written after its deadline, and has a timer of its own.
     pub(super) is_late: bool,
-    /// It replaces a live value whose deadline reads extend, so its own starts as [`UNSETTLED`].
+    /// It replaces a live value whose deadline reads extend, so its own starts as [`UNCOUNTED`].
     pub(super) replaces_sliding: bool,
 }
 
-impl<'g, K: Kind> Blank<'g, K> {
+impl<'g, S: Shaped> Blank<'g, S> {
     /// # Safety
     ///
     /// `start` is aligned room for a record of this shape, which lasts for `'g` and is the caller's alone.
     /// It is filled only from records of the same table.
     #[inline]
-    pub(super) unsafe fn new(start: NonNull<u8>, shape: &'g Shape<K>) -> Self {
+    pub(super) unsafe fn new(start: NonNull<u8>, shape: S) -> Self {
         Self(Record {
             start,
             shape,
@@ -102,6 +63,20 @@ impl<'g, K: Kind> Blank<'g, K> {
         })
     }
 
+    /// Copies `old`, under the deadline `due`.
+    #[inline(always)]
+    pub(super) fn copy(self, old: Record<'_, S>, due: Deadline) {
+        let (new, &Head { hash, marks, .. }) = (self.0, old.head());
+        let (due, Offsets { key, next, .. }) = (UnsafeCell::new(due), new.shape.offsets());
+        // SAFETY: the room is this call's. The parts of `old` never change, and what is inline is `Copy`.
+        unsafe {
+            new.start.cast().write(Head { due, hash, marks });
+            (new.part::<u8>(key)).copy_from_nonoverlapping(old.part(key), (next - key).into());
+        }
+    }
+}
+
+impl<'g, K: Kind> Blank<'g, Shape<K>> {
     /// The record owns the value, and a new key, until they are withdrawn.
     #[inline(always)]
     pub(super) fn fill(
@@ -111,7 +86,7 @@ impl<'g, K: Kind> Blank<'g, K> {
         metadata: Metadata,
         serial: Serial,
         spares: &mut Spares,
-    ) -> Record<'g, K> {
+    ) -> Record<'g, Shape<K>> {
         let (new, Metadata { hash, weight, .. }) = (self.0, metadata);
         let Draft {
             value,
@@ -131,10 +106,16 @@ impl<'g, K: Kind> Blank<'g, K> {
             Marks::new(serial, metadata.is_late, form),
         );
         // SAFETY: the room is this call's, and each part is written with the type that its readers expect.
+        // An inline key is `Copy`.
         unsafe {
             new.start.cast().write(Head { due, hash, marks });
             match key {
-                KeySource::SameAs(old) => new.copy_key_of(old),
+                KeySource::SameAs(old) if new.shape.has_inline_keys() => {
+                    new.key_part::<K::Key>().write(old.key_part().read())
+                }
+                KeySource::SameAs(old) => {
+                    new.key_part::<NonNull<()>>().write(old.key_part().read())
+                }
                 KeySource::New(key) if new.shape.has_inline_keys() => new.key_part().write(key),
                 KeySource::New(key) => new.key_part().write(CountedBox::allocate(key, spares)),
             }
@@ -143,72 +124,38 @@ impl<'g, K: Kind> Blank<'g, K> {
                 Form::Boxed => new.value_part().write(CountedBox::allocate(value, spares)),
                 Form::Limited | Form::Sliding => {
                     let deadline = if metadata.replaces_sliding {
-                        UNSETTLED
+                        UNCOUNTED
                     } else {
                         deadline
                     };
-                    let limited = LimitedValue {
-                        deadline: AtomicU64::new(deadline.as_nanos()),
-                        limits,
-                        weight: weight.unwrap_or(0),
-                        value,
-                    };
+                    let terms = Terms::new(deadline, limits, weight);
+                    let limited = LimitedValue { terms, value };
                     new.value_part()
                         .write(CountedBox::allocate(limited, spares));
                 }
             }
             if K::HAS_VALUES {
-                new.timestamp_part().write(timestamp);
+                new.part(new.shape.offsets().timestamp).write(timestamp);
             }
         }
         new
     }
-
-    /// Copies `old`, under the deadline `due`.
-    #[inline(always)]
-    pub(super) fn copy(self, old: Record<'_, K>, due: Deadline) {
-        let (new, &Head { hash, marks, .. }) = (self.0, old.head());
-        let due = UnsafeCell::new(due);
-        // SAFETY: as in `fill`. The parts of `old` never change, and what is inline is `Copy`.
-        unsafe {
-            new.start.cast().write(Head { due, hash, marks });
-            new.copy_key_of(old);
-            if K::HAS_VALUES {
-                match marks.is_at_least(Form::Boxed) {
-                    false => new
-                        .value_part::<K::Value>()
-                        .copy_from_nonoverlapping(old.value_part(), 1),
-                    true => new
-                        .value_part::<NonNull<()>>()
-                        .write(old.value_part().read()),
-                }
-                new.timestamp_part().write(old.timestamp_part().read());
-            }
-        }
-    }
 }
 
 /// A record that has been filled. It, its key and its value last for `'g`.
-pub(super) struct Record<'g, K: Kind> {
+#[derive(Clone, Copy)]
+pub(super) struct Record<'g, S = Offsets> {
     start: NonNull<u8>,
-    shape: &'g Shape<K>,
-    _lends: PhantomData<&'g (K::Key, K::Value)>,
+    shape: S,
+    _lends: PhantomData<&'g Head>,
 }
 
-impl<K: Kind> Clone for Record<'_, K> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<K: Kind> Copy for Record<'_, K> {}
-
-impl<'g, K: Kind> Record<'g, K> {
+impl<'g, S: Shaped> Record<'g, S> {
     /// # Safety
     ///
     /// A record of this shape has been filled there, and it and what it points to last for `'g`.
     #[inline]
-    pub(super) unsafe fn new(start: NonNull<u8>, shape: &'g Shape<K>) -> Self {
+    pub(super) unsafe fn new(start: NonNull<u8>, shape: S) -> Self {
         Self {
             start,
             shape,
@@ -217,9 +164,23 @@ impl<'g, K: Kind> Record<'g, K> {
     }
 
     #[inline(always)]
-    fn part<T>(self, offset: usize) -> NonNull<T> {
+    pub(super) fn untyped(self) -> Record<'g> {
+        Record {
+            start: self.start,
+            shape: self.shape.offsets(),
+            _lends: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn start(self) -> NonNull<u8> {
+        self.start
+    }
+
+    #[inline(always)]
+    fn part<T>(self, offset: u16) -> NonNull<T> {
         // SAFETY: the shape's offsets are within the record, or at its end.
-        unsafe { self.start.add(offset).cast() }
+        unsafe { self.start.add(offset.into()).cast() }
     }
 
     #[inline(always)]
@@ -230,28 +191,6 @@ impl<'g, K: Kind> Record<'g, K> {
     #[inline(always)]
     fn value_part<T>(self) -> NonNull<T> {
         self.part(self.shape.offsets().value)
-    }
-
-    #[inline(always)]
-    fn timestamp_part(self) -> NonNull<Timestamp> {
-        assert!(K::HAS_VALUES);
-        self.part(self.shape.offsets().timestamp)
-    }
-
-    /// # Safety
-    ///
-    /// The caller is filling `self`, and `old` is in the same table.
-    #[inline(always)]
-    unsafe fn copy_key_of(self, old: Record<'_, K>) {
-        // SAFETY: by the contract. An inline key is `Copy`.
-        unsafe {
-            match self.shape.has_inline_keys() {
-                true => self
-                    .key_part::<K::Key>()
-                    .copy_from_nonoverlapping(old.key_part(), 1),
-                false => self.key_part::<NonNull<()>>().write(old.key_part().read()),
-            }
-        }
     }
 
     #[inline(always)]
@@ -269,7 +208,7 @@ impl<'g, K: Kind> Record<'g, K> {
     /// Its place in a leaf's order. A late one comes last, since the leaf's timer leaves it alone.
     #[inline(always)]
     pub(super) fn order(self) -> Deadline {
-        if K::HAS_VALUES && self.is_late() {
+        if S::MAY_HAVE_VALUES && self.is_late() {
             Deadline::NEVER
         } else {
             self.due()
@@ -283,25 +222,59 @@ impl<'g, K: Kind> Record<'g, K> {
 
     #[inline(always)]
     fn is_at_least(self, form: Form) -> bool {
-        K::HAS_VALUES && self.head().marks.is_at_least(form)
+        S::MAY_HAVE_VALUES && self.head().marks.is_at_least(form)
     }
 
     #[inline(always)]
     pub(super) fn is_late(self) -> bool {
-        self.head().marks.0 & Marks::LATE != 0
+        self.head().marks.is_late()
     }
 
     #[inline(always)]
     pub(super) fn serial(self) -> Serial {
-        Serial(self.head().marks.0 >> Marks::SERIAL_SHIFT)
+        self.head().marks.serial()
     }
 
     #[inline]
     pub(super) fn timestamp(self) -> Option<Timestamp> {
-        // SAFETY: such a kind's records are filled with one.
-        K::HAS_VALUES.then(|| unsafe { self.timestamp_part().read() })
+        let offset = self.shape.offsets().timestamp;
+        // SAFETY: a record that has room for one is filled with one.
+        (offset != 0).then(|| unsafe { self.part(offset).read() })
     }
 
+    /// Its value's terms, if its form is at least `form`, which is one that has a [`LimitedValue`].
+    #[inline(always)]
+    fn terms_if(self, form: Form) -> Option<&'g Terms> {
+        assert!(matches!(form, Form::Limited | Form::Sliding));
+        // SAFETY: its value's box starts with them, and is retired after the record has left.
+        (self.is_at_least(form)).then(|| unsafe { self.value_part::<&Terms>().read() })
+    }
+
+    #[inline(always)]
+    pub(super) fn terms(self) -> Option<&'g Terms> {
+        self.terms_if(Form::Limited)
+    }
+
+    /// Its value's terms, if reads extend the deadline there.
+    #[inline(always)]
+    pub(super) fn sliding(self) -> Option<&'g Terms> {
+        self.terms_if(Form::Sliding).filter(|_| S::MAY_SLIDE)
+    }
+
+    #[inline]
+    pub(super) fn weight(self) -> u64 {
+        self.terms().map_or(0, |terms| terms.weight)
+    }
+
+    /// Starts to load the record.
+    #[inline(always)]
+    pub(super) fn prefetch(self) {
+        prefetch(self.start.as_ptr());
+        prefetch(self.value_part::<u8>().as_ptr());
+    }
+}
+
+impl<'g, K: Kind> Record<'g, Shape<K>> {
     /// `None` if the key is inline.
     #[inline(always)]
     pub(super) fn counted_key(self) -> Option<Ref<'g, SharedBox<K::Key>>> {
@@ -332,26 +305,6 @@ impl<'g, K: Kind> Record<'g, K> {
         }
     }
 
-    /// Its value's box, if its form is at least `form`, which is one that has a [`LimitedValue`].
-    #[inline(always)]
-    fn limited_if(self, form: Form) -> Option<&'g LimitedValue<K::Value>> {
-        assert!(matches!(form, Form::Limited | Form::Sliding));
-        let boxed = || self.value_part::<NonNull<CountedBox<_>>>();
-        // SAFETY: as in `stored_value`.
-        (self.is_at_least(form)).then(|| unsafe { &boxed().read().as_ref().inner })
-    }
-
-    #[inline(always)]
-    pub(super) fn limited(self) -> Option<&'g LimitedValue<K::Value>> {
-        self.limited_if(Form::Limited)
-    }
-
-    /// Its value's box, if reads extend the deadline there.
-    #[inline(always)]
-    pub(super) fn sliding(self) -> Option<&'g LimitedValue<K::Value>> {
-        self.limited_if(Form::Sliding).filter(|_| K::CAN_SLIDE)
-    }
-
     #[inline(always)]
     pub(super) fn value(self) -> &'g K::Value {
         match self.stored_value() {
@@ -359,13 +312,6 @@ impl<'g, K: Kind> Record<'g, K> {
             StoredValue::Boxed(boxed) => &boxed.get().inner,
             StoredValue::Limited(limited) => &limited.get().inner.value,
         }
-    }
-
-    /// Starts to load the record.
-    #[inline(always)]
-    pub(super) fn prefetch(self) {
-        prefetch(self.start.as_ptr());
-        prefetch(self.value_part::<u8>().as_ptr());
     }
 
     #[inline(always)]
@@ -381,22 +327,11 @@ impl<'g, K: Kind> Record<'g, K> {
     }
 
     #[inline]
-    pub(super) fn weight(self) -> u64 {
-        self.limited().map_or(0, |limited| limited.weight)
-    }
-
-    /// Whether both records point to the same value. It must be boxed.
-    #[inline]
-    pub(super) fn has_value_of(self, other: Self) -> bool {
-        ptr::eq(self.value(), other.value())
-    }
-
-    #[inline]
     pub(super) fn hold_key(self) -> HeldKey<K::Key> {
         match self.counted_key() {
             Some(counted) => HeldKey::Shared(counted.share()),
             // SAFETY: an inline key is `Copy`.
-            None => HeldKey::Own(unsafe { self.key_part().read() }),
+            None => HeldKey::Inline(unsafe { self.key_part().read() }),
         }
     }
 
@@ -408,7 +343,7 @@ impl<'g, K: Kind> Record<'g, K> {
         // SAFETY: by the contract, the record's count is the caller's. An inline value is `Copy`.
         unsafe {
             match self.stored_value() {
-                StoredValue::Inline(value) => RemovedValue::Own(ptr::read(value)),
+                StoredValue::Inline(value) => RemovedValue::Inline(ptr::read(value)),
                 StoredValue::Boxed(boxed) => RemovedValue::Boxed(Unlinked::new(boxed.as_raw())),
                 StoredValue::Limited(boxed) => RemovedValue::Limited(Unlinked::new(boxed.as_raw())),
             }

@@ -8,8 +8,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZero;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Kind;
-use super::record::Head;
+use super::head::Head;
+use super::kind::Kind;
 use crate::base::time::Timestamp;
 
 /// Room for any inline key or value. A larger type is not worth copying at each rebuild.
@@ -65,20 +65,15 @@ fn is_standard<T: 'static>() -> bool {
 /// Makes a type invariant in `T`, so that a proof that `T` is `Copy` is never applied to a subtype.
 type Invariant<T> = fn(T) -> T;
 
+const KEYS: u32 = 0b01;
+const VALUES: u32 = 0b10;
+
 /// Which of a key and a value the user has shown to be `Copy`.
-pub(crate) struct Inlining<K, V> {
-    keys: bool,
-    values: bool,
-    _types: PhantomData<Invariant<(K, V)>>,
-}
+pub(crate) struct Inlining<K, V>(u32, PhantomData<Invariant<(K, V)>>);
 
 impl<K, V> Default for Inlining<K, V> {
     fn default() -> Self {
-        Self {
-            keys: false,
-            values: false,
-            _types: PhantomData,
-        }
+        Self(0, PhantomData)
     }
 }
 
@@ -87,29 +82,60 @@ impl<K, V> Inlining<K, V> {
     where
         K: Copy,
     {
-        self.keys = true;
+        self.0 |= KEYS;
     }
 
     pub(crate) fn allow_values(&mut self)
     where
         V: Copy,
     {
-        self.values = true;
+        self.0 |= VALUES;
     }
 }
 
-/// The layout of one table's records: a [`Head`], a key, and if the kind has values a value and a
-/// timestamp. For the standard types it is all known at compile time.
-pub(super) struct Shape<K: Kind>(Inlining<K::Key, K::Value>);
+/// Knows where the parts of one table's records lie: a [`Head`], a key, and if the kind has values a value
+/// and a timestamp.
+pub(crate) trait Shaped: Copy {
+    /// False only where it is known at compile time that no record has a value.
+    const MAY_HAVE_VALUES: bool = true;
+    /// Likewise, for a deadline that reads extend.
+    const MAY_SLIDE: bool = true;
 
-/// The offsets of a record's parts.
-pub(super) struct Offsets {
-    pub(super) key: usize,
-    pub(super) value: usize,
-    pub(super) timestamp: usize,
-    /// Of the next record.
-    pub(super) next: usize,
+    fn offsets(self) -> Offsets;
 }
+
+/// A table's shape as data, for code that all tables share.
+#[derive(Clone, Copy)]
+pub(crate) struct Offsets {
+    pub(super) key: u16,
+    pub(super) value: u16,
+    /// Zero if the kind has no values.
+    pub(super) timestamp: u16,
+    /// Of the next record.
+    pub(super) next: u16,
+}
+
+impl Shaped for Offsets {
+    #[inline(always)]
+    fn offsets(self) -> Offsets {
+        self
+    }
+}
+
+/// A table's shape with its types. For the standard ones, its offsets are known at compile time.
+pub(crate) struct Shape<K: Kind> {
+    /// As in [`Inlining`]. Not two `bool`s: enums would keep their tags in those, which costs a write 4% more.
+    allowed: u32,
+    _types: PhantomData<Invariant<K>>,
+}
+
+impl<K: Kind> Clone for Shape<K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K: Kind> Copy for Shape<K> {}
 
 #[inline(always)]
 fn is_inline<T: 'static>(is_allowed: bool) -> bool {
@@ -136,41 +162,49 @@ fn room_for<T>(is_inline: bool) -> (usize, usize) {
 
 impl<K: Kind> Shape<K> {
     pub(super) fn new(inlining: Inlining<K::Key, K::Value>) -> Self {
-        let shape = Self(inlining);
+        let shape = Self {
+            allowed: inlining.0,
+            _types: PhantomData,
+        };
         assert!(K::HAS_VALUES || size_of::<K::Value>() == 0 && shape.has_inline_values());
         shape
     }
 
     /// If so, the key's type is `Copy`.
     #[inline(always)]
-    pub(super) fn has_inline_keys(&self) -> bool {
-        !K::LENDS_KEYS && is_inline::<K::Key>(self.0.keys)
+    pub(super) fn has_inline_keys(self) -> bool {
+        !K::LENDS_KEYS && is_inline::<K::Key>(self.allowed & KEYS != 0)
     }
 
     /// If so, the value's type is `Copy`.
     #[inline(always)]
-    pub(super) fn has_inline_values(&self) -> bool {
-        is_inline::<K::Value>(self.0.values)
+    pub(super) fn has_inline_values(self) -> bool {
+        is_inline::<K::Value>(self.allowed & VALUES != 0)
     }
+}
+
+impl<K: Kind> Shaped for Shape<K> {
+    const MAY_HAVE_VALUES: bool = K::HAS_VALUES;
+    const MAY_SLIDE: bool = K::CAN_SLIDE;
 
     #[inline(always)]
-    pub(super) fn offsets(&self) -> Offsets {
+    fn offsets(self) -> Offsets {
         let (key_size, key_align) = room_for::<K::Key>(self.has_inline_keys());
         let (value_size, value_align) = room_for::<K::Value>(self.has_inline_values());
         let key = size_of::<Head>().next_multiple_of(key_align);
         let value = (key + key_size).next_multiple_of(value_align);
         let timestamp = (value + value_size).next_multiple_of(align_of::<Timestamp>());
-        let end = if K::HAS_VALUES {
-            timestamp + size_of::<Timestamp>()
-        } else {
-            value
+        let (timestamp, end) = match K::HAS_VALUES {
+            true => (timestamp, timestamp + size_of::<Timestamp>()),
+            false => (0, value),
         };
         let next = end.next_multiple_of(key_align.max(value_align).max(align_of::<Head>()));
+        // Each fits, since no part is larger than an `InlineRoom`.
         Offsets {
-            key,
-            value,
-            timestamp,
-            next,
+            key: key as u16,
+            value: value as u16,
+            timestamp: timestamp as u16,
+            next: next as u16,
         }
     }
 }

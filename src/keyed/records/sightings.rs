@@ -5,9 +5,12 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use super::kind::{Draft, Kind};
 use super::leaf::Leaf;
+use super::raw::Call;
+use super::shape::Shape;
+use super::table::RecordTable;
 use super::write::{Over, Setback};
-use super::{Call, Draft, Kind, RecordTable};
 use crate::base::error::Rejection;
 use crate::base::report::Cause;
 use crate::base::sync::sized;
@@ -16,7 +19,8 @@ use crate::keyed::trie::KeyHash;
 use crate::keyed::{Key, RoomSearch, Shareable, WhenFull};
 use crate::reclaim::{self, Guard};
 
-/// The most ids that share a pin and a reading of the clock, and wait for memory together.
+/// The most ids that share a pin and a reading of the clock, and wait for memory together. A processor
+/// has no more cache misses than about this in flight.
 pub(crate) const BATCH: usize = sized(32, 2);
 
 pub(crate) struct Ids<K> {
@@ -58,12 +62,13 @@ pub(crate) enum Sighting {
     Repeat,
 }
 
-impl<K: Shareable> Call<'_, Ids<K>> {
+impl<K: Shareable> RecordTable<Ids<K>> {
     /// One attempt. The call has read the clock since it found `leaf`.
     #[inline(always)]
     fn sight<Q>(
-        &mut self,
-        leaf: Leaf<'_, Ids<K>>,
+        &self,
+        call: &mut Call<'_>,
+        leaf: Leaf<'_, Shape<Ids<K>>>,
         key: &mut Key<'_, K, Q>,
         judge: impl FnOnce(Timestamp) -> Result<Deadline, Rejection>,
         guard: &Guard,
@@ -75,8 +80,8 @@ impl<K: Shareable> Call<'_, Ids<K>> {
         let found = leaf.find(key.hash, key.get());
         // That time will do only if the id has been absent ever since.
         let now = match &found {
-            Err(vacancy) if !vacancy.is_past_a_tombstone => self.now,
-            _ => self.read_clock(),
+            Err(vacancy) if !vacancy.is_past_a_tombstone => call.now,
+            _ => call.read_clock(),
         };
         let deadline = match judge(now) {
             Ok(deadline) => deadline,
@@ -85,13 +90,14 @@ impl<K: Shareable> Call<'_, Ids<K>> {
         match found {
             Ok(entry) if !entry.record.due().has_passed(now) => Some(Ok(Sighting::Repeat)),
             Ok(entry) => {
-                let state = self.table.state(entry);
-                self.editor(guard).end(&state, Cause::Expired);
+                call.editor(guard)
+                    .end(&self.raw.observe(entry), Cause::Expired);
                 None
             }
             Err(vacancy) => match self.put(
+                call,
                 key,
-                Over::Nothing(vacancy.slot),
+                Over::Nothing(vacancy.bucket),
                 Draft::until((), now, deadline),
                 guard,
             ) {
@@ -101,12 +107,10 @@ impl<K: Shareable> Call<'_, Ids<K>> {
             },
         }
     }
-}
 
-impl<K: Shareable> RecordTable<Ids<K>> {
     #[inline]
     pub(crate) fn horizon(&self) -> &AtomicSpan {
-        &self.kind.horizon
+        &self.kind().horizon
     }
 
     /// Remembers `key`, unless it is remembered already. `judge` takes the time of the call, and gives
@@ -121,11 +125,11 @@ impl<K: Shareable> RecordTable<Ids<K>> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        Call::run(self, key.hash, |call, guard| {
+        Call::run(&self.raw, key.hash, |call, guard| {
             let leaf = self.seek(key.hash, guard);
             leaf.prefetch_header();
             call.read_clock();
-            call.sight(leaf, &mut key, &judge, guard)
+            self.sight(call, leaf, &mut key, &judge, guard)
         })
     }
 
@@ -139,7 +143,7 @@ impl<K: Shareable> RecordTable<Ids<K>> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let (mut call, mut done) = (Call::new(self, WhenFull::Refuse), 0);
+        let (mut call, mut done) = (Call::new(&self.raw, WhenFull::Refuse), 0);
         while done < batch.len() {
             let guard = reclaim::pin();
             let seek = |(key, _): &(Key<'_, K, Q>, T)| self.seek(key.hash, &guard);
@@ -156,7 +160,9 @@ impl<K: Shareable> RecordTable<Ids<K>> {
                 .for_each(|leaf| leaf.prefetch_records(leaf.reserved()..leaf.reserved() + 1));
             for leaf in leaves {
                 let (key, detail) = &mut batch[done];
-                let Some(outcome) = call.sight(leaf, key, |now| judge(*detail, now), &guard) else {
+                let Some(outcome) =
+                    self.sight(&mut call, leaf, key, |now| judge(*detail, now), &guard)
+                else {
                     break;
                 };
                 // Any other answer was only read, from a leaf that may have been replaced before the

@@ -11,29 +11,25 @@
 //! * A record whose deadline reads have extended is appended again, when the old deadline comes up.
 
 use std::ops::ControlFlow;
+use std::ptr;
 
-use super::eviction::Sampling;
-use super::held::LimitedValue;
-use super::leaf::{Leaf, Lost, Occupied};
-use super::rebuild::{ExpiredRecords, Lists};
-use super::record::Record;
-use super::state::{Parcel, State, UNSETTLED};
-use super::{Editor, Kind, Local, RecordTable};
-use crate::base::report::{Cause, Context};
-use crate::base::sync::{Ordering, between_seq_cst, fence, sized};
+use super::leaf::{FEW_RECORDS, Leaf, Lost, Occupied};
+use super::observed::Observed;
+use super::plan::Header;
+use super::raw::{Editor, ExpiredRecords};
+use super::shape::Shaped;
+use super::terms::{Terms, UNCOUNTED};
+use crate::base::report::Cause;
+use crate::base::sync::{Ordering, between_seq_cst, fence};
 use crate::base::time::Deadline;
 use crate::keyed::trie::KeyHash;
-use crate::per_cpu::{Departure, Fired, FiringLimit, Owner, Refresh, SlotId, wheel};
-use crate::reclaim::{Guard, RetireList};
-
-/// With more records than this in its tail that come before all the others, a leaf is worth sorting.
-const UNSORTED: usize = sized(16, 2);
+use crate::per_cpu::{Fired, FiringLimit, Refresh, SlotId, wheel};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {
     due: Deadline,
     /// Leads to its leaf.
-    hash: KeyHash,
+    pub(super) hash: KeyHash,
     generation: u32,
 }
 
@@ -58,15 +54,26 @@ impl Timer {
         Self::for_leaf(hash, Self::LATE, due)
     }
 
-    fn is_for<K: Kind>(self, leaf: Leaf<'_, K>) -> bool {
+    fn is_for(self, leaf: Leaf<'_>) -> bool {
         let header = leaf.header();
         header.generation == self.generation
             && header.armed.load(Ordering::Relaxed) == self.due.as_nanos()
     }
 
-    fn late_record<'g, K: Kind>(self, leaf: Leaf<'g, K>) -> Option<Occupied<'g, K>> {
+    /// As [`Owner::refresh`](crate::per_cpu::Owner::refresh). Its hash has led to `leaf`.
+    pub(super) fn refreshed(self, leaf: Leaf<'_>, refresh: Refresh) -> Option<Self> {
+        if self.generation == Self::LATE {
+            return self.late_record(leaf).and(Some(self));
+        } else if !self.is_for(leaf) || refresh == Refresh::Cancellation {
+            return self.is_for(leaf).then_some(self);
+        }
+        let next = leaf.all_occupied().map(deadline_of).min();
+        leaf.rearm(self, next.unwrap_or(Deadline::NEVER))
+    }
+
+    fn late_record(self, leaf: Leaf<'_>) -> Option<Occupied<'_>> {
         let is_it =
-            |Occupied { record, .. }: Occupied<'g, K>| record.is_late() && record.due() == self.due;
+            |Occupied { record, .. }: Occupied<'_>| record.is_late() && record.due() == self.due;
         leaf.probe(self.hash, is_it).ok()
     }
 }
@@ -78,20 +85,14 @@ impl wheel::Timer for Timer {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Scratch {
-    pub(super) lists: Lists,
-    pub(super) sampling: Sampling,
-}
-
 /// A leaf's first record in deadline order.
-pub(super) struct Earliest<'g, K: Kind> {
-    pub(super) entry: Occupied<'g, K>,
+pub(super) struct Earliest<'g> {
+    pub(super) entry: Occupied<'g>,
     /// Whether finding the next ones would take many more scans of the tail.
     pub(super) is_unsorted: bool,
 }
 
-impl<'g, K: Kind> Leaf<'g, K> {
+impl<S: Shaped> Leaf<'_, S> {
     /// Lowers `earliest_in_tail`, before a record for `due` is published.
     #[inline(always)]
     pub(super) fn announce(self, due: Deadline) {
@@ -102,18 +103,26 @@ impl<'g, K: Kind> Leaf<'g, K> {
             earliest.fetch_min(due.as_nanos(), Ordering::SeqCst);
         }
     }
+}
 
-    /// The record that expires first, apart from `except`.
+impl<'g> Leaf<'g> {
+    /// The record that expires first, apart from the one whose value has the terms `except`.
     #[inline(never)]
-    pub(super) fn earliest(self, except: Option<Record<'g, K>>) -> Option<Earliest<'g, K>> {
-        let is_wanted =
-            |entry: Occupied<'g, K>| except.is_none_or(|except| !entry.record.has_value_of(except));
+    pub(super) fn earliest(self, except: Option<&Terms>) -> Option<Earliest<'g>> {
+        let is_wanted = |entry: Occupied<'g>| {
+            except.is_none_or(|except| {
+                !entry
+                    .record
+                    .terms()
+                    .is_some_and(|terms| ptr::eq(terms, except))
+            })
+        };
         let start = self.cursor();
         let (mut number, mut passed, mut head) = (start, start, None);
         while head.is_none()
             && let Some((_, hash)) = self.sorted(number)
         {
-            match self.slot_of(number, hash) {
+            match self.bucket_of(number, hash) {
                 Some(entry) => head = Some(entry).filter(|&entry| is_wanted(entry)),
                 None if passed == number => passed += 1,
                 None => {}
@@ -125,9 +134,9 @@ impl<'g, K: Kind> Leaf<'g, K> {
         }
         let (mut ahead, bound) = (0, head.map(|head| head.record.order()));
         if bound.is_none_or(|bound| self.has_tail_before(bound)) {
-            let key = |entry: Occupied<'g, K>| (entry.record.order(), entry.slot.number());
+            let key = |entry: Occupied<'g>| (entry.record.order(), entry.bucket.number());
             let is_ahead =
-                |entry: &Occupied<'g, K>| bound.is_none_or(|bound| entry.record.order() < bound);
+                |entry: &Occupied<'g>| bound.is_none_or(|bound| entry.record.order() < bound);
             self.tail()
                 .filter(|entry| is_ahead(entry) && is_wanted(*entry))
                 .for_each(|entry| {
@@ -137,7 +146,7 @@ impl<'g, K: Kind> Leaf<'g, K> {
         }
         head.map(|entry| Earliest {
             entry,
-            is_unsorted: ahead > UNSORTED,
+            is_unsorted: ahead > FEW_RECORDS,
         })
     }
 
@@ -167,26 +176,31 @@ impl<'g, K: Kind> Leaf<'g, K> {
 }
 
 /// When the leaf's timer should next look at a record.
-fn deadline_of<K: Kind>(entry: Occupied<'_, K>) -> Deadline {
-    let extended = entry.record.sliding().map(LimitedValue::deadline);
-    let extended = extended.filter(|&deadline| deadline != UNSETTLED);
+fn deadline_of(entry: Occupied<'_>) -> Deadline {
+    let extended = entry.record.sliding().map(Terms::deadline);
+    let extended = extended.filter(|&deadline| deadline != UNCOUNTED);
     entry.record.order().max(extended.unwrap_or(Deadline::PAST))
 }
 
-impl<K: Kind> Editor<'_, '_, K> {
+impl Editor<'_, '_> {
     /// Comes after a record for `due` has been published, and files a timer if the leaf is armed for later.
     #[inline(always)]
-    pub(super) fn ensure_timer(&mut self, leaf: Leaf<'_, K>, hash: KeyHash, due: Deadline) {
+    pub(super) fn ensure_timer(
+        &mut self,
+        leaf: Leaf<'_, impl Shaped>,
+        hash: KeyHash,
+        due: Deadline,
+    ) {
         between_seq_cst();
         // SeqCst pairs with the fence in `rearm`.
         if due.as_nanos() < leaf.header().armed.load(Ordering::SeqCst) {
-            self.arm(leaf, hash, due);
+            self.arm(leaf.header(), hash, due);
         }
     }
 
     #[cold]
-    fn arm(&mut self, leaf: Leaf<'_, K>, hash: KeyHash, due: Deadline) {
-        let (header, own) = (leaf.header(), self.local.id());
+    fn arm(&mut self, header: &Header, hash: KeyHash, due: Deadline) {
+        let own = self.local.id();
         // Filed first, so that a thread which stops here shows as overdue.
         let timer = Timer::for_leaf(hash, header.generation, due);
         self.local.schedule(timer, self.now);
@@ -202,15 +216,15 @@ impl<K: Kind> Editor<'_, '_, K> {
     }
 
     /// Appends a record again, under the deadline that reads have extended it to.
-    pub(super) fn refile(&mut self, state: &State<'_, K>) -> Result<(), Lost> {
-        let (Occupied { slot, record }, due) = (state.entry, state.deadline);
-        let (number, blank) = slot.reserve()?;
+    pub(super) fn refile(&mut self, seen: &Observed<'_>) -> Result<(), Lost> {
+        let (Occupied { bucket, record }, due) = (seen.entry, seen.deadline);
+        let (number, blank) = bucket.reserve()?;
         blank.copy(record, due);
-        slot.leaf.announce(due);
+        bucket.leaf.announce(due);
         // SAFETY: it has just been filled.
-        unsafe { slot.publish(number, record.hash())? };
-        slot.leaf.count_ended();
-        self.ensure_timer(slot.leaf, record.hash(), due);
+        unsafe { bucket.publish(number, record.hash())? };
+        bucket.leaf.count_ended();
+        self.ensure_timer(bucket.leaf, record.hash(), due);
         Ok(())
     }
 
@@ -218,7 +232,7 @@ impl<K: Kind> Editor<'_, '_, K> {
     /// must be rebuilt first.
     fn expire_in_order(
         &mut self,
-        leaf: Leaf<'_, K>,
+        leaf: Leaf<'_>,
         timer: Timer,
         firing: FiringLimit,
         fired: &mut Fired<Timer>,
@@ -233,11 +247,11 @@ impl<K: Kind> Editor<'_, '_, K> {
             } else if is_unsorted {
                 return ControlFlow::Break(());
             }
-            let state = self.table.state(entry);
-            let outcome = if state.deadline > due {
-                self.at(timer.due.timestamp()).refile(&state)
+            let seen = self.table.observe(entry);
+            let outcome = if seen.deadline > due {
+                self.at(timer.due.timestamp()).refile(&seen)
             } else {
-                let freed = self.unlink(&state, Cause::Expired);
+                let freed = self.unlink(&seen, Cause::Expired);
                 fired.has_shared_expiry |= freed.is_ok();
                 freed.map(|freed| self.local.release(freed))
             };
@@ -250,7 +264,7 @@ impl<K: Kind> Editor<'_, '_, K> {
 
     fn fire_for_leaf(
         &mut self,
-        leaf: Leaf<'_, K>,
+        leaf: Leaf<'_>,
         timer: Timer,
         mut firing: FiringLimit,
     ) -> Fired<Timer> {
@@ -260,7 +274,7 @@ impl<K: Kind> Editor<'_, '_, K> {
             ..Fired::ONE
         };
         let mut price = 1;
-        firing.until = match table.reporter.is_watched(Cause::Expired) {
+        firing.until = match table.contents.is_expiry_watched() {
             true => firing.until.max(timer.due),
             false => Deadline::NEVER,
         };
@@ -306,105 +320,18 @@ impl<K: Kind> Editor<'_, '_, K> {
             ..fired
         }
     }
-}
 
-impl<K: Kind> Departure for Parcel<K> {
-    fn abandon(self, retired: &mut RetireList) {
-        self.value.retire(retired, || u64::MAX);
-        self.key.retire(retired);
-    }
-}
-
-impl<K: Kind> Owner for RecordTable<K> {
-    type Timer = Timer;
-    type Parcel = Parcel<K>;
-    type Scratch = Scratch;
-
-    const ENTRIES_PER_TIMER: usize = 64;
-
-    #[inline]
-    fn context(&self) -> &Context {
-        self.context()
-    }
-
-    fn fire(
-        &self,
-        timer: Timer,
-        firing: FiringLimit,
-        local: &mut Local<'_, K>,
-        guard: &Guard,
-    ) -> Fired<Timer> {
-        let leaf = self.seek(timer.hash, guard);
-        let mut editor = Editor::new(self, local, firing.now, guard);
+    /// Handles a timer that is due.
+    pub(super) fn fire(&mut self, timer: Timer, firing: FiringLimit) -> Fired<Timer> {
+        let (table, guard) = (self.table, self.guard);
+        let leaf = table.seek(timer.hash, guard);
         if timer.is_for(leaf) {
-            return editor.fire_for_leaf(leaf, timer, firing);
+            return self.fire_for_leaf(leaf, timer, firing);
         }
         while timer.generation == Timer::LATE
-            && let Some(entry) = timer.late_record(self.seek(timer.hash, guard))
-            && !editor.end(&self.state(entry), Cause::Expired)
+            && let Some(entry) = timer.late_record(table.seek(timer.hash, guard))
+            && !self.end(&table.observe(entry), Cause::Expired)
         {}
         Fired::ONE
-    }
-
-    fn refresh(
-        &self,
-        timer: Timer,
-        refresh: Refresh,
-        _: &mut RetireList,
-        guard: &Guard,
-    ) -> Option<Timer> {
-        let leaf = self.seek(timer.hash, guard);
-        if timer.generation == Timer::LATE {
-            return timer.late_record(leaf).and(Some(timer));
-        } else if !timer.is_for(leaf) || refresh == Refresh::Cancellation {
-            return timer.is_for(leaf).then_some(timer);
-        }
-        let next = leaf.all_occupied().map(deadline_of).min();
-        leaf.rearm(timer, next.unwrap_or(Deadline::NEVER))
-    }
-
-    fn deliver(
-        &self,
-        Parcel {
-            key,
-            value,
-            removal,
-        }: Parcel<K>,
-        local: &mut Local<'_, K>,
-    ) -> Option<Parcel<K>> {
-        local.count_gone(removal.cause, 1);
-        self.reporter
-            .report(key.get(), K::lent(key.get(), value.get()), removal);
-        self.retire(value, local.retired());
-        key.retire(local.retired());
-        None
-    }
-
-    fn drop_queued(&self, _: &mut Local<'_, K>, limit: usize) -> bool {
-        let keys = std::iter::from_fn(|| self.drop_queue.pop()).take(limit);
-        let dropped = keys.fold(0, |dropped, key| {
-            self.context().contain(|| drop(key));
-            dropped + 1
-        });
-        dropped == limit && self.drop_queue.len() > 0
-    }
-
-    /// Without this, `ttl-map/sweep` takes far longer.
-    #[inline]
-    fn prefetch(&self, timers: &[Timer], guard: &Guard) {
-        let leaves = || {
-            timers
-                .iter()
-                .take(sized(usize::MAX, 0))
-                .map(|timer| self.seek(timer.hash, guard))
-        };
-        leaves().for_each(Leaf::prefetch_header);
-        leaves().for_each(|leaf| leaf.prefetch_records(leaf.cursor()..leaf.cursor() + 2));
-        for leaf in leaves() {
-            let firsts = (leaf.cursor()..)
-                .take(2)
-                .filter_map(|number| leaf.sorted(number));
-            firsts.for_each(|(_, hash)| leaf.prefetch_slots(hash));
-        }
     }
 }

@@ -4,8 +4,9 @@
 //! stopped. So no two writes of one key have the same number. A record has room for only the low bits,
 //! its [`Serial`], which a copy keeps. The rest follow from the leaf that the record is in.
 
-use super::Kind;
+use super::head::Serial;
 use super::leaf::{Leaf, Occupied};
+use super::shape::Shaped;
 
 /// The number of a write. It is different after each write or removal of the key.
 ///
@@ -14,15 +15,7 @@ use super::leaf::{Leaf, Occupied};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Version(u64);
 
-/// The low [`BITS`](Self::BITS) of a [`Version`], and anything above them.
-#[derive(Clone, Copy)]
-pub(super) struct Serial(pub(super) u32);
-
-impl Serial {
-    pub(super) const BITS: u32 = 28;
-}
-
-impl<K: Kind> Leaf<'_, K> {
+impl<S: Shaped> Leaf<'_, S> {
     /// The serial of a new record, which has this `number` in the leaf.
     #[inline(always)]
     pub(super) fn serial(self, number: u32) -> Serial {
@@ -35,12 +28,12 @@ impl<K: Kind> Leaf<'_, K> {
     }
 }
 
-impl<K: Kind> Occupied<'_, K> {
+impl<S: Shaped> Occupied<'_, S> {
     /// The latest version that has the record's serial, among those that its place in the leaf allows.
     #[inline]
     pub(super) fn version(self) -> Version {
-        let header = self.slot.leaf.header();
-        let number = self.slot.number().expect("the slot names a record") as u64;
+        let header = self.bucket.leaf.header();
+        let number = self.bucket.number().expect("the bucket names a record") as u64;
         // A record that came with the leaf was written before any in its tail.
         let place = number.max(u64::from(header.sorted).saturating_sub(1));
         let latest = header.first_version.wrapping_add(place);

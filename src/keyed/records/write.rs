@@ -2,14 +2,18 @@
 
 use std::borrow::Borrow;
 
+use super::contents::Contents;
 use super::eviction::{Newcomer, Rank};
 use super::held::{HeldKey, RemovedValue};
-use super::leaf::{Lost, Slot};
-use super::rebuild::ExpiredRecords;
-use super::record::{KeySource, Metadata};
-use super::state::{State, UNSETTLED};
+use super::kind::{Draft, Kind, TOO_HEAVY};
+use super::leaf::{Bucket, Lost};
+use super::observed::Seen;
+use super::raw::{Call, Editor, ExpiredRecords};
+use super::record::{KeySource, Metadata, Record};
+use super::shape::Shape;
+use super::table::RecordTable;
+use super::terms::{Terms, UNCOUNTED};
 use super::timers::Timer;
-use super::{Call, Draft, Editor, Kind, TOO_HEAVY};
 use crate::base::report::{Cause, Removal};
 use crate::keyed::{Key, RoomSearch, WhenFull};
 use crate::per_cpu::{Amount, Shortage};
@@ -32,29 +36,24 @@ pub(super) enum Setback {
 
 /// What a record is written over.
 pub(super) enum Over<'g, K: Kind> {
-    Nothing(Slot<'g, K>),
+    Nothing(Bucket<'g, Shape<K>>),
     /// It leaves for this cause, or with `None` is amended.
-    Record(State<'g, K>, Option<Cause>),
+    Record(Seen<'g, K>, Option<Cause>),
 }
 
 impl<'g, K: Kind> Over<'g, K> {
     #[inline(always)]
-    fn state(&self) -> Option<&State<'g, K>> {
+    fn seen(&self) -> Option<&Seen<'g, K>> {
         match self {
             Self::Nothing(_) => None,
-            Self::Record(state, _) => Some(state),
+            Self::Record(seen, _) => Some(seen),
         }
     }
 }
 
-impl<K: Kind> Call<'_, K> {
+impl Call<'_> {
     #[inline(never)]
-    fn admit(
-        &mut self,
-        newcomer: &Newcomer<'_, K>,
-        metadata: Metadata,
-        guard: &Guard,
-    ) -> Admission {
+    fn admit(&mut self, newcomer: &Newcomer<'_>, metadata: Metadata, guard: &Guard) -> Admission {
         let (table, now, evicts) = (self.table, self.now, self.when_full == WhenFull::Evict);
         let no_room = match evicts {
             true => Admission::EvictedAtOnce,
@@ -65,7 +64,7 @@ impl<K: Kind> Call<'_, K> {
             return no_room;
         }
         let wanted = match newcomer.replaces {
-            Some(old) => Amount::new(0, weight.saturating_sub(old.weight())),
+            Some(old) => Amount::new(0, weight.saturating_sub(old.weight)),
             None => Amount::new(1, weight),
         };
         let gathered = match evicts && !is_late {
@@ -95,11 +94,14 @@ impl<K: Kind> Call<'_, K> {
         }
         Admission::Granted
     }
+}
 
+impl<K: Kind> RecordTable<K> {
     /// Writes `draft`, or hands its value back. The call has read the clock since it loaded `over`.
     #[inline(always)]
     pub(super) fn put<Q: ?Sized>(
-        &mut self,
+        &self,
+        call: &mut Call<'_>,
         key: &mut Key<'_, K::Key, Q>,
         over: Over<'_, K>,
         draft: Draft<K::Value>,
@@ -108,63 +110,64 @@ impl<K: Kind> Call<'_, K> {
     where
         K::Key: Borrow<Q>,
     {
-        let (table, now, hash, due) = (self.table, self.now, key.hash, draft.deadline);
-        let old = over.state().map(|old| old.entry.record);
-        let budget = table.budget.as_ref().filter(|_| K::HAS_VALUES);
+        let (table, now, hash, due) = (call.table, call.now, key.hash, draft.deadline);
+        let old = over.seen().map(|old| old.entry.record);
+        let budget = self.budget.as_ref().filter(|_| K::HAS_VALUES);
         let weight = budget.map(|budget| match old {
             Some(old) => budget.permits_for(old.key(), &draft.value),
             None => budget.permits_for(key.as_owned(), &draft.value),
         });
         let is_late = K::HAS_VALUES && due.has_passed(now);
-        let is_sliding = |old: &State<'_, K>| {
+        let is_sliding = |old: &Seen<'_, K>| {
             old.entry.record.sliding().is_some() && !old.deadline.has_passed(now)
         };
         let metadata = Metadata {
             hash,
             weight,
             is_late,
-            replaces_sliding: !is_late && over.state().is_some_and(is_sliding),
+            replaces_sliding: !is_late && over.seen().is_some_and(is_sliding),
         };
         // An overwrite passes its permit on.
-        let needs_permits = table.locals.is_limited() && (old.is_none() || table.budget.is_some());
+        let needs_permits = table.locals.is_limited() && (old.is_none() || self.budget.is_some());
         if needs_permits {
             let newcomer = Newcomer {
                 hash,
                 rank: Rank::new(due, draft.timestamp),
-                replaces: old,
+                replaces: old.and_then(Record::terms),
             };
-            match self.admit(&newcomer, metadata, guard) {
+            match call.admit(&newcomer, metadata, guard) {
                 Admission::Granted => {}
                 Admission::EvictedAtOnce => {
-                    return self.evict_at_once(key, &over, draft, weight, guard);
+                    return self.evict_at_once(call, key, &over, draft, weight, guard);
                 }
                 Admission::Unwritten(setback) => return Err((draft.value, setback)),
             }
         }
-        let (slot, source) = match &over {
-            Over::Nothing(slot) => (*slot, KeySource::New(key.take())),
-            Over::Record(old, _) => (old.entry.slot, KeySource::SameAs(old.entry.record)),
+        let (bucket, source) = match &over {
+            Over::Nothing(bucket) => (*bucket, KeySource::New(key.take())),
+            Over::Record(old, _) => (old.entry.bucket, KeySource::SameAs(old.entry.record)),
         };
-        let local = self.local.get_or_insert_with(|| table.locals.claim());
-        let Ok((number, blank)) = slot.reserve() else {
+        let local = call.local.get_or_insert_with(|| table.locals.claim());
+        let Ok((number, blank)) = bucket.reserve() else {
             if let KeySource::New(unused) = source {
                 key.put_back(unused);
             }
-            self.editor(guard)
-                .rebuild(slot.leaf, hash, ExpiredRecords::Dropped);
+            call.editor(guard)
+                .rebuild(bucket.leaf.untyped(), hash, ExpiredRecords::Dropped);
             return Err((draft.value, Setback::Retry));
         };
-        let serial = slot.leaf.serial(number.number());
+        let serial = bucket.leaf.serial(number.number());
         let new = blank.fill(source, draft, metadata, serial, &mut local.retired().spares);
-        slot.leaf.announce(new.order());
+        bucket.leaf.announce(new.order());
         // SAFETY: the record has just been filled, with a value of its own. If it is not published, no
         // other thread has seen it.
         let was_read = unsafe {
-            let publish = || slot.publish(number, hash);
+            let publish = || bucket.publish(number, hash);
             let outcome = match &over {
                 Over::Nothing(_) => publish().map(|()| false),
                 Over::Record(old, cause) => {
-                    Editor::new(table, local, now, guard).swap(old, *cause, publish)
+                    let editor = &mut Editor::new(table, local, now, guard);
+                    (self.contents).swap(editor, old.entry.record, old.deadline, *cause, publish)
                 }
             };
             match outcome {
@@ -175,11 +178,13 @@ impl<K: Kind> Call<'_, K> {
                     }
                     let value = new.withdraw_value();
                     match lost {
-                        Lost::Changed => slot.leaf.count_ended(),
+                        Lost::Changed => bucket.leaf.count_ended(),
                         Lost::Closed => {
-                            _ = self
-                                .editor(guard)
-                                .rebuild(slot.leaf, hash, ExpiredRecords::Dropped)
+                            _ = call.editor(guard).rebuild(
+                                bucket.leaf.untyped(),
+                                hash,
+                                ExpiredRecords::Dropped,
+                            )
                         }
                     }
                     return Err((value, Setback::Retry));
@@ -190,26 +195,28 @@ impl<K: Kind> Call<'_, K> {
             && let Some(sliding) = new.sliding()
         {
             match was_read {
-                true => _ = table.settle_deadline(sliding, due),
-                false => _ = sliding.move_deadline(UNSETTLED, due),
+                true => _ = sliding.count_deadline(due, &table.context),
+                false => _ = sliding.move_deadline(UNCOUNTED, due),
             }
         }
         match &over {
-            Over::Record(_, None) => {}
-            Over::Record(..) => local.count_accepted(1),
+            Over::Record(_, cause) => {
+                local.count_accepted(cause.is_some().into());
+                bucket.leaf.count_ended();
+            }
             Over::Nothing(_) => {
                 local.count_accepted(1);
                 local.add_len(1);
             }
         }
         if needs_permits {
-            over.state().inspect(|old| self.permit.absorb(old.room()));
-            local.spend(&mut self.permit, Amount::new(1, weight.unwrap_or(0)));
+            over.seen().inspect(|old| call.permit.absorb(old.room()));
+            local.spend(&mut call.permit, Amount::new(1, weight.unwrap_or(0)));
         }
         if is_late {
             local.schedule(Timer::for_late_record(hash, due), now);
         } else {
-            Editor::new(table, local, now, guard).ensure_timer(slot.leaf, hash, due);
+            Editor::new(table, local, now, guard).ensure_timer(bucket.leaf, hash, due);
         }
         Ok(())
     }
@@ -217,7 +224,8 @@ impl<K: Kind> Call<'_, K> {
     /// For a draft that finds no room: removes its key's old value as replaced, and reports the draft as evicted.
     #[cold]
     fn evict_at_once<Q: ?Sized>(
-        &mut self,
+        &self,
+        call: &mut Call<'_>,
         key: &mut Key<'_, K::Key, Q>,
         over: &Over<'_, K>,
         draft: Draft<K::Value>,
@@ -227,20 +235,24 @@ impl<K: Kind> Call<'_, K> {
     where
         K::Key: Borrow<Q>,
     {
-        let removal = Removal::judge(Cause::Evicted, draft.timestamp, draft.deadline, self.now);
-        let mut held = Some(match over.state() {
-            None => HeldKey::Own(key.take()),
-            Some(old) if self.editor(guard).end(old, Cause::Replaced) => {
+        let removal = Removal::judge(Cause::Evicted, draft.timestamp, draft.deadline, call.now);
+        let key = match over.seen() {
+            None => HeldKey::unpublished(key.take()),
+            Some(old) if call.editor(guard).end(old, Cause::Replaced) => {
                 old.entry.record.hold_key()
             }
             Some(_) => return Err((draft.value, Setback::Retry)),
-        });
-        let mut editor = self.editor(guard);
-        editor.local.count_accepted(1);
-        let value = RemovedValue::unpublished(draft, weight);
-        editor.depart(|| held.take().expect("it is taken once"), value, removal);
-        if let Some(unwatched) = held {
-            unwatched.retire(editor.local.retired());
+        };
+        let terms = Terms::new(draft.deadline, draft.limits, weight);
+        let value = RemovedValue::unpublished(draft.value, terms);
+        let local = call.local();
+        local.count_accepted(1);
+        if self.contents.watchers.is_watched(removal.cause) {
+            Contents::<K>::post(local, key, value, removal);
+        } else {
+            local.count_gone(removal.cause, 1);
+            value.retire(local.retired(), &|| self.locals().garbage_allowance());
+            key.retire(local.retired());
         }
         Ok(())
     }

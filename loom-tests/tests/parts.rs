@@ -18,8 +18,8 @@ mod keyed {
     pub mod trie;
 }
 #[allow(unused)]
-#[path = "../../src/engines/window_set/hint.rs"]
-mod hint;
+#[path = "../../src/engines/window_set/entry.rs"]
+mod entry;
 #[allow(unused)]
 #[path = "../../src/engines/horizon.rs"]
 mod horizon;
@@ -42,7 +42,7 @@ mod screen;
 #[path = "../../src/engines/window_set/sequences.rs"]
 mod sequences;
 #[allow(unused)]
-#[path = "../../src/engines/window_set/skiplist.rs"]
+#[path = "../../src/engines/window_set/skiplist_stand_in.rs"]
 mod skiplist;
 #[allow(unused)]
 #[path = "../../src/engines/window_set/strand.rs"]
@@ -51,24 +51,23 @@ mod strand;
 #[path = "../../src/engines/window_set/versioned_len.rs"]
 mod versioned_len;
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use base::sync::{AtomicBool, AtomicU64, Ordering};
-use base::time::{AtomicSpan, Deadline, HighWater, Span, Timestamp};
-use hint::{Hint, Locator, OrderKey, Sequence};
+use base::sync::{AtomicBool, Ordering};
+use base::time::{AtomicSpan, Deadline, Span, Timestamp};
+use entry::{Direction, Locator, OrderEntry, OrderKey, Sequence};
 use horizon::HorizonHistory;
 use latest_timer::LatestTimer;
 use log::Log;
 use per_cpu::SlotId;
 use reclaim::Spares;
 use roster::{Reading, Roster, SourceState};
-use screen::{Limits, Screen};
+use screen::Limits;
 use sequences::Sequences;
 use shipped::{base, per_cpu, reclaim};
-use skiplist::Direction;
-use strand::{HintRef, Strand, Tail};
+use strand::{EntryRef, Strand, Tail};
 use transom_loom_tests::{JoinHandle, model, spawn, unexplored};
 use versioned_len::VersionedLen;
 
@@ -176,26 +175,26 @@ fn a_record_covers_its_ids_while_it_is_being_closed() {
     });
 }
 
-fn hint(number: u64) -> Hint {
+fn entry(number: u64) -> OrderEntry {
     let (time, sequence) = (at(number), Sequence(number));
-    Hint {
+    OrderEntry {
         key: OrderKey { time, sequence },
         locator: Locator(number),
     }
 }
 
 /// A strand with one full block.
-fn two_hints() -> (Strand, [HintRef; 2]) {
+fn two_entries() -> (Strand, [EntryRef; 2]) {
     let (strand, mut tail) = (Strand::new(0), Tail::default());
-    let hints = [1, 2].map(|number| strand.append(&mut tail, hint(number)));
-    (strand, hints)
+    let entries = [1, 2].map(|number| strand.append(&mut tail, entry(number)));
+    (strand, entries)
 }
 
-/// The numbers of the hints that stand, each of which must be whole.
+/// The numbers of the entries that stand, each of which must be whole.
 fn standing(strand: &Strand) -> Vec<u64> {
     let (mut numbers, guard) = (Vec::new(), reclaim::pin());
-    strand.scan(Bound::Unbounded, Direction::Ascending, &guard, |found| {
-        assert_eq!(found.key, hint(found.locator.0).key);
+    strand.scan(OrderKey::FIRST, Direction::Ascending, &guard, |found| {
+        assert_eq!(found.key, entry(found.locator.0).key);
         numbers.push(found.locator.0);
         ControlFlow::Continue(())
     });
@@ -203,21 +202,21 @@ fn standing(strand: &Strand) -> Vec<u64> {
 }
 
 #[test]
-fn a_scan_sees_only_whole_hints() {
+fn a_scan_sees_only_whole_entries() {
     model(|| {
         let (rig, mut tail) = (Rig::new(|| Strand::new(0)), Tail::default());
-        unexplored(|| rig.part.append(&mut tail, hint(1)));
-        let writer = rig.flag_and(move |strand| _ = strand.append(&mut tail, hint(2)));
+        unexplored(|| rig.part.append(&mut tail, entry(1)));
+        let writer = rig.flag_and(move |strand| _ = strand.append(&mut tail, entry(2)));
         assert!(matches!(standing(&rig.part)[..], [1] | [1, 2]));
         writer.join();
     });
 }
 
 #[test]
-fn whoever_misses_a_hint_sees_why_it_was_struck() {
+fn whoever_misses_an_entry_sees_why_it_was_struck() {
     model(|| {
-        let rig = Rig::new(two_hints);
-        let striker = rig.flag_and(|(_, hints)| hints[0].strike());
+        let rig = Rig::new(two_entries);
+        let striker = rig.flag_and(|(_, entries)| entries[0].strike());
         assert!(standing(&rig.part.0) == [1, 2] || rig.is_flagged());
         striker.join();
     });
@@ -226,8 +225,8 @@ fn whoever_misses_a_hint_sees_why_it_was_struck() {
 #[test]
 fn the_last_strike_of_a_block_follows_the_others() {
     model(|| {
-        let rig = Rig::new(two_hints);
-        let other = rig.flag_and(|(_, hints)| hints[0].strike());
+        let rig = Rig::new(two_entries);
+        let other = rig.flag_and(|(_, entries)| entries[0].strike());
         let is_last = rig.part.1[1].strike();
         assert!(!is_last || rig.is_flagged());
         assert_ne!(other.join(), is_last);
@@ -286,14 +285,9 @@ fn a_search_does_not_skip_a_leaf_that_a_wanted_entry_has_just_filled() {
 fn whoever_reads_a_raised_node_sees_what_came_before_the_move() {
     model(|| {
         let source = |(place, newest)| {
-            Some(Arc::new(SourceState {
-                place,
-                newest: AtomicU64::new(newest).into(),
-                is_heard: AtomicBool::new(true),
-                idle_at: HighWater::new(Timestamp::MAX),
-                screen: Screen::new(Limits::NONE),
-                handles: Weak::new(),
-            }))
+            let source = SourceState::new(place, Deadline::NEVER, Limits::NONE, Weak::new());
+            source.newest.store(newest, Ordering::Relaxed);
+            Some(Arc::new(source))
         };
         // Under loom a node has two children.
         let places = || [(0, 1), (1, 9), (2, 9)].map(source).into();

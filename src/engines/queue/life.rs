@@ -17,7 +17,7 @@ pub(crate) struct Term {
     /// The push, or the last renewal.
     pub(crate) started_at: Timestamp,
     pub(crate) renewals: u64,
-    /// Set by the prompt.
+    /// The end of the grace period, once the item has been prompted.
     pub(crate) grace_ends: Option<Deadline>,
 }
 
@@ -60,14 +60,14 @@ impl Term {
 }
 
 impl Life {
-    /// When `pop` stops giving it.
+    /// When `pop` stops giving the item.
     #[inline]
     pub(super) fn stale_at(&self) -> Deadline {
         let Origin { ttl, end, .. } = self.origin;
         ttl.after(self.term.started_at).min(end)
     }
 
-    /// When it expires, unless a renewal or a prompt comes first.
+    /// When the item expires, unless a renewal or a prompt comes first.
     #[inline]
     pub(crate) fn expiry(&self) -> Deadline {
         match self.term.grace_ends {
@@ -88,6 +88,7 @@ impl Life {
     }
 
     /// The end of its TTL, or after a prompt of its grace period.
+    #[inline]
     pub(super) fn deadline(&self) -> Deadline {
         if self.is_prompted() {
             self.expiry()

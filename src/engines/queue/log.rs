@@ -3,12 +3,13 @@
 //! The log is a forest of radix trees under one top node: tree `h` holds the numbers of `h + 1`
 //! digits, so no root ever has to be replaced.
 //!
-//! - **Appending** is a CAS on the first empty position. The number is the position that was won, so there
-//!   is no moment at which a number is taken and its entry missing, and the positions fill in order.
+//! - **Appending** is a CAS on the first empty position. The number is the position that was won, so
+//!   there is no moment at which a number is taken and its entry missing, and positions fill in order.
 //! - **Unlinking** sets the position's `gone` bit. The call that sets a node's last bit unlinks the node
-//!   from its parent in the same way. Readers are pinned, and test the bit before they follow a position.
+//!   from its parent in the same way. Whoever reads or unlinks is pinned, and tests the bit before it
+//!   follows a position.
 //! - **Searching** skips a subtree that is gone, that an earlier search `passed`, or whose `latest`
-//!   deadline has arrived. The last two apply only below `tail`, where no append can land.
+//!   deadline has arrived. The last two apply only to a full subtree, where no append can land.
 //! - **A renewal** brings an entry back into searches. Beforehand it raises `latest` along the path,
 //!   and afterwards it clears the `passed` bits from the leaf up. A search reads a node's version
 //!   before it looks below, and sets a bit only under that version, so it cannot undo the clearing.
@@ -30,7 +31,7 @@ use crate::reclaim::{Address, Guard, Pointer, RetireList, Reused, Spares, Unlink
 /// Owns its entries.
 pub(super) struct Log<E> {
     top: Address<Node>,
-    /// Every number below this has been used. It moves a leaf at a time.
+    /// Every number below this has been used. It moves a leaf at a time, so that few appends write it.
     tail: CachePadded<AtomicU64>,
     /// As through an `Arc`, any thread reads an entry and any may drop it.
     _owns: PhantomData<Arc<E>>,

@@ -24,6 +24,7 @@ const PROMPT: u64 = 1 << 63;
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {
     due: Deadline,
+    /// The item's number, and `PROMPT`.
     word: u64,
 }
 
@@ -69,7 +70,8 @@ pub(crate) enum Parcel {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// `local` is one of `prompts` if the item awaits its prompt, and otherwise one of `expiries`.
+    /// Files the timer for an item's term. `local` is one of `prompts` if the item awaits its prompt, and
+    /// otherwise one of `expiries`.
     #[inline]
     pub(super) fn file_term(
         number: Number,
@@ -240,6 +242,7 @@ fn has_lifetime_timer(life: &Life) -> bool {
     life.soft && life.origin.end != Deadline::NEVER
 }
 
+/// A term needs no timer if it never ends, or if the timer for the item's lifetime fires no later.
 #[inline]
 fn has_term_timer(life: &Life) -> bool {
     let covered_from = if life.soft {

@@ -5,18 +5,20 @@ use crate::base::time::{Deadline, Span, StoreClock, Timestamp};
 use crate::reclaim::{self, Guard, RcuCell};
 
 pub(crate) struct Idleness {
+    /// The silence after which a source is idle.
     after: Span,
     clock: StoreClock,
     pauses: RcuCell<Pauses>,
     /// No active source goes idle before this. Every value ever stored is such a bound, so a stale store
     /// costs only a scan.
     next_idle: AtomicU64,
-    /// The same in real time, which is quicker to read. A pause only makes it early.
+    /// `next_idle` in real time, so that a call can test it without reading `pauses`. A pause only makes it early.
     recheck_at: AtomicU64,
 }
 
 #[derive(Clone, Copy)]
 struct Pauses {
+    /// How many pauses are in force. Idle time runs only while there are none.
     held: usize,
     /// The real time and the idle time when `held` last changed.
     real: Timestamp,
@@ -93,13 +95,13 @@ impl Idleness {
         self.after.after(now)
     }
 
-    /// What the last scan found.
+    /// The idle time before which no source goes idle, as the last scan of the roster found it.
     pub(super) fn next_idle(&self) -> Deadline {
         // Acquire as in `is_due`.
         Deadline::from_nanos(self.next_idle.load(Ordering::Acquire))
     }
 
-    /// Notes what a scan at `moment` found.
+    /// Notes that a scan at `moment` found no source that goes idle before `next`.
     pub(super) fn none_idle_before(&self, next: Deadline, moment: Moment) {
         let next = next.min(self.idle_at(moment.now));
         self.next_idle.store(next.as_nanos(), Ordering::Release);

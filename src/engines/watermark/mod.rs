@@ -28,12 +28,12 @@ use self::idleness::Moment;
 pub(crate) use self::roster::SourceState;
 use self::roster::{Reading, Roster};
 pub(crate) use self::screen::Limits;
-use self::screen::Screen;
 use crate::base::error::Rejection;
-use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence};
+use crate::base::sync::{AtomicU64, Ordering, fence};
 use crate::base::time::{Deadline, HighWater, Timestamp};
 use crate::reclaim::{self, Guard, RcuCell};
 
+/// A watermark's engine.
 pub(crate) struct Progress {
     /// Where the sources have put the time. It is the epoch until all have been heard, even with `start_at`.
     time: CachePadded<HighWater>,
@@ -88,7 +88,7 @@ impl Progress {
         heard.checked_sub(1).map(Timestamp::from_nanos)
     }
 
-    /// Where `start_at` puts every source.
+    /// The timestamp that `start_at` implies for every source: the start, plus the lateness.
     fn resumes_at(&self) -> Option<Timestamp> {
         self.start_at.map(|start| start + self.lateness)
     }
@@ -100,6 +100,7 @@ impl Progress {
         }
     }
 
+    /// Adds a source, in the first free place. `handles` shows whether the user still has it.
     pub(crate) fn join(&self, handles: Weak<()>) -> Arc<SourceState> {
         let (idle_at, mut joined) = (self.before_change(&reclaim::pin()), None);
         self.roster.update(|roster| {
@@ -109,14 +110,8 @@ impl Progress {
                 .iter()
                 .position(Option::is_none)
                 .expect("the last is free");
-            joined = Some(Arc::new(SourceState {
-                place,
-                newest: AtomicU64::new(0).into(),
-                is_heard: AtomicBool::new(false),
-                idle_at: HighWater::new(idle_at.timestamp()),
-                screen: Screen::new(self.limits),
-                handles: handles.clone(),
-            }));
+            let source = SourceState::new(place, idle_at, self.limits, handles.clone());
+            joined = Some(Arc::new(source));
             places[place] = joined.clone();
             Roster::new(places, roster.as_of)
         });
@@ -187,7 +182,7 @@ impl Progress {
         } else {
             idleness.moment(guard)
         };
-        // A pause that was slow to take effect sets idle time back.
+        // A pause that was slow to take effect sets idle time back, and a source that is heard must stay active.
         idleness.idle_at(moment.now.max(self.roster.load(guard).as_of))
     }
 
@@ -244,6 +239,7 @@ impl Progress {
 
 #[cfg(all(test, not(crossbeam_loom)))]
 mod tests {
+    use super::roster::FANOUT;
     use super::*;
     use crate::base::time::{ManualClock, StoreClock};
 
@@ -258,5 +254,22 @@ mod tests {
             progress.join(Weak::new());
         }
         assert_eq!(progress.roster.load(&reclaim::pin()).places.len(), 1);
+    }
+
+    #[test]
+    fn a_move_reads_only_the_sources_beside_its_own() {
+        let source = |place| SourceState::new(place, Deadline::NEVER, Limits::NONE, Weak::new());
+        let sources: Vec<_> = (0..500).map(|place| Arc::new(source(place))).collect();
+        let roster = Roster::new(sources.iter().cloned().map(Some).collect(), Timestamp::MIN);
+        let is_at = |moved, nanos| matches!(roster.update(moved), Reading::Slowest(Some(it)) if it.as_nanos() == nanos);
+        assert!(is_at(None, 0));
+        sources
+            .iter()
+            .for_each(|it| it.newest.store(1, Ordering::Relaxed));
+        let moves = sources
+            .iter()
+            .step_by(FANOUT)
+            .take_while(|&it| is_at(Some(it), 0));
+        assert_eq!(moves.count(), 500 / FANOUT);
     }
 }

@@ -13,20 +13,22 @@ use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
 
-use super::screen::Screen;
+use super::screen::{Limits, Screen};
 use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence, sized};
 use crate::base::time::{Deadline, HighWater, Timestamp};
 
-const FANOUT: usize = sized(8, 2);
+/// The children of a node. A move reads them all and fences at each level, so with two `watermark/observe` takes
+/// a third longer.
+pub(super) const FANOUT: usize = sized(8, 2);
 
 /// One source's progress.
 pub(crate) struct SourceState {
     /// Its place in every roster, until it retires.
     pub(super) place: usize,
-    /// Zero until it is heard from, which holds time where it is.
+    /// Its newest timestamp. It is zero until the source is heard from, which holds time where it is.
     pub(super) newest: CachePadded<AtomicU64>,
     pub(super) is_heard: AtomicBool,
-    /// In idle time.
+    /// When it goes idle unless it is heard from again, in idle time: real time, less the pauses.
     pub(super) idle_at: HighWater,
     pub(super) screen: Screen,
     /// Dead once the source's last handle has been dropped.
@@ -34,6 +36,18 @@ pub(crate) struct SourceState {
 }
 
 impl SourceState {
+    /// A source that has not been heard from.
+    pub(super) fn new(place: usize, idle_at: Deadline, limits: Limits, handles: Weak<()>) -> Self {
+        Self {
+            place,
+            newest: AtomicU64::new(0).into(),
+            is_heard: AtomicBool::new(false),
+            idle_at: HighWater::new(idle_at.timestamp()),
+            screen: Screen::new(limits),
+            handles,
+        }
+    }
+
     pub(super) fn idle_at(&self) -> Deadline {
         Deadline::at(self.idle_at.get())
     }
@@ -61,7 +75,7 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    /// It leaves out the sources that can never be active again.
+    /// A roster of `places`, less the idle sources that have no handle left, and so can never be heard again.
     pub(super) fn new(mut places: Places, as_of: Timestamp) -> Self {
         let is_active = |source: &Arc<SourceState>| !source.idle_at().has_passed(as_of);
         for place in &mut places {
@@ -102,6 +116,7 @@ impl Roster {
         (0..self.places.len()).filter_map(|place| self.active_at(place))
     }
 
+    /// Whether this roster takes `source` for idle, although it has been heard from since.
     fn has_revived(&self, source: &SourceState) -> bool {
         !self.is_active[source.place] && !source.idle_at().has_passed(self.as_of)
     }
@@ -125,6 +140,7 @@ impl Roster {
         least.unwrap_or(u64::MAX)
     }
 
+    /// Raises a node to the least of its children.
     fn raise(&self, level: usize, node: usize) {
         let (least, node) = (self.least_below(level, node), &self.levels[level][node]);
         if node.load(Ordering::Relaxed) < least {
@@ -164,39 +180,10 @@ impl Roster {
     }
 }
 
+/// What [`Roster::update`] found.
 pub(super) enum Reading {
     /// The least `newest` of the active sources, if there are any.
     Slowest(Option<Timestamp>),
-    /// A source that it takes for idle has been heard from.
+    /// A source that the roster takes for idle has been heard from.
     Outdated,
-}
-
-#[cfg(all(test, not(crossbeam_loom)))]
-mod tests {
-    use super::*;
-    use crate::engines::watermark::Limits;
-
-    #[test]
-    fn a_move_reads_only_the_sources_beside_its_own() {
-        let source = |place| SourceState {
-            place,
-            newest: AtomicU64::new(1).into(),
-            is_heard: AtomicBool::new(true),
-            idle_at: HighWater::new(Timestamp::MAX),
-            screen: Screen::new(Limits::NONE),
-            handles: Weak::new(),
-        };
-        let sources: Vec<_> = (0..500).map(|place| Arc::new(source(place))).collect();
-        let roster = Roster::new(sources.iter().cloned().map(Some).collect(), Timestamp::MIN);
-        let is_at = |moved, nanos| matches!(roster.update(moved), Reading::Slowest(Some(it)) if it.as_nanos() == nanos);
-        assert!(is_at(None, 1));
-        sources
-            .iter()
-            .for_each(|it| it.newest.store(2, Ordering::Relaxed));
-        let moves = sources
-            .iter()
-            .step_by(FANOUT)
-            .take_while(|&it| is_at(Some(it), 1));
-        assert_eq!(moves.count(), 500 / FANOUT);
-    }
 }

@@ -33,7 +33,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
                 deadline,
                 is_ahead: timestamp > now,
             });
-            order.len().add(contents.sequence, 1);
+            order.len.add(contents.sequence, 1);
             if !loader.insert(
                 Key::owned(hash, member),
                 Draft::until(contents, timestamp, deadline),
@@ -43,7 +43,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         }
         while order
             .max_len
-            .is_some_and(|max_len| order.len().read().members() > max_len)
+            .is_some_and(|max_len| order.len.read().members() > max_len)
         {
             loader.pinned(|pinned| {
                 if let Some(found) = next_to_go(order, pinned, now) {

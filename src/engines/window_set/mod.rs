@@ -1,14 +1,15 @@
 //! Distinct members in timestamp order: the engine of `WindowSet`.
 //!
-//! A table of records says who is a member, and settles every race over one of them. The [`order`]
-//! is kept beside it as hints, and [`trim`] keeps the count bound.
+//! A table of records says who is a member, and decides every race over one of them. The [`order`]
+//! is kept beside it, as entries that may be stale, and [`trim`] keeps the count bound.
 
 #[cfg(feature = "serde")]
 mod bulk;
-mod hint;
+mod entry;
 mod order;
 mod reader;
 mod sequences;
+#[cfg_attr(crossbeam_loom, path = "skiplist_stand_in.rs")]
 mod skiplist;
 mod strand;
 mod trim;
@@ -18,10 +19,10 @@ mod walk;
 use std::hash::{BuildHasher, Hash};
 use std::mem;
 
+pub(crate) use self::entry::Direction;
 use self::order::Filing;
 pub(crate) use self::order::{Membership, Memberships, Order};
 pub(crate) use self::reader::{Members, Reader};
-pub(crate) use self::skiplist::Direction;
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::{Context, Stats};
 use crate::base::time::{Deadline, Span, Timestamp};
@@ -30,7 +31,7 @@ use crate::keyed::{Key, Keyed, Shareable};
 use crate::per_cpu::engine::Engine;
 use crate::per_cpu::{Alarm, SweepLimit};
 
-/// The `Span` is `max_skew`.
+/// A set's engine. Its policy, the `Span`, is `max_skew`.
 pub(crate) struct OrderedSet<M: Shareable, S>(
     pub(crate) Keyed<RecordTable<Memberships<M>>, S, Span>,
 );
@@ -64,7 +65,7 @@ impl Expires {
     }
 }
 
-/// The hint of an attempt that has not succeeded. It is withdrawn even if the user's code panics.
+/// The entry of an attempt that has not succeeded. It is withdrawn even if the user's code panics.
 struct Attempt<'o>(&'o Order, Option<Membership>);
 
 impl Drop for Attempt<'_> {
@@ -139,7 +140,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         if let Some(published) = attempt.1.take()
             && outcome == Ok(true)
         {
-            order.len().add(published.sequence, 1);
+            order.len.add(published.sequence, 1);
         }
         order.spread_to(self.table().locals().spread());
         self.keep_bound();
@@ -157,18 +158,14 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         expires: Expires,
         now: Timestamp,
     ) -> Result<Timestamp, Rejection> {
+        let (clock, max_skew) = (&self.table().context().clock, self.0.policy);
         let at = match stamp {
-            Stamp::Now => return Ok(self.table().context().clock.stamp(now)),
+            Stamp::Now => return Ok(clock.stamp(now)),
             Stamp::AtLeast(at) | Stamp::Exactly(at) => at,
         };
         if expires.deadline(self.order(), at, at).has_passed(now) {
             Err(Rejection::TooOld)
-        } else if self
-            .table()
-            .context()
-            .clock
-            .is_too_new(at, self.0.policy, now)
-        {
+        } else if clock.is_too_new(at, max_skew, now) {
             Err(Rejection::TooNew)
         } else {
             Ok(at)

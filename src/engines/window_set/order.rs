@@ -1,17 +1,17 @@
-//! The members' order, kept as hints beside the table of records.
+//! The members' order, kept as [`OrderEntry`]s beside the table of records.
 //!
 //! # Rules
 //!
-//! * Each write of a member makes a new *version* of it. The table is the authority: a hint counts only
+//! * Each write of a member makes a new *version* of it. The table is the authority: an entry counts only
 //!   while the version that it names is current.
-//! * A write files its hint **before** the CAS that publishes its version, and withdraws it if that
-//!   fails. Whoever swaps a version out withdraws its hint **afterwards**. So every current version
-//!   has a hint, and a stopped thread leaves only a spare one, which readers step over.
-//! * Hints hold nothing of the user's.
+//! * A write files its entry **before** the CAS that publishes its version, and withdraws it if that
+//!   fails. Whoever swaps a version out withdraws its entry **afterwards**. So every current version
+//!   has an entry, and a stopped thread leaves only a spare one, which readers step over.
+//! * Entries hold nothing of the user's.
 //!
-//! | A version that | has its hint in |
+//! | A version that | has its entry in |
 //! |---|---|
-//! | comes in timestamp order | its core's [`Strand`] |
+//! | comes in timestamp order | its CPU's [`Strand`] |
 //! | comes out of order | `strays` |
 //! | has a deadline of its own | `exceptions`, and by its deadline in `deadlines` |
 //!
@@ -19,49 +19,51 @@
 //! front of those or of `deadlines`.
 
 use std::marker::PhantomData;
-use std::ops::{Bound, ControlFlow};
+use std::ops::ControlFlow;
 
-use super::hint::{Hint, Locator, OrderKey, Sequence};
+use super::entry::{Direction, Locator, OrderEntry, OrderKey, Sequence};
 use super::sequences::Sequences;
-use super::skiplist::{Direction, Ordered};
-use super::strand::{HintRef, Strand, Tail};
+use super::skiplist::Ordered;
+use super::strand::{EntryRef, Strand, Tail};
 use super::versioned_len::VersionedLen;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::Shareable;
 use crate::keyed::records::{Kind, Pinned, VersionRef};
 use crate::keyed::trie::KeyHash;
 use crate::per_cpu::Pool;
-use crate::reclaim::{self, Guard};
+use crate::reclaim::Guard;
 
 pub(crate) struct Order {
     pub(super) max_age: Span,
     pub(super) max_len: Option<usize>,
     pub(super) sequences: Sequences,
-    len: VersionedLen,
+    pub(super) len: VersionedLen,
     strands: Pool<Strand, Tail>,
-    strays: Ordered<OrderKey, Locator>,
-    exceptions: Ordered<OrderKey, Locator>,
-    deadlines: Ordered<OrderKey, Locator>,
+    strays: Ordered<Locator>,
+    exceptions: Ordered<Locator>,
+    deadlines: Ordered<Locator>,
 }
 
-/// A part of the hints.
+/// A part of the order that can be scanned alone.
 #[derive(Clone, Copy)]
 pub(super) enum List {
-    /// Of the members that expire by `max_age`.
+    /// The members that expire by `max_age`.
     Regular,
+    /// The members with deadlines of their own.
     Exceptions,
     /// The exceptions again, with deadlines in place of timestamps.
     Deadlines,
 }
 
+/// Where a version's entry is, with what it takes to withdraw it.
 #[derive(Clone)]
 enum Filed {
-    Strand(HintRef),
+    Strand(EntryRef),
     Stray(Timestamp),
     Exception(Timestamp, Deadline),
 }
 
-/// What a version holds.
+/// The value in a member's record. Each version has its own.
 #[derive(Clone)]
 pub(crate) struct Membership {
     pub(super) sequence: Sequence,
@@ -93,7 +95,7 @@ impl<M: Shareable> Kind for Memberships<M> {
     #[inline]
     fn before_swap(&self, old: &Membership, leaves: bool) {
         if leaves {
-            self.0.len().add(old.sequence, -1);
+            self.0.len.add(old.sequence, -1);
         }
     }
 
@@ -101,8 +103,8 @@ impl<M: Shareable> Kind for Memberships<M> {
     fn after_swap(&self, old: &Membership, leaves: bool, won: bool) {
         let order = &self.0;
         match (won, leaves) {
-            (false, true) => order.len().add(old.sequence, 1),
-            (true, false) => order.len().invalidate_if_over(),
+            (false, true) => order.len.add(old.sequence, 1),
+            (true, false) => order.len.invalidate_if_over(),
             _ => {}
         }
         if won {
@@ -111,11 +113,11 @@ impl<M: Shareable> Kind for Memberships<M> {
     }
 }
 
-/// The version that `hint` names or, if that is not current, the current one of its member.
+/// The version that `entry` names or, if that is not current, the current one of its member.
 #[inline]
 pub(super) fn find_member<'g, M: Shareable>(
     pinned: &Pinned<'g, '_, Memberships<M>>,
-    Hint { key, locator }: Hint,
+    OrderEntry { key, locator }: OrderEntry,
 ) -> Option<VersionRef<'g, Memberships<M>>> {
     // The sequence number comes first, since two members with one hash can have the same `locator`.
     (pinned.find(locator.hash(), |version| version.sequence == key.sequence))
@@ -130,7 +132,7 @@ pub(super) struct Filing {
     pub(super) joined: Option<Sequence>,
     pub(super) timestamp: Timestamp,
     pub(super) deadline: Deadline,
-    /// Whether it is ahead of the clock. In a strand it would put every later hint out of order.
+    /// Whether it is ahead of the clock. In a strand it would put every later entry out of order.
     pub(super) is_ahead: bool,
 }
 
@@ -148,55 +150,35 @@ impl Order {
         }
     }
 
-    #[inline]
-    pub(super) fn len(&self) -> &VersionedLen {
-        &self.len
-    }
-
     /// Lets there be as many strands as the set's writers have `slots`.
     #[inline]
     pub(super) fn spread_to(&self, slots: usize) {
         self.strands.spread_to(slots);
     }
 
-    /// Files the hint for a version, and returns the version's contents.
+    /// Files the entry for a version, and returns the version's contents.
     #[inline]
-    pub(super) fn file(
-        &self,
-        Filing {
-            hash,
-            joined,
-            timestamp,
-            deadline,
-            is_ahead,
-        }: Filing,
-    ) -> Membership {
-        let sequence = self.sequences.next(timestamp);
-        let joined = joined.unwrap_or(sequence);
+    pub(super) fn file(&self, filing: Filing) -> Membership {
+        let (time, deadline) = (filing.timestamp, filing.deadline);
+        let sequence = self.sequences.next(time);
+        let joined = filing.joined.unwrap_or(sequence);
         let (key, locator) = (
-            OrderKey {
-                time: timestamp,
-                sequence,
-            },
-            Locator::new(hash, joined),
+            OrderKey { time, sequence },
+            Locator::new(filing.hash, joined),
         );
-        let filed = if deadline != self.max_age.after(timestamp) {
-            let guard = reclaim::pin();
-            self.exceptions.insert(key, locator, &guard);
-            self.deadlines.insert(
-                OrderKey {
-                    time: deadline.timestamp(),
-                    sequence,
-                },
-                locator,
-                &guard,
-            );
-            Filed::Exception(timestamp, deadline)
-        } else if !is_ahead && let Some(slot) = self.append(Hint { key, locator }) {
-            Filed::Strand(slot)
+        let filed = if deadline != self.max_age.after(time) {
+            self.exceptions.insert(key, locator);
+            let due = deadline.timestamp();
+            self.deadlines
+                .insert(OrderKey { time: due, ..key }, locator);
+            Filed::Exception(time, deadline)
+        } else if !filing.is_ahead
+            && let Some(at) = self.append(OrderEntry { key, locator })
+        {
+            Filed::Strand(at)
         } else {
-            self.strays.insert(key, locator, &reclaim::pin());
-            Filed::Stray(timestamp)
+            self.strays.insert(key, locator);
+            Filed::Stray(time)
         };
         Membership {
             sequence,
@@ -206,50 +188,44 @@ impl Order {
     }
 
     #[inline]
-    fn append(&self, hint: Hint) -> Option<HintRef> {
+    fn append(&self, entry: OrderEntry) -> Option<EntryRef> {
         let mut tail = self
             .strands
             .claim(|number| (Strand::new(number), Tail::default()));
         let strand = tail.shared();
-        tail.is_before(hint.key)
-            .then(|| strand.append(&mut tail, hint))
+        tail.is_before(entry.key)
+            .then(|| strand.append(&mut tail, entry))
     }
 
-    /// Takes out the hint of a version that is not current, and never will be.
+    /// Takes out the entry of a version that is not current, and never will be.
     #[inline]
-    pub(super) fn withdraw(
-        &self,
-        &Membership {
-            sequence,
-            ref filed,
-            ..
-        }: &Membership,
-    ) {
-        let remove =
-            |list: &Ordered<_, _>, time| list.remove(OrderKey { time, sequence }, &reclaim::pin());
-        match *filed {
-            Filed::Strand(ref slot) => {
-                if slot.strike()
-                    && let Some(strand) = self.strands.shared(slot.strand())
+    pub(super) fn withdraw(&self, version: &Membership) {
+        let sequence = version.sequence;
+        let key = |time| OrderKey { time, sequence };
+        match version.filed {
+            Filed::Strand(ref at) => {
+                if at.strike()
+                    && let Some(strand) = self.strands.shared(at.strand())
                 {
-                    strand.remove(slot);
+                    strand.remove(at);
                 }
             }
-            Filed::Stray(timestamp) => remove(&self.strays, timestamp),
+            Filed::Stray(timestamp) => self.strays.remove(key(timestamp)),
             Filed::Exception(timestamp, deadline) => {
-                remove(&self.exceptions, timestamp);
-                remove(&self.deadlines, deadline.timestamp());
+                self.exceptions.remove(key(timestamp));
+                self.deadlines.remove(key(deadline.timestamp()));
             }
         }
     }
 
-    /// Shows `each` the hints from `start` on, in sorted runs. A break ends only that run.
+    /// Shows `each` the entries from `start` on, in sorted runs. A break ends only that run.
     pub(super) fn scan(
         &self,
         list: List,
-        (start, direction): (Bound<OrderKey>, Direction),
+        start: OrderKey,
+        direction: Direction,
         guard: &Guard,
-        mut each: impl FnMut(Hint) -> ControlFlow<()>,
+        mut each: impl FnMut(OrderEntry) -> ControlFlow<()>,
     ) {
         let singles = match list {
             List::Regular => {
@@ -262,7 +238,7 @@ impl Order {
             List::Deadlines => &self.deadlines,
         };
         singles.scan(start, direction, guard, |key, &locator| {
-            each(Hint { key, locator })
+            each(OrderEntry { key, locator })
         });
     }
 }

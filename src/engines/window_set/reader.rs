@@ -13,10 +13,10 @@ use std::ops::{Bound, ControlFlow, RangeBounds};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::hint::{OrderKey, Sequence};
-use super::order::{List, find_member};
+use super::OrderedSet;
+use super::entry::{Direction, OrderKey, Sequence};
+use super::order::{List, Memberships, find_member};
 use super::walk::Walk;
-use super::{Direction, Memberships, OrderedSet};
 use crate::base::number_hasher::NumberHashBuilder;
 use crate::base::report::Cause;
 use crate::base::sync::sized;
@@ -26,7 +26,8 @@ use crate::keyed::records::{RetainedKeys, Seen, VersionRef};
 use crate::keyed::trie::KeyHash;
 
 /// A scan reads records where they lie, and a walk searches for each. So a table is scanned if it has
-/// no more than this many records for each member that the walk met.
+/// no more than this many records for each member that the walk met. Always to scan would make a walk of a
+/// few members cost the whole table, and never to scan would let a walk of most of them miss one that moves.
 const SCAN_RATIO: usize = sized(4, 0);
 
 type Range = (Bound<Timestamp>, Bound<Timestamp>);
@@ -55,6 +56,7 @@ impl<M: Shareable, S> Reader<M, S> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
+        // Twice, for the reason that a second walk has: a write under way at the view moves a member once.
         let mut is_empty = self.order_is_empty() && self.order_is_empty();
         if is_empty && self.has_raced_a_write() {
             self.scan_table(|_| is_empty = false);
@@ -62,7 +64,8 @@ impl<M: Shareable, S> Reader<M, S> {
         is_empty
     }
 
-    /// It looks from the latest deadline back, and so meets few members that have expired.
+    /// Whether one pass over the order finds no member to show. It looks from the latest deadline back, and
+    /// so meets few members that have expired.
     fn order_is_empty(&self) -> bool {
         let (order, mut is_empty) = (self.set.order(), true);
         self.set.table().pinned(|pinned| {
@@ -70,12 +73,12 @@ impl<M: Shareable, S> Reader<M, S> {
                 (List::Regular, order.max_age),
                 (List::Deadlines, Span::from(Duration::ZERO)),
             ] {
-                let from_the_back = (Bound::Unbounded, Direction::Descending);
-                order.scan(list, from_the_back, pinned.guard, |hint| {
-                    if !is_empty || age.after(hint.key.time).has_passed(self.now) {
+                let (start, guard) = (OrderKey::LAST, pinned.guard);
+                order.scan(list, start, Direction::Descending, guard, |entry| {
+                    if !is_empty || age.after(entry.key.time).has_passed(self.now) {
                         return ControlFlow::Break(());
                     }
-                    let member = find_member(pinned, hint);
+                    let member = find_member(pinned, entry);
                     is_empty = !member.is_some_and(|found| self.shows(&found.seen()));
                     ControlFlow::Continue(())
                 });

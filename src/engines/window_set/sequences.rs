@@ -6,13 +6,14 @@
 
 use crossbeam_utils::CachePadded;
 
-use super::hint::Sequence;
+use super::entry::Sequence;
 use crate::base::sync::{AtomicU64, Ordering, between_seq_cst, cores, fence, sized};
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
 
 /// From one of a counter's numbers to its next.
 const STEP: u64 = 1 << u8::BITS;
+/// How far a counter may run above the floor. With one step, every write would raise the floor, which all CPUs read.
 const STRIDE: u64 = sized(64, 2) as u64 * STEP;
 /// In the floor's word: a write has taken a number since `cutoff` last raised the floor.
 const USED: u64 = 1;

@@ -1,83 +1,86 @@
-//! Hints that one core filed in rising order, a block to a skiplist node.
+//! Entries that one CPU filed in rising order, a block to a skiplist node.
 //!
-//! * Only the holder of the strand's [`Tail`] appends. It fills a slot, and then raises the block's
-//!   `len`. A slot is never written again.
-//! * Any thread strikes a hint out, by setting its bit in `struck`. Whoever sets the last bit takes
+//! * Only the holder of the strand's [`Tail`] appends. It fills a cell, and then raises the block's
+//!   `len`. A cell is never written again.
+//! * Any thread strikes an entry out, by setting its bit in `struck`. Whoever sets the last bit takes
 //!   the block out of the skiplist.
 //!
-//! So most moves touch no skiplist. A block lasts as long as its last hint: at worst a member keeps
+//! So most moves touch no skiplist. A block lasts as long as its last entry: at worst a member keeps
 //! one block alive, and under random moves about a fifth of one.
 
 use std::array;
-use std::ops::{Bound, ControlFlow, RangeBounds};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::hint::{Hint, Locator, OrderKey, Sequence};
-use super::skiplist::{Direction, Ordered};
+use super::entry::{Direction, Locator, OrderEntry, OrderKey, Sequence};
+use super::skiplist::Ordered;
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, sized};
 use crate::base::time::Timestamp;
-use crate::reclaim::{self, Guard};
+use crate::reclaim::Guard;
 
-const SLOTS: usize = sized(16, 2);
-const ALL_STRUCK: u32 = (1 << SLOTS) - 1;
+/// With a skiplist node for each entry, `window-set/rescore` takes nearly three times as long. Larger blocks
+/// would let one member keep more memory alive.
+const CELLS: usize = sized(16, 2);
+const ALL_STRUCK: u32 = (1 << CELLS) - 1;
 
 #[repr(C)] // a strike then touches the cache line that has the reference count, and no other
-struct Block {
+struct StrandBlock {
     struck: AtomicU32,
     len: AtomicU32,
     strand: usize,
-    slots: [[AtomicU64; 3]; SLOTS],
+    cells: [[AtomicU64; 3]; CELLS],
 }
 
-impl Block {
+impl StrandBlock {
     #[inline]
-    fn write(&self, slot: usize, Hint { key, locator }: Hint) {
+    fn write(&self, cell: usize, OrderEntry { key, locator }: OrderEntry) {
         let words = [key.time.as_nanos(), key.sequence.0, locator.0];
-        for (cell, word) in self.slots[slot].iter().zip(words) {
-            cell.store(word, Ordering::Relaxed);
+        for (atomic, word) in self.cells[cell].iter().zip(words) {
+            atomic.store(word, Ordering::Relaxed);
         }
         // Release pairs with `standing`.
-        self.len.store(slot as u32 + 1, Ordering::Release);
+        self.len.store(cell as u32 + 1, Ordering::Release);
     }
 
     #[inline]
-    fn read(&self, slot: usize) -> Hint {
-        let [time, sequence, locator] = self.slots[slot]
+    fn read(&self, cell: usize) -> OrderEntry {
+        let [time, sequence, locator] = self.cells[cell]
             .each_ref()
-            .map(|cell| cell.load(Ordering::Relaxed));
+            .map(|atomic| atomic.load(Ordering::Relaxed));
         let (time, sequence) = (Timestamp::from_nanos(time), Sequence(sequence));
-        Hint {
+        OrderEntry {
             key: OrderKey { time, sequence },
             locator: Locator(locator),
         }
     }
 
-    /// The hints that have not been struck out.
-    fn standing(&self) -> impl DoubleEndedIterator<Item = Hint> {
-        // Acquire pairs with `strike`: whoever misses a hint sees why it went.
+    /// The entries that have not been struck out.
+    fn standing(&self) -> impl DoubleEndedIterator<Item = OrderEntry> {
+        // Acquire pairs with `strike`: whoever misses an entry sees why it went.
         let struck = self.struck.load(Ordering::Acquire);
         // Acquire pairs with `write`.
-        let slots = 0..self.len.load(Ordering::Acquire) as usize;
-        slots
-            .filter(move |slot| struck & 1 << slot == 0)
-            .map(|slot| self.read(slot))
+        let cells = 0..self.len.load(Ordering::Acquire) as usize;
+        cells
+            .filter(move |cell| struck & 1 << cell == 0)
+            .map(|cell| self.read(cell))
     }
 }
 
-/// Where a hint is in a strand.
+/// Where an entry is in a strand.
 #[derive(Clone)]
-pub(super) struct HintRef {
-    block: Arc<Block>,
+pub(super) struct EntryRef {
+    block: Arc<StrandBlock>,
     index: usize,
 }
 
-impl HintRef {
+impl EntryRef {
+    /// The number of its strand.
     #[inline]
     pub(super) fn strand(&self) -> usize {
         self.block.strand
     }
 
-    /// Strikes the hint out, and says whether its block must now go.
+    /// Strikes the entry out, and says whether its block must now go.
     #[inline]
     pub(super) fn strike(&self) -> bool {
         let bit = 1 << self.index;
@@ -86,9 +89,9 @@ impl HintRef {
     }
 }
 
-/// The last hint appended to a strand.
+/// The last entry appended to a strand.
 #[derive(Default)]
-pub(super) struct Tail(Option<(OrderKey, HintRef)>);
+pub(super) struct Tail(Option<(OrderKey, EntryRef)>);
 
 impl Tail {
     #[inline]
@@ -99,8 +102,8 @@ impl Tail {
 
 pub(super) struct Strand {
     number: usize,
-    /// By the key of their first hints.
-    blocks: Ordered<OrderKey, Arc<Block>>,
+    /// By the key of their first entries.
+    blocks: Ordered<Arc<StrandBlock>>,
 }
 
 impl Strand {
@@ -111,61 +114,60 @@ impl Strand {
         }
     }
 
-    /// Adds a hint that `tail` is before.
+    /// Adds an entry that `tail` is before.
     #[inline]
-    pub(super) fn append(&self, tail: &mut Tail, hint: Hint) -> HintRef {
-        if let Some((last, slot)) = &mut tail.0
-            && slot.index + 1 < SLOTS
+    pub(super) fn append(&self, tail: &mut Tail, entry: OrderEntry) -> EntryRef {
+        if let Some((last, at)) = &mut tail.0
+            && at.index + 1 < CELLS
         {
-            (*last, slot.index) = (hint.key, slot.index + 1);
-            slot.block.write(slot.index, hint);
-            return slot.clone();
+            (*last, at.index) = (entry.key, at.index + 1);
+            at.block.write(at.index, entry);
+            return at.clone();
         }
-        let block = Arc::new(Block {
+        let block = Arc::new(StrandBlock {
             struck: AtomicU32::new(0),
             len: AtomicU32::new(0),
             strand: self.number,
-            slots: array::from_fn(|_| array::from_fn(|_| AtomicU64::new(0))),
+            cells: array::from_fn(|_| array::from_fn(|_| AtomicU64::new(0))),
         });
-        block.write(0, hint);
-        self.blocks
-            .insert(hint.key, Arc::clone(&block), &reclaim::pin());
-        tail.0
-            .insert((hint.key, HintRef { block, index: 0 }))
-            .1
-            .clone()
+        block.write(0, entry);
+        self.blocks.insert(entry.key, Arc::clone(&block));
+        let at = EntryRef { block, index: 0 };
+        tail.0 = Some((entry.key, at.clone()));
+        at
     }
 
-    /// Takes out a block whose hints have all been struck.
-    pub(super) fn remove(&self, slot: &HintRef) {
-        self.blocks.remove(slot.block.read(0).key, &reclaim::pin());
+    /// Takes out a block whose entries have all been struck.
+    pub(super) fn remove(&self, at: &EntryRef) {
+        self.blocks.remove(at.block.read(0).key);
     }
 
     /// As [`Ordered::scan`].
     pub(super) fn scan(
         &self,
-        start: Bound<OrderKey>,
+        start: OrderKey,
         direction: Direction,
         guard: &Guard,
-        mut each: impl FnMut(Hint) -> ControlFlow<()>,
+        mut each: impl FnMut(OrderEntry) -> ControlFlow<()>,
     ) {
-        let (mut first_block, ahead) = match direction {
-            Direction::Ascending => (Bound::Unbounded, (start, Bound::Unbounded)),
-            Direction::Descending => (start, (Bound::Unbounded, start)),
-        };
-        if direction == Direction::Ascending && start != Bound::Unbounded {
+        let mut first_block = start;
+        if direction == Direction::Ascending && start != OrderKey::FIRST {
             // The block that has the start begins before it.
             self.blocks
                 .scan(start, Direction::Descending, guard, |first, _| {
-                    first_block = Bound::Included(first);
+                    first_block = first;
                     ControlFlow::Break(())
                 });
         }
         self.blocks.scan(first_block, direction, guard, |_, block| {
-            let mut hints = block.standing().filter(|hint| ahead.contains(&hint.key));
+            let entries = block.standing();
             match direction {
-                Direction::Ascending => hints.try_for_each(&mut each),
-                Direction::Descending => hints.rev().try_for_each(&mut each),
+                Direction::Ascending => {
+                    (entries.filter(|entry| entry.key >= start)).try_for_each(&mut each)
+                }
+                Direction::Descending => {
+                    (entries.rev().filter(|entry| entry.key <= start)).try_for_each(&mut each)
+                }
             }
         });
     }

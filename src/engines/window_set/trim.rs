@@ -5,12 +5,11 @@
 //! versioned length is still as it read it. Any call may do so for any other, so nobody waits, and timers
 //! play no part.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::ControlFlow;
 
 use super::OrderedSet;
-use super::hint::{Hint, OrderKey};
+use super::entry::{Direction, OrderKey};
 use super::order::{List, Memberships, Order, find_member};
-use super::skiplist::Direction;
 use super::versioned_len::Reading;
 use super::walk::Walk;
 use crate::base::report::Cause;
@@ -26,34 +25,30 @@ pub(super) fn next_to_go<'g, M: Shareable>(
 ) -> Option<VersionRef<'g, Memberships<M>>> {
     let mut best: Option<((bool, OrderKey), _)> = None;
     for list in [List::Regular, List::Exceptions, List::Deadlines] {
-        // The first hint of the list that is known to be current.
+        // The first entry of the list that is known to be current.
         let mut front = None;
-        let from_the_front = (Bound::Unbounded, Direction::Ascending);
-        order.scan(
-            list,
-            from_the_front,
-            pinned.guard,
-            |hint @ Hint { key, .. }| {
-                if front.is_some_and(|front| front < key) {
-                    return ControlFlow::Break(());
-                }
-                // A spare hint still leads to its member, whose current one may have been passed.
-                let Some(found) = find_member(pinned, hint) else {
-                    return ControlFlow::Continue(());
-                };
-                let seen = found.seen();
-                let (time, sequence) = (seen.timestamp(), seen.value().sequence);
-                let rank = (!seen.deadline.has_passed(now), OrderKey { time, sequence });
-                if best.as_ref().is_none_or(|(least, _)| rank < *least) {
-                    best = Some((rank, found));
-                }
-                if sequence != key.sequence {
-                    return ControlFlow::Continue(());
-                }
-                front = Some(key);
-                ControlFlow::Break(())
-            },
-        );
+        let (start, guard) = (OrderKey::FIRST, pinned.guard);
+        order.scan(list, start, Direction::Ascending, guard, |entry| {
+            let key = entry.key;
+            if front.is_some_and(|front| front < key) {
+                return ControlFlow::Break(());
+            }
+            // A spare entry still leads to its member, whose current one may have been passed.
+            let Some(found) = find_member(pinned, entry) else {
+                return ControlFlow::Continue(());
+            };
+            let seen = found.seen();
+            let (time, sequence) = (seen.timestamp(), seen.value().sequence);
+            let rank = (!seen.deadline.has_passed(now), OrderKey { time, sequence });
+            if best.as_ref().is_none_or(|(least, _)| rank < *least) {
+                best = Some((rank, found));
+            }
+            if sequence != key.sequence {
+                return ControlFlow::Continue(());
+            }
+            front = Some(key);
+            ControlFlow::Break(())
+        });
     }
     best.map(|(_, found)| found)
 }
@@ -64,7 +59,7 @@ impl<M: Shareable, S> OrderedSet<M, S> {
     pub(crate) fn keep_bound(&self) {
         let order = self.order();
         let Some(max_len) = order.max_len else { return };
-        while let seen = order.len().read()
+        while let seen = order.len.read()
             && seen.members() > max_len
         {
             self.shed_one(Cause::Overflow, || Some(seen));
@@ -81,13 +76,13 @@ impl<M: Shareable, S> OrderedSet<M, S> {
             if found.seen().deadline.has_passed(now) {
                 return pinned.end(&found, Cause::Expired, now);
             }
-            excess().is_some_and(|seen| order.len().claim(seen, || pinned.end(&found, cause, now)))
+            excess().is_some_and(|seen| order.len.claim(seen, || pinned.end(&found, cause, now)))
         })
     }
 
     pub(crate) fn trim_to_len(&self, len: usize) {
         self.keep_bound();
-        let counted = self.order().len();
+        let counted = &self.order().len;
         // Read afresh for each claim, or a stream of inserts could hold the trim off for ever.
         let excess = || Some(counted.read()).filter(|seen| seen.members() > len);
         // A listener may put members back, so it removes no more than were too many at the start.

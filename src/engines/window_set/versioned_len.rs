@@ -11,7 +11,7 @@
 
 use crossbeam_utils::CachePadded;
 
-use super::hint::Sequence;
+use super::entry::Sequence;
 use super::sequences::stripes;
 use crate::base::sync::{AtomicU64, Ordering, between_seq_cst};
 
@@ -100,7 +100,7 @@ impl VersionedLen {
             .fetch_add(CHANGE.wrapping_add_signed(members), Ordering::Release);
     }
 
-    /// Comes after the CAS that moves a member. A search for the oldest may have passed its new hint, and
+    /// Comes after the CAS that moves a member. A search for the oldest may have passed its new entry, and
     /// be about to miss the old one.
     #[inline]
     pub(super) fn invalidate_if_over(&self) {

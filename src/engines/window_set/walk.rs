@@ -2,31 +2,32 @@
 
 use std::ops::{Bound, ControlFlow, RangeBounds};
 
-use super::hint::{Hint, OrderKey, Sequence};
+use super::entry::{Direction, OrderEntry, OrderKey, Sequence};
 use super::order::{List, Memberships, Order};
-use super::skiplist::Direction;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::keyed::records::{Pinned, VersionRef};
+use crate::reclaim::{ENTRIES_PER_PIN, Guard};
 
-/// Batches double from one hint up to this many, so that the first few members come cheaply.
-const MAX_BATCH: usize = 128;
+/// The least and the greatest of some keys.
+type Keys = (OrderKey, OrderKey);
 
-/// It holds nothing up between steps. It meets every member that stays where it is. One that moves
+/// A walk holds nothing up between steps. It meets every member that stays where it is. One that moves
 /// meanwhile may be met twice, or not at all.
 #[derive(Clone)]
 pub(super) struct Walk<'o> {
     order: &'o Order,
     /// The keys that it has yet to cover.
-    ahead: Option<(Bound<OrderKey>, Bound<OrderKey>)>,
+    ahead: Option<Keys>,
+    /// It doubles from one entry, so that the first few members come cheaply.
     batch: usize,
     /// Members that joined with this sequence number or a later one are left out.
     newcomers: Sequence,
     /// Members that expire by `max_age` are left out below this.
     first_live: OrderKey,
-    /// For how many more hints the walk follows members that move ahead of it. It is set once batches are full.
-    hints_left: Option<usize>,
-    /// Set when `hints_left` runs out. Writes from this one on are ignored, so that the walk ends however
+    /// For how many more entries the walk follows members that move ahead of it. It is set once batches are full.
+    entries_left: Option<usize>,
+    /// Set when `entries_left` runs out. Writes from this one on are ignored, so that the walk ends however
     /// fast they come.
     cutoff: Option<Sequence>,
 }
@@ -37,24 +38,23 @@ impl<'o> Walk<'o> {
         newcomers: Sequence,
         range: impl RangeBounds<Timestamp>,
     ) -> Self {
-        let outside = |bound: Bound<&Timestamp>,
-                       [included, excluded]: [fn(Timestamp) -> OrderKey; 2]| {
-            match bound {
-                Bound::Included(&time) => Bound::Excluded(included(time)),
-                Bound::Excluded(&time) => Bound::Excluded(excluded(time)),
-                Bound::Unbounded => Bound::Unbounded,
-            }
+        let low = match range.start_bound() {
+            Bound::Included(&time) => OrderKey::before(time),
+            Bound::Excluded(&time) => OrderKey::after(time),
+            Bound::Unbounded => OrderKey::FIRST,
+        };
+        let high = match range.end_bound() {
+            Bound::Included(&time) => OrderKey::after(time),
+            Bound::Excluded(&time) => OrderKey::before(time),
+            Bound::Unbounded => OrderKey::LAST,
         };
         Self {
             order,
-            ahead: Some((
-                outside(range.start_bound(), [OrderKey::before, OrderKey::after]),
-                outside(range.end_bound(), [OrderKey::after, OrderKey::before]),
-            )),
+            ahead: Some((low, high)),
             batch: 1,
             newcomers,
-            first_live: OrderKey::before(Timestamp::MIN),
-            hints_left: None,
+            first_live: OrderKey::FIRST,
+            entries_left: None,
             cutoff: None,
         }
     }
@@ -79,23 +79,23 @@ impl<'o> Walk<'o> {
         let Some((low, high)) = self.ahead else {
             return;
         };
-        let hints = self.nearest((low, high), direction, pinned);
-        self.ahead = hints.last().map(|last| match direction {
-            Direction::Ascending => (Bound::Excluded(last.key), high),
-            Direction::Descending => (low, Bound::Excluded(last.key)),
+        let entries = self.nearest((low, high), direction, pinned.guard);
+        self.ahead = entries.last().map(|last| match direction {
+            Direction::Ascending => (last.key.next(direction), high),
+            Direction::Descending => (low, last.key.next(direction)),
         });
-        self.batch = MAX_BATCH.min(2 * self.batch);
-        if self.batch == MAX_BATCH && self.cutoff.is_none() {
-            let hints_left = self
-                .hints_left
-                .get_or_insert_with(|| 2 * pinned.len() + MAX_BATCH);
-            *hints_left = hints_left.saturating_sub(hints.len());
-            self.cutoff = (*hints_left == 0).then(|| self.order.sequences.cutoff());
+        self.batch = ENTRIES_PER_PIN.min(2 * self.batch);
+        if self.batch == ENTRIES_PER_PIN && self.cutoff.is_none() {
+            let entries_left = self
+                .entries_left
+                .get_or_insert_with(|| 2 * pinned.len() + ENTRIES_PER_PIN);
+            *entries_left = entries_left.saturating_sub(entries.len());
+            self.cutoff = (*entries_left == 0).then(|| self.order.sequences.cutoff());
         }
-        hints
+        entries
             .iter()
-            .for_each(|hint| pinned.prefetch(hint.locator.hash()));
-        for Hint { key, locator } in hints {
+            .for_each(|entry| pinned.prefetch(entry.locator.hash()));
+        for OrderEntry { key, locator } in entries {
             let found = pinned.find(locator.hash(), |version| version.sequence == key.sequence);
             if let Some(found) = found.filter(|found| found.seen().value().joined < self.newcomers)
             {
@@ -104,54 +104,52 @@ impl<'o> Walk<'o> {
         }
     }
 
-    /// Up to a batch of the hints in `range`, from one end.
-    fn nearest<M: Shareable>(
+    /// Up to a batch of the entries from `low` to `high`, from one end.
+    fn nearest(
         &self,
-        mut range: (Bound<OrderKey>, Bound<OrderKey>),
+        (mut low, mut high): Keys,
         direction: Direction,
-        pinned: &Pinned<'_, '_, Memberships<M>>,
-    ) -> Vec<Hint> {
-        let keep_nearest = |hints: &mut Vec<Hint>| {
+        guard: &Guard,
+    ) -> Vec<OrderEntry> {
+        let keep_nearest = |entries: &mut Vec<OrderEntry>| {
             // They come in sorted runs, which a stable sort merges.
-            hints.sort_by(|a, b| match direction {
+            entries.sort_by(|a, b| match direction {
                 Direction::Ascending => a.key.cmp(&b.key),
                 Direction::Descending => b.key.cmp(&a.key),
             });
-            hints.truncate(self.batch);
+            entries.truncate(self.batch);
         };
-        let mut hints = Vec::with_capacity(2 * self.batch);
-        let mut full_at = self.batch;
+        let mut entries = Vec::with_capacity(2 * self.batch);
+        let (order, mut full_at) = (self.order, self.batch);
         for (list, floor) in [
             (List::Regular, self.first_live),
-            (List::Exceptions, OrderKey::before(Timestamp::MIN)),
+            (List::Exceptions, OrderKey::FIRST),
         ] {
-            let start = match (direction, range.0) {
-                (Direction::Ascending, Bound::Excluded(key)) => Bound::Excluded(key.max(floor)),
-                (Direction::Ascending, _) => Bound::Excluded(floor),
-                (Direction::Descending, _) => range.1,
+            let start = match direction {
+                Direction::Ascending => low.max(floor),
+                Direction::Descending => high,
             };
-            self.order
-                .scan(list, (start, direction), pinned.guard, |hint| {
-                    if !range.contains(&hint.key) || hint.key < floor {
-                        return ControlFlow::Break(());
+            order.scan(list, start, direction, guard, |entry| {
+                if !(low.max(floor)..=high).contains(&entry.key) {
+                    return ControlFlow::Break(());
+                }
+                if self.cutoff.is_none_or(|cutoff| entry.key.sequence < cutoff) {
+                    entries.push(entry);
+                }
+                if entries.len() == full_at {
+                    // Nothing beyond the last of these can be in the batch.
+                    keep_nearest(&mut entries);
+                    let last = entries[self.batch - 1].key;
+                    match direction {
+                        Direction::Ascending => high = last,
+                        Direction::Descending => low = last,
                     }
-                    if self.cutoff.is_none_or(|cutoff| hint.key.sequence < cutoff) {
-                        hints.push(hint);
-                    }
-                    if hints.len() == full_at {
-                        // Nothing beyond the last of these can be in the batch.
-                        keep_nearest(&mut hints);
-                        let last = Bound::Excluded(hints[self.batch - 1].key);
-                        match direction {
-                            Direction::Ascending => range.1 = last,
-                            Direction::Descending => range.0 = last,
-                        }
-                        full_at = 2 * self.batch;
-                    }
-                    ControlFlow::Continue(())
-                });
+                    full_at = 2 * self.batch;
+                }
+                ControlFlow::Continue(())
+            });
         }
-        keep_nearest(&mut hints);
-        hints
+        keep_nearest(&mut entries);
+        entries
     }
 }

@@ -1,4 +1,4 @@
-//! A member's key in the order, and the way from there to the member.
+//! An entry in the members' order: its key, and the way from there to the member.
 
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
@@ -15,8 +15,11 @@ pub(super) struct OrderKey {
 }
 
 impl OrderKey {
+    pub(super) const FIRST: Self = Self::before(Timestamp::MIN);
+    pub(super) const LAST: Self = Self::after(Timestamp::MAX);
+
     /// Below every version at `time`.
-    pub(super) fn before(time: Timestamp) -> Self {
+    pub(super) const fn before(time: Timestamp) -> Self {
         Self {
             time,
             sequence: Sequence(0),
@@ -24,12 +27,27 @@ impl OrderKey {
     }
 
     /// Above every version at `time`.
-    pub(super) fn after(time: Timestamp) -> Self {
+    pub(super) const fn after(time: Timestamp) -> Self {
         Self {
             time,
             sequence: Sequence(u64::MAX),
         }
     }
+
+    /// The nearest key beyond a version's, in `direction`.
+    pub(super) fn next(self, direction: Direction) -> Self {
+        let sequence = Sequence(match direction {
+            Direction::Ascending => self.sequence.0 + 1,
+            Direction::Descending => self.sequence.0 - 1,
+        });
+        Self { sequence, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Ascending,
+    Descending,
 }
 
 /// Finds a member in the table without its key, and wherever it has moved since: its hash, and the
@@ -54,9 +72,9 @@ impl Locator {
     }
 }
 
-/// Says that a version may be at `key`. The table has the last word.
+/// Lists one version of a member at `key`. It is only a hint: the table says whether that version is current.
 #[derive(Clone, Copy)]
-pub(super) struct Hint {
+pub(super) struct OrderEntry {
     pub(super) key: OrderKey,
     pub(super) locator: Locator,
 }

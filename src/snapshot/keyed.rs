@@ -77,7 +77,7 @@ pub(super) fn start_logs<K: Portable, V: Portable>(
 }
 
 /// Loads such a table. `add` gives one key's log to the loader, and says whether the key was new.
-pub(super) fn load_logs<K: Shareable + Eq, V, B: Body>(
+pub(super) fn load_logs<K: Shareable + Eq, V, B: Body<K>>(
     table: &Table<K, B>,
     records: impl Iterator<Item = Result<LogRecord<K, V>>>,
     add: impl Fn(&mut Loader<'_, Table<K, B>>, SavedLog<K, Drain<'_, (Timestamp, V)>>) -> bool,

@@ -35,7 +35,7 @@ where
                 sink.put(&LogRecord::<K, &V>::Entry { timestamp, value })?;
             }
             if let Some(last) = log.values.release() {
-                table.drop_queue().push(last);
+                table.drop_queue.push(last);
             }
             Ok(())
         })

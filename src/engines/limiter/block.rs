@@ -4,7 +4,7 @@
 //!  | header | the ring's cells | a ledger for each lifetime, or none | a trailer, if tasks have waited |
 //! ```
 //!
-//! Only the cells and the hints change.
+//! Only the cells and the [`SearchStarts`] change.
 
 use std::sync::Arc;
 use std::vec::Drain;
@@ -14,10 +14,11 @@ use super::line::Line;
 use super::ring::{Charge, Format, Ring};
 use crate::base::sync::{AtomicU64, Ordering, Witness};
 use crate::base::time::Timestamp;
-use crate::keyed::index::Hint;
-use crate::reclaim::{self, NewThin, Ref, Shared, Spares, Thin};
+use crate::keyed::table::{self, SharedBlock};
+use crate::reclaim::{self, NewThin, Ref, Spares, Thin};
 
-pub(crate) struct Header {
+/// The header of a block.
+pub(crate) struct Calls {
     /// Of the ring's [`Format`], whose shift is the allocation's tag.
     base: Timestamp,
     /// When the block was made.
@@ -28,7 +29,7 @@ pub(crate) struct Header {
 
 // Every key pays for this, so whatever few keys need belongs in the trailer.
 #[cfg(not(crossbeam_loom))]
-const _: () = assert!(Thin::<Header>::cell_offset(0) == 32);
+const _: () = assert!(Thin::<Calls>::cell_offset(0) == 32);
 
 /// What only a key that tasks have waited for needs.
 pub(crate) struct Trailer {
@@ -37,10 +38,8 @@ pub(crate) struct Trailer {
     removals: u32,
 }
 
-pub(super) type OwnedBlock = Shared<Thin<Header>>;
-
 // SAFETY: atomics, ledgers and a line are all `Send` and `Sync`.
-unsafe impl reclaim::Header for Header {
+unsafe impl reclaim::Header for Calls {
     type Cell = AtomicU64;
     type Part = Ledger;
     type Trailer = Trailer;
@@ -50,13 +49,22 @@ unsafe impl reclaim::Header for Header {
     }
 }
 
+impl table::Header for Calls {
+    /// The ring's tail, and its first limit's head.
+    #[inline]
+    fn ends(&self) -> [usize; 2] {
+        let hints = SearchStarts(self.hints.load(Ordering::Relaxed));
+        [hints.tail(), hints.head(0)]
+    }
+}
+
 /// The indices at which the ring's searches start: the tail, and the heads of the first three limits.
 /// A limit's *head* is the oldest call in the ring that counts against it.
 /// Later limits share the third's.
 #[derive(Clone, Copy)]
-pub(super) struct Hints(u64);
+pub(super) struct SearchStarts(u64);
 
-impl Hints {
+impl SearchStarts {
     pub(super) const HEADS: usize = 3;
     const BITS: usize = u16::BITS as usize;
     /// The top bit of the third head, which no index needs.
@@ -93,9 +101,9 @@ impl Hints {
 
 /// A block, borrowed.
 #[derive(Clone, Copy)]
-pub(super) struct Block<'a>(pub(super) Ref<'a, OwnedBlock>);
+pub(super) struct RingBlock<'a>(pub(super) Ref<'a, SharedBlock<Calls>>);
 
-impl<'a> Block<'a> {
+impl<'a> RingBlock<'a> {
     /// Empty if the ring has every call.
     #[inline]
     pub(super) fn ledgers(self) -> &'a [Ledger] {
@@ -124,28 +132,20 @@ impl<'a> Block<'a> {
     }
 
     #[inline]
-    pub(super) fn hints(self) -> Hints {
-        Hints(self.0.hints.load(Ordering::Relaxed))
+    pub(super) fn hints(self) -> SearchStarts {
+        SearchStarts(self.0.hints.load(Ordering::Relaxed))
     }
 
     #[inline]
-    pub(super) fn set_hints(self, hints: Hints) {
+    pub(super) fn set_hints(self, hints: SearchStarts) {
         self.0.hints.store(hints.0, Ordering::Relaxed);
     }
 
     #[inline(always)]
-    pub(super) fn ring(self, hints: Hints) -> Ring<'a> {
+    pub(super) fn ring(self, hints: SearchStarts) -> Ring<'a> {
         let (base, shift) = (self.0.base, self.0.tag());
         self.0.witness.read();
         Ring::load(self.0.cells(), Format { base, shift }, hints.tail())
-    }
-
-    /// Names the cells at the ring's tail and at its first limit's head.
-    #[inline]
-    pub(super) fn hint(self) -> Hint {
-        let offset = |index: usize| Thin::<Header>::cell_offset(index.saturating_sub(1));
-        let ends = [self.hints().tail(), self.hints().head(0)];
-        Hint::new(self.0.as_raw().addr().get(), ends.map(offset))
     }
 }
 
@@ -163,12 +163,12 @@ pub(super) struct Contents<'a> {
 }
 
 impl Contents<'_> {
-    pub(super) fn into_block(self, spares: &mut Spares) -> OwnedBlock {
+    pub(super) fn into_block(self, spares: &mut Spares) -> SharedBlock<Calls> {
         assert!(self.calls.len().max(1) < self.capacity);
-        let header = Header {
+        let header = Calls {
             base: self.format.base,
             as_of: self.as_of,
-            hints: AtomicU64::new(Hints::new(self.calls.len(), []).0),
+            hints: AtomicU64::new(SearchStarts::new(self.calls.len(), []).0),
             witness: Witness::new(),
         };
         // A block with no call is born frozen, since its first call may need a permit or an earlier timer.

@@ -6,8 +6,7 @@ use super::draft::Reason;
 use super::ledger::Ledger;
 use super::limits::Limits;
 use super::ring::Charge;
-use super::state::State;
-use super::{Calls, Limiter};
+use super::state::{KeyState, Limiter};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::keyed::index::Item;
@@ -26,7 +25,7 @@ pub(crate) struct SavedCalls {
 impl SavedCalls {
     /// Calls with a cost, oldest first, that count against each of `limits` just as the key's do.
     ///
-    /// Ledgers know a call's time only to its slot, or not at all. So each unit of cost is given the
+    /// Ledgers know a call's time only to its time slot, or not at all. So each unit of cost is given the
     /// latest time that they all allow, and units of one time are one call.
     pub(crate) fn iter(&self, limits: &Limits) -> impl Iterator<Item = Charge> {
         let ledgers = (self.ledgers.iter().zip(&limits.ledgers)).map(|(ledger, lifetime)| {
@@ -72,10 +71,8 @@ impl<K: Shareable + Clone + Eq> Limiter<K> {
     pub(crate) fn keys(&self, from: KeyHash, keys: &mut Vec<(KeyHash, K)>) -> Option<KeyHash> {
         let guard = reclaim::pin();
         let (entries, next) = self.scan(from, &guard);
-        // An entry that has ended may be followed by another of its key, so that is settled first.
-        let alive: Vec<_> = entries
-            .filter(|&entry| Calls::block(entry).is_some())
-            .collect();
+        // An entry that has ended may be followed by another of its key, so that is decided first.
+        let alive: Vec<_> = entries.filter(|entry| entry.block().is_some()).collect();
         keys.extend(alive.iter().map(|entry| (entry.hash(), entry.key.clone())));
         next
     }
@@ -83,10 +80,10 @@ impl<K: Shareable + Clone + Eq> Limiter<K> {
     /// Copies the calls of `key` to `saved`, and says whether it has an entry.
     pub(crate) fn copy_calls(&self, hash: KeyHash, key: &K, saved: &mut SavedCalls) -> bool {
         let guard = reclaim::pin();
-        let entry = self.find(hash, key, &guard);
+        let entry = self.look_up(hash, key, &guard).ok().map(|it| it.0);
         // Frozen, since a long copy of a busy key might never find it unchanged.
         let mut must_freeze = false;
-        while let Some(state) = entry.and_then(State::load) {
+        while let Some(state) = entry.and_then(KeyState::load) {
             let is_final = must_freeze && state.ring.freeze();
             saved.as_of = state.as_of;
             saved.ring.clear();
@@ -131,8 +128,8 @@ impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
                 false => (Reason::Disorder, first.min(now)),
             };
         let calls = kept.iter().map(|&(time, cost)| Charge { time, cost });
-        let (body, due) = table.first_block(&mut local, calls, reason, as_of);
+        let (block, due) = table.first_block(&mut local, calls, reason, as_of);
         drop(local);
-        self.add(Key::owned(hash, key), body, due)
+        self.add(Key::owned(hash, key), block, due)
     }
 }

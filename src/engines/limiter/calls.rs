@@ -2,20 +2,18 @@
 
 use std::borrow::Borrow;
 
+use super::block::Calls;
 use super::change::Change;
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::judge_new;
 use super::limits::Limits;
 use super::ring::Charge;
-use super::state::{State, Terms};
+use super::state::{Editor, KeyState, Limiter, Terms};
 use super::verdict::{Demand, Outcome, Purpose, Verdict};
-use super::{Calls, Editor, Limiter};
-use crate::base::prefetch::prefetch;
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::index::{Lookup, Vacancy};
-use crate::keyed::table::call::{Admission, Found, is_hot};
-use crate::keyed::table::entry::{Entry, EntryRef};
+use crate::keyed::index::Vacancy;
+use crate::keyed::table::{Admission, Entry, EntryRef, SharedBlock, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
 use crate::per_cpu::{Local, SlotId};
@@ -27,7 +25,7 @@ const UPKEEP_EVERY: usize = sized(4, 1);
 /// Where a reserved call is recorded.
 pub(crate) struct Receipt<K: Shareable> {
     pub(super) entry: Shared<Entry<K, Calls>>,
-    /// The per-core slot that the call held, which picks its lease.
+    /// The slot that the call held, which picks its lease.
     pub(super) slot: SlotId,
     /// How often the key had been removed when the call was recorded. A later removal ends the reservation.
     pub(super) removals: u32,
@@ -42,7 +40,7 @@ impl<K: Shareable> Receipt<K> {
         slot: SlotId,
     ) -> Option<Self> {
         matches!(demand.purpose, Purpose::Reserve(_) | Purpose::Turn(_)).then(|| Self {
-            entry: entry.share(),
+            entry: entry.counted().share(),
             slot,
             removals,
         })
@@ -76,18 +74,14 @@ impl<K: Shareable> Limiter<K> {
             let mut early = None;
             let is_wanted = |entry: Ref<'_, Shared<Entry<K, Calls>>>| {
                 // The entry and its block are on their way from memory meanwhile.
-                prefetch(&raw const entry.get().key);
-                prefetch(&raw const entry.get().body);
+                entry.prefetch();
                 early.get_or_insert_with(|| self.context().now());
                 entry.key.borrow() == key.get()
             };
-            let found = match self.index.seek(key.hash, &guard).find(is_wanted) {
-                Lookup::Found(entry, hint) => {
-                    State::load(EntryRef::new(entry, &guard)).zip(Some(hint))
-                }
-                Lookup::Absent(_) => None,
-            };
-            let Some((state, hint)) = found else {
+            let found = self.index.find(key.hash, &guard, is_wanted).ok();
+            let found = found
+                .and_then(|(it, cell)| Some((KeyState::load(EntryRef::new(it, &guard))?, cell)));
+            let Some((state, prefetch)) = found else {
                 drop(guard);
                 match self.answer_absent(&mut key, demand) {
                     Some(answer) => return answer,
@@ -126,7 +120,7 @@ impl<K: Shareable> Limiter<K> {
             };
             if let Some(local) = local {
                 if !is_hot(state.as_of, now) {
-                    hint.refresh(|| Calls::hint(state.entry));
+                    prefetch.refresh(|| state.entry.next_prefetch());
                 }
                 let is_quiet = state.ring.index(0) % UPKEEP_EVERY != 0 && local.is_idle();
                 drop(guard);
@@ -149,7 +143,7 @@ impl<K: Shareable> Limiter<K> {
     /// heard. The key's time would otherwise stand still until that source had caught up.
     #[cold]
     fn forget_if_far_ahead(&self, entry: EntryRef<'_, K, Calls>, now: Timestamp) -> bool {
-        let Some(state) = State::load(entry) else {
+        let Some(state) = KeyState::load(entry) else {
             return true;
         };
         // It may have changed since `now` was read.
@@ -164,12 +158,12 @@ impl<K: Shareable> Limiter<K> {
         forgets
     }
 
-    /// One attempt on a key that has an entry. Returns the verdict and, if the call was recorded, the per-core
+    /// One attempt on a key that has an entry. Returns the verdict and, if the call was recorded, the
     /// slot that it claimed. `None` if another change came first, or the entry is dormant.
     #[inline(always)]
     fn attempt<'g>(
         &self,
-        state: State<'g, K>,
+        state: KeyState<'g, K>,
         terms: Terms<'g>,
         demand: Demand<'_>,
         now: Timestamp,
@@ -200,9 +194,9 @@ impl<K: Shareable> Limiter<K> {
         Q: Eq + ?Sized,
     {
         Call::run(self, key.hash, |call, guard| {
-            let place = match self.look_up(key.hash, key.get(), guard).0 {
-                Found::Nothing(vacancy) => Ok(vacancy),
-                Found::Entry(entry) => match State::load(entry) {
+            let place = match self.look_up(key.hash, key.get(), guard) {
+                Err(vacancy) => Ok(vacancy),
+                Ok((entry, _)) => match KeyState::load(entry) {
                     None => return call.unlink_and_retry(entry),
                     Some(state) if !state.is_dormant() => return Some(None),
                     Some(state) => Err(state),
@@ -218,7 +212,7 @@ impl<K: Shareable> Limiter<K> {
         &self,
         call: &mut Call<'_, Self>,
         key: &mut Key<'_, K, Q>,
-        vacancy: Result<&Vacancy<'_, Entry<K, Calls>>, State<'_, K>>,
+        vacancy: Result<&Vacancy<'_, Entry<K, Calls>>, KeyState<'_, K>>,
         demand: Demand<'_>,
         guard: &Guard,
     ) -> Option<Answer<K>>
@@ -244,12 +238,12 @@ impl<K: Shareable> Limiter<K> {
                 let (charge, slot) = (verdict.charge(demand.cost, now), call.local().id());
                 answer.receipt = match vacancy {
                     Ok(vacancy) => {
-                        let (body, due) =
+                        let (block, due) =
                             self.first_block(call.local(), [charge], Reason::Growth, now);
                         let receipt = |entry: EntryRef<'_, _, _>| {
                             Receipt::if_reserved(&demand, entry, 0, slot)
                         };
-                        call.add(key, vacancy, body, due, guard, receipt).ok()?
+                        call.add(key, vacancy, block, due, receipt).ok()?
                     }
                     Err(dormant) => {
                         let removals = dormant.block.removals();
@@ -266,14 +260,14 @@ impl<K: Shareable> Limiter<K> {
         Some(answer)
     }
 
-    /// The body of a new entry, and its deadline.
+    /// The block of a new entry, and its deadline.
     pub(super) fn first_block(
         &self,
         local: &mut Local<'_, Self>,
         calls: impl IntoIterator<Item = Charge>,
         reason: Reason,
         as_of: Timestamp,
-    ) -> (Calls, Deadline) {
+    ) -> (SharedBlock<Calls>, Deadline) {
         let mut draft = Draft::start(local);
         draft.calls.extend(calls);
         let recipe = Recipe {
@@ -286,8 +280,27 @@ impl<K: Shareable> Limiter<K> {
             reason,
             as_of,
         };
-        let (block, deadline) = draft.finish(&recipe, local);
-        (Calls::new(block), deadline)
+        draft.finish(&recipe, local)
+    }
+
+    /// Runs `attempt` on the key's entry until it gives a result, or returns `None` if there is no entry.
+    pub(super) fn edit<Q: Eq + ?Sized, R>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        mut attempt: impl FnMut(KeyState<'_, K>, &mut Editor<'_, '_, K>) -> Option<R>,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+    {
+        Call::run(self, hash, |call, guard| {
+            let found = self.look_up(hash, key, guard).ok();
+            let Some(state) = found.and_then(|(entry, _)| KeyState::load(entry)) else {
+                return Some(None);
+            };
+            let now = call.read_clock().max(state.as_of);
+            attempt(state, &mut call.editor(guard).at(now)).map(Some)
+        })
     }
 
     /// Forgets the key's calls, and says whether any cost still counted.
@@ -296,14 +309,10 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        Call::run(self, hash, |call, guard| {
-            let Some(state) = self.find(hash, key, guard).and_then(State::load) else {
-                return Some(false);
-            };
-            let now = call.read_clock().max(state.as_of);
-            let is_removed = state.remove(&mut call.editor(guard).at(now));
-            is_removed.then(|| state.has_cost(self.limits(), now))
-        })
+        let had_cost = self.edit(hash, key, |state, editor| {
+            (state.remove(editor)).then(|| state.has_cost(self.limits(), editor.now))
+        });
+        had_cost.unwrap_or(false)
     }
 
     /// Shows `visit` each key of one leaf that has live calls, with the verdict on `demand`, while pinned.
@@ -317,7 +326,7 @@ impl<K: Shareable> Limiter<K> {
         let (limits, guard) = (self.limits(), reclaim::pin());
         let (entries, next) = self.scan(from, &guard);
         for entry in entries {
-            while let Some(state) = State::load(entry) {
+            while let Some(state) = KeyState::load(entry) {
                 let now = self.context().clock.stamp_now().max(state.as_of);
                 let (verdict, _) = state.judge(state.terms(limits), &demand, now);
                 if state.is_current() {

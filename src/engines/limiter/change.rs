@@ -7,25 +7,22 @@
 use std::hint;
 use std::sync::Arc;
 
-use super::block::{Block, Hints, OwnedBlock};
+use super::block::{Calls, RingBlock, SearchStarts};
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::Heads;
 use super::limits::Limits;
 use super::line::Line;
 use super::ring::Charge;
 use super::rows::{Row, Sum};
-use super::state::{self, State, Terms};
-use super::{Editor, Limiter};
+use super::state::{self, Editor, KeyState, Terms};
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
+use crate::keyed::table::SharedBlock;
 use crate::reclaim::Weight;
 
-/// A ring of up to this many cells is never shrunk, which would save about as much as its key's entry takes.
-const SMALL_RING: usize = sized(32, 3);
-
-/// How often a call looks whether an [urgent](super::block::Hints::is_urgent) correction has been made,
+/// How often a call looks whether an [urgent](super::block::SearchStarts::is_urgent) correction has been made,
 /// before it goes ahead. That is about 0.2 ms, or eight times what a correction of a key of 500,000 calls
 /// takes, so it runs out only if the correction has been stopped. Unoptimized, a correction is slower.
 const PATIENCE: usize = sized(1 << if cfg!(debug_assertions) { 16 } else { 13 }, 0);
@@ -42,7 +39,7 @@ pub(super) enum Change<'a> {
     Attach(&'a Arc<Line>),
 }
 
-impl<K: Shareable> State<'_, K> {
+impl<K: Shareable> KeyState<'_, K> {
     /// Records a call that was allowed under `terms` at the editor's time. It fails on a dormant entry, which
     /// first needs a permit.
     #[inline(always)]
@@ -67,7 +64,7 @@ impl<K: Shareable> State<'_, K> {
         }
         let ranks = heads.ranks.into_iter().take(terms.limits.len());
         let indices = ranks.map(|rank| self.ring.index(rank));
-        (self.block).set_hints(Hints::new(self.ring.index(1), indices));
+        (self.block).set_hints(SearchStarts::new(self.ring.index(1), indices));
         self.dismiss(editor, expired);
         true
     }
@@ -96,7 +93,7 @@ impl<K: Shareable> State<'_, K> {
         let in_ring = capacity - self.head(limits.longest, limits.oldest_live(now));
         let mut ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
         // A ring that feeds a ledger starts empty.
-        let is_sparse = ledgers.len() == 0 && capacity > SMALL_RING.max(4 * in_ring);
+        let is_sparse = ledgers.len() == 0 && capacity > 4 * in_ring;
         if is_sparse || ledgers.any(|(it, lifetime)| it.is_mostly_before(lifetime.oldest_live(now)))
         {
             self.rebuild(editor, Change::Nothing);
@@ -143,13 +140,13 @@ impl<K: Shareable> State<'_, K> {
         }
         match (self.is_dormant(), is_live) {
             (true, true) => editor.local.add_len(1),
-            (false, false) => Limiter::uncount(editor.local),
+            (false, false) => editor.uncount(),
             _ => {}
         }
         if !stays {
-            table.unlink_early(editor.local, self.entry);
+            editor.close_uncounted(self.entry);
         } else if state::due(deadline, now) < self.due(limits) {
-            table.file_earlier_timer(editor.local, self.entry, now);
+            editor.file_earlier_timer(self.entry);
         }
         true
     }
@@ -209,19 +206,17 @@ impl<K: Shareable> State<'_, K> {
     }
 
     /// Puts `new`, or null, in the place of the frozen block, and counts what had expired in that.
-    fn swap(&self, editor: &mut Editor<'_, '_, K>, new: Option<OwnedBlock>) -> bool {
-        let (limits, now, link) = (editor.table.limits(), editor.now, &self.entry.get().body.0);
-        let Ok(swapped) = link.replace(Some(self.block.0), new, self.entry.guard) else {
-            return false;
-        };
-        let ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
-        let released = ledgers.map(|(ledger, lifetime)| {
-            let kept = swapped.new.filter(|&new| !Block(new).ledgers().is_empty());
-            ledger.weight(kept.map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)))
+    fn swap(&self, editor: &mut Editor<'_, '_, K>, new: Option<SharedBlock<Calls>>) -> bool {
+        let (limits, now) = (editor.table.limits(), editor.now);
+        let has_ledgers = |new: &SharedBlock<Calls>| !RingBlock(new.get()).ledgers().is_empty();
+        let released = (self.block.ledgers().iter().zip(&limits.ledgers)).map(|(it, lifetime)| {
+            let kept = new.as_ref().filter(|new| has_ledgers(new));
+            it.weight(kept.map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)))
         });
         let weight = Weight::plain(self.block.0.bytes() + released.sum::<usize>());
-        let old = swapped.old.expect("it replaced a block");
-        editor.local.retired().retire(old, weight);
+        if (editor.replace_block(self.entry, self.block.0, new, weight)).is_err() {
+            return false;
+        }
         let (head, _) = self.live(limits, now);
         let expired = self.expired(editor, self.terms(limits), head);
         self.dismiss(editor, expired);

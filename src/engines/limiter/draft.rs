@@ -2,29 +2,31 @@
 
 use std::sync::Arc;
 
-use super::block::{Contents, OwnedBlock};
+use super::block::{Calls, Contents};
 use super::ledger::{DeadLedger, Ledger, Revision};
 use super::limits::Limits;
 use super::line::Line;
 use super::ring::{Charge, Format};
 use super::rows::{Row, Sum};
-use super::{Limiter, state};
+use super::state::{self, Limiter};
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::Shareable;
+use crate::keyed::table::SharedBlock;
 use crate::per_cpu::Local;
 use crate::reclaim::{DropQueue, Spares};
 
 /// The most calls in a ring. That bounds the work of a rebuild, and a key with no more never allocates,
 /// which covers a limit of 1,000 and the room that it grows by.
 const MOST_CALLS: usize = sized(1_280, 3);
-/// The most that a correction leaves in a ring, since the next correction would copy them all again.
+/// The most that a correction leaves in a ring, since the next correction would copy them all again. A key
+/// of 100 refunded calls would be larger with fewer, as the test of a key's size shows.
 const MOST_CORRECTED: usize = sized(128, 3);
 /// The most under a resolution. A ledger then has one record for each time slot, and a larger ring would
-/// take more memory than all of those.
+/// take more memory than all of those, which is the row `rate-limiter/heap-slotted`.
 const MOST_SLOTTED: usize = sized(47, 2);
 
-/// A block that is being made. Each per-core slot keeps one, for its buffers.
+/// A block that is being made. Each slot keeps one, for its buffers.
 #[derive(Default)]
 pub(crate) struct Draft {
     /// The calls that are in no ledger, oldest first.
@@ -60,7 +62,7 @@ pub(super) enum Reason {
 }
 
 impl Draft {
-    /// Takes the per-core slot's draft, emptied of calls.
+    /// Takes the slot's draft, emptied of calls.
     pub(super) fn start<K: Shareable>(local: &mut Local<'_, Limiter<K>>) -> Box<Self> {
         let mut draft = local.scratch().take().unwrap_or_default();
         draft.calls.clear();
@@ -72,13 +74,13 @@ impl Draft {
         mut self: Box<Self>,
         recipe: &Recipe<'_>,
         local: &mut Local<'_, Limiter<K>>,
-    ) -> (OwnedBlock, Deadline) {
+    ) -> (SharedBlock<Calls>, Deadline) {
         let made = self.make(recipe, &mut local.retired().spares);
         *local.scratch() = (self.calls.len() <= 2 * MOST_CORRECTED).then_some(self);
         made
     }
 
-    fn make(&mut self, recipe: &Recipe<'_>, spares: &mut Spares) -> (OwnedBlock, Deadline) {
+    fn make(&mut self, recipe: &Recipe<'_>, spares: &mut Spares) -> (SharedBlock<Calls>, Deadline) {
         let Recipe {
             limits,
             reason,
@@ -95,8 +97,10 @@ impl Draft {
             .then(|| Format::fitting(&self.calls, as_of))
             .flatten();
         let last_cost = self.calls.last().map_or(0, |last| last.cost);
-        let format = fitting.unwrap_or_else(|| Format::new(as_of, last_cost));
         let capacity = capacity_for(self.calls.len(), limits).min(most + 1);
+        // An emptied ring has room to fill up with calls of twice the last one's cost.
+        let expected = last_cost.saturating_mul(2 * capacity as u64);
+        let format = fitting.unwrap_or_else(|| Format::new(as_of, expected));
         let moved = fitting.map_or(self.calls.len(), |_| 0);
         if moved > 0 || !recipe.ledgers.is_empty() || recipe.correction.is_some() {
             self.edit_ledgers(recipe, moved);

@@ -8,8 +8,7 @@ use std::ops::Range;
 use super::ledger::Ledger;
 use super::limits::{Limit, Limits};
 use super::ring::Ring;
-use super::state::{State, Terms};
-use super::{Editor, Limiter};
+use super::state::{Editor, KeyState, Limiter, Terms};
 use crate::base::report::{Cause, Removal};
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
@@ -80,7 +79,7 @@ pub(super) enum Expired {
     Watched(Box<Departed>),
 }
 
-impl<K: Shareable> State<'_, K> {
+impl<K: Shareable> KeyState<'_, K> {
     /// What has expired since the last change. `head` is the rank of the ring's first call that still
     /// counts against the longest limit.
     #[inline(always)]
@@ -125,7 +124,7 @@ impl<K: Shareable> State<'_, K> {
             Expired::Watched(departed) => {
                 let first = departed.first().expect("a call has expired");
                 let since = editor.table.limits().longest().lifetime.deadline(first);
-                Limiter::depart(editor.local, self.entry, since, departed);
+                editor.depart(self.entry, since, departed);
             }
         }
     }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::block::Hints;
+use super::block::SearchStarts;
 use super::gauge::Gauge;
 use super::ledger::Ledger;
 use super::limits::{EXACT, Limit, Limits};
 use super::ring::Suffix;
-use super::state::{State, Terms};
+use super::state::{KeyState, Terms};
 use super::verdict::{Demand, Purpose, Verdict};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::Shareable;
@@ -54,10 +54,10 @@ pub(super) struct Heads {
     /// The rank of the first that counts against the longest.
     pub(super) longest: usize,
     /// The ranks of the heads of the limits that have a hint.
-    pub(super) ranks: [usize; Hints::HEADS],
+    pub(super) ranks: [usize; SearchStarts::HEADS],
 }
 
-impl<'g, K: Shareable> State<'g, K> {
+impl<'g, K: Shareable> KeyState<'g, K> {
     #[inline(always)]
     pub(super) fn judge(
         &self,
@@ -67,7 +67,7 @@ impl<'g, K: Shareable> State<'g, K> {
     ) -> (Verdict, Heads) {
         let (ring, limits) = (&self.ring, terms.limits);
         let (mut fits_at, mut is_tied) = (Some(Deadline::PAST), false);
-        let mut ranks = [0; Hints::HEADS];
+        let mut ranks = [0; SearchStarts::HEADS];
         let (mut tightest, mut live, mut longest) = (None::<Gauge<'_>>, None::<Suffix>, 0);
         for (index, limit) in limits.iter().enumerate() {
             let usage = self.usage(terms.ledgers, (index, limit), now);

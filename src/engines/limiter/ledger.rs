@@ -9,16 +9,14 @@ use std::sync::{Arc, Weak};
 use super::rows::{Row, Rows, Sum};
 use crate::base::sync::sized;
 use crate::base::time::Timestamp;
+use crate::keyed::table::FREED_AT_ONCE;
 use crate::reclaim::DropQueue;
 use crate::series::run::partition_point;
 use crate::series::tree::{DeadTree, Edit, Fate, Leaf, SumTree, even_parts};
 
-/// The most records in a leaf, which bounds what an edit copies. The slots of a limit with a resolution of
+/// The most records in a leaf, which bounds what an edit copies. The time slots of a limit with a resolution of
 /// a sixtieth of its span fit in one.
 const LEAF_RECORDS: usize = sized(64, 3);
-
-/// The most leaves that one drop frees. That is more than an edit replaces, so only a bulk expiry queues any.
-pub(super) const FREED_AT_ONCE: usize = sized(128, 2);
 
 /// What waits in a limiter's drop queue: the rest of a ledger that was too large to free at one go.
 pub(crate) type DeadLedger = DeadTree<Rows>;

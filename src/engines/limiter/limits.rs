@@ -6,23 +6,23 @@ use std::time::Duration;
 
 use crate::base::time::{Deadline, Span, Timestamp};
 
-/// Time cut into slots of one length.
+/// Time cut into time slots of one length.
 #[derive(Clone, Copy)]
-struct Slots {
+struct TimeSlots {
     len: NonZero<u64>,
-    /// How long after the epoch a slot starts. It is less than `len`.
+    /// How long after the epoch a time slot starts. It is less than `len`.
     phase: u64,
 }
 
-impl Slots {
-    /// `len` is not zero. A slot starts at `origin`.
+impl TimeSlots {
+    /// `len` is not zero. A time slot starts at `origin`.
     fn new(len: Span, origin: Timestamp) -> Self {
         let len = NonZero::new(len.as_nanos()).expect("the builder has checked it");
         let phase = origin.as_nanos() % len;
         Self { len, phase }
     }
 
-    /// The first and last nanosecond of the slot that holds `time`.
+    /// The first and last nanosecond of the time slot that holds `time`.
     #[inline]
     fn around(self, time: Timestamp) -> [Timestamp; 2] {
         let (time, len) = (time.as_nanos(), self.len.get());
@@ -42,16 +42,16 @@ pub(crate) struct Lifetime {
     /// How long it counts from its [`stamp`](Self::stamp).
     counts_for: Span,
     /// `None` if times are exact.
-    slots: Option<Slots>,
+    slots: Option<TimeSlots>,
 }
 
 impl Lifetime {
-    /// For `per`, from the call or from the end of its slot of `resolution`.
+    /// For `per`, from the call or from the end of its time slot of `resolution`.
     pub(crate) fn sliding(per: Span, resolution: Option<Span>) -> Self {
         Self {
             per,
             counts_for: per,
-            slots: resolution.map(|len| Slots::new(len, Timestamp::MIN)),
+            slots: resolution.map(|len| TimeSlots::new(len, Timestamp::MIN)),
         }
     }
 
@@ -60,7 +60,7 @@ impl Lifetime {
         Self {
             per,
             counts_for: Duration::from_nanos(1).into(),
-            slots: Some(Slots::new(per, origin)),
+            slots: Some(TimeSlots::new(per, origin)),
         }
     }
 

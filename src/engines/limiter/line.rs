@@ -5,7 +5,7 @@
 //! * The queue is behind a lock. Waiters take it, and so does a refund or a removal, to wake the first.
 //!   Every other call reads only the atomics. No table is called and no task woken under the lock.
 //! * A line **closes** for good when it is empty, or when every waiter's deadline has passed. The key's
-//!   next block then leaves it out. `until` settles that race with a task that joins.
+//!   next block then leaves it out. The CAS on `until` decides that race with a task that joins.
 //! * The first waiter calls [`Place::ahead`], then asks the log, and then sleeps unless it has been woken
 //!   since that call. A refund changes the log, and then wakes. So one of them sees the other.
 //! * Each waiter watches the deadline of the one before it, in case nobody polls that one. So a

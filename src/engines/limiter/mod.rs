@@ -12,7 +12,7 @@
 //! # Rules
 //!
 //! * No call in the ring is before one in the ledgers, or after the time of the key's last change.
-//! * The exact limits share one ledger. A limit with slots has its own, with a record for each slot.
+//! * The exact limits share one ledger. A limit with time slots has its own, with a record for each.
 //! * A booking is a call whose time has yet to come. It has a cost, and is in the exact ledger.
 //! * A call has no identity beyond its time and cost. A [`ReservedCall`] has those, and its
 //!   key's entry.
@@ -41,20 +41,17 @@ mod verdict;
 #[cfg(feature = "tokio")]
 mod waiting;
 
-use self::block::{Block, OwnedBlock};
+use self::block::Calls;
 use self::change::Change;
 use self::draft::Draft;
 use self::expiry::Departed;
-use self::ledger::{DeadLedger, FREED_AT_ONCE};
-use self::state::State;
+use self::ledger::DeadLedger;
+use self::state::{Editor, KeyState};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::index::Hint;
-use crate::keyed::table::entry::EntryRef;
-use crate::keyed::table::{Body, Table};
-use crate::keyed::{self, Shareable};
+use crate::keyed::Shareable;
+use crate::keyed::table::{Body, EntryRef, FREED_AT_ONCE};
 use crate::per_cpu::Local;
-use crate::reclaim::Atomic;
 
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedCalls;
@@ -63,60 +60,31 @@ pub(crate) use self::limits::{Lifetime, Limits};
 #[cfg(feature = "tokio")]
 pub(crate) use self::line::{Ahead, Place};
 pub(crate) use self::reserved::{Leases, ReservedCall};
+pub(crate) use self::state::Limiter;
 pub(crate) use self::verdict::{Demand, Outcome, Purpose, Verdict};
 
-pub(crate) type Limiter<K> = Table<K, Calls>;
-
-type Editor<'g, 't, K> = keyed::Editor<'g, 't, Limiter<K>>;
-
-/// A key's block of calls. The pointer is null once the entry has ended.
-pub(crate) struct Calls(Atomic<OwnedBlock>);
-
-impl Calls {
-    fn new(block: OwnedBlock) -> Self {
-        Self(Atomic::new(Some(block)))
-    }
-
-    /// The entry's block, unless the entry has ended.
-    #[inline]
-    fn block<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Option<Block<'_>> {
-        entry.get().body.0.load(entry.guard).map(Block)
-    }
-
-    /// What the next call on this entry should load first.
-    #[inline]
-    fn hint<K: Shareable>(entry: EntryRef<'_, K, Self>) -> Hint {
-        Self::block(entry).map_or(Hint::default(), Block::hint)
-    }
-}
-
-impl Body for Calls {
+impl<K: Shareable> Body<K> for Calls {
     type Settings = Limits;
     type Value = ();
     type Departed = Box<Departed>;
     type Garbage = DeadLedger;
     type Scratch = Option<Box<Draft>>;
 
-    #[inline]
-    fn address(&self) -> usize {
-        self.0.address()
+    fn next_due(limits: &Limits, entry: EntryRef<'_, K, Self>) -> Option<Deadline> {
+        KeyState::load(entry).map(|state| state.due(limits))
     }
 
-    fn next_due<K: Shareable>(limits: &Limits, entry: EntryRef<'_, K, Self>) -> Option<Deadline> {
-        State::load(entry).map(|state| state.due(limits))
-    }
-
-    fn deadline_and_rank<K: Shareable>(
+    fn deadline_and_rank(
         limits: &Limits,
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)> {
-        let state = State::load(entry).filter(|state| !state.is_dormant())?;
+        let state = KeyState::load(entry).filter(|state| !state.is_dormant())?;
         let waiting = state.block.line().map_or(Deadline::PAST, |it| it.until());
         Some((state.deadline(limits).max(waiting), state.as_of))
     }
 
-    fn expire<K: Shareable>(editor: &mut Editor<'_, '_, K>, entry: EntryRef<'_, K, Self>) -> bool {
-        let Some(state) = State::load(entry) else {
+    fn expire(editor: &mut Editor<'_, '_, K>, entry: EntryRef<'_, K, Self>) -> bool {
+        let Some(state) = KeyState::load(entry) else {
             return false;
         };
         let editor = &mut editor.at(editor.now.max(state.as_of));
@@ -130,32 +98,24 @@ impl Body for Calls {
         false
     }
 
-    fn end<K: Shareable>(
-        editor: &mut Editor<'_, '_, K>,
-        entry: EntryRef<'_, K, Self>,
-        _: Cause,
-    ) -> bool {
+    fn end(editor: &mut Editor<'_, '_, K>, entry: EntryRef<'_, K, Self>, _: Cause) -> bool {
         // A limiter never evicts, so this is a removal.
-        while let Some(state) = State::load(entry)
+        while let Some(state) = KeyState::load(entry)
             && !state.remove(&mut editor.at(editor.now.max(state.as_of)))
         {}
         false
     }
 
-    fn report<K: Shareable>(
-        table: &Table<K, Self>,
-        local: &mut Local<'_, Table<K, Self>>,
+    fn report(
+        table: &Limiter<K>,
+        local: &mut Local<'_, Limiter<K>>,
         departed: Box<Departed>,
         key: &K,
     ) -> Option<Box<Departed>> {
         departed.report(table, local, key)
     }
 
-    fn drop_garbage<K: Shareable>(
-        table: &Limiter<K>,
-        _: &mut Local<'_, Limiter<K>>,
-        dead: DeadLedger,
-    ) -> usize {
+    fn drop_garbage(table: &Limiter<K>, _: &mut Local<'_, Limiter<K>>, dead: DeadLedger) -> usize {
         if let Some(rest) = ledger::free_some(dead) {
             table.drop_queue.push(rest);
         }

@@ -8,14 +8,13 @@ use crossbeam_utils::CachePadded;
 use super::calls::{Answer, Receipt};
 use super::change::Change;
 use super::ring::Charge;
-use super::state::State;
-use super::{Calls, Editor, Limiter};
+use super::state::{Editor, KeyState, Limiter};
 use crate::base::report::Cause;
 use crate::base::sync::{self, AtomicBool, Ordering, RelaxedU64};
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
-use crate::keyed::index::{Item, Lookup};
-use crate::keyed::table::entry::EntryRef;
+use crate::keyed::index::Item;
+use crate::keyed::table::EntryRef;
 use crate::per_cpu::{Amount, Permit};
 use crate::reclaim;
 
@@ -104,7 +103,7 @@ impl<K: Shareable> Limiter<K> {
         let (mut local, guard, mut has_lost) = (self.locals.claim(), reclaim::pin(), false);
         let is_excess = cost > call.cost;
         let line = loop {
-            let state = State::load(EntryRef::new(receipt.entry.get(), &guard));
+            let state = KeyState::load(EntryRef::new(receipt.entry.get(), &guard));
             let Some(state) = state.filter(|it| it.block.removals() == receipt.removals) else {
                 return;
             };
@@ -115,7 +114,7 @@ impl<K: Shareable> Limiter<K> {
             let Some(ring) = state.ring.frozen() else {
                 continue;
             };
-            let state = State { ring, ..state };
+            let state = KeyState { ring, ..state };
             if mem::replace(&mut has_lost, true) {
                 state.block.set_hints(state.hints.urgent());
             }
@@ -131,9 +130,9 @@ impl<K: Shareable> Limiter<K> {
             if cost == 0 && call.time >= limits.longest().lifetime.oldest_live(now) {
                 local.count_gone(Cause::Removed, 1);
             }
-            let search = self.index.seek(receipt.entry.hash(), &guard);
-            if let Lookup::Found(_, hint) = search.find(|it| ptr::eq(&*it, &*receipt.entry)) {
-                hint.refresh(|| Calls::hint(state.entry));
+            let (hash, entry) = (state.entry.hash(), state.entry.get());
+            if let Ok((_, prefetch)) = self.index.find(hash, &guard, |it| ptr::eq(&*it, entry)) {
+                prefetch.refresh(|| state.entry.next_prefetch());
             }
             break state.block.line().filter(|_| !is_excess).cloned();
         };

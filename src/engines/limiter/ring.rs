@@ -19,7 +19,7 @@
 //! * A cell is reused only once its call has expired, and so for a later time. It never has the same
 //!   value twice, and a stalled CAS fails however many laps it has missed.
 //! * A frozen tail stays so. The block is then final, and whoever would write replaces it.
-//! * Hints only say where a search starts, so any index in the ring will do.
+//! * A hint only says where a search starts, so any index in the ring will do.
 
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU64, Ordering};
@@ -30,18 +30,12 @@ const FROZEN: u64 = 1;
 const LAP: u64 = 2;
 const FLAG_BITS: u32 = 2;
 
-/// A search looks at this many cells in turn, and then bisects. They are a cache line's worth, and a steady
-/// key's head has moved by about one.
-const NEAR: usize = 8;
+const CELLS_PER_LINE: usize = CACHE_LINE / size_of::<u64>();
 
 /// A total has at least these bits if it can, which leaves a ring 13 days before its times need a new base.
 const FEWEST_TOTAL_BITS: u32 = 12;
 /// With the flags, that leaves a time two bits.
 const MOST_TOTAL_BITS: u32 = 60;
-
-/// An emptied ring's total has this many bits more than the cost of its last call needs, so that about a
-/// hundred such calls fit before the ring needs another format.
-const HEADROOM_BITS: u32 = 7;
 
 /// One call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,9 +53,9 @@ pub(super) struct Format {
 }
 
 impl Format {
-    /// For an empty ring that starts at `base`, and holds `cost` many times over if it can.
+    /// For an empty ring that starts at `base`, and holds a total of `cost` if it can.
     pub(super) fn new(base: Timestamp, cost: u64) -> Self {
-        let bits = u64::BITS - cost.leading_zeros() + HEADROOM_BITS;
+        let bits = u64::BITS - cost.leading_zeros();
         let shift = (FLAG_BITS + bits.clamp(FEWEST_TOTAL_BITS, MOST_TOTAL_BITS)) as u8;
         Self { base, shift }
     }
@@ -214,13 +208,14 @@ impl<'a> Ring<'a> {
         (self.newest >> self.format.shift > 0).then(|| self.latest())
     }
 
-    /// The first rank from `start` on whose cell is not `before`. It is seldom far.
+    /// The first rank from `start` on whose cell is not `before`. A steady key's head has moved by about
+    /// one, so this tries a cache line's worth of cells in turn before it bisects.
     #[inline(always)]
     fn skip_while(&self, start: usize, before: impl Fn(u64) -> bool) -> usize {
         let mut rank = start;
         while rank < self.capacity() && before(self.cell(rank)) {
             rank += 1;
-            if rank - start == NEAR {
+            if rank - start == CELLS_PER_LINE {
                 return self.bisect(rank, before);
             }
         }
@@ -275,7 +270,7 @@ impl<'a> Ring<'a> {
 
     /// Starts to load every cell, ahead of a copy.
     pub(super) fn prefetch(&self) {
-        let lines = self.cells.iter().step_by(CACHE_LINE / size_of::<u64>());
+        let lines = self.cells.iter().step_by(CELLS_PER_LINE);
         lines.for_each(|cell| prefetch(cell));
     }
 

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Calls;
-use super::block::{Block, Hints};
+use super::block::{Calls, RingBlock, SearchStarts};
 use super::ledger::Ledger;
 use super::limits::{EXACT, Limit, Limits};
 use super::line::Line;
 use super::ring::{Ring, Suffix};
 use super::verdict::Purpose;
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::keyed::Shareable;
-use crate::keyed::table::Body;
-use crate::keyed::table::entry::EntryRef;
+use crate::keyed::table::{EntryRef, Table};
+use crate::keyed::{self, Shareable};
+
+pub(crate) type Limiter<K> = Table<K, Calls>;
+
+pub(super) type Editor<'g, 't, K> = keyed::Editor<'g, 't, Limiter<K>>;
 
 /// How often the timer of an entry that has no call looks whether anything still holds it. That is
 /// soon enough to free it, and costs little beside a reservation that has outlasted a whole span.
@@ -21,22 +23,22 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// One reading of a key. Its ring may be changing, so a sum that is read from it can be trusted only after a
 /// CAS on the ring, or [`is_current`](Self::is_current), has succeeded.
-pub(super) struct State<'g, K: Shareable> {
+pub(super) struct KeyState<'g, K: Shareable> {
     pub(super) entry: EntryRef<'g, K, Calls>,
-    pub(super) block: Block<'g>,
-    pub(super) hints: Hints,
+    pub(super) block: RingBlock<'g>,
+    pub(super) hints: SearchStarts,
     pub(super) ring: Ring<'g>,
     /// The time of the key's last change. The calls that had expired by then have been counted.
     pub(super) as_of: Timestamp,
 }
 
-impl<K: Shareable> Clone for State<'_, K> {
+impl<K: Shareable> Clone for KeyState<'_, K> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K: Shareable> Copy for State<'_, K> {}
+impl<K: Shareable> Copy for KeyState<'_, K> {}
 
 /// What a call is judged by. It is passed apart from the table and the block, so that the usual case can
 /// be compiled with no loop and no ledger.
@@ -108,11 +110,11 @@ impl Usage<'_> {
     }
 }
 
-impl<'g, K: Shareable> State<'g, K> {
+impl<'g, K: Shareable> KeyState<'g, K> {
     /// `None` if the entry has ended.
     #[inline(always)]
     pub(super) fn load(entry: EntryRef<'g, K, Calls>) -> Option<Self> {
-        let block = Calls::block(entry)?;
+        let block = RingBlock(entry.block()?);
         let hints = block.hints();
         let ring = block.ring(hints);
         Some(Self {
@@ -135,7 +137,7 @@ impl<'g, K: Shareable> State<'g, K> {
 
     #[inline]
     pub(super) fn has_its_block(&self) -> bool {
-        self.entry.body.address() == self.block.0.as_raw().addr().get()
+        self.entry.block_address() == self.block.0.as_raw().addr().get()
     }
 
     /// When its last call stops counting.

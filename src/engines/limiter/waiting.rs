@@ -4,19 +4,19 @@ use std::borrow::Borrow;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Limiter;
 use super::change::Change;
 use super::line::{Line, Place};
-use super::state::State;
+use super::state::Limiter;
 use super::verdict::{Demand, Purpose};
 use crate::base::time::{Deadline, Timestamp};
+use crate::keyed::Shareable;
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{Call, Shareable};
 
 /// A task in its key's line. Dropping it leaves the line.
 pub(crate) struct Waiting<'a, K: Shareable + Borrow<Q>, Q: Eq + ?Sized> {
     table: &'a Limiter<K>,
-    key: (KeyHash, &'a Q),
+    hash: KeyHash,
+    key: &'a Q,
     place: Place,
     /// What it asks the log for once it is first.
     pub(crate) turn: Purpose,
@@ -26,30 +26,31 @@ impl<K: Shareable> Limiter<K> {
     /// Puts a task at the end of the key's line. `None` if what refused it has gone, and it must ask again.
     pub(crate) fn join<'a, Q: Eq + ?Sized>(
         &'a self,
-        (hash, key): (KeyHash, &'a Q),
+        hash: KeyHash,
+        key: &'a Q,
         demand: Demand<'_>,
         deadline: Deadline,
     ) -> Option<Waiting<'a, K, Q>>
     where
         K: Borrow<Q>,
     {
-        let (line, after) = Call::run(self, hash, |call, guard| {
-            let state = self.find(hash, key, guard).and_then(State::load);
-            let Some(state) = state.filter(|state| !state.is_dormant()) else {
+        let (line, after) = self.edit(hash, key, |state, editor| {
+            if state.is_dormant() {
                 return Some(None);
-            };
-            let now = call.read_clock().max(state.as_of);
+            }
+            let now = editor.now;
             let after = state.terms(self.limits()).booked_until(now);
             if let Some(line) = state.open_line(now) {
                 return Some(Some((Arc::clone(line), after)));
             }
             let line = Arc::new(Line::new(self.limits(), deadline));
-            let is_attached = state.rebuild(&mut call.editor(guard).at(now), Change::Attach(&line));
+            let is_attached = state.rebuild(editor, Change::Attach(&line));
             is_attached.then_some(Some((line, after)))
-        })?;
+        })??;
         Some(Waiting {
             table: self,
-            key: (hash, key),
+            hash,
+            key,
             place: line.join(self.limits(), &demand, deadline)?,
             turn: Purpose::Turn(after.unwrap_or(Timestamp::MIN)),
         })
@@ -70,15 +71,9 @@ impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Drop for Waiting<'_, K, Q> {
         if !self.place.leave() || std::thread::panicking() {
             return;
         }
-        let (table, (hash, key)) = (self.table, self.key);
-        Call::run(table, hash, |call, guard| {
-            let Some(state) = table.find(hash, key, guard).and_then(State::load) else {
-                return Some(());
-            };
-            let now = call.read_clock().max(state.as_of);
-            let is_stale = state.block.line().is_some() && state.open_line(now).is_none();
-            (!is_stale || state.rebuild(&mut call.editor(guard).at(now), Change::Nothing))
-                .then_some(())
+        self.table.edit(self.hash, self.key, |state, editor| {
+            let is_stale = state.block.line().is_some() && state.open_line(editor.now).is_none();
+            (!is_stale || state.rebuild(editor, Change::Nothing)).then_some(())
         });
     }
 }

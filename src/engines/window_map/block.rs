@@ -23,14 +23,17 @@ use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
 use std::ops::Range;
 use std::slice;
+use std::sync::{Arc, Weak};
 
-use super::large::Large;
+use super::bounds::Trim;
 use super::unsorted::{Cut, Unsorted};
 use crate::base::report::panics;
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, UnsafeCell, sized};
 use crate::base::time::{HighWater, Timestamp};
-use crate::keyed::index::Hint;
-use crate::reclaim::{self, NewThin, Ref, Shared, Spares, Thin, Weight};
+use crate::keyed::Shareable;
+use crate::keyed::table::{self, FREED_AT_ONCE};
+use crate::reclaim::{self, DropQueue, NewThin, OnceBox, Ref, Spares, Weight};
+use crate::series::tree::{DeadRuns, RunTree};
 
 const EMPTY: u32 = u32::MAX;
 const FROZEN_LINK: u32 = u32::MAX - 1;
@@ -48,9 +51,15 @@ const POSITION: u32 = CONTENDED - 1;
 
 /// The last cells and unsorted links of a large block are only for writes that have lost a rebuild.
 /// A full block is most of what a slow rebuilder sees of a busy key, so it could otherwise lose for ever.
-pub(super) const SPARE: usize = sized(7, 1);
+const SPARE: usize = sized(7, 1);
 
-pub(crate) struct Header<V> {
+/// A key with more values gets a large block, which bounds what one rebuild copies. It gets a small one again
+/// at half as many, so that a key near the line does not change back and forth. A large block has cells for
+/// that half, whose appends share the cost of copying a path of its tree.
+pub(super) const MAX_SMALL: usize = sized(256, 3);
+
+/// The header of a block.
+pub(crate) struct Log<V> {
     /// The values in the tree. Unless it is zero, a [`Large`] follows the records.
     sealed: u32,
     /// How many cells appends have reserved.
@@ -65,11 +74,60 @@ pub(crate) struct Header<V> {
 }
 
 /// A counted reference to a block.
-pub(super) type SharedBlock<V> = Shared<Thin<Header<V>>>;
+pub(super) type SharedBlock<V> = table::SharedBlock<Log<V>>;
 
 pub(crate) struct Record<V> {
     link: AtomicU32,
     cell: UnsafeCell<MaybeUninit<(Timestamp, V)>>,
+}
+
+/// What waits in the drop queue of a table of logs.
+pub(crate) enum Garbage<V> {
+    /// From a view that was its last holder.
+    Block(SharedBlock<V>),
+    /// The rest of a tree that was too large to free at one go.
+    Runs(DeadRuns<V>),
+}
+
+/// What a large block has besides its records.
+pub(crate) struct Large<V> {
+    /// The values before those of the block's records. It shares most of its runs with its successor's.
+    pub(super) tree: RunTree<V>,
+    /// The bits of the unsorted values that have been reported.
+    reported: AtomicU64,
+    /// A trim that the block's successor must have made, or `None` once it is too late to ask.
+    trim: OnceBox<Option<Trim>>,
+    queue: Weak<DropQueue<Garbage<V>>>,
+}
+
+impl<V> Large<V> {
+    /// Leaves `trim` for whoever replaces the block. `false` if another is there, or trims are refused.
+    pub(super) fn announce(&self, trim: Trim) -> bool {
+        self.trim.set(Some(trim))
+    }
+
+    pub(super) fn announced(&self) -> Option<Trim> {
+        *self.trim.get()?
+    }
+
+    /// Stops any trim from being announced. `false` if one has been already.
+    pub(super) fn refuse_trims(&self) -> bool {
+        self.trim.get_or_init(|| None).is_none()
+    }
+
+    /// Frees the runs that no other tree has. Upkeep, which has `spares`, frees a few and queues the rest.
+    /// A view may be the key's last use, so it frees them all.
+    fn free(self, spares: Option<&mut Spares>, drop_value: impl FnMut(V)) {
+        let (runs, spares) = match spares {
+            Some(spares) => (FREED_AT_ONCE, spares),
+            None => (usize::MAX, &mut Spares::default()),
+        };
+        if let Some(rest) = self.tree.into_dead().free_runs(runs, spares, drop_value)
+            && let Some(queue) = self.queue.upgrade()
+        {
+            queue.push(Garbage::Runs(rest));
+        }
+    }
 }
 
 /// Moves out the value that `link` names, if it is committed, and leaves the link frozen.
@@ -80,26 +138,24 @@ fn take_value<V>(records: &mut [Record<V>], link: usize) -> Option<V> {
     let cell = (named < FROZEN_LINK).then(|| &records[(named & !UNSORTED) as usize].cell)?;
     // SAFETY: a link names only a cell that is filled, no other link names that cell, and this one no
     // longer does. The records are not shared.
-    Some(
-        cell.with_mut(|cell| unsafe { (*cell).assume_init_read() })
-            .1,
-    )
+    let (_, value) = cell.with_mut(|cell| unsafe { (*cell).assume_init_read() });
+    Some(value)
 }
 
 /// A block, borrowed.
-pub(super) struct Block<'a, V>(pub(super) Ref<'a, SharedBlock<V>>);
+pub(super) struct LogBlock<'a, V>(pub(super) Ref<'a, SharedBlock<V>>);
 
-impl<V> Clone for Block<'_, V> {
+impl<V> Clone for LogBlock<'_, V> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<V> Copy for Block<'_, V> {}
+impl<V> Copy for LogBlock<'_, V> {}
 
 /// A block as one call found it.
 #[derive(Clone)]
-pub(super) struct Found {
+pub(super) struct Extent {
     /// The positions of the sorted values that have not been reported.
     pub(super) sorted: Range<usize>,
     /// The unsorted ones that have not.
@@ -126,9 +182,9 @@ pub(super) enum Unappended<V> {
     NoRoom(V),
 }
 
-impl<'a, V> Block<'a, V> {
+impl<'a, V> LogBlock<'a, V> {
     #[inline]
-    fn header(self) -> &'a Header<V> {
+    fn header(self) -> &'a Log<V> {
         self.0.get()
     }
 
@@ -170,19 +226,8 @@ impl<'a, V> Block<'a, V> {
 
     /// How many inserts and trims the key had had when the block was `found`.
     #[inline]
-    pub(super) fn version(self, found: &Found) -> u64 {
+    pub(super) fn version(self, found: &Extent) -> u64 {
         self.header().first_version.wrapping_add(found.links as u64)
-    }
-
-    /// Names the records at both ends of its values. For a large block it names the wrong head.
-    #[inline]
-    pub(super) fn hint(self) -> Hint {
-        let offset = |end: &AtomicU32| {
-            let before = (end.load(Ordering::Relaxed) & POSITION).saturating_sub(1);
-            Thin::<Header<V>>::cell_offset(before as usize)
-        };
-        let ends = [&self.header().head, &self.header().len_hint];
-        Hint::new(self.0.as_raw().addr().get(), ends.map(offset))
     }
 
     #[inline]
@@ -194,7 +239,7 @@ impl<'a, V> Block<'a, V> {
     }
 
     #[inline(always)]
-    pub(super) fn find(self) -> Found {
+    pub(super) fn find(self) -> Extent {
         let header = self.header();
         // Acquire pairs with `claim`: the links read next are no fewer than those that it saw.
         let head = header.head.load(Ordering::Acquire);
@@ -205,7 +250,7 @@ impl<'a, V> Block<'a, V> {
             links += 1;
             next = self.link(links);
         }
-        let mut found = Found {
+        let mut found = Extent {
             sorted: (head & POSITION) as usize..self.sealed() + links,
             unsorted: Unsorted::NONE,
             links,
@@ -276,7 +321,7 @@ impl<'a, V> Block<'a, V> {
     #[inline(always)]
     pub(super) fn append(
         self,
-        found: &Found,
+        found: &Extent,
         (timestamp, value): (Timestamp, V),
         is_sorted: bool,
         attempt: Attempt,
@@ -308,15 +353,10 @@ impl<'a, V> Block<'a, V> {
             reserved | UNSORTED
         };
         // Release pairs with `link`.
-        if link
-            .compare_exchange(EMPTY, named, Ordering::Release, Ordering::Relaxed)
-            .is_err()
-        {
+        if (link.compare_exchange(EMPTY, named, Ordering::Release, Ordering::Relaxed)).is_err() {
             // SAFETY: it was filled above, and no link will ever name it.
-            return Err(Unappended::Lost(
-                cell.with_mut(|cell| unsafe { (*cell).assume_init_read() })
-                    .1,
-            ));
+            let (_, value) = cell.with_mut(|cell| unsafe { (*cell).assume_init_read() });
+            return Err(Unappended::Lost(value));
         }
         if is_sorted {
             header
@@ -365,7 +405,7 @@ impl<'a, V> Block<'a, V> {
     }
 
     /// Stops appends, so that every write has to replace the block.
-    pub(super) fn close(self, found: &Found) {
+    pub(super) fn close(self, found: &Extent) {
         (found.links..).find(|&link| self.freeze_link(link));
     }
 
@@ -379,7 +419,7 @@ impl<'a, V> Block<'a, V> {
 
     /// Makes the block final, and returns what has been reported. `None` if it has grown or been
     /// marked since it was `found`.
-    pub(super) fn freeze(self, found: &Found) -> Option<Cut> {
+    pub(super) fn freeze(self, found: &Extent) -> Option<Cut> {
         self.freeze_link(found.links).then_some(())?;
         let head = self.header().head.fetch_or(FROZEN, Ordering::Relaxed);
         let freeze_bits = || Unsorted(self.reported().fetch_or(FROZEN_BITS, Ordering::Relaxed));
@@ -397,7 +437,7 @@ impl<'a, V> Block<'a, V> {
 // SAFETY: the records and the tree hold values of `V`, which the header owns as far as `Send` and `Sync`
 // go. A cell is written by the one thread that reserved it, and shared only through its link.
 // Writes come only through a store, whose handle is invariant in `V`.
-unsafe impl<V> reclaim::Header for Header<V> {
+unsafe impl<V> reclaim::Header for Log<V> {
     type Cell = Record<V>;
     type Part = Large<V>;
     type Trailer = ();
@@ -423,16 +463,55 @@ unsafe impl<V> reclaim::Header for Header<V> {
     }
 }
 
+impl<V: Shareable> table::Header for Log<V> {
+    /// Both ends of its values. For a large block the first is wrong.
+    #[inline]
+    fn ends(&self) -> [usize; 2] {
+        [&self.head, &self.len_hint].map(|end| (end.load(Ordering::Relaxed) & POSITION) as usize)
+    }
+}
+
 /// A block that no other thread has seen, and that is filled with plain writes.
 pub(super) struct NewBlock<V> {
-    block: NewThin<Header<V>>,
+    block: NewThin<Log<V>>,
     len: usize,
 }
 
 impl<V> NewBlock<V> {
-    /// The tree of a `large` one is not empty.
+    /// A small block for `len` values. Its spare cells are what makes appends amortized.
     #[inline]
-    pub(super) fn new(
+    pub(super) fn small(len: usize, last_write: Timestamp, spares: &mut Spares) -> Self {
+        Self::new(
+            len + len / 2 + len.min(sized(4, 1)),
+            None,
+            last_write,
+            spares,
+        )
+    }
+
+    /// A large block whose earlier values are in `tree`, which is not empty.
+    pub(super) fn large(
+        tree: RunTree<V>,
+        queue: &Arc<DropQueue<Garbage<V>>>,
+        last_write: Timestamp,
+        spares: &mut Spares,
+    ) -> Self {
+        let large = Large {
+            tree,
+            reported: AtomicU64::new(0),
+            trim: OnceBox::new(),
+            queue: Arc::downgrade(queue),
+        };
+        Self::new(
+            MAX_SMALL.div_ceil(2) + SPARE,
+            Some(large),
+            last_write,
+            spares,
+        )
+    }
+
+    #[inline]
+    fn new(
         capacity: usize,
         large: Option<Large<V>>,
         last_write: Timestamp,
@@ -444,7 +523,7 @@ impl<V> NewBlock<V> {
             sealed + capacity < POSITION as usize,
             "one key holds fewer than 2^30 entries"
         );
-        let header = Header {
+        let header = Log {
             sealed: sealed as u32,
             reserved: AtomicU32::new(0),
             len_hint: AtomicU32::new(0),
@@ -485,7 +564,7 @@ impl<V> NewBlock<V> {
         block
     }
 
-    /// Sets the block's counts, and the [`version`](Block::version) that it has with these values.
+    /// Sets the block's counts, and the [`version`](LogBlock::version) that it has with these values.
     pub(super) fn finish(mut self, version: u64) -> SharedBlock<V> {
         let (header, _) = self.block.get_mut();
         header.first_version = version.wrapping_sub(self.len as u64);

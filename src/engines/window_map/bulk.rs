@@ -1,16 +1,12 @@
 //! Reading a running table of logs for a snapshot, and loading one key's log into a new table.
 
-use std::sync::Arc;
-
-use super::block::NewBlock;
-use super::large::Large;
-use super::rebuild::{LARGE_CAPACITY, MAX_SMALL, capacity_for};
-use super::state::State;
-use super::{Editor, Log, SharedValues};
+use super::block::{Log, MAX_SMALL, NewBlock};
+use super::departure::{Editor, Logs};
+use super::state::LogState;
+use super::values::SharedValues;
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
-use crate::keyed::table::Table;
-use crate::keyed::table::entry::EntryRef;
+use crate::keyed::table::EntryRef;
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Key, Loader, Shareable};
 use crate::reclaim::{self, Spares};
@@ -25,7 +21,7 @@ pub(crate) struct SavedLog<K, I> {
     pub(crate) values: I,
 }
 
-impl<K: Shareable + Clone, V: Shareable + Clone> Table<K, Log<V>> {
+impl<K: Shareable + Clone, V: Shareable + Clone> Logs<K, V> {
     /// Appends the logs of one leaf to `logs`, and returns where the next leaf starts.
     pub(crate) fn unreported(
         &self,
@@ -36,7 +32,7 @@ impl<K: Shareable + Clone, V: Shareable + Clone> Table<K, Log<V>> {
         let now = self.context().now();
         let guard = reclaim::pin();
         let (entries, next) = self.scan(from, &guard);
-        let states = entries.filter_map(|entry| State::load(entry, self.bounds()));
+        let states = entries.filter_map(|entry| LogState::load(entry, self.bounds()));
         logs.extend(states.map(|state| {
             let live = state.live_unless_idle(now).len();
             SavedLog {
@@ -50,7 +46,7 @@ impl<K: Shareable + Clone, V: Shareable + Clone> Table<K, Log<V>> {
     }
 }
 
-impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Table<K, Log<V>>> {
+impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
     /// Adds a log, whose values are in timestamp order and no fewer than one or than `expired`, unless
     /// its key has been added already.
     pub(crate) fn log(
@@ -78,21 +74,21 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Table<K, Log<V>
         let new = if len > MAX_SMALL {
             let mut tree = RunTree::default();
             tree.insert(values.collect(), spares);
-            let large = Large::new(tree, Arc::downgrade(&table.drop_queue));
-            NewBlock::new(LARGE_CAPACITY, Some(large), last_write, spares)
+            NewBlock::large(tree, &table.drop_queue, last_write, spares)
         } else {
-            let mut new = NewBlock::new(capacity_for(len), None, last_write, spares);
+            let mut new = NewBlock::small(len, last_write, spares);
             values.for_each(|entry| new.push(entry));
             new
         };
         let due = due.expect("a log has a value");
         // Only under other bounds does anything leave that no timer would find.
         let out_of_bounds = (revived || len > bounds.max_len).then(|| key.clone());
-        let added = self.add(Key::owned(hash, key), Log::new(new.finish(0)), due);
+        let added = self.add(Key::owned(hash, key), new.finish(0), due);
         if added {
             table.locals.claim().count_accepted(len);
             let guard = reclaim::pin();
-            if let Some(entry) = out_of_bounds.and_then(|key| table.find(hash, &key, &guard)) {
+            if let Some(Ok((entry, _))) = out_of_bounds.map(|key| table.look_up(hash, &key, &guard))
+            {
                 self.bring_within_bounds(entry, expired, len);
             }
         }
@@ -101,11 +97,11 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Table<K, Log<V>
 
     fn bring_within_bounds(&self, entry: EntryRef<'_, K, Log<V>>, expired: usize, len: usize) {
         let (table, mut local) = (self.table, self.table.locals.claim());
-        let state = State::load(entry, table.bounds()).expect("it was added just now");
+        let state = LogState::load(entry, table.bounds()).expect("it was added just now");
         let mut editor = Editor::new(table, &mut local, self.now, entry.guard);
         if expired == len {
-            state.end(&mut editor, Cause::Expired);
-            return table.close_early(&mut local, entry);
+            state.close(&mut editor, Cause::Expired);
+            return;
         }
         let overflow = len.saturating_sub(table.bounds().max_len);
         for (end, cause) in [(expired, Cause::Expired), (overflow, Cause::Overflow)] {

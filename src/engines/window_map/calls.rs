@@ -1,24 +1,23 @@
 //! What a store can ask of a table of logs.
 
 use std::borrow::Borrow;
-use std::sync::Arc;
 use std::{mem, ptr};
 
-use super::block::{Attempt, Block, NewBlock, into_value};
-use super::rebuild::capacity_for;
-use super::state::State;
-use super::{Bounds, Garbage, Log, Trim, Unsorted, Values};
+use super::block::{Attempt, Log, LogBlock, NewBlock, into_value};
+use super::bounds::{Bounds, Trim};
+use super::departure::Logs;
+use super::state::LogState;
+use super::unsorted::Unsorted;
+use super::values::Values;
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::keyed::index::Vacancy;
 use crate::keyed::loan::Loan;
-use crate::keyed::table::Table;
-use crate::keyed::table::call::{Admission, Found, is_hot};
-use crate::keyed::table::entry::Entry;
+use crate::keyed::table::{Admission, Entry, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
 use crate::per_cpu::Amount;
-use crate::reclaim::{self, DropQueue, Guard};
+use crate::reclaim;
 
 /// When a new key makes room for itself in a full table.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,12 +28,12 @@ pub(crate) enum Eviction {
 }
 
 /// A key with live values, as one attempt to add to it found it.
-pub(crate) struct Seen<'a, 'g, K: Shareable, V: Shareable + Clone>(&'a State<'g, K, V>);
+pub(crate) struct Seen<'a, 'g, K: Shareable, V: Shareable + Clone>(&'a LogState<'g, K, V>);
 
 /// What tells, under a later pin, whether a key has had an insert, a trim or a removal since it was seen.
 pub(crate) struct Version<'t, K: Shareable, V: Shareable + Clone> {
     /// Held, so that no later entry for the key can have its address.
-    entry: Loan<'t, Entry<K, Log<V>>, Table<K, Log<V>>>,
+    entry: Loan<'t, Entry<K, Log<V>>, Logs<K, V>>,
     writes: u64,
 }
 
@@ -45,7 +44,7 @@ impl<K: Shareable, V: Shareable + Clone> Version<'_, K, V> {
     }
 }
 
-impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
+impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
     #[inline]
     pub(crate) fn version(&self, Seen(state): &Seen<'_, '_, K, V>) -> Version<'_, K, V> {
         Version {
@@ -73,7 +72,8 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         key: &mut Key<'_, K, Q>,
         eviction: Eviction,
         mut decide: impl FnMut(
-            (&Values<'_, V>, Option<Seen<'_, '_, K, V>>),
+            &Values<'_, V>,
+            Option<Seen<'_, '_, K, V>>,
             Timestamp,
             Option<V>,
         ) -> Option<(Timestamp, V)>,
@@ -86,35 +86,30 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         let (mut unused, mut attempt) = (None, Attempt::First);
         let (mut call, mut is_new_key) = (Call::new(self, self.when_full), false);
         let result = call.retry(key.hash, |call, guard| {
-            let (found, hint) = self.look_up(key.hash, key.get(), guard);
-            let state = match found {
-                Found::Entry(entry) => match State::load(entry, self.bounds()) {
+            let found = match self.look_up(key.hash, key.get(), guard) {
+                Ok((entry, prefetch)) => match LogState::load(entry, self.bounds()) {
                     None => return call.unlink_and_retry(entry),
-                    Some(state) => Ok(state),
+                    Some(state) => Ok((state, prefetch)),
                 },
-                Found::Nothing(vacancy) => Err(vacancy),
+                Err(vacancy) => Err(vacancy),
             };
-            let now = call.read_clock();
-            if let Ok(state) = &state
-                && state.is_idle(now)
-            {
-                if state.end(&mut call.editor(guard), Cause::Expired) {
-                    self.close_early(call.local(), state.entry);
-                }
+            let (now, state) = (call.read_clock(), found.as_ref().ok().map(|it| &it.0));
+            if let Some(idle) = state.filter(|state| state.is_idle(now)) {
+                idle.clone().close(&mut call.editor(guard), Cause::Expired);
                 return None;
             }
-            let live = state.as_ref().map_or(Values::NONE, |state| state.live(now));
-            let seen = state.as_ref().ok().filter(|_| live.len() > 0).map(Seen);
-            let Some(new) = decide((&live, seen), now, unused.take()) else {
+            let live = state.map_or(Values::NONE, |state| state.live(now));
+            let seen = state.filter(|_| live.len() > 0).map(Seen);
+            let Some(new) = decide(&live, seen, now, unused.take()) else {
                 return Some(None);
             };
-            let outcome = match state {
-                Ok(state) => {
+            let outcome = match found {
+                Ok((state, prefetch)) => {
                     let mut editor = call.editor(guard);
                     let outcome = state.add(&mut editor, &live, new, &mut attempt);
                     editor.local.count_accepted(outcome.is_ok().into());
                     if outcome.is_ok() && !is_hot(state.last_write, now) {
-                        hint.refresh(|| Log::hint(state.entry));
+                        prefetch.refresh(|| state.entry.next_prefetch());
                     }
                     outcome.map(|live| added(&live, now))
                 }
@@ -122,8 +117,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                     if eviction == Eviction::Afterwards && !call.permit.covers(Amount::ONE_ENTRY) {
                         call.permit = self.locals.overdraw(Amount::ONE_ENTRY);
                     }
-                    let outcome =
-                        Self::start(call, key, &vacancy, new, guard, |live| added(live, now));
+                    let outcome = Self::start(call, key, &vacancy, new, |live| added(live, now));
                     is_new_key = outcome.is_ok();
                     outcome
                 }
@@ -143,7 +137,6 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         key: &mut Key<'_, K, Q>,
         vacancy: &Vacancy<'_, Entry<K, Log<V>>>,
         (timestamp, value): (Timestamp, V),
-        guard: &Guard,
         added: impl FnOnce(&Values<'_, V>) -> R,
     ) -> Result<R, V>
     where
@@ -156,25 +149,17 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         }
         let written = call.table.context().clock.stamp(call.now);
         let due = call.table.bounds().deadline(timestamp, written);
-        let mut new = NewBlock::new(
-            capacity_for(1),
-            None,
-            written,
-            &mut call.local().retired().spares,
-        );
+        let mut new = NewBlock::small(1, written, &mut call.local().retired().spares);
         new.push((timestamp, value));
         let block = new.finish(0);
-        let result = added(&Values::new(Block(block.get()), 0..1, Unsorted::NONE));
-        let Err(mut log) = call.add(key, vacancy, Log::new(block), due, guard, |_| ()) else {
+        let result = added(&Values::new(LogBlock(block.get()), 0..1, Unsorted::NONE));
+        let Err(block) = call.add(key, vacancy, block, due, |_| ()) else {
             call.local().count_accepted(1);
             return Ok(result);
         };
         // It may hold the block.
         drop(result);
-        Err(into_value(
-            log.block.take().expect("it was never shared"),
-            0,
-        ))
+        Err(into_value(block, 0))
     }
 
     /// Shows `read` the live values of `key` and the time of the call, while pinned.
@@ -190,8 +175,8 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         Q: Eq + ?Sized,
     {
         Call::run(self, hash, |call, guard| {
-            let entry = self.find(hash, key, guard);
-            let state = entry.and_then(|entry| State::load(entry, self.bounds()));
+            let found = self.look_up(hash, key, guard).ok();
+            let state = found.and_then(|(entry, _)| LogState::load(entry, self.bounds()));
             let now = call.read_clock();
             let Some(state) = state else {
                 return Some(read(&Values::NONE, now));
@@ -199,9 +184,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
             if !state.is_idle(now) {
                 return Some(read(&state.live(now), now));
             }
-            if state.end(&mut call.editor(guard), Cause::Expired) {
-                self.close_early(call.local(), state.entry);
-            }
+            state.close(&mut call.editor(guard), Cause::Expired);
             None
         })
     }
@@ -218,7 +201,7 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
         for entry in entries {
             // An idle key is left to be ended. A write that is under way could still refresh it, so
             // leaving it out is not an answer about it.
-            if let Some(state) = State::load(entry, self.bounds()) {
+            if let Some(state) = LogState::load(entry, self.bounds()) {
                 let now = self.context().now();
                 let live = state.live_unless_idle(now);
                 if live.len() > 0 {
@@ -237,15 +220,15 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
     {
         let mut has_lost = false;
         Call::run(self, hash, |call, guard| {
-            let (Found::Entry(entry), hint) = self.look_up(hash, key, guard) else {
+            let Ok((entry, prefetch)) = self.look_up(hash, key, guard) else {
                 return Some(false);
             };
-            let Some(state) = State::load(entry, self.bounds()) else {
+            let Some(state) = LogState::load(entry, self.bounds()) else {
                 return Some(false);
             };
             let now = call.read_clock();
             let live = state.live_unless_idle(now);
-            let keep = trim.survivors(&live);
+            let keep = live.after(trim);
             let removed = live.len() - keep.len();
             if removed == 0 && keep.len() > 0 {
                 return Some(false);
@@ -257,13 +240,8 @@ impl<K: Shareable, V: Shareable + Clone> Table<K, Log<V>> {
                 _ => state.retain(&mut editor, &keep),
             };
             is_done.then_some(())?;
-            hint.refresh(|| Log::hint(entry));
+            prefetch.refresh(|| entry.next_prefetch());
             Some(removed > 0)
         })
-    }
-
-    /// Where the last holder of a block leaves it, for the table's upkeep to drop.
-    pub(crate) fn drop_queue(&self) -> &Arc<DropQueue<Garbage<V>>> {
-        &self.drop_queue
     }
 }

@@ -1,84 +1,12 @@
 //! Reading one key's values in order, from either end. In a large block that takes one search for each run.
 
+use std::fmt;
 use std::iter::FusedIterator;
 use std::ops::Range;
-use std::{fmt, slice};
 
-use super::Values;
-use super::unsorted::{Order, Unsorted};
+use super::unsorted::Order;
+use super::values::{Merged, Values};
 use crate::base::time::Timestamp;
-use crate::series::run::partition_point;
-
-/// [`Values`] whose unsorted values have been put in order, so that any rank can be found.
-pub(super) struct Merged<'a, V> {
-    values: Values<'a, V>,
-    order: Order,
-}
-
-impl<'a, V> Merged<'a, V> {
-    pub(super) fn new(values: Values<'a, V>) -> Self {
-        let order = match values.block.filter(|_| !values.unsorted.is_empty()) {
-            Some(block) => values.unsorted.order(|link| block.linked(link).0),
-            None => Order::NONE,
-        };
-        Self { values, order }
-    }
-
-    fn nth_unsorted(&self, index: usize) -> Option<&'a (Timestamp, V)> {
-        Some(
-            self.values
-                .block?
-                .linked((*self.order.links().get(index)?).into()),
-        )
-    }
-
-    /// Whether there is an unsorted value at index `unsorted`, and it comes before any sorted one at
-    /// index `sorted`.
-    fn precedes(&self, unsorted: usize, sorted: usize) -> bool {
-        let is_before = |late: &(Timestamp, V)| {
-            self.values
-                .nth_sorted(sorted)
-                .is_none_or(|other| late.0 < other.0)
-        };
-        self.nth_unsorted(unsorted).is_some_and(is_before)
-    }
-
-    /// How many of the oldest `len` values are unsorted.
-    fn unsorted_among(&self, len: usize) -> usize {
-        partition_point(self.order.links().len().min(len), |index| {
-            self.precedes(index, len - 1 - index)
-        })
-    }
-
-    /// Which of the oldest `len` values are unsorted.
-    pub(super) fn unsorted_before(&self, len: usize) -> Unsorted {
-        let links = &self.order.links()[..self.unsorted_among(len)];
-        links.iter().map(|&link| link.into()).collect()
-    }
-
-    /// Values with consecutive ranks that are neighbours in memory, and which of them has rank `index`.
-    /// They may reach past either end of `self.values`.
-    pub(super) fn stretch(&self, index: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
-        let (unsorted, sorted) = (self.unsorted_among(index), &self.values.sorted);
-        if self.precedes(unsorted, index - unsorted) {
-            return Some((slice::from_ref(self.nth_unsorted(unsorted)?), 0));
-        }
-        let position = sorted.clone().nth(index - unsorted)?;
-        let (stretch, index) = self.values.block?.stretch(position);
-        let (mut start, mut end) = (0, stretch.len());
-        let up_to = |late: &(Timestamp, V)| stretch.partition_point(|entry| entry.0 <= late.0);
-        if let Some(before) = unsorted
-            .checked_sub(1)
-            .and_then(|index| self.nth_unsorted(index))
-        {
-            start = up_to(before).max(index.saturating_sub(position - sorted.start));
-        }
-        if let Some(after) = self.nth_unsorted(unsorted) {
-            end = up_to(after).min(index + sorted.end - position);
-        }
-        Some((&stretch[start..end], index - start))
-    }
-}
 
 /// Entries of a [`WindowMapView`](crate::WindowMapView), oldest first.
 ///
@@ -109,20 +37,25 @@ pub struct WindowMapIter<'a, V> {
     back: &'a [(Timestamp, V)],
 }
 
-impl<'a, V> WindowMapIter<'a, V> {
+impl<'a, V> Values<'a, V> {
+    pub(crate) fn iter(&self) -> WindowMapIter<'a, V> {
+        self.clone().range(0..self.len())
+    }
+
+    /// The values with these ranks.
     #[inline]
-    pub(super) fn new(values: Values<'a, V>, ranks: Range<usize>) -> Self {
-        Self {
-            merged: Merged {
-                values,
-                order: Order::NONE,
-            },
+    pub(crate) fn range(self, ranks: Range<usize>) -> WindowMapIter<'a, V> {
+        let (values, order) = (self, Order::NONE);
+        WindowMapIter {
+            merged: Merged { values, order },
             ranks,
             front: &[],
             back: &[],
         }
     }
+}
 
+impl<'a, V> WindowMapIter<'a, V> {
     /// Whether the value with this rank is found quickest by itself.
     #[inline]
     fn is_direct(&self, rank: usize) -> bool {

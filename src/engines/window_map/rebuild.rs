@@ -8,33 +8,16 @@
 //! * A trim is announced. Every write then has to make it before it can go on.
 //! * If the block has no place for that, the call closes it, and asks for a successor that has.
 
-use std::sync::Arc;
-
-use super::block::{Block, NewBlock, SPARE, SharedBlock, into_value};
-use super::large::{Large, Trim};
-use super::state::State;
+use super::block::{Large, LogBlock, MAX_SMALL, NewBlock, SharedBlock, into_value};
+use super::bounds::Trim;
+use super::departure::Editor;
+use super::state::LogState;
 use super::unsorted::{Cut, Unsorted};
-use super::{Editor, Values};
+use super::values::Values;
 use crate::base::report::Cause;
-use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::series::tree::RunTree;
-
-/// A key with more values gets a large block, which bounds what one rebuild copies. It gets a small one again
-/// at half as many, so that a key near the line does not change back and forth.
-pub(super) const MAX_SMALL: usize = sized(256, 3);
-
-/// The capacity of a large block. Two whole runs of appends then share the cost of copying a path of the tree.
-pub(super) const LARGE_CAPACITY: usize = sized(128, 2) + SPARE;
-
-/// A block of up to this capacity is never shrunk, since a key whose rate varies would soon grow it again.
-const SMALL_BLOCK: usize = 32;
-
-/// The capacity of a small block for `len` values. The spare part is what makes appends amortized.
-pub(super) fn capacity_for(len: usize) -> usize {
-    len + len / 2 + len.min(sized(4, 1))
-}
 
 /// A block that is to replace another.
 struct Successor<V> {
@@ -45,18 +28,11 @@ struct Successor<V> {
     released: usize,
 }
 
-impl<V> Successor<V> {
-    /// Drops it, and hands back the value that it adds.
-    fn withdraw(self) -> Option<V> {
-        Some(into_value(self.block, self.added?))
-    }
-}
-
 fn cloned<V: Clone>((timestamp, value): (Timestamp, &V)) -> (Timestamp, V) {
     (timestamp, value.clone())
 }
 
-impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
+impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
     /// A block with the values of `keep`, and `added` after those that are no newer.
     fn successor(
         &self,
@@ -81,22 +57,17 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             _ => MAX_SMALL / 2,
         };
         if keep.len() <= most {
-            let capacity = capacity_for(copied.len() + usize::from(added.is_some()));
-            let mut new = NewBlock::new(capacity, None, last_write, spares);
+            let len = copied.len() + usize::from(added.is_some());
+            let mut new = NewBlock::small(len, last_write, spares);
             let link = added.as_ref().map(|added| match copied.last() {
                 Some((last, _)) if last > added.0 => copied.count_while(|other| other <= added.0),
                 _ => copied.len(),
             });
             let split = link.unwrap_or(copied.len());
-            copied
-                .clone()
-                .range(0..split)
-                .for_each(|entry| new.push(cloned(entry)));
+            let part = |ranks| copied.clone().range(ranks);
+            part(0..split).for_each(|entry| new.push(cloned(entry)));
             added.into_iter().for_each(|added| new.push(added));
-            copied
-                .clone()
-                .range(split..copied.len())
-                .for_each(|entry| new.push(cloned(entry)));
+            part(split..copied.len()).for_each(|entry| new.push(cloned(entry)));
             return Successor {
                 block: new.finish(version),
                 added: link,
@@ -112,8 +83,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         copied.sorted.start = copied.sorted.start.max(block.sealed());
         let released = dropped + tree.insert(copied.iter().map(cloned).collect(), spares);
         let latest = tree.latest();
-        let large = Large::new(tree, Arc::downgrade(&table.drop_queue));
-        let mut new = NewBlock::new(LARGE_CAPACITY, Some(large), last_write, spares);
+        let mut new = NewBlock::large(tree, &table.drop_queue, last_write, spares);
         let link = added.as_ref().map(|_| 0);
         let block = match added {
             Some(added) if Some(added.0) < latest || self.found.is_contended => {
@@ -143,20 +113,17 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         reported: Cut,
         keep: Cut,
         cause: Cause,
-    ) -> Result<Option<Block<'g, V>>, Option<SharedBlock<V>>> {
-        let link = &self.entry.get().body.block;
-        let swapped = link.replace(Some(self.block.0), new, self.entry.guard)?;
-        let old = swapped.old.expect("it replaced a block");
+    ) -> Result<Option<LogBlock<'g, V>>, Option<SharedBlock<V>>> {
         let weight = self.block.weight(self.found.links, released);
-        editor.local.retired().retire(old, weight);
+        let new = editor.replace_block(self.entry, self.block.0, new, weight)?;
         let [_, unreported] = self.unreported().split(reported);
         let [leaving, _] = unreported.split(keep);
         if leaving.len() > 0 {
             let [overflowed, removed] = leaving.split(self.kept().start());
-            self.dismiss(editor, &overflowed, Cause::Overflow);
-            self.dismiss(editor, &removed, cause);
+            editor.dismiss(self.entry, &overflowed, Cause::Overflow, self.last_write);
+            editor.dismiss(self.entry, &removed, cause, self.last_write);
         }
-        Ok(swapped.new.map(Block))
+        Ok(new.map(LogBlock))
     }
 
     /// Ends the entry. That leaves nothing for a trim that has been announced.
@@ -172,6 +139,17 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             .is_some_and(|swapped| swapped.is_ok())
     }
 
+    /// Like [`end`](Self::end), for any caller but the entry's timer. It also clears up. It takes a copy,
+    /// so that a call which does not close the key keeps its own in registers.
+    #[inline(never)]
+    pub(super) fn close(self, editor: &mut Editor<'_, '_, K, V>, cause: Cause) -> bool {
+        let has_ended = self.end(editor, cause);
+        if has_ended {
+            editor.close(self.entry);
+        }
+        has_ended
+    }
+
     /// Replaces the block by one with the values of `keep`, and `added`. Returns the new block and the
     /// old one's last head, or else the added value. `is_announced` says that `keep` is what the block's
     /// announced trim leaves.
@@ -183,48 +161,27 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         added: Option<(Timestamp, V)>,
     ) -> Result<(Self, usize), Option<V>> {
         let new = self.successor(editor, keep, added);
+        let withdraw = |block: Option<_>| Some(into_value(block?, new.added?));
         // If a later call has reported values that this one found live, its time is too old to use.
         let frozen = self.block.freeze(&self.found);
         let Some(reported) = frozen.filter(|&reported| {
             keep.split(reported)[0].len() == 0
                 && (is_announced || self.block.large().is_none_or(Large::refuse_trims))
         }) else {
-            return Err(new.withdraw());
+            return Err(withdraw(Some(new.block)));
         };
-        let Successor {
-            block,
-            added,
-            released,
-        } = new;
         // Appends may follow as soon as it is published.
-        let (found, last_write) = (Block(block.get()).find(), Block(block.get()).last_write());
-        match self.swap(
-            editor,
-            Some(block),
-            released,
-            reported,
-            keep.start(),
-            Cause::Removed,
-        ) {
-            Ok(block) => {
-                let block = block.expect("it put in a block");
-                let next = Self {
-                    block,
-                    found,
-                    last_write,
-                    ..*self
-                };
-                Ok((next, reported.position))
-            }
-            Err(block) => Err(block.and_then(|block| {
-                Successor {
-                    block,
-                    added,
-                    released,
-                }
-                .withdraw()
-            })),
-        }
+        let unpublished = LogBlock(new.block.get());
+        let (found, last_write) = (unpublished.find(), unpublished.last_write());
+        let (block, keep) = (Some(new.block), keep.start());
+        let swapped = self.swap(editor, block, new.released, reported, keep, Cause::Removed);
+        let next = Self {
+            block: swapped.map_err(withdraw)?.expect("it put in a block"),
+            found,
+            last_write,
+            ..*self
+        };
+        Ok((next, reported.position))
     }
 
     /// Leaves only `keep`, or ends the entry if that is nothing. Says whether it did.
@@ -234,14 +191,10 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         keep: &Values<'g, V>,
         is_announced: bool,
     ) -> bool {
-        if keep.len() > 0 {
-            return self.replace(editor, keep, is_announced, None).is_ok();
+        match keep.len() {
+            0 => self.clone().close(editor, Cause::Removed),
+            _ => self.replace(editor, keep, is_announced, None).is_ok(),
         }
-        let ended = self.end(editor, Cause::Removed);
-        if ended {
-            editor.table.close_early(editor.local, self.entry);
-        }
-        ended
     }
 
     /// Tries to make the trim that has been announced, and says whether there was one. If so, this
@@ -249,7 +202,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     #[inline]
     fn help(&self, editor: &mut Editor<'_, '_, K, V>) -> bool {
         let announced = self.block.large().and_then(Large::announced);
-        let keep = announced.map(|trim| trim.survivors(&self.live_unless_idle(editor.now)));
+        let keep = announced.map(|trim| self.live_unless_idle(editor.now).after(trim));
         keep.map(|keep| self.cut_down_to(editor, &keep, true))
             .is_some()
     }
@@ -300,7 +253,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
     pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K, V>, live: &Values<'g, V>) {
         let reported = self.report_all_but(editor, live, Cause::Overflow);
         let is_wasteful = match self.block.sealed() {
-            0 => self.block.capacity() > SMALL_BLOCK.max(4 * live.len()),
+            0 => self.block.capacity() > 4 * live.len(),
             _ => live.sorted.start >= MAX_SMALL || live.len() <= MAX_SMALL / 2,
         };
         if !reported || is_wasteful {

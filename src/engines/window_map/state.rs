@@ -4,24 +4,26 @@
 
 use std::mem;
 
-use super::block::{Attempt, Block, Found, Unappended};
-use super::{Bounds, Departure, Editor, Log, Values};
+use super::block::{Attempt, Extent, Log, LogBlock, Unappended};
+use super::bounds::Bounds;
+use super::departure::Editor;
+use super::values::Values;
 use crate::base::report::Cause;
 use crate::base::sync::{Ordering, fence};
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::Shareable;
-use crate::keyed::table::entry::EntryRef;
+use crate::keyed::table::EntryRef;
 
-pub(super) struct State<'g, K: Shareable, V: Shareable + Clone> {
+pub(super) struct LogState<'g, K: Shareable, V: Shareable + Clone> {
     pub(super) entry: EntryRef<'g, K, Log<V>>,
     pub(super) bounds: &'g Bounds,
-    pub(super) block: Block<'g, V>,
+    pub(super) block: LogBlock<'g, V>,
     /// At least one of its values has not been reported.
-    pub(super) found: Found,
+    pub(super) found: Extent,
     pub(super) last_write: Timestamp,
 }
 
-impl<K: Shareable, V: Shareable + Clone> Clone for State<'_, K, V> {
+impl<K: Shareable, V: Shareable + Clone> Clone for LogState<'_, K, V> {
     #[inline]
     fn clone(&self) -> Self {
         let found = self.found.clone();
@@ -29,11 +31,11 @@ impl<K: Shareable, V: Shareable + Clone> Clone for State<'_, K, V> {
     }
 }
 
-impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
+impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
     /// `None` if the entry has ended.
     #[inline(always)]
     pub(super) fn load(entry: EntryRef<'g, K, Log<V>>, bounds: &'g Bounds) -> Option<Self> {
-        let block = Log::block(entry)?;
+        let block = LogBlock(entry.block()?);
         Some(Self {
             entry,
             bounds,
@@ -103,23 +105,6 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         }
     }
 
-    #[inline]
-    pub(super) fn dismiss(
-        &self,
-        editor: &mut Editor<'_, '_, K, V>,
-        values: &Values<'_, V>,
-        cause: Cause,
-    ) {
-        let departure = Departure {
-            cause,
-            last_write: self.last_write,
-            now: editor.now,
-        };
-        editor
-            .table
-            .dismiss(editor.local, self.entry, values, departure);
-    }
-
     /// Reports for `cause` the values that are not in `rest`. Returns `false` if the block is frozen,
     /// which leaves them to its successor.
     #[inline(always)]
@@ -146,7 +131,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
         };
         let sorted = head.map_or(end, |head| head.min(end))..end;
         let claimed = Values::new(self.block, sorted, dead.without(taken.unwrap_or(dead)));
-        self.dismiss(editor, &claimed, cause);
+        editor.dismiss(self.entry, &claimed, cause, self.last_write);
         head.is_some() && taken.is_some()
     }
 
@@ -164,9 +149,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> State<'g, K, V> {
             self.bounds.deadline(first, self.last_write)
         });
         if due < filed {
-            editor
-                .table
-                .file_earlier_timer(editor.local, self.entry, now);
+            editor.file_earlier_timer(self.entry);
         }
     }
 

@@ -1,11 +1,11 @@
 //! Some of one key's values, in timestamp order.
 
 use std::ops::Range;
+use std::slice;
 
-use super::block::{Block, SharedBlock};
-use super::iter::{Merged, WindowMapIter};
-use super::large::Garbage;
-use super::unsorted::{Cut, Unsorted};
+use super::block::{Garbage, LogBlock, SharedBlock};
+use super::bounds::Trim;
+use super::unsorted::{Cut, Order, Unsorted};
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::series::run::partition_point;
@@ -14,7 +14,7 @@ use crate::series::summaries::Summarizer;
 /// Values of one block, lent while a call is pinned or a [`SharedValues`] holds the block. They are its
 /// sorted values at some positions, merged with some of its unsorted ones, which come second in a tie.
 pub(crate) struct Values<'a, V> {
-    pub(super) block: Option<Block<'a, V>>,
+    pub(super) block: Option<LogBlock<'a, V>>,
     pub(super) sorted: Range<usize>,
     pub(super) unsorted: Unsorted,
 }
@@ -37,7 +37,7 @@ impl<'a, V> Values<'a, V> {
     };
 
     #[inline]
-    pub(super) fn new(block: Block<'a, V>, sorted: Range<usize>, unsorted: Unsorted) -> Self {
+    pub(super) fn new(block: LogBlock<'a, V>, sorted: Range<usize>, unsorted: Unsorted) -> Self {
         let block = Some(block);
         Self {
             block,
@@ -75,7 +75,7 @@ impl<'a, V> Values<'a, V> {
 
     /// Its block, if that is small. Then nothing is unsorted, and each position is a link.
     #[inline(always)]
-    pub(super) fn small(&self) -> Option<Block<'a, V>> {
+    pub(super) fn small(&self) -> Option<LogBlock<'a, V>> {
         self.block.filter(|block| block.sealed() == 0)
     }
 
@@ -95,11 +95,7 @@ impl<'a, V> Values<'a, V> {
             return self.nth_sorted(index);
         }
         if index + 1 == self.len() {
-            let sorted = self
-                .sorted
-                .len()
-                .checked_sub(1)
-                .and_then(|last| self.nth_sorted(last));
+            let sorted = self.nth_sorted(self.sorted.len().saturating_sub(1));
             let unsorted = self.each_unsorted().map(|(_, entry)| entry);
             return sorted
                 .into_iter()
@@ -117,16 +113,6 @@ impl<'a, V> Values<'a, V> {
         )
     }
 
-    /// The values with these ranks.
-    #[inline]
-    pub(crate) fn range(self, ranks: Range<usize>) -> WindowMapIter<'a, V> {
-        WindowMapIter::new(self, ranks)
-    }
-
-    pub(crate) fn iter(&self) -> WindowMapIter<'a, V> {
-        self.clone().range(0..self.len())
-    }
-
     #[inline(always)]
     pub(crate) fn last(&self) -> Option<(Timestamp, &'a V)> {
         self.get(self.len().checked_sub(1)?)
@@ -134,7 +120,11 @@ impl<'a, V> Values<'a, V> {
 
     /// How many values at the front of a small block are `before`.
     #[inline(always)]
-    fn count_small(&self, block: Block<'a, V>, before: impl Fn(&(Timestamp, V)) -> bool) -> usize {
+    fn count_small(
+        &self,
+        block: LogBlock<'a, V>,
+        before: impl Fn(&(Timestamp, V)) -> bool,
+    ) -> usize {
         gallop(|index| {
             self.sorted
                 .clone()
@@ -176,7 +166,7 @@ impl<'a, V> Values<'a, V> {
 
     #[cold]
     fn since_in_large(mut self, timestamp: Timestamp) -> Self {
-        if let Some(large) = self.block.and_then(Block::large)
+        if let Some(large) = self.block.and_then(LogBlock::large)
             && self.nth_sorted(0).is_some_and(|first| first.0 < timestamp)
         {
             let sealed = large.tree.count_before(timestamp);
@@ -213,6 +203,14 @@ impl<'a, V> Values<'a, V> {
         Self {
             unsorted: self.unsorted.without(unsorted),
             ..self.without_sorted(older - unsorted.len())
+        }
+    }
+
+    /// The values that `trim` keeps.
+    pub(super) fn after(&self, trim: Trim) -> Self {
+        match trim {
+            Trim::Before(timestamp) => self.since(timestamp),
+            Trim::ToLen(len) => self.newest(len),
         }
     }
 
@@ -279,6 +277,77 @@ impl<'a, V> Values<'a, V> {
     }
 }
 
+/// [`Values`] whose unsorted values have been put in order, so that any rank can be found.
+pub(super) struct Merged<'a, V> {
+    pub(super) values: Values<'a, V>,
+    pub(super) order: Order,
+}
+
+impl<'a, V> Merged<'a, V> {
+    pub(super) fn new(values: Values<'a, V>) -> Self {
+        let order = match values.block.filter(|_| !values.unsorted.is_empty()) {
+            Some(block) => values.unsorted.order(|link| block.linked(link).0),
+            None => Order::NONE,
+        };
+        Self { values, order }
+    }
+
+    fn nth_unsorted(&self, index: usize) -> Option<&'a (Timestamp, V)> {
+        Some(
+            self.values
+                .block?
+                .linked((*self.order.links().get(index)?).into()),
+        )
+    }
+
+    /// Whether there is an unsorted value at index `unsorted`, and it comes before any sorted one at
+    /// index `sorted`.
+    fn precedes(&self, unsorted: usize, sorted: usize) -> bool {
+        let is_before = |late: &(Timestamp, V)| {
+            self.values
+                .nth_sorted(sorted)
+                .is_none_or(|other| late.0 < other.0)
+        };
+        self.nth_unsorted(unsorted).is_some_and(is_before)
+    }
+
+    /// How many of the oldest `len` values are unsorted.
+    fn unsorted_among(&self, len: usize) -> usize {
+        partition_point(self.order.links().len().min(len), |index| {
+            self.precedes(index, len - 1 - index)
+        })
+    }
+
+    /// Which of the oldest `len` values are unsorted.
+    fn unsorted_before(&self, len: usize) -> Unsorted {
+        let links = &self.order.links()[..self.unsorted_among(len)];
+        links.iter().map(|&link| link.into()).collect()
+    }
+
+    /// Values with consecutive ranks that are neighbours in memory, and which of them has rank `index`.
+    /// They may reach past either end of `self.values`.
+    pub(super) fn stretch(&self, index: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
+        let (unsorted, sorted) = (self.unsorted_among(index), &self.values.sorted);
+        if self.precedes(unsorted, index - unsorted) {
+            return Some((slice::from_ref(self.nth_unsorted(unsorted)?), 0));
+        }
+        let position = sorted.clone().nth(index - unsorted)?;
+        let (stretch, index) = self.values.block?.stretch(position);
+        let (mut start, mut end) = (0, stretch.len());
+        let up_to = |late: &(Timestamp, V)| stretch.partition_point(|entry| entry.0 <= late.0);
+        if let Some(before) = unsorted
+            .checked_sub(1)
+            .and_then(|index| self.nth_unsorted(index))
+        {
+            start = up_to(before).max(index.saturating_sub(position - sorted.start));
+        }
+        if let Some(after) = self.nth_unsorted(unsorted) {
+            end = up_to(after).min(index + sorted.end - position);
+        }
+        Some((&stretch[start..end], index - start))
+    }
+}
+
 /// The first index for which `is_before` is false. It must be true for a prefix, and a short one is
 /// found in the first cache line.
 #[inline(always)]
@@ -307,7 +376,7 @@ impl<V> SharedValues<V> {
     #[inline]
     pub(crate) fn get(&self) -> Values<'_, V> {
         Values {
-            block: self.block.as_ref().map(|block| Block(block.get())),
+            block: self.block.as_ref().map(|block| LogBlock(block.get())),
             sorted: self.sorted.clone(),
             unsorted: self.unsorted,
         }

@@ -1,29 +1,34 @@
 //! Filling a new table from a snapshot.
 
-use super::call::Found;
-use super::{Body, Table};
+use super::entry::SharedBlock;
+use super::owner::{Body, Table};
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::{Call, Key, Loadable, Loader, Shareable};
 
-impl<K: Shareable, B: Body> Loadable for Table<K, B> {
+impl<K: Shareable, B: Body<K>> Loadable for Table<K, B> {
     fn evict_any(&self, _round: u64, now: Timestamp) {
         self.end_one_of_a_sample(now, None);
     }
 }
 
-impl<K: Shareable + Eq, B: Body> Loader<'_, Table<K, B>> {
-    /// Adds an entry with this body and deadline, live or not, unless the key has been added already.
-    pub(crate) fn add(&mut self, mut key: Key<'_, K, K>, body: B, due: Deadline) -> bool {
-        let (table, mut body) = (self.table, Some(body));
+impl<K: Shareable + Eq, B: Body<K>> Loader<'_, Table<K, B>> {
+    /// Adds an entry with this block and deadline, live or not, unless the key has been added already.
+    pub(crate) fn add(
+        &mut self,
+        mut key: Key<'_, K, K>,
+        block: SharedBlock<B>,
+        due: Deadline,
+    ) -> bool {
+        let (table, mut block) = (self.table, Some(block));
         let mut call = Call::new(table, table.when_full);
         (call.permit, call.now) = (self.admit(0), self.now);
         let is_added = call.retry(key.hash, |call, guard| {
-            let (Found::Nothing(vacancy), _) = table.look_up(key.hash, key.get(), guard) else {
+            let Err(vacancy) = table.look_up(key.hash, key.get(), guard) else {
                 return Some(false);
             };
             vacancy.has_room(call.local().retired()).then_some(())?;
-            let body = body.take().expect("only the last attempt adds the entry");
-            let outcome = call.add(&mut key, &vacancy, body, due, guard, |_| ());
+            let block = block.take().expect("only the last attempt adds the entry");
+            let outcome = call.add(&mut key, &vacancy, block, due, |_| ());
             assert!(outcome.is_ok(), "no other write can come first");
             Some(true)
         });

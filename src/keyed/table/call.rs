@@ -2,20 +2,21 @@
 
 use std::borrow::Borrow;
 
-use super::entry::{Entry, EntryRef, Timer};
+use super::entry::{Entry, EntryRef, SharedBlock, Timer};
 use super::latest_timer::LatestTimer;
-use super::{Body, Table};
+use super::owner::{Body, Table};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::index::{Hint, HintCell, Lookup, Vacancy};
+use crate::keyed::index::{Prefetch, PrefetchCell, Vacancy};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, RoomSearch, Shareable, WhenFull};
 use crate::per_cpu::Amount;
 use crate::reclaim::Guard;
 
-/// Whether a key was written so recently that it is likely to be in some core's cache. Its hint is then not
-/// refreshed, which would write a cache line that it shares with other keys' hints. Without this, cores that
-/// each write a key of their own move that line once in eight inserts. A wrong guess costs only time.
+/// Whether a key was written so recently that it is likely to be in some core's cache. Its prefetch is then not
+/// refreshed, which would write a cache line that it shares with other keys'. Without this, cores that each write
+/// a key of their own move that line once in eight inserts, and the simulation fails. The clock may be event time,
+/// but a wrong guess costs only time.
 #[inline]
 pub(crate) fn is_hot(last_write: Timestamp, now: Timestamp) -> bool {
     /// A busy core makes a few thousand calls in this time, whose keys about fill its own cache.
@@ -24,49 +25,22 @@ pub(crate) fn is_hot(last_write: Timestamp, now: Timestamp) -> bool {
     (1..HOT_NANOS).contains(&now.as_nanos().wrapping_sub(last_write.as_nanos()))
 }
 
-/// What one look-up found.
-pub(crate) enum Found<'g, K: Shareable, B: Body> {
-    /// It may have ended.
-    Entry(EntryRef<'g, K, B>),
-    Nothing(Vacancy<'g, Entry<K, B>>),
-}
+/// A key's entry, which may have ended, and where its prefetch is kept. Or else where an entry would go.
+type Lookup<'g, K, B> = Result<(EntryRef<'g, K, B>, PrefetchCell<'g>), Vacancy<'g, Entry<K, B>>>;
 
-impl<K: Shareable, B: Body> Table<K, B> {
-    /// What the index has for `key`, and where it keeps that entry's hint.
-    #[inline]
-    pub(crate) fn look_up<'g, Q>(
+impl<K: Shareable, B: Body<K>> Table<K, B> {
+    #[inline(always)]
+    pub(crate) fn look_up<'g, Q: Eq + ?Sized>(
         &'g self,
         hash: KeyHash,
         key: &Q,
         guard: &'g Guard,
-    ) -> (Found<'g, K, B>, HintCell<'g>)
+    ) -> Lookup<'g, K, B>
     where
         K: Borrow<Q>,
-        Q: Eq + ?Sized,
     {
-        let search = self.index.seek(hash, guard);
-        match search.find(|entry| entry.get().key.borrow() == key) {
-            Lookup::Found(entry, hint) => (Found::Entry(EntryRef::new(entry, guard)), hint),
-            Lookup::Absent(vacancy) => (Found::Nothing(vacancy), HintCell::NONE),
-        }
-    }
-
-    /// The entry for `key`. It may have ended.
-    #[inline]
-    pub(crate) fn find<'g, Q>(
-        &'g self,
-        hash: KeyHash,
-        key: &Q,
-        guard: &'g Guard,
-    ) -> Option<EntryRef<'g, K, B>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        match self.look_up(hash, key, guard).0 {
-            Found::Entry(entry) => Some(entry),
-            Found::Nothing(_) => None,
-        }
+        let (entry, cell) = self.index.find(hash, guard, |it| it.key.borrow() == key)?;
+        Ok((EntryRef::new(entry, guard), cell))
     }
 }
 
@@ -78,7 +52,7 @@ pub(crate) enum Admission {
     Full,
 }
 
-impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
+impl<K: Shareable, B: Body<K>> Call<'_, Table<K, B>> {
     /// Takes an ended entry out of the index, and returns `None` so that the write tries again.
     pub(crate) fn unlink_and_retry<R>(&mut self, ended: EntryRef<'_, K, B>) -> Option<R> {
         self.table.unlink(self.local(), ended);
@@ -102,25 +76,24 @@ impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
         }
     }
 
-    /// Adds the entry that was admitted, or hands its body back if another write got in first. Its
+    /// Adds the entry that was admitted, or hands its block back if another write got in first. Its
     /// timer is for `due`. `prepare` sees the entry before any other thread can.
     #[inline]
     pub(crate) fn add<Q: ?Sized, R>(
         &mut self,
         key: &mut Key<'_, K, Q>,
         vacancy: &Vacancy<'_, Entry<K, B>>,
-        body: B,
+        block: SharedBlock<B>,
         due: Deadline,
-        guard: &Guard,
         prepare: impl FnOnce(EntryRef<'_, K, B>) -> R,
-    ) -> Result<R, B>
+    ) -> Result<R, SharedBlock<B>>
     where
         K: Borrow<Q>,
     {
-        let now = self.now;
-        let hint = Hint(body.address());
+        let (now, guard) = (self.now, vacancy.guard);
+        let hint = Prefetch(block.get().as_raw().addr().get());
         let (timer, filing) = LatestTimer::new(self.local().id(), due);
-        let [indexed, entry] = Entry::allocate(vacancy.hash(), timer, key.take(), body);
+        let [indexed, entry] = Entry::allocate(key.hash, timer, key.take(), block);
         let prepared = prepare(EntryRef::new(entry.get(), guard));
         if !self.permit.covers(Amount::ONE_ENTRY) {
             // Calls in flight hold every permit, and may be stopped. So the new entry is evicted at
@@ -133,9 +106,9 @@ impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
         }
         if let Err(indexed) = vacancy.fill(indexed, hint) {
             drop((indexed, prepared));
-            let unused = entry.into_inner().expect("it was never shared");
+            let mut unused = entry.into_inner().expect("it was never shared");
             key.put_back(unused.key);
-            return Err(unused.body);
+            return Err(unused.block.take().expect("it has not ended"));
         }
         self.keep_permit();
         let local = self.local();

@@ -1,11 +1,11 @@
 //! Finding a permit for a new entry in a table that is at its capacity.
 
 use super::entry::EntryRef;
-use super::{Body, Table};
+use super::owner::{Body, Table};
 use crate::base::report::Cause;
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
-use crate::keyed::index::{Hint, Item};
+use crate::keyed::index::{Item, Prefetch};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Editor, Shareable, WhenFull};
 use crate::per_cpu::{Amount, Expiry, Local};
@@ -14,7 +14,7 @@ use crate::reclaim::{self, Guard};
 /// How many entries an eviction chooses among. On average the victim is then among the 4% that rank lowest.
 const SAMPLE: usize = 24;
 
-impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
+impl<K: Shareable, B: Body<K>> Call<'_, Table<K, B>> {
     /// Takes a permit by expiry, or failing that by eviction if the table evicts.
     #[cold]
     pub(super) fn free_a_permit(&mut self) {
@@ -56,7 +56,7 @@ impl<K: Shareable, B: Body> Call<'_, Table<K, B>> {
     }
 }
 
-impl<K: Shareable, B: Body> Table<K, B> {
+impl<K: Shareable, B: Body<K>> Table<K, B> {
     /// Ends an expired entry or, if the table evicts, the lowest in rank, from a sample of the index.
     /// A live entry whose hash is `spared` is chosen last. Returns the slot that holds the notice, or
     /// `None` if no entry would do.
@@ -69,14 +69,8 @@ impl<K: Shareable, B: Body> Table<K, B> {
         let sample = self.sample(self.samples.fetch_add(1, Ordering::Relaxed), &guard);
         let candidates = sample.into_iter().filter_map(|entry| {
             let (deadline, rank) = B::deadline_and_rank(&self.settings, entry)?;
-            Some((
-                (
-                    !deadline.has_passed(now),
-                    spared == Some(entry.hash()),
-                    rank,
-                ),
-                entry,
-            ))
+            let (is_live, is_spared) = (!deadline.has_passed(now), spared == Some(entry.hash()));
+            Some(((is_live, is_spared, rank), entry))
         });
         let ((live, ..), entry) = candidates.min_by_key(|(order, _)| *order)?;
         if live && self.when_full == WhenFull::Refuse {
@@ -90,7 +84,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
             B::expire(&mut editor, entry)
         };
         if ended {
-            self.close_early(&mut local, entry);
+            editor.close(entry);
         }
         Some(local)
     }
@@ -102,22 +96,17 @@ impl<K: Shareable, B: Body> Table<K, B> {
         while sample.len() < SAMPLE && !(wrapped && from >= start) {
             let (entries, next) = self.scan(from, guard);
             let (skipped, wanted) = (round as usize % entries.len().max(1), SAMPLE - sample.len());
-            sample.extend(
-                entries
-                    .clone()
-                    .skip(skipped)
-                    .chain(entries.take(skipped))
-                    .take(wanted),
-            );
+            let (later, earlier) = (entries.clone().skip(skipped), entries.take(skipped));
+            sample.extend(later.chain(earlier).take(wanted));
             if wrapped && next.is_none() {
                 break;
             }
             wrapped |= next.is_none();
             from = next.unwrap_or(KeyHash::FIRST);
         }
-        sample
-            .iter()
-            .for_each(|entry| Hint(entry.body.address()).prefetch());
+        for entry in &sample {
+            Prefetch(entry.block_address()).start();
+        }
         sample
     }
 }

@@ -1,12 +1,11 @@
-//! Keys that each have a block of their own: a [`log`] of values for `WindowMap`, or the calls of a
-//! [`limiter`].
+//! Keys that each have a block of their own: the values of a `WindowMap`'s key, or the calls of a limiter's.
 //!
-//! A [`Table`] joins the index to the per-core slots. An entry has a key, a timer, and a [`Body`], which
-//! points to the block.
+//! A [`Table`] joins the index to the per-CPU slots. An [`Entry`] has a key, a timer, and a pointer to its
+//! block. The engine that knows what is in a block implements [`Body`].
 //!
 //! # Rules
 //!
-//! * An entry is alive until one CAS on its own state **ends** it, for good. That CAS settles every
+//! * An entry is alive until the CAS that makes that pointer null **ends** it, for good. That CAS decides every
 //!   race between removal, eviction and expiry, and its winner reports the departure.
 //! * An ended entry counts as absent. The thread that ended it takes it out of the index, and so does
 //!   any insert that meets it, so that nobody waits for that thread.
@@ -17,14 +16,14 @@
 //! * An entry is reference counted. The index's reference is retired rather than dropped, so a pinned
 //!   thread may use any entry that it found, and take a reference of its own.
 
-mod body;
 #[cfg(feature = "serde")]
 mod bulk;
-pub(crate) mod call;
-pub(crate) mod entry;
+mod call;
+mod entry;
 mod eviction;
 mod latest_timer;
 mod owner;
 
-pub(crate) use self::body::Body;
-pub(crate) use self::owner::Table;
+pub(crate) use self::call::{Admission, is_hot};
+pub(crate) use self::entry::{Entry, EntryRef, Header, SharedBlock};
+pub(crate) use self::owner::{Body, FREED_AT_ONCE, Table};

@@ -1,20 +1,75 @@
-//! The index and the slots, joined: how an entry's end is reported and cleared up.
+//! The index and the slots, joined: what a table asks of its engine, and how an entry's end is cleared up.
 
 use std::sync::Arc;
 
-use super::Body;
-use super::entry::{Entry, EntryRef, Timer};
+use super::entry::{Entry, EntryRef, Header, SharedBlock, Timer};
 use super::latest_timer::Filing;
 use crate::base::report::{Cause, Context, Reporter};
-use crate::base::sync::RelaxedU64;
+use crate::base::sync::{RelaxedU64, sized};
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::index::{Hint, Index, Item};
+use crate::keyed::index::{Index, Item, Prefetch};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Editor, KeyedTable, Shareable, WhenFull};
 use crate::per_cpu::{Amount, Departure, Fired, FiringLimit, Local, Locals, Owner, Refresh};
-use crate::reclaim::{DropQueue, Guard, RetireList, Shared, Weight};
+use crate::reclaim::{DropQueue, Guard, Ref, RetireList, Shared, Weight};
 
-pub(crate) struct Table<K: Shareable, B: Body> {
+/// The most leaves of one key's tree that are freed at one go. A replaced block is seldom the last holder of
+/// more, so only a bulk expiry leaves the rest in the drop queue.
+pub(crate) const FREED_AT_ONCE: usize = sized(32, 1);
+
+/// What a table's engine decides. It is implemented by the header of the engine's blocks. No method may unwind.
+pub(crate) trait Body<K: Shareable>: Header + Sized {
+    /// What the builder set.
+    type Settings: Shareable;
+    /// What a notice lends besides the key.
+    type Value;
+    /// What has left one key, and has yet to be reported.
+    type Departed: Send;
+    /// What waits in the table's drop queue.
+    type Garbage: Shareable;
+    /// Buffers that each per-core slot keeps between calls.
+    type Scratch: Default + Send;
+
+    /// When the entry's timer should fire, unless the entry has ended.
+    fn next_due(settings: &Self::Settings, entry: EntryRef<'_, K, Self>) -> Option<Deadline>;
+
+    /// When the whole entry expires, and its rank for eviction, lowest first. `None` if it has ended.
+    fn deadline_and_rank(
+        settings: &Self::Settings,
+        entry: EntryRef<'_, K, Self>,
+    ) -> Option<(Deadline, Timestamp)>;
+
+    /// Ends the entry if all of it has expired, and says whether the caller has to close it.
+    /// Otherwise it may tidy the entry.
+    fn expire(editor: &mut Editor<'_, '_, Table<K, Self>>, entry: EntryRef<'_, K, Self>) -> bool;
+
+    /// Ends the entry for `cause`, or as expired if it is, and says whether the caller has to close it.
+    fn end(
+        editor: &mut Editor<'_, '_, Table<K, Self>>,
+        entry: EntryRef<'_, K, Self>,
+        cause: Cause,
+    ) -> bool;
+
+    /// Counts and reports a departure, or the first part of a large one, whose rest it hands back.
+    fn report(
+        table: &Table<K, Self>,
+        local: &mut Local<'_, Table<K, Self>>,
+        departed: Self::Departed,
+        key: &K,
+    ) -> Option<Self::Departed>;
+
+    /// Retires what a departure held, with no notice, as the table is dropped.
+    fn abandon(_departed: Self::Departed, _retired: &mut RetireList) {}
+
+    /// Drops an item of the drop queue, or part of it, and returns what that cost, in items.
+    fn drop_garbage(
+        table: &Table<K, Self>,
+        local: &mut Local<'_, Table<K, Self>>,
+        garbage: Self::Garbage,
+    ) -> usize;
+}
+
+pub(crate) struct Table<K: Shareable, B: Body<K>> {
     pub(crate) index: Index<Entry<K, B>>,
     pub(crate) locals: Locals<Self>,
     pub(crate) when_full: WhenFull,
@@ -26,12 +81,12 @@ pub(crate) struct Table<K: Shareable, B: Body> {
 }
 
 /// A departure that waits in an outbox, with the entry that has its key.
-pub(crate) struct Parcel<K: Shareable, B: Body> {
+pub(crate) struct Parcel<K: Shareable, B: Body<K>> {
     entry: Shared<Entry<K, B>>,
     departed: B::Departed,
 }
 
-impl<K: Shareable, B: Body> Table<K, B> {
+impl<K: Shareable, B: Body<K>> Table<K, B> {
     /// `limit` is the most entries, and what an insert does beyond that.
     pub(crate) fn new(
         settings: B::Settings,
@@ -76,57 +131,12 @@ impl<K: Shareable, B: Body> Table<K, B> {
         (entries, next)
     }
 
-    /// Whether anyone looks at entries that leave for `cause` or by expiry.
-    #[inline]
-    pub(crate) fn is_watched(&self, cause: Cause) -> bool {
-        self.reporter.is_watched(cause) || self.reporter.is_watched(Cause::Expired)
-    }
-
-    /// Puts what has left `entry` in the slot's outbox. It was due to be reported at `since`.
-    #[inline]
-    pub(crate) fn depart(
-        local: &mut Local<'_, Self>,
-        entry: EntryRef<'_, K, B>,
-        since: Deadline,
-        departed: B::Departed,
-    ) {
-        let entry = entry.share();
-        local.post(since, Parcel { entry, departed });
-    }
-
-    /// Clears up after the caller has ended `entry`.
-    #[inline]
-    pub(super) fn close(&self, local: &mut Local<'_, Self>, entry: EntryRef<'_, K, B>) {
-        Self::uncount(local);
-        self.unlink(local, entry);
-    }
-
-    /// Gives back an entry's share of the capacity.
-    #[inline]
-    pub(crate) fn uncount(local: &mut Local<'_, Self>) {
-        local.release_permit();
-        local.add_len(-1);
-    }
-
-    /// Like [`close`](Self::close), when the entry's timer is still in a wheel.
-    pub(crate) fn close_early(&self, local: &mut Local<'_, Self>, entry: EntryRef<'_, K, B>) {
-        Self::uncount(local);
-        self.unlink_early(local, entry);
-    }
-
-    /// Like [`unlink`](Self::unlink), when the entry's timer is still in a wheel.
-    pub(crate) fn unlink_early(&self, local: &mut Local<'_, Self>, entry: EntryRef<'_, K, B>) {
-        self.unlink(local, entry);
-        self.locals.cancel(entry.timer.slot());
-    }
-
     /// Makes sure that an ended entry is out of the index.
     #[inline]
     pub(super) fn unlink(&self, local: &mut Local<'_, Self>, entry: EntryRef<'_, K, B>) {
         if let Some(entry) = self.index.remove(&entry, local.retired(), entry.guard) {
-            local
-                .retired()
-                .retire(entry, Weight::holding::<K>(1, size_of::<Entry<K, B>>()));
+            let weight = Weight::holding::<K>(1, size_of::<Entry<K, B>>());
+            local.retired().retire(entry, weight);
         }
     }
 
@@ -140,7 +150,7 @@ impl<K: Shareable, B: Body> Table<K, B> {
                 let mut editor = call.editor(guard);
                 for entry in entries {
                     if B::end(&mut editor, entry, Cause::Removed) {
-                        self.close_early(editor.local, entry);
+                        editor.close(entry);
                     }
                 }
                 Some(next)
@@ -153,31 +163,69 @@ impl<K: Shareable, B: Body> Table<K, B> {
     fn refile(&self, entry: EntryRef<'_, K, B>, filing: Filing) -> Option<Filing> {
         Some(filing.moved_to(B::next_due(&self.settings, entry)?))
     }
+}
+
+impl<K: Shareable, B: Body<K>> Editor<'_, '_, Table<K, B>> {
+    /// Puts `new`, or null, in the place of the entry's block `old`, which becomes garbage of that `weight`.
+    /// Returns the new block, or hands it back if another change came first.
+    pub(crate) fn replace_block<'g>(
+        &mut self,
+        entry: EntryRef<'g, K, B>,
+        old: Ref<'g, SharedBlock<B>>,
+        new: Option<SharedBlock<B>>,
+        weight: Weight,
+    ) -> Result<Option<Ref<'g, SharedBlock<B>>>, Option<SharedBlock<B>>> {
+        let replaced = entry.get().block.replace(Some(old), new, entry.guard)?;
+        let old = replaced.old.expect("it replaced a block");
+        self.local.retired().retire(old, weight);
+        Ok(replaced.new)
+    }
+
+    /// Puts what has left `entry` in the slot's outbox. It was due to be reported at `since`.
+    #[inline]
+    pub(crate) fn depart(
+        &mut self,
+        entry: EntryRef<'_, K, B>,
+        since: Deadline,
+        departed: B::Departed,
+    ) {
+        let entry = entry.counted().share();
+        self.local.post(since, Parcel { entry, departed });
+    }
+
+    /// Clears up after the caller has ended `entry`, whose timer is still in a wheel.
+    pub(crate) fn close(&mut self, entry: EntryRef<'_, K, B>) {
+        self.uncount();
+        self.close_uncounted(entry);
+    }
+
+    /// Gives back an entry's share of the capacity.
+    #[inline]
+    pub(crate) fn uncount(&mut self) {
+        self.local.release_permit();
+        self.local.add_len(-1);
+    }
+
+    /// Like [`close`](Self::close), for an entry that has no share of the capacity.
+    pub(crate) fn close_uncounted(&mut self, entry: EntryRef<'_, K, B>) {
+        self.table.unlink(self.local, entry);
+        self.table.locals.cancel(entry.timer.slot());
+    }
 
     /// Files a new timer, after a write that brought the entry's deadline forward.
-    pub(crate) fn file_earlier_timer(
-        &self,
-        local: &mut Local<'_, Self>,
-        entry: EntryRef<'_, K, B>,
-        now: Timestamp,
-    ) {
+    pub(crate) fn file_earlier_timer(&mut self, entry: EntryRef<'_, K, B>) {
         // Counted first, so that a live entry's references always include a timer's.
-        let shared = entry.share();
-        let (filing, old_slot) = entry.timer.supersede(local.id());
-        self.locals.cancel(old_slot);
-        if let Some(filing) = self.refile(entry, filing) {
-            local.schedule(
-                Timer {
-                    entry: shared,
-                    filing,
-                },
-                now,
-            );
+        let shared = entry.counted().share();
+        let (filing, old_slot) = entry.timer.supersede(self.local.id());
+        self.table.locals.cancel(old_slot);
+        if let Some(filing) = self.table.refile(entry, filing) {
+            let entry = shared;
+            self.local.schedule(Timer { entry, filing }, self.now);
         }
     }
 }
 
-impl<K: Shareable, B: Body> KeyedTable for Table<K, B> {
+impl<K: Shareable, B: Body<K>> KeyedTable for Table<K, B> {
     fn locals(&self) -> &Locals<Self> {
         &self.locals
     }
@@ -187,14 +235,14 @@ impl<K: Shareable, B: Body> KeyedTable for Table<K, B> {
     }
 }
 
-impl<K: Shareable, B: Body> Departure for Parcel<K, B> {
+impl<K: Shareable, B: Body<K>> Departure for Parcel<K, B> {
     fn abandon(self, retired: &mut RetireList) {
         B::abandon(self.departed, retired);
         retired.discard(Some(self.entry));
     }
 }
 
-impl<K: Shareable, B: Body> Owner for Table<K, B> {
+impl<K: Shareable, B: Body<K>> Owner for Table<K, B> {
     type Timer = Timer<K, B>;
     type Parcel = Parcel<K, B>;
     type Scratch = B::Scratch;
@@ -215,7 +263,8 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
         let entry = timer.entry(guard);
         let mut editor = Editor::new(self, local, now, guard);
         if entry.wants(timer.filing) && B::expire(&mut editor, entry) {
-            self.close(local, entry);
+            editor.uncount();
+            self.unlink(local, entry);
             local.retired().discard(timer.entry.release());
         } else if let Some(timer) = self.refresh(timer, Refresh::Deadline, local.retired(), guard) {
             local.schedule(timer, now);
@@ -265,8 +314,8 @@ impl<K: Shareable, B: Body> Owner for Table<K, B> {
     #[inline]
     fn prefetch(&self, timers: &[Timer<K, B>], guard: &Guard) {
         for timer in timers {
-            Hint(timer.entry.body.address()).prefetch();
-            self.index.seek(timer.entry.hash(), guard);
+            Prefetch(timer.entry.block_address()).start();
+            self.index.prefetch(timer.entry.hash(), guard);
         }
     }
 }

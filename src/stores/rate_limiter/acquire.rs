@@ -52,8 +52,11 @@ where
             if outcome != Outcome::OverLimit || wait > max_wait || wait == Span::FOREVER {
                 return self.conclude(answer);
             }
-            let (key, deadline) = ((inner.hash(self.key), self.key), max_wait.after(answer.now));
-            if let Some(waiting) = inner.table.join(key, self.demand(at_once), deadline) {
+            let (hash, deadline) = (inner.hash(self.key), max_wait.after(answer.now));
+            if let Some(waiting) = inner
+                .table
+                .join(hash, self.key, self.demand(at_once), deadline)
+            {
                 break (waiting, deadline);
             }
         };

@@ -16,12 +16,11 @@ use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
 pub use crate::engines::window_map::WindowMapIter;
-use crate::engines::window_map::{Eviction, Log, Seen, Trim, Values, Version};
+use crate::engines::window_map::{Eviction, Logs, Seen, Trim, Values, Version};
 use crate::keyed::Key;
-use crate::keyed::table::Table;
 
 /// The policy is `max_skew`.
-type Inner<K, V, S> = Keyed<Table<K, Log<V>>, S, Span>;
+type Inner<K, V, S> = Keyed<Logs<K, V>, S, Span>;
 
 /// A window of timestamped entries for each key, bounded by age, by count or by both. A key whose
 /// window has emptied is freed.
@@ -191,11 +190,8 @@ where
         Q: Hash + Eq + ToOwned + ?Sized,
     {
         let mut key = self.inner.borrowed(key);
-        let always = (
-            |_: &Values<'_, V>, _: Option<Seen<'_, '_, K, V>>, _| true,
-            Eviction::Beforehand,
-        );
-        let outcome = self.try_add(&mut key, timestamp, value, always, read);
+        let eviction = Eviction::Beforehand;
+        let outcome = self.try_add(&mut key, timestamp, value, eviction, |_, _, _| true, read);
         // A destructor that panicked as the call returned would leak its result.
         drop(key);
         outcome.map_err(|rejected| self.refuse(rejected))
@@ -228,8 +224,8 @@ where
                 }
                 is_approved
             };
-            let accept = (accept, Eviction::Afterwards);
-            let outcome = self.try_add(&mut key, timestamp, value, accept, |live, _| live.len());
+            let (eviction, len) = (Eviction::Afterwards, |live: &Values<'_, V>, _| live.len());
+            let outcome = self.try_add(&mut key, timestamp, value, eviction, accept, len);
             approved = changed.and_then(|(view, version)| condition(&view).then_some(version));
             match outcome {
                 Err(declined) if approved.is_some() => value = declined.into_inner(),
@@ -253,27 +249,21 @@ where
         key: &mut Key<'_, K, Q>,
         timestamp: Option<Timestamp>,
         value: V,
-        (mut accept, eviction): (
-            impl FnMut(&Values<'_, V>, Option<Seen<'_, '_, K, V>>, Timestamp) -> bool,
-            Eviction,
-        ),
+        eviction: Eviction,
+        mut accept: impl FnMut(&Values<'_, V>, Option<Seen<'_, '_, K, V>>, Timestamp) -> bool,
         read: impl Fn(&Values<'_, V>, Timestamp) -> R,
     ) -> Result<R, Rejected<V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let Keyed {
-            table,
-            policy: max_skew,
-            ..
-        } = &*self.inner;
+        let (table, max_skew) = (&self.inner.table, self.inner.policy);
         // A refusal is kept aside, since a `Result` is slow to pass up through the table's calls.
         let (mut value, mut rejected) = (Some(value), None);
         let result = table.add(
             key,
             eviction,
-            |(live, seen), now, unused| {
+            |live, seen, now, unused| {
                 let value = unused
                     .or(value.take())
                     .expect("a failed attempt hands it back");
@@ -281,7 +271,7 @@ where
                     Some(at) if table.bounds().max_age.after(at).has_passed(now) => {
                         Rejection::TooOld
                     }
-                    Some(at) if table.context().clock.is_too_new(at, *max_skew, now) => {
+                    Some(at) if table.context().clock.is_too_new(at, max_skew, now) => {
                         Rejection::TooNew
                     }
                     _ if !accept(live, seen, now) => Rejection::Declined,
@@ -366,7 +356,7 @@ impl<K: Send + Sync + 'static, V: Clone + Send + Sync + 'static, S: Send + Sync 
 {
     fn view(&self, live: &Values<'_, V>, now: Timestamp) -> WindowMapView<V> {
         let sweeps = self.inner.table.context().delivery == Delivery::OnSweep && live.len() > 0;
-        let drop_queue = sweeps.then(|| Arc::downgrade(self.inner.table.drop_queue()));
+        let drop_queue = sweeps.then(|| Arc::downgrade(&self.inner.table.drop_queue));
         WindowMapView {
             values: live.share(),
             now,

@@ -1,11 +1,11 @@
-//! One slot of a leaf.
+//! One bucket of a leaf.
 //!
 //! ```text
 //!  63           48 47                     3   2    1        0
 //! | tag           | address of the item     | 0 | tombstone | frozen |
 //! ```
 //!
-//! With the tag in the slot, a rebuild reads no item unless it splits the leaf.
+//! With the tag in the bucket, a rebuild reads no item unless it splits the leaf.
 
 use std::ptr::NonNull;
 
@@ -15,16 +15,16 @@ use crate::keyed::trie::{pack, target};
 const FROZEN: usize = 1;
 const TOMBSTONE: usize = 2;
 
-/// Stops a slot from changing. A load after this gives its last value.
+/// Stops a bucket from changing. A load after this gives its last value.
 #[inline]
-pub(super) fn freeze(slot: &AtomicUsize) {
-    slot.fetch_or(FROZEN, Ordering::Relaxed);
+pub(super) fn freeze(bucket: &AtomicUsize) {
+    bucket.fetch_or(FROZEN, Ordering::Relaxed);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct SlotWord(pub(super) usize);
+pub(super) struct Bucket(pub(super) usize);
 
-impl SlotWord {
+impl Bucket {
     pub(super) const EMPTY: Self = Self(0);
     pub(super) const TOMBSTONE: Self = Self(TOMBSTONE);
 
@@ -61,6 +61,6 @@ impl SlotWord {
 
     #[inline]
     pub(super) fn item<T>(self) -> NonNull<T> {
-        NonNull::new(target(self.0)).expect("the slot is filled")
+        NonNull::new(target(self.0)).expect("the bucket is filled")
     }
 }

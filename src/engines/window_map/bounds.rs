@@ -1,0 +1,27 @@
+//! What makes values leave a key: its bounds, or a trim.
+
+use crate::base::time::{Deadline, Span, Timestamp};
+
+/// The bounds on each key's window. One that is not set is as large as it can be.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub(crate) max_age: Span,
+    pub(crate) max_len: usize,
+    pub(crate) max_idle: Span,
+}
+
+impl Bounds {
+    /// When a value expires, if its key was last written at `last_write`.
+    #[inline]
+    pub(super) fn deadline(&self, timestamp: Timestamp, last_write: Timestamp) -> Deadline {
+        let by_age = self.max_age.after(timestamp);
+        by_age.min(self.max_idle.after(last_write))
+    }
+}
+
+/// A call that removes a key's oldest values.
+#[derive(Clone, Copy)]
+pub(crate) enum Trim {
+    Before(Timestamp),
+    ToLen(usize),
+}

@@ -16,7 +16,7 @@ const HELD_UP: usize = 2 << 20;
 /// The most that a store of about 60 entries may take.
 const SMALL: usize = 300_000;
 /// The phases in which writes can trim and free, under steady load.
-const BOUNDED: [Phase; 6] = [
+pub const BOUNDED: [Phase; 6] = [
     Phase::Steady,
     Phase::SlowReader,
     Phase::SlowClosure,
@@ -146,11 +146,11 @@ impl Figures {
 
     /// No hindrance or past burst keeps a store much above its steady size, and at rest it is far
     /// below it.
-    pub fn assert_load_is_bounded(&self) {
+    pub fn assert_load_is_bounded(&self, phases: &[Phase]) {
         for heap in &self.heaps {
             heap.assert_within(Phase::Idle, heap.median(Phase::Steady) / 4);
             let steady = heap.median(Phase::Steady);
-            for phase in BOUNDED {
+            for &phase in phases {
                 heap.assert_within(phase, steady + HELD_UP.max(2 * steady));
             }
         }

@@ -123,6 +123,7 @@ fn add(mut sum: Stats, more: Stats) -> Stats {
     sum.evicted += more.evicted;
     sum.replaced += more.replaced;
     sum.removed += more.removed;
+    sum.unfreed += more.unfreed;
     sum.panics += more.panics;
     sum.overdue = sum.overdue.max(more.overdue);
     sum

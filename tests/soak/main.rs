@@ -75,6 +75,8 @@ impl Phase {
         Self::Recovered,
         Self::Idle,
     ];
+    /// Steady load, with nothing in its way.
+    const CALM: [Self; 3] = [Self::Steady, Self::Unpinned, Self::Recovered];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -119,12 +121,14 @@ struct World {
     live: u64,
     age: Duration,
     steps: AtomicU64,
+    delivery: Delivery,
 }
 
 /// Tells a thread to work until `until` steps have been taken.
 struct Order {
     until: u64,
     tick: Duration,
+    waits_for_sweepers: bool,
     done: Sender<()>,
 }
 
@@ -139,6 +143,7 @@ impl World {
             live,
             age,
             steps: AtomicU64::new(0),
+            delivery: mode.delivery,
         }
     }
 
@@ -154,7 +159,14 @@ impl World {
 
     fn work(&self, order: Order, churns: bool) {
         while self.steps.load(Relaxed) < order.until {
-            if churns {
+            if order.waits_for_sweepers
+                && self
+                    .groups
+                    .iter()
+                    .any(|group| (group.stats)().overdue > self.age)
+            {
+                thread::sleep(Duration::from_millis(1));
+            } else if churns {
                 thread::scope(|scope| scope.spawn(|| self.batch(order.tick)).join().unwrap());
             } else {
                 self.batch(order.tick);
@@ -164,12 +176,22 @@ impl World {
     }
 
     /// Has the crew work for that many lives of an entry.
-    fn load(&self, crew: &[Sender<Order>], lives: u64, pace: u32) {
+    fn load(&self, crew: &[Sender<Order>], phase: Phase, lives: u64) {
+        let pace = if phase == Phase::Burst { BURST } else { 1 };
+        // Under `OnSweep` nothing ties the writers' speed to that of the sweepers, which get a small share of the cores.
+        let waits_for_sweepers = self.delivery == Delivery::OnSweep && Phase::CALM.contains(&phase);
         let until = self.steps.load(Relaxed) + lives * self.live * u64::from(pace);
         let (done, finished) = mpsc::channel();
         for thread in crew {
             let (tick, done) = (TICK / pace, done.clone());
-            thread.send(Order { until, tick, done }).unwrap();
+            thread
+                .send(Order {
+                    until,
+                    tick,
+                    waits_for_sweepers,
+                    done,
+                })
+                .unwrap();
         }
         drop(done);
         assert_eq!(finished.iter().count(), crew.len(), "a writer panicked");
@@ -221,25 +243,24 @@ impl World {
     }
 
     fn round(&self, crew: &[Sender<Order>], figures: &mut Figures) {
-        let mut load = |phase, lives, pace| {
-            self.load(crew, lives, pace);
+        let mut load = |phase, lives| {
+            self.load(crew, phase, lives);
             figures.sample(phase, &self.groups);
         };
-        load(Phase::Steady, 3, 1);
-        self.while_reading(&self.groups, &mut || load(Phase::SlowReader, HINDERED, 1));
-        self.while_in_closures(&self.groups, &mut || load(Phase::SlowClosure, HINDERED, 1));
-        blocked::while_pinned(|| load(Phase::Pinned, HINDERED, 1));
-        // Writes free a backlog a share at a time, so it gets as long to go as it had to grow.
-        load(Phase::Unpinned, HINDERED, 1);
+        load(Phase::Steady, 3);
+        self.while_reading(&self.groups, &mut || load(Phase::SlowReader, HINDERED));
+        self.while_in_closures(&self.groups, &mut || load(Phase::SlowClosure, HINDERED));
+        blocked::while_pinned(|| load(Phase::Pinned, HINDERED));
+        load(Phase::Unpinned, 3);
 
         self.hold_sweepers(true);
         self.time.advance(self.age);
         self.wait_until("stalled", |s| s.probe.sweeper_is_held.load(Relaxed));
-        load(Phase::Stalled, HINDERED, 1);
+        load(Phase::Stalled, HINDERED);
         self.hold_sweepers(false);
 
-        load(Phase::Burst, 1, BURST);
-        load(Phase::Recovered, 4, 1);
+        load(Phase::Burst, 1);
+        load(Phase::Recovered, 4);
 
         self.wait_until("accounted for every entry", |s| {
             // A listener may have written again.
@@ -333,10 +354,11 @@ fn memory_stays_flat_over_a_long_run() {
             let figures = soak(mode, 20_000, length);
             figures.assert_heap_falls_back();
             figures.assert_flat();
-            // Otherwise only the sweepers bound a store, and they stall.
-            if mode.delivery == Delivery::Inline {
-                figures.assert_load_is_bounded();
-            }
+            figures.assert_load_is_bounded(match mode.delivery {
+                Delivery::Inline => &figures::BOUNDED,
+                // Only the sweepers bound these stores, and in other phases they stall or fall behind.
+                _ => &Phase::CALM,
+            });
             #[cfg(all(target_os = "linux", target_env = "gnu"))]
             figures.assert_resident_set_can_fall_back();
         }

@@ -4,7 +4,7 @@
 //! enum can tell them apart, by the numbers that it takes. Asking gives its `Deserialize` an error, so a restore
 //! asks only about a list that has changed, and a save never does.
 
-use super::Portable;
+use super::portable::Portable;
 use super::trace::{Names, Observer, Tag, trace};
 use crate::base::report::panics;
 

@@ -3,9 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
+use super::error::Result;
 use super::keyed::{check_added, check_capacity, save_leaves};
+use super::portable::Portable;
 use super::records::{DedupRecord, StoreKind};
-use super::{Load, Portable, RecordWriter, Result, Save};
+use super::store::{Load, Save};
+use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::horizon::end_after;
 use crate::keyed::records::Draft;

@@ -5,6 +5,8 @@ use std::{fmt, io};
 
 use crate::base::error::ConfigError;
 
+pub(super) type Result<T, E = SnapshotError> = std::result::Result<T, E>;
+
 /// Why a snapshot could not be saved or restored.
 ///
 /// ```

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Result, SnapshotError};
+use super::error::{Result, SnapshotError};
 
 /// A temporary file's name is these two, around random letters. Release 0.1 locks none of its own, so they must
 /// not match: it leaves out the `save-`.

@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 
 use crc32fast::Hasher;
 
-use super::{Result, SnapshotError};
+use super::error::{Result, SnapshotError};
 
 const MAGIC: [u8; 8] = *b"\x89transom";
 /// The format version that every save writes, and the newest that this release reads.

@@ -4,8 +4,10 @@ use std::io::Write;
 use std::time::Duration;
 use std::vec::Drain;
 
+use super::error::{Result, SnapshotError};
+use super::portable::Portable;
 use super::records::LogRecord;
-use super::{Portable, RecordWriter, Result, SnapshotError};
+use super::stream::RecordWriter;
 use crate::base::error::ConfigError;
 use crate::base::time::Timestamp;
 use crate::engines::window_map::SavedLog;

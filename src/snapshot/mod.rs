@@ -1,10 +1,12 @@
 //! `save` on every store, and `restore` on every builder.
 
 // The format.
+mod aliases;
 mod error;
 mod file;
 mod frames;
 mod outline;
+mod portable;
 mod records;
 mod shape;
 mod step;
@@ -13,7 +15,6 @@ mod stream;
 mod trace;
 
 // Each store as a stream of records.
-mod aliases;
 mod dedup;
 mod keyed;
 mod rate_limiter;
@@ -33,7 +34,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::error::SnapshotError;
 use self::step::Step;
-use self::store::{Load, Portable, Result, Save, load};
+use self::store::{Save, load};
 use self::stream::{RecordReader, RecordWriter};
 use crate::base::summary::Summary;
 use crate::per_cpu::engine::Engine;

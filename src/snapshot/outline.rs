@@ -10,9 +10,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::aliases;
+use super::portable::Portable;
 use super::shape::{Name, names_of};
 use super::trace::{ENUM, LENGTH, Names, OPTION, Observer, STRUCT, Tag, trace};
-use super::{Portable, aliases};
 
 /// A recursive type has no end of branches. Beyond this many, one is new only if its Rust type is.
 const MAX_BRANCHES: usize = 1_024;

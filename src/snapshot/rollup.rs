@@ -2,8 +2,11 @@
 
 use std::io::Write;
 
+use super::error::{Result, SnapshotError};
+use super::portable::Portable;
 use super::records::{RollupRecord, StoreKind};
-use super::{Load, Portable, RecordWriter, Result, Save, SnapshotError};
+use super::store::{Load, Save};
+use super::stream::RecordWriter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::per_cpu::engine::Handle;

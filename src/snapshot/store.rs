@@ -3,24 +3,14 @@
 use std::io::{Read, Write};
 use std::iter;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::SnapshotError;
+use super::error::Result;
+use super::portable::Portable;
 use super::records::StoreKind;
 use super::step::Timed;
 use super::stream::{RecordReader, RecordWriter};
 use crate::base::time::Timestamp;
 use crate::per_cpu::engine::Engine;
 use crate::stores::Store;
-
-pub(super) type Result<T, E = SnapshotError> = std::result::Result<T, E>;
-
-/// What a snapshot can hold. Saving reads each record back, and restoring an older version checks its
-/// shape, so both need both directions.
-pub(super) trait Portable: Serialize + DeserializeOwned {}
-
-impl<T: Serialize + DeserializeOwned> Portable for T {}
 
 /// A store that can be saved.
 pub(super) trait Save: Store {

@@ -9,12 +9,13 @@ use std::mem;
 
 use serde::{Deserialize, Serialize};
 
+use super::error::{Result, SnapshotError};
 use super::frames::{FrameReader, FrameWriter, MAX_RECORD};
 use super::outline::{Comparison, Coverage, Outline, Survey};
+use super::portable::Portable;
 use super::records::StoreKind;
 use super::shape::{Name, digest_of, shape_of, shortened_tuple};
 use super::step::{Step, Timed};
-use super::{Portable, Result, SnapshotError};
 use crate::base::time::{StoreClock, Timestamp};
 
 /// Records are gathered into frames of up to this size. A larger one has a frame to itself.

@@ -3,9 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
+use super::error::Result;
 use super::keyed::{check_added, save_leaves};
+use super::portable::Portable;
 use super::records::{StoreKind, TtlMapRecord};
-use super::{Load, Portable, RecordWriter, Result, Save};
+use super::store::{Load, Save};
+use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::records::{Draft, Limits, Seen};
 use crate::keyed::{Loader, Shareable, WhenFull};

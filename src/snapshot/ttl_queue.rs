@@ -2,8 +2,11 @@
 
 use std::io::{Read, Write};
 
+use super::error::{Result, SnapshotError};
+use super::portable::Portable;
 use super::records::{StoreKind, TtlQueueRecord};
-use super::{Portable, RecordReader, RecordWriter, Result, Save, SnapshotError};
+use super::store::Save;
+use super::stream::{RecordReader, RecordWriter};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::queue::{LoadError, Loader, Origin, Saved, Term};
 use crate::per_cpu::engine::{Engine, Handle};

@@ -2,8 +2,11 @@
 
 use std::io::Write;
 
+use super::error::Result;
+use super::portable::Portable;
 use super::records::{FloorCause, StoreKind, WindowRecord};
-use super::{Load, Portable, RecordWriter, Result, Save};
+use super::store::{Load, Save};
+use super::stream::RecordWriter;
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::window::Record;

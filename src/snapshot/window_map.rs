@@ -3,9 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
+use super::error::Result;
 use super::keyed::{load_logs, save_leaves, start_logs};
+use super::portable::Portable;
 use super::records::{LogRecord, StoreKind};
-use super::{Load, Portable, RecordWriter, Result, Save};
+use super::store::{Load, Save};
+use super::stream::RecordWriter;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::per_cpu::engine::Handle;

@@ -3,9 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
+use super::error::Result;
 use super::keyed::{check_added, save_leaves};
+use super::portable::Portable;
 use super::records::{StoreKind, WindowSetRecord};
-use super::{Load, Portable, RecordWriter, Result, Save};
+use super::store::{Load, Save};
+use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Timestamp};
 use crate::engines::window_set::Memberships;
 use crate::keyed::Shareable;

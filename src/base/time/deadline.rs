@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Timestamp;
+use super::timestamp::{Timestamp, nanos_in};
 use crate::base::sync::{AtomicU64, Ordering};
 
 /// An interval in nanoseconds: a `Duration` cut to the range of [`Timestamp`].
@@ -46,7 +46,7 @@ impl Span {
 impl From<Duration> for Span {
     #[inline]
     fn from(duration: Duration) -> Self {
-        Self(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX))
+        Self(nanos_in(duration))
     }
 }
 

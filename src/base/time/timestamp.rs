@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::time::{Duration, SystemTime};
 
-use super::Span;
 use crate::base::sync::{AtomicU64, Ordering};
 
 /// Nanoseconds since the Unix epoch, up to the year 2554. All arithmetic saturates.
@@ -79,12 +78,18 @@ impl Timestamp {
     }
 }
 
+/// The nanoseconds in `duration`, or as many as a timestamp can hold.
+#[inline]
+pub(super) fn nanos_in(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
 impl Add<Duration> for Timestamp {
     type Output = Self;
 
     #[inline]
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(Span::from(duration).as_nanos()))
+        Self(self.0.saturating_add(nanos_in(duration)))
     }
 }
 
@@ -93,7 +98,7 @@ impl Sub<Duration> for Timestamp {
 
     #[inline]
     fn sub(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(Span::from(duration).as_nanos()))
+        Self(self.0.saturating_sub(nanos_in(duration)))
     }
 }
 

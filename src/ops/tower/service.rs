@@ -5,57 +5,34 @@ use std::hash::{BuildHasher, Hash};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::header::RETRY_AFTER;
+use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::charge::Charger;
-use super::headers::{Form, Names, retry_after, tells_quota, whole_seconds};
-use super::{RateLimitBill, RateLimitHeaders, RateLimitLayer};
+use super::charge::{Charger, RateLimitBill};
+use super::headers::{Form, Names, RateLimitHeaders, retry_after, tells_quota, whole_seconds};
+use super::layer::RateLimitLayer;
+use super::refusal::{EmptyRefusal, Refuser};
 use crate::per_cpu::engine::Handle;
 use crate::stores::{Decision, DefaultHashBuilder, Refusal};
-
-/// Makes the response to a refused request.
-pub trait Refuser<In, Out> {
-    fn respond(&self, request: &Request<In>, decision: Decision) -> Response<Out>;
-}
-
-/// `429 Too Many Requests`, or gRPC's `RESOURCE_EXHAUSTED`, with an empty body.
-#[derive(Clone, Copy, Debug)]
-pub struct EmptyRefusal;
-
-impl<In, Out: Default> Refuser<In, Out> for EmptyRefusal {
-    fn respond(&self, request: &Request<In>, _: Decision) -> Response<Out> {
-        const GRPC: &[u8] = b"application/grpc";
-        const RESOURCE_EXHAUSTED: u16 = 8;
-        let is_grpc = |kind: &&HeaderValue| {
-            (kind.as_bytes().get(..GRPC.len())).is_some_and(|it| it.eq_ignore_ascii_case(GRPC))
-        };
-        let mut response = Response::default();
-        // A gRPC client takes a 429 for a server that is unavailable.
-        if let Some(kind) = request.headers().get(CONTENT_TYPE).filter(is_grpc) {
-            let headers = response.headers_mut();
-            headers.insert(CONTENT_TYPE, kind.clone());
-            headers.insert("grpc-status", RESOURCE_EXHAUSTED.into());
-        } else {
-            *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
-        }
-        response
-    }
-}
-
-impl<In, Out, F: Fn(&Request<In>, Decision) -> Response<Out>> Refuser<In, Out> for F {
-    fn respond(&self, request: &Request<In>, decision: Decision) -> Response<Out> {
-        self(request, decision)
-    }
-}
 
 /// The service that a [`RateLimitLayer`] makes of `I`. The layer's page has an example.
 pub struct RateLimitService<I, K, F, S = DefaultHashBuilder, R = EmptyRefusal> {
     pub(super) inner: I,
     pub(super) layer: RateLimitLayer<K, F, S, R>,
+}
+
+impl<I, K, F: Clone, S, R: Clone> Layer<I> for RateLimitLayer<K, F, S, R> {
+    type Service = RateLimitService<I, K, F, S, R>;
+
+    fn layer(&self, inner: I) -> Self::Service {
+        RateLimitService {
+            inner,
+            layer: self.clone(),
+        }
+    }
 }
 
 impl<I: Clone, K, F: Clone, S, R: Clone> Clone for RateLimitService<I, K, F, S, R> {

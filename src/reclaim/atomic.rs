@@ -87,6 +87,13 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
         self.load_tagged(guard).target
     }
 
+    /// The target, which the caller must know to be alive.
+    #[inline]
+    pub(super) fn load_raw(&self) -> Option<NonNull<P::Target>> {
+        // Acquire pairs with `exchange`, which filled it.
+        Self::unpack(self.word.load(Ordering::Acquire))
+    }
+
     /// Where it points, or zero, for a prefetch or a comparison.
     #[inline]
     pub(crate) fn address(&self) -> usize {

@@ -36,8 +36,6 @@ const BUDGET: Weight = Weight {
 /// An epoch that has not moved for this long is held by a thread that is stopped, and not merely
 /// preempted. Yielding would not help it.
 const MAX_STALL: Duration = Duration::from_secs(1);
-/// A grace period takes two steps, and a third if the first one's own pin moves the epoch on.
-const USUAL_STEPS: usize = 3;
 /// Two grace periods take four steps, and may queue behind other deferred functions.
 const MAX_STEPS: usize = sized(8, 5);
 /// Each item of a heavy batch pays for visiting this many threads at each step of a grace period. So
@@ -133,13 +131,6 @@ struct Batch {
     waits_for: GracePeriod,
 }
 
-/// How far a list has to move the epoch on: until the sealed batch at `index` is reclaimable, or by `steps`.
-#[derive(Clone, Copy)]
-struct Push {
-    index: usize,
-    steps: usize,
-}
-
 /// Frees each item only after every thread that was pinned when it came in has unpinned.
 #[derive(Default)]
 pub(crate) struct RetireList {
@@ -159,7 +150,9 @@ pub(crate) struct RetireList {
     /// When the oldest sealed batch was first found to hold the list over its budget.
     stalled_since: Option<Instant>,
     /// Set by a seal, until this list has moved the epoch on.
-    owed: Option<Push>,
+    must_hurry: bool,
+    /// Whether the last seal had any items. If not, no later batch may come to share a grace period.
+    is_filling: bool,
     /// Set when a batch is sealed over the budget, for [`is_over_budget`](Self::is_over_budget) to take.
     is_held_up: bool,
     pub(crate) spares: Spares,
@@ -240,27 +233,18 @@ impl RetireList {
         self.is_held_up && mem::take(&mut self.is_held_up)
     }
 
-    /// Whether more batches are waiting than the budget allows.
+    /// Whether more is waiting than the budget allows.
     fn is_long(&self) -> bool {
-        let Weight { items, bytes, .. } = self.sealed_weight;
-        self.sealed.len() > USUAL_BATCHES
-            && (items > BUDGET.items + self.spares.live / 8
-                || bytes > BUDGET.bytes + 8 * self.spares.live)
+        let Weight { items, bytes, load } = self.sealed_weight;
+        let is_large = items > BUDGET.items + self.spares.live / 8
+            || bytes > BUDGET.bytes + 8 * self.spares.live;
+        load > BUDGET.load || is_large && self.sealed.len() > USUAL_BATCHES
     }
 
     /// Starts the wait for the items that came in since the last seal.
     pub(crate) fn seal(&mut self) {
         self.open_age = 0;
-        let patience = self.patience();
-        self.owed = match self.sealed.len().checked_sub(1 + patience) {
-            Some(index) => Some(Push {
-                index,
-                steps: USUAL_STEPS,
-            }),
-            // One step begins the new batch's period, and other calls' pins may end it before the next seal.
-            None if patience == 0 => Some(Push { index: 0, steps: 1 }),
-            None => None,
-        };
+        (self.must_hurry, self.is_filling) = (true, !self.open.is_empty());
         if self.open.is_empty() {
             return;
         }
@@ -273,24 +257,27 @@ impl RetireList {
         });
     }
 
-    /// How many more batches may wait before this list begins a grace period. Each period costs every
-    /// core a cache miss, so a store that is spread over many lets several batches share one.
+    /// How many batches may wait before this list begins a grace period. Each period costs every core a
+    /// cache miss, so a store that is spread over many lets several batches share one.
     fn patience(&self) -> usize {
+        /// With fewer, the simulation's busiest cache line is the count of grace periods.
         const SLOTS_PER_BATCH: usize = 16;
-        let load = self.sealed_weight.load + self.open_weight.load;
-        let bytes = self.sealed_weight.bytes + self.open_weight.bytes;
-        match !self.open.is_empty() && load < BUDGET.load && bytes < BUDGET.bytes {
+        let Weight { bytes, load, .. } = self.sealed_weight;
+        match self.is_filling && load < BUDGET.load && bytes < BUDGET.bytes {
             true => (self.spread / SLOTS_PER_BATCH).min(USUAL_BATCHES + 1),
             false => 0,
         }
     }
 
-    /// Sees to it that the overdue batches become reclaimable. That waits for [`free`](Self::free),
-    /// since a seal is often made while pinned, and a thread's own pin can hold the epoch back.
+    /// Moves the epoch on after a seal. That waits for [`free`](Self::free), since a seal is often made while
+    /// pinned, and a thread's own pin can hold the epoch back.
     #[cold]
-    fn hurry_overdue(&mut self, Push { index, steps }: Push) {
-        let steps = if self.is_long() { MAX_STEPS } else { steps };
-        self.hurry(index, steps);
+    fn hurry_overdue(&mut self) {
+        // One step begins the newest batch's period, and other calls' pins may end it before the next seal.
+        // Each older batch that is still waiting adds the two steps of a period.
+        let overdue = self.sealed.len().saturating_sub(self.patience());
+        let steps = (2 * overdue).saturating_sub(1).min(MAX_STEPS);
+        self.hurry(overdue.saturating_sub(2), steps);
         // The rest was for the batches of a stall.
         if self.sealed.capacity() > 8 * self.sealed.len().max(USUAL_BATCHES) {
             self.sealed.shrink_to(2 * USUAL_BATCHES);
@@ -299,14 +286,14 @@ impl RetireList {
 
     /// Pushes the epoch on until the sealed batch at `index` is reclaimable, unless a thread is pinned.
     fn hurry(&mut self, index: usize, steps: usize) {
-        self.owed = None;
+        self.must_hurry = false;
         let Some(period) = self.sealed.get(index).map(|batch| batch.waits_for) else {
             return;
         };
         (0..steps)
             .take_while(|_| !period.is_over())
             .for_each(|_| grace::step());
-        self.is_held_up = (self.is_long() || self.sealed_weight.load > BUDGET.load)
+        self.is_held_up = self.is_long()
             && !self.sealed[0].waits_for.is_over()
             && (self.stalled_since.get_or_insert_with(Instant::now)).elapsed() < MAX_STALL;
     }
@@ -329,14 +316,13 @@ impl RetireList {
         self.reclaimable.pop()
     }
 
-    /// How many items one write should free: one, and more while the list is longer than usual.
+    /// How many items one write should free: one, and up to a small batch while the list is longer than usual.
     ///
     /// Freeing at the pace of allocating keeps both within the allocator's per-thread cache.
     #[inline]
     pub(crate) fn free_quota(&self) -> usize {
-        const MAX_EXTRA: usize = 32;
         let excess = self.len.saturating_sub(USUAL_BATCHES * self.batch_size());
-        1 + excess.div_ceil(16).min(MAX_EXTRA)
+        1 + excess.div_ceil(16).min(SMALLEST_BATCH)
     }
 
     /// Frees up to `limit` items whose readers have finished, and returns how many.
@@ -352,8 +338,8 @@ impl RetireList {
 
     #[inline]
     fn free_sealed(&mut self, limit: usize, context: &Context) -> usize {
-        if let Some(push) = self.owed {
-            self.hurry_overdue(push);
+        if self.must_hurry {
+            self.hurry_overdue();
         }
         for freed in 0..limit {
             let Some(Retired { target, free }) = self.next_reclaimable() else {

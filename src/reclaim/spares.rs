@@ -6,59 +6,19 @@
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::mem::{self, ManuallyDrop};
-use std::ops::Deref;
 use std::ptr::NonNull;
 
-use super::{Address, Pointer};
+use super::Address;
 
-/// The most bytes, and the most allocations, that one slot keeps.
-const MAX_BYTES: usize = 64 << 10;
-const MAX_COUNT: usize = 48;
-/// Within `MAX_BYTES`, a slot keeps this much for each entry that it serves, or else this many allocations.
+/// One slot keeps this much for each entry that it serves, within the two bounds below.
 const BYTES_PER_ENTRY: usize = 64;
-const MIN_COUNT: usize = 8;
-/// The most bytes of boxes that one slot keeps, for each of the few types that a store boxes.
-const MAX_BOX_BYTES: usize = 8 << 10;
-
-/// A box whose memory goes to the spares when it is recycled.
-pub(crate) struct Reused<T>(Box<T>);
-
-impl<T> Reused<T> {
-    #[inline]
-    pub(crate) fn new(value: T, spares: &mut Spares) -> Self {
-        Self(spares.boxed(value))
-    }
-}
-
-impl<T> Deref for Reused<T> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-// SAFETY: as for the box.
-unsafe impl<T> Pointer for Reused<T> {
-    type Target = T;
-
-    #[inline]
-    fn into_raw(self) -> NonNull<T> {
-        Pointer::into_raw(self.0)
-    }
-
-    #[inline]
-    unsafe fn from_raw(raw: NonNull<T>) -> Self {
-        // SAFETY: by the contract.
-        Self(unsafe { Pointer::from_raw(raw) })
-    }
-
-    #[inline]
-    fn recycle(self, spares: &mut Spares) {
-        spares.put_box(self.0);
-    }
-}
+/// What the smallest store's slot keeps, and the most of each of the few types that a store boxes. Room for
+/// a leaf or two would take the soak's small stores over their bound.
+const MIN_BYTES: usize = 8 << 10;
+/// A few of the largest leaves or chunks.
+const MAX_BYTES: usize = 64 << 10;
+/// Finding a spare of some size reads them all.
+const MAX_COUNT: usize = 48;
 
 /// An allocation that holds nothing, and is not empty.
 pub(crate) struct Memory(Address<u8>, Layout);
@@ -117,13 +77,13 @@ impl Spares {
         if layout.size() == 0 {
             return;
         }
-        let value = Pointer::into_raw(value);
+        let value = NonNull::from(Box::leak(value));
         // Made first, so that it is freed if the destructor panics.
         let memory = Memory(Address(value.cast()), layout);
         // SAFETY: the box gave the value up, and `memory` drops nothing.
         unsafe { value.drop_in_place() };
         match self.boxes_of::<T>() {
-            Some(list) if list.len() < MAX_BOX_BYTES / layout.size() => list.push(memory),
+            Some(list) if list.len() < MIN_BYTES / layout.size() => list.push(memory),
             Some(_) => {}
             None => self.boxes.push((layout, Vec::new())),
         }
@@ -144,16 +104,19 @@ impl Spares {
     }
 
     pub(crate) fn put(&mut self, memory: Memory) {
-        if memory.1.size() > MAX_BYTES {
-            return;
+        self.put_within(memory, self.live * BYTES_PER_ENTRY);
+    }
+
+    /// Keeps `memory`, and frees the oldest spares that do not fit in `bytes`.
+    fn put_within(&mut self, memory: Memory, bytes: usize) {
+        let bytes = bytes.clamp(MIN_BYTES, MAX_BYTES);
+        if memory.1.size() <= bytes {
+            self.bytes += memory.1.size();
+            self.kept.push_back(memory);
+            self.free_oldest_while(|spares, _| {
+                spares.bytes > bytes || spares.kept.len() > MAX_COUNT
+            });
         }
-        self.bytes += memory.1.size();
-        self.kept.push_back(memory);
-        self.free_oldest_while(|spares, _| {
-            let (bytes, count) = (spares.bytes, spares.kept.len());
-            let is_beyond_its_share = count > MIN_COUNT && bytes > spares.live * BYTES_PER_ENTRY;
-            bytes > MAX_BYTES || count > MAX_COUNT || is_beyond_its_share
-        });
     }
 
     fn free_oldest_while(&mut self, is_unwanted: impl Fn(&Self, usize) -> bool) {
@@ -186,7 +149,10 @@ impl Spares {
         let layout = Layout::for_value(&*slice);
         if layout.size() > 0 && !mem::needs_drop::<T>() {
             let start = NonNull::from(Box::leak(slice)).cast();
-            self.put(Memory(Address(start), layout));
+            // A window files no timers, so its slots do not know its size. Its chunks grow with it, and one trim
+            // frees a few.
+            let bytes = (self.live * BYTES_PER_ENTRY).max(8 * layout.size());
+            self.put_within(Memory(Address(start), layout), bytes);
         }
     }
 

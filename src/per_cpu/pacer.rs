@@ -21,7 +21,7 @@ pub(super) const TRIM_EVERY: usize = sized(8, 2);
 /// Twice what the writes between two trims owe, so that a backlog shrinks while writes go on.
 pub(super) const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
 /// It bounds the time that one write spends on a backlog.
-const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
+pub(super) const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
 /// This much debt adds one to the budget, so that no rate of nested writes outruns the trims.
 const DEBT_PER_EXTRA: usize = 256;
 

@@ -1,13 +1,9 @@
 //! Expiry for a write that found the store full.
 
 use super::locals::{Locals, Owner};
-use super::pacer::TRIM_EVERY;
+use super::pacer::{MAX_BUDGET, TRIM_EVERY};
 use super::pool::home;
 use crate::base::time::Timestamp;
-
-/// The batches of timers that a write fires before it evicts. A timer whose entry has been extended costs
-/// as much as one that expires, and a million of them may be due.
-const BATCHES_BEFORE_EVICTING: usize = 16;
 
 /// How [`Locals::expire_for_room`] ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,8 +15,9 @@ pub(crate) enum Expiry {
 }
 
 impl<O: Owner> Locals<O> {
-    /// Expires entries until `enough` says so. A write that `can_evict` also has enough after a bounded
-    /// amount of work, while a write that would refuse goes through all the timers that are due.
+    /// Expires entries until `enough` says so. A write that `can_evict` also has enough after the work of
+    /// the longest trim: a timer whose entry has been extended costs as much as one that expires, and a million
+    /// of them may be due. A write that would refuse goes through them all.
     pub(crate) fn expire_for_room(
         &self,
         owner: &O,
@@ -28,7 +25,7 @@ impl<O: Owner> Locals<O> {
         can_evict: bool,
         mut enough: impl FnMut() -> bool,
     ) -> Expiry {
-        let (mut outcome, mut batches) = (Expiry::NothingDue, 0);
+        let (mut outcome, mut spent) = (Expiry::NothingDue, 0);
         for (index, status) in self.pool.iter_from(home()) {
             if !status.next_timer().has_passed(now) {
                 continue;
@@ -39,9 +36,9 @@ impl<O: Owner> Locals<O> {
             };
             loop {
                 let (_, work) = local.fire(owner, now, TRIM_EVERY, false);
-                batches += 1;
+                spent += TRIM_EVERY;
                 // Asked before the listeners run, since they may write and take the permit.
-                let done = enough() || can_evict && batches >= BATCHES_BEFORE_EVICTING;
+                let done = enough() || can_evict && spent >= MAX_BUDGET;
                 local.deliver_and_free(owner);
                 local.publish();
                 if done {

@@ -4,14 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
+use super::pacer::MAX_BUDGET;
 use super::status::Status;
 use super::sweep_limit::SweepLimit;
 use super::upkeep::ITEMS_PER_WRITE;
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
-
-/// The most timers that a sweep fires under one pin, since a pin holds up all freeing.
-const BATCH: usize = 32;
 
 /// A listener's write can move a timer that stands for many entries to another slot, so a sweep looks again.
 /// It gives up after this many passes that find no such entry, since listeners may add due ones for ever.
@@ -64,7 +62,7 @@ impl<O: Owner> Locals<O> {
     /// Finds entries that have expired until `enough` says so, and leaves them in the outboxes.
     pub(crate) fn expire_unreported(&self, owner: &O, now: Timestamp, enough: impl Fn() -> bool) {
         for mut local in self.claim_each(|status| status.next_timer().has_passed(now)) {
-            while !enough() && local.fire(owner, now, BATCH, false).1 > 0 {
+            while !enough() && local.fire(owner, now, MAX_BUDGET, false).1 > 0 {
                 local.postpone();
             }
             local.publish();
@@ -115,7 +113,8 @@ impl<O: Owner> Local<'_, O> {
         // Other threads may cancel timers here as fast as they are purged.
         let mut to_purge = self.status().cancelled.load(Ordering::Relaxed);
         while left.entries > 0 {
-            let batch = BATCH.min(left.entries);
+            // A pin holds up all freeing, so a sweep takes none longer than a write's.
+            let batch = MAX_BUDGET.min(left.entries);
             let (_, fired) = self.fire(owner, now, batch, false);
             self.postpone();
             let mut work = fired.max(self.deliver_backlog(owner, *left));

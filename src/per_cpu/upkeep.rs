@@ -5,7 +5,7 @@
 //!   as many again, or its budget if that is more, and each pays one.
 //! * **Visits.** A trim also visits a slot that has gone quiet, and takes over its debt. A nested write
 //!   never trims and leaves its slot quiet, so the writes that are not nested pay for it. Its timer may be
-//!   in any slot, so its debt moves to `Locals::nested_debt`, [`NESTED_DEBT_BATCH`] at a time, and the next
+//!   in any slot, so its debt moves to `Locals::nested_debt`, a trim's worth at a time, and the next
 //!   trim on any slot takes it over.
 //! * **Giving way.** A thread that loses its core while pinned holds up all freeing. So a write whose
 //!   slot is over its budget of garbage yields the core, unpinned. It waits for nobody.
@@ -21,14 +21,9 @@ use crate::base::sync::{Ordering, sized};
 use crate::base::time::Timestamp;
 use crate::reclaim;
 
-/// Nested writes hand their debt over in batches of this size, since all cores share the word that takes it.
-const NESTED_DEBT_BATCH: usize = 64;
 /// A write's trim may take one in this many of its slot's timers, or of a shard's dead entries. So the writes that
 /// work off a burst grow with the logarithm of its size, and none of them reports more than a small share.
 pub(crate) const MAX_DEAD_PER_TRIMMED: usize = 2_048;
-/// The writes, for each slot of the pool, between two looks at whether the store has outgrown it. A look
-/// reads every slot.
-const FIT_EVERY: usize = 64;
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
 pub(super) const ITEMS_PER_WRITE: usize = 4;
 /// The trims that visit no slot, after one has found a slot in use. Even a look takes a cache line
@@ -61,7 +56,7 @@ impl<O: Owner> Locals<O> {
         let context = owner.context();
         local.owe(writes);
         if !context.is_inline() || nesting::depth(context) > 0 {
-            if local.state.pacer.debt >= NESTED_DEBT_BATCH && context.is_inline() {
+            if local.state.pacer.debt >= USUAL_BUDGET && context.is_inline() {
                 let debt = mem::take(&mut local.state.pacer.debt) as u64;
                 self.nested_debt.fetch_add(debt, Ordering::Relaxed);
             }
@@ -84,7 +79,9 @@ impl<O: Owner> Locals<O> {
         if self.nested_debt.load(Ordering::Relaxed) > 0 {
             local.owe(self.nested_debt.swap(0, Ordering::Relaxed) as usize);
         }
-        if local.note_writes(0) % (FIT_EVERY * self.pool.len()) < writes {
+        // It reads every slot, so it comes once in a round of visits to busy slots.
+        let round = TRIM_EVERY * usize::from(PAUSE + 1) * self.pool.len();
+        if local.note_writes(0) % round < writes {
             self.fit();
         }
         let (debt, budget) = (local.state.pacer.debt, local.state.pacer.budget(writes));

@@ -19,11 +19,12 @@ use crate::base::prefetch::prefetch;
 use crate::base::report::{Context, panics};
 use crate::base::sync::sized;
 
-/// A batch is sealed at [`BATCH_BYTES`], or at a number of items between these two.
+/// A batch is sealed at [`BATCH_BYTES`], or at a number of items between these two. Smaller batches would write
+/// to the shared collector too often, and larger ones would keep a small store's garbage for too long.
 const SMALLEST_BATCH: usize = 64;
 const LARGEST_BATCH: usize = 512;
 const BATCH_BYTES: usize = 32 << 10;
-/// A batch that fills slowly is sealed after this many calls of [`RetireList::age`].
+/// A batch that fills slowly is sealed after this many trims, so that its destructors are not put off for ever.
 const MAX_AGE: usize = 128;
 /// While the epoch is moving, about this many batches are waiting.
 const USUAL_BATCHES: usize = 3;

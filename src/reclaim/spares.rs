@@ -107,6 +107,13 @@ impl Spares {
         self.put_within(memory, self.live * BYTES_PER_ENTRY);
     }
 
+    /// Like [`put`](Self::put), but has room for a few of this size in any slot. A slot counts its entries by its
+    /// timers, and a window files none, nor a key's log more than one. Their chunks and blocks grow with them.
+    pub(crate) fn put_several(&mut self, memory: Memory) {
+        let bytes = (self.live * BYTES_PER_ENTRY).max(8 * memory.1.size());
+        self.put_within(memory, bytes);
+    }
+
     /// Keeps `memory`, and frees the oldest spares that do not fit in `bytes`.
     fn put_within(&mut self, memory: Memory, bytes: usize) {
         let bytes = bytes.clamp(MIN_BYTES, MAX_BYTES);
@@ -149,10 +156,7 @@ impl Spares {
         let layout = Layout::for_value(&*slice);
         if layout.size() > 0 && !mem::needs_drop::<T>() {
             let start = NonNull::from(Box::leak(slice)).cast();
-            // A window files no timers, so its slots do not know its size. Its chunks grow with it, and one trim
-            // frees a few.
-            let bytes = (self.live * BYTES_PER_ENTRY).max(8 * layout.size());
-            self.put_within(Memory(Address(start), layout), bytes);
+            self.put_several(Memory(Address(start), layout));
         }
     }
 

@@ -192,7 +192,7 @@ unsafe impl<H: Header> Counted for Thin<H> {
             memory
         };
         if let Some(spares) = spares {
-            spares.put(memory);
+            spares.put_several(memory);
         }
     }
 }

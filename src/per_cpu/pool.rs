@@ -37,7 +37,7 @@ per_thread! {
 }
 
 per_thread! {
-    /// The same for calls from inside upkeep, where this thread may itself hold the slot at `HOME`.
+    /// As `HOME`, for calls from inside upkeep, where this thread may itself hold the slot at `HOME`.
     static NESTED_HOME: Cell<usize> = Cell::new(0);
 }
 
@@ -46,12 +46,12 @@ per_thread! {
     static SHARED_TIMES: Cell<u32> = Cell::new(0);
 }
 
-/// A thread moves at this count. One that makes fewer calls in its life adds no slot.
+/// A thread moves to another slot once it has found this often that another used its own last. One that makes fewer calls in its life adds no slot.
 const MOVE_AFTER: u32 = 16;
 
-/// A store pays for one slot with this many entries.
+/// A store spreads to one slot for this many entries, so that the slots' garbage stays in proportion to them.
 const ENTRIES_PER_SLOT: usize = 64;
-/// So that a few busy threads do not share a slot even in the smallest store.
+/// The spread of the smallest store, so that a few busy threads do not share a slot even there.
 const MIN_SPREAD: usize = sized(4, 2);
 
 /// A number that no other running thread has.

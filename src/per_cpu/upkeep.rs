@@ -44,7 +44,7 @@ impl<O: Owner> Locals<O> {
         self.after_writes(owner, local, now, 1);
     }
 
-    /// The same, for a batch of `writes`.
+    /// As [`after_write`](Self::after_write), for a batch of `writes`.
     #[inline(never)]
     pub(crate) fn after_writes(
         &self,

@@ -36,7 +36,7 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
                 })
             },
         )?;
-        // After the ids, and the history after the horizon, so that they cover any change made meanwhile.
+        // The horizon is read after the ids, and its history last, so that both cover any change made meanwhile.
         let (horizon, latest) = (table.horizon().get(), policy.history.latest(self.now()));
         sink.put(&Self::Record::Settings {
             horizon: horizon.as_nanos(),

@@ -28,7 +28,7 @@ pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) 
         let directory = target
             .parent()
             .ok_or(io::Error::from(ErrorKind::InvalidInput))?;
-        // First, since they may have filled the disk. One that cannot be removed is no reason not to save.
+        // Abandoned temporary files go first, since they may have filled the disk. One that cannot be removed is no reason not to save.
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             _ = remove_if_abandoned(&entry);
         }
@@ -66,7 +66,7 @@ fn locked_file_in(directory: &Path) -> io::Result<NamedTempFile> {
 fn remove_if_abandoned(entry: &DirEntry) -> io::Result<()> {
     let is_temporary = |name: &str| name.starts_with(PREFIX) && name.ends_with(SUFFIX);
     if entry.file_name().to_str().is_some_and(is_temporary) && entry.file_type()?.is_file() {
-        // Held until the file has gone, so that a save that locks it next finds that out.
+        // The lock is held until the file has gone, so that a save that locks it next finds that out.
         let file = File::open(entry.path())?;
         file.try_lock_shared()?;
         fs::remove_file(entry.path())?;
@@ -79,7 +79,7 @@ fn copy_access(old: &Metadata, new: &File) -> io::Result<()> {
     #[cfg(unix)]
     {
         use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-        // Apart, since any member may set the group, and only root the owner.
+        // Two calls, since any member of a group may set that, and only root may set the owner.
         _ = fchown(new, None, Some(old.gid()));
         _ = fchown(new, Some(old.uid()), None);
         if new.metadata()?.gid() != old.gid() {

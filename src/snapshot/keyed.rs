@@ -29,7 +29,7 @@ pub(super) fn save_leaves<T>(
         next = copy(from, &mut copies);
         copies.drain(..).try_for_each(&mut put)?;
     }
-    // These have left the index, so they would otherwise be neither saved nor reported.
+    // Entries whose notices are waiting have left the table, so they would otherwise be neither saved nor reported.
     table
         .table()
         .locals()

@@ -15,14 +15,15 @@ use super::portable::Portable;
 use super::shape::{Name, names_of};
 use super::trace::{ENUM, LENGTH, Names, OPTION, Observer, STRUCT, Tag, trace};
 
-/// A recursive type has no end of branches. Beyond this many, one is new only if its Rust type is.
+/// A recursive type has no end of branches. Beyond this many, a branch gets an outline only if no earlier one was the
+/// same branch of the same Rust type.
 const MAX_BRANCHES: usize = 1_024;
 
 /// Some of a record's parts, and the fields that start with them. It is part of the format.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Outline {
     parts: Vec<Part>,
-    /// Where each starts and ends, and its name.
+    /// Each field's first byte, its end and its name.
     fields: BTreeSet<(usize, usize, String)>,
 }
 
@@ -119,7 +120,7 @@ impl Part {
     }
 }
 
-/// Makes an outline.
+/// The observer that makes an [`Outline`] of one record.
 #[derive(Default)]
 pub(super) struct Survey<'a> {
     offsets: &'a [usize],
@@ -127,7 +128,8 @@ pub(super) struct Survey<'a> {
     /// The enums to read by name: their offsets, and the names' indices.
     by_name: BTreeMap<usize, usize>,
     pub(super) outline: Outline,
-    /// What is read where the value does not write it: it is either misread, or written by another name.
+    /// A field or variant that was read, and that the value does not write at that position. It has either been
+    /// misread, or is written under another name.
     pub(super) unwritten: Option<Name>,
     /// Whether a field is written at one position and read at another.
     pub(super) is_shifted: bool,
@@ -199,13 +201,14 @@ impl Observer for Survey<'_> {
 pub(super) struct Coverage {
     /// The branches within each branch, by fork and then by choice.
     within: Vec<Vec<Vec<Option<usize>>>>,
-    /// For branch 1 and on, the Rust type that it is a branch of, and which.
+    /// For each branch but the record itself, the Rust type that it belongs to, and its number in that type.
     origins: Vec<(&'static str, usize)>,
     cursor: Cursor,
     /// Where the parts of the last record start that are in new branches, or lead to them.
     pub(super) new_offsets: Vec<usize>,
 }
 
+/// How far the reading of a record has come, in the tree of branches.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Cursor {
     branch: usize,

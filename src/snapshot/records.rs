@@ -127,17 +127,17 @@ pub(crate) struct TtlQueueRecord<T> {
     pub(crate) pushed_at: u64,
     pub(crate) ttl: u64,
     pub(crate) end_of_life: u64,
-    /// The push, or the last renewal.
+    /// The time of the push, or of the last renewal.
     pub(crate) started_at: u64,
     pub(crate) renewals: u64,
-    /// Set by a prompt.
+    /// When the grace after its prompt ends, if it has had one.
     pub(crate) grace_ends: Option<u64>,
 }
 
-/// Slots come in order. Those that share a `last` are merged.
+/// Time slots come in order. Those that share a `last` are merged.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RollupRecord<S> {
-    /// The last nanosecond of the slot.
+    /// The last nanosecond of the time slot.
     pub(crate) last: u64,
     pub(crate) entries: u64,
     /// `None` if all the entries were skipped.

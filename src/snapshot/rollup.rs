@@ -1,4 +1,4 @@
-//! A [`Rollup`]'s live slots.
+//! A [`Rollup`]'s live time slots.
 
 use std::io::Write;
 

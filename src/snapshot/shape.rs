@@ -161,7 +161,7 @@ impl<'a, const KEPT: bool> ser::Serializer for &'a mut Letters<KEPT> {
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> fmt::Result {
-        // The same as a sequence of them.
+        // Bytes have the shape of a sequence of `u8`.
         bytes
             .first()
             .map_or(Ok(()), |byte| self.serialize_u8(*byte))

@@ -9,12 +9,12 @@ use super::records::{
     WindowSetRecord,
 };
 
-/// In nanoseconds.
+/// How far the system's time has been stepped, in nanoseconds.
 #[derive(Clone, Copy)]
 pub(crate) struct Step(pub(super) i64);
 
 impl Step {
-    /// 0 and `u64::MAX` stay, since they stand for bounds that are not set.
+    /// Moves a time by the step. 0 and `u64::MAX` stay, since they stand for bounds that are not set.
     #[inline]
     pub(super) fn apply<const N: usize>(self, times: [&mut u64; N]) {
         for time in times

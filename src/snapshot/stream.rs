@@ -20,9 +20,9 @@ use crate::base::time::{StoreClock, Timestamp};
 
 /// Records are gathered into frames of up to this size. A larger one has a frame to itself.
 const FRAME: usize = 64 << 10;
-/// Two readings of one step differ by fewer nanoseconds than this.
+/// Two readings of one step of the system's time differ by fewer nanoseconds than this.
 const SAME_STEP: u64 = 5_000_000;
-/// What is wrong with a field that only some values have.
+/// The error's text for a field that only some values write.
 const SKIPPED: &str =
     "is skipped, and what follows would be read in its place; remove `skip_serializing_if`";
 
@@ -44,12 +44,12 @@ enum Prefix {
     Record {
         len: u32,
     },
-    /// Only in versions 1 and 2.
+    /// A record with its shape, which only versions 1 and 2 have.
     Shaped {
         shape: u32,
         len: u32,
     },
-    /// Of the record that follows.
+    /// An outline of the record that follows.
     Outline {
         len: u32,
     },
@@ -153,7 +153,7 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
         Ok(())
     }
 
-    /// Comes first, with a time no earlier than the store's when the records were chosen.
+    /// Starts the stream, with a time no earlier than the store's when the records were chosen.
     pub(super) fn start(&mut self, now: Timestamp) -> Result<()> {
         let (kind, time) = (self.kind, now.as_nanos());
         encode(&(Start { kind, time }, self.step.0), &mut self.frame)?;
@@ -309,7 +309,7 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
         })
     }
 
-    /// Comes first. From here on, times are on `clock`, which it starts no earlier than the save began.
+    /// Starts to read records. From here on, times are on `clock`, which it starts no earlier than the save began.
     pub(super) fn start(&mut self, clock: &StoreClock) -> Result<()> {
         let saved = mem::replace(&mut self.step, Step(0));
         if let Some(own) = clock.system_step() {
@@ -388,7 +388,7 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
     }
 }
 
-/// It is not to be used after an error.
+/// Gives the records in order. It is not to be used after an error.
 impl<R: Read, T: Portable + Timed> Iterator for RecordReader<R, T> {
     type Item = Result<T>;
 

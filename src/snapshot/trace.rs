@@ -12,29 +12,30 @@ use serde::de::{self, Deserialize, DeserializeSeed, IntoDeserializer, Visitor};
 
 type Postcard<'de> = postcard::Deserializer<'de, Slice<'de>>;
 
-/// The letters of what is not a scalar. Like those of scalars, they are part of the format.
+/// Each part of a record has a *letter* for its kind. These are the letters of the parts that are not scalars. All
+/// letters are part of the format.
 pub(super) const STRUCT: u8 = b'S';
 pub(super) const ENUM: u8 = b'E';
 pub(super) const OPTION: u8 = b'O';
 pub(super) const LENGTH: u8 = b'L';
 
-/// The name of a struct or an enum, which a variant's fields lack, and the names of its fields or variants. serde
-/// lists aliases among those, so a position may not be an index.
+/// The name of a struct or an enum, and the names of its fields or variants. The first is empty for a struct variant.
+/// serde lists aliases among the second, so a field's position may differ from its index in that list.
 pub(super) type Names = (&'static str, &'static [&'static str]);
 
 /// What an enum is given to pick its variant by.
 pub(super) enum Tag<'a> {
     Number(u32),
     Name(&'static str),
-    /// Notes whether the enum has a variant of this number. The read then fails, since the bytes are another's.
+    /// Asks whether the enum has a variant of this number. The read then fails, since the bytes are another variant's.
     Trial(u32, &'a mut bool),
 }
 
-/// Is shown the parts of a record, in order.
+/// What [`trace`] shows the parts of a record to, in order.
 ///
 /// A *branch* is what only some values of a type have: a variant, a `Some`, or the elements of a collection.
 pub(super) trait Observer {
-    /// What `leave` needs, to carry on after a branch.
+    /// The observer's place before a branch, which `enter` returns and `leave` is given back.
     type Outer: Default;
 
     /// A part starts at `offset`. `names` are a struct's fields or an enum's variants.
@@ -79,7 +80,7 @@ pub(super) fn trace<'de, T: Deserialize<'de>>(
 
 struct Tracer<'de, 'o, O> {
     rest: &'de [u8],
-    /// Of the whole record.
+    /// The length of the whole record.
     len: usize,
     observer: &'o mut O,
 }
@@ -243,7 +244,7 @@ impl<'de, O: Observer> de::Deserializer<'de> for &mut Tracer<'de, '_, O> {
     }
 }
 
-/// Of a struct or a tuple, with the positions that are yet to be read.
+/// The fields of a struct or a tuple, with the positions that are yet to be read.
 struct Fields<'a, T>(&'a mut T, Names, Range<usize>);
 
 impl<'de, O: Observer> de::SeqAccess<'de> for Fields<'_, Tracer<'de, '_, O>> {
@@ -267,7 +268,7 @@ impl<'de, O: Observer> de::SeqAccess<'de> for Fields<'_, Tracer<'de, '_, O>> {
     }
 }
 
-/// Of a sequence or a map, with the positions that are yet to be read.
+/// The elements of a sequence or a map, with the positions that are yet to be read.
 struct Elements<'a, T>(&'a mut T, Range<usize>);
 
 impl<'de, O: Observer> de::SeqAccess<'de> for Elements<'_, Tracer<'de, '_, O>> {
@@ -306,7 +307,7 @@ impl<'de, O: Observer> de::MapAccess<'de> for Elements<'_, Tracer<'de, '_, O>> {
     }
 }
 
-/// With its enum's names, its number and its offset.
+/// The variant that is being read, with its enum's names, its number and its offset.
 struct Variant<'a, T>(&'a mut T, Names, u32, usize);
 
 impl<'de, O: Observer> de::EnumAccess<'de> for Variant<'_, Tracer<'de, '_, O>> {

@@ -18,7 +18,7 @@ impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
 
     fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let mut items = self.engine().saved();
-        // Read second, so that no more than `max_len` of the items are live at this time.
+        // The clock is read after the items, so that no more than `max_len` of the items are live at this time.
         sink.start(self.now())?;
         items.try_for_each(|saved| sink.put(&TtlQueueRecord::from(saved)))
     }

@@ -20,7 +20,7 @@ impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
     const KIND: StoreKind = StoreKind::WindowSet;
     type Record = WindowSetRecord<M>;
 
-    // It goes through the index, which unlike the order misses no member that moves.
+    // A walk by hash misses no member that moves, as a walk in order of time could.
     fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
         let table = self.engine().table();
         let record = |seen: Seen<'_, Memberships<M>>| WindowSetRecord {
@@ -48,7 +48,7 @@ where
         _started_at: Timestamp,
         records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
-        // Written again in order, they break ties as they did, with sequence numbers that are sure to differ.
+        // Members that are written again in order break ties as they did, and get sequence numbers that differ.
         let mut members = records.collect::<Result<Vec<_>>>()?;
         members.sort_unstable_by_key(|record| (record.timestamp, record.tie));
         check_added(self.engine().load(members.into_iter().map(|record| {

@@ -16,7 +16,8 @@ const DROPPED_BITS: u32 = FRACTION_BITS - BIN_BITS;
 const LIFT: i32 = 64;
 const LIFTED: f64 = (1_u128 << LIFT) as f64;
 
-/// In the order of their numbers. Zero has bin 0, and a negative number the opposite of its magnitude's.
+/// The bin of a number. Bins are in the order of their numbers. Zero has bin 0, and a
+/// negative number the opposite of its magnitude's.
 #[derive(Clone, Copy)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Bin(i32);
@@ -32,7 +33,7 @@ impl Bin {
         Self(if number < 0.0 { -bin } else { bin })
     }
 
-    /// It errs low, so that in a type with no number there it rounds to the bin's own.
+    /// The middle of a bin. It errs low, so that in a type with no number there it rounds to the bin's own.
     pub(super) fn middle(self) -> f64 {
         let number = |top: i32| {
             f64::from_bits(((top as u64) << DROPPED_BITS) + (1 << (DROPPED_BITS - 1)) - 1)
@@ -55,7 +56,7 @@ struct Page {
     counts: [u32; BINS],
 }
 
-/// In order, and with no spare capacity.
+/// The pages that have a count, in order and with no spare capacity.
 #[derive(Clone, Default, PartialEq)]
 struct Pages(Vec<Page>);
 

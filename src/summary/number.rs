@@ -44,7 +44,7 @@ pub trait Arithmetic: Sized {
 
     fn to_f64(self) -> f64;
 
-    /// It rounds towards zero, and saturates.
+    /// The conversion rounds towards zero, and saturates.
     fn from_f64(value: f64) -> Self;
 }
 

@@ -1,4 +1,4 @@
-//! Time cut into slots.
+//! Time cut into time slots.
 
 use std::num::NonZero;
 use std::time::Duration;

@@ -86,7 +86,7 @@ impl SweptStore {
             is_subscribed: false,
             outcome: Outcome::WorkRemains,
             is_alarm_set: false,
-            // One that nobody writes is idle at once.
+            // A store that nobody writes is idle at once.
             empty_slices: IDLE_AFTER - 1,
             attention: Attention::Sweep,
             due_at: None,
@@ -177,7 +177,7 @@ impl SweptStore {
         });
         // A write that came before the alarm was set did not ring it.
         let next = store.next_deadline();
-        // One that could not afford a fence may not show yet either, so there is one more slice.
+        // A write that could not afford a fence may not show yet either, so there is one more slice.
         if self.empty_slices > IDLE_AFTER && store.unfreed() == 0 {
             self.attention = match next == Deadline::NEVER || clock.is_system() {
                 true => Attention::Skip,

@@ -18,13 +18,13 @@ use crate::per_cpu::{SweepLimit, Wake};
 
 /// The longest sleep between two looks at a clock that is not keeping up with tokio's, or is not known to be.
 const SHORT_NAP: Duration = Duration::from_millis(50);
-/// The longest for one that is.
+/// The longest sleep between two looks at a clock that is keeping up.
 const LONG_NAP: Duration = Duration::from_secs(1);
 /// How long `due` leaves work that another thread holds.
 const HELD_UP: Duration = Duration::from_millis(10);
 /// How long `due` lets garbage gather. Without a wait, a busy store would be swept for every write.
 const GATHER: Duration = Duration::from_millis(10);
-/// With this much new garbage `due` does not wait. One that is dropped again and again never ends its wait.
+/// With this much new garbage `due` does not wait. A `due` that is dropped again and again never ends its wait.
 const GATHERED: u64 = 64;
 /// In `Alarm::leftover`, for a sweep that stopped at its limit. Otherwise that has what it could not free.
 const WORK_REMAINS: u64 = u64::MAX;

@@ -15,7 +15,7 @@ use std::{mem, thread};
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
 use super::outbox::NOTICES_PER_STEP;
-use super::pacer::{TRIM_EVERY, USUAL_BUDGET};
+use super::pacer::{MAX_BUDGET, TRIM_EVERY, USUAL_BUDGET};
 use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::Timestamp;
@@ -35,6 +35,8 @@ const PAUSE: u8 = sized(7, 0) as u8;
 struct Trimmed {
     paid: usize,
     remains: bool,
+    /// Whether timers are still due, as they are while the slot's credit is being used up.
+    is_put_off: bool,
 }
 
 impl<O: Owner> Locals<O> {
@@ -98,7 +100,9 @@ impl<O: Owner> Locals<O> {
             other.remains
         });
         owner.drop_queued(local, 2 * budget);
-        let remains = own.remains || other.remains;
+        // Put-off timers are usual under a small debt. A large one must outlast them, or their backlog would grow again.
+        let is_put_off = (own.is_put_off || other.is_put_off) && debt > MAX_BUDGET;
+        let remains = own.remains || other.remains || is_put_off;
         local.state.pacer.pay(debt, own.paid + other.paid, remains);
     }
 
@@ -206,6 +210,7 @@ impl<O: Owner> Local<'_, O> {
         Trimmed {
             paid: fired + purged + delivered,
             remains: work >= budget || purged == budget || !self.state.outbox.is_empty(),
+            is_put_off: self.status().next_timer().has_passed(now),
         }
     }
 

@@ -24,7 +24,7 @@ mod locals;
 pub(crate) mod nesting;
 mod outbox;
 mod overdue;
-mod pacer;
+pub(crate) mod pacer;
 mod permits;
 mod pool;
 mod room;
@@ -45,6 +45,5 @@ pub(crate) use self::pool::{Claim, Claimed, OwnedClaim, Pool};
 pub(crate) use self::room::Expiry;
 pub(crate) use self::stock::Amount;
 pub(crate) use self::sweep_limit::SweepLimit;
-pub(crate) use self::upkeep::MAX_DEAD_PER_TRIMMED;
 #[cfg(feature = "tokio")]
 pub(crate) use self::waiters::Waiters;

@@ -10,6 +10,8 @@
 //!   fire nothing until that is used up.
 //! * **Rounds.** Each trim looks at one other slot in turn, and visits it if it has had no write since the
 //!   last look. A visit to a slot that is in use would push its writer to another.
+//! * **Batches.** A window or a rollup does the upkeep of many writes at once, and needs no debt: it can count its
+//!   backlog. It works at the same two rates, by [`batch_budget`] and [`pause_when_behind`].
 
 use std::mem;
 
@@ -24,6 +26,57 @@ pub(super) const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
 pub(super) const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
 /// This much debt adds one to the budget, so that no rate of nested writes outruns the trims.
 const DEBT_PER_EXTRA: usize = 256;
+/// A write may work off one in this many items of a backlog. So the writes that work off a burst grow with the
+/// logarithm of its size, and none of them does more than a small share.
+const BACKLOG_PER_EXTRA: usize = 2_048;
+
+/// Raises `budget` to a write's share of `backlog`.
+#[inline]
+pub(crate) fn with_share_of(backlog: usize, budget: usize) -> usize {
+    budget.max(backlog / BACKLOG_PER_EXTRA)
+}
+
+/// The budget of upkeep that is done once for this many `writes`.
+pub(crate) fn batch_budget(writes: usize) -> usize {
+    (writes.saturating_mul(USUAL_BUDGET / TRIM_EVERY)).max(MAX_BUDGET)
+}
+
+/// The writes until the next upkeep, after one that used up `budget` and left a backlog. Each write then pays for
+/// [`MAX_BUDGET`], so the backlog goes quickly, and a large step is still followed by a pause.
+pub(crate) fn pause_when_behind(budget: usize) -> usize {
+    budget / MAX_BUDGET
+}
+
+/// Looks at slots, shards or queues in turn, to find those that have no writes of their own to do their upkeep.
+#[derive(Default)]
+pub(crate) struct Round {
+    turn: usize,
+    /// Each one's count at the last look.
+    seen: Vec<usize>,
+}
+
+impl Round {
+    /// Which of `len` has its turn.
+    #[inline]
+    pub(crate) fn turn(&mut self, len: usize) -> usize {
+        self.turn %= len.max(1);
+        self.turn
+    }
+
+    /// Notes the `count` that the writes of the one at `index` keep, and says whether it differs from the last look's.
+    #[inline]
+    pub(crate) fn has_changed(&mut self, index: usize, count: usize) -> bool {
+        if index >= self.seen.len() {
+            self.seen.resize(index + 1, 0);
+        }
+        mem::replace(&mut self.seen[index], count) != count
+    }
+
+    #[inline]
+    pub(crate) fn move_on(&mut self) {
+        self.turn += 1;
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Pacer {
@@ -33,14 +86,13 @@ pub(super) struct Pacer {
     pub(super) credit: usize,
     /// Whether the last trim left so much owed that every write trims.
     pub(super) is_behind: bool,
-    /// The slot to look at next.
-    turn: usize,
+    round: Round,
     /// How many more trims look at no slot.
     pause: u8,
     /// The slots that have had their turn since work was last left undone.
     passed: usize,
-    /// Each slot's number of writes at the last look.
-    writes_seen: Vec<usize>,
+    /// How many slots there were at the last look.
+    slots: usize,
 }
 
 impl Pacer {
@@ -57,7 +109,7 @@ impl Pacer {
         if remains {
             self.passed = 0;
         }
-        let is_round_over = self.passed > self.writes_seen.len();
+        let is_round_over = self.passed > self.slots;
         self.debt = match remains || debt_before > MAX_BUDGET && !is_round_over {
             true => self.debt.saturating_sub(work),
             false => 0,
@@ -77,14 +129,13 @@ impl Pacer {
             self.pause -= 1;
             return None;
         }
-        self.writes_seen.resize(slots.len(), 0);
-        self.turn %= self.writes_seen.len();
-        if self.turn != own
-            && let Some(status) = slots.status(self.turn)
+        self.slots = slots.len();
+        let turn = self.round.turn(self.slots);
+        if turn != own
+            && let Some(status) = slots.status(turn)
         {
-            let writes = status.writes.load(Ordering::Relaxed);
-            if mem::replace(&mut self.writes_seen[self.turn], writes) == writes {
-                return Some((self.turn, status));
+            if !(self.round).has_changed(turn, status.writes.load(Ordering::Relaxed)) {
+                return Some((turn, status));
             }
             self.pause = pause;
         }
@@ -95,7 +146,7 @@ impl Pacer {
     /// Passes the turn to the next slot.
     #[inline]
     pub(super) fn move_on(&mut self) {
-        self.turn += 1;
+        self.round.move_on();
         self.passed += 1;
     }
 }

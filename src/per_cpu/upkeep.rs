@@ -15,15 +15,12 @@ use std::{mem, thread};
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
 use super::outbox::NOTICES_PER_STEP;
-use super::pacer::{MAX_BUDGET, TRIM_EVERY, USUAL_BUDGET};
+use super::pacer::{MAX_BUDGET, TRIM_EVERY, USUAL_BUDGET, with_share_of};
 use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::Timestamp;
 use crate::reclaim;
 
-/// A write's trim may take one in this many of its slot's timers, or of a shard's dead entries. So the writes that
-/// work off a burst grow with the logarithm of its size, and none of them reports more than a small share.
-pub(crate) const MAX_DEAD_PER_TRIMMED: usize = 2_048;
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
 pub(super) const ITEMS_PER_WRITE: usize = 4;
 /// The trims that visit no slot, after one has found a slot in use. Even a look takes a cache line
@@ -189,7 +186,7 @@ impl<O: Owner> Local<'_, O> {
     }
 
     fn trim_timers(&mut self, owner: &O, now: Timestamp, budget: usize) -> Trimmed {
-        let budget = budget.max(self.state.wheel.len() / MAX_DEAD_PER_TRIMMED);
+        let budget = with_share_of(self.state.wheel.len(), budget);
         let (mut fired, mut work) = (0, 0);
         while self.state.pacer.credit < budget
             && work < budget

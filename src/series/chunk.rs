@@ -8,26 +8,20 @@ use std::ops::Range;
 use std::sync::Weak;
 
 use super::key::ShardKey;
+use super::sizes::{FULL_CHUNK, MAX_CHUNK};
 use super::summaries::SummaryCache;
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::report::{Context, panics};
-use crate::base::sync::{Arc, AtomicUsize, Ordering, UnsafeCell, into_inner, sized};
+use crate::base::sync::{Arc, AtomicUsize, Ordering, UnsafeCell, into_inner};
 use crate::base::time::Timestamp;
 use crate::reclaim::{DropQueue, Spares};
-
-/// The most entries in a chunk that is expected to need sorting, merging or destructors, which one write does
-/// for a whole chunk.
-pub(crate) const FULL_CHUNK: usize = sized(1_024, 2);
-
-/// The most entries in a chunk that becomes a run. Sealing costs the same at any length if they came in order.
-pub(crate) const MAX_CHUNK: usize = sized(4_096, 2);
 
 /// How far ahead of a write its chunk is loaded, in bytes. A new chunk is seldom cached.
 const WRITE_AHEAD: usize = 1_024;
 
 /// A chunk of plain data is queued for reuse only while fewer than this many are, since nothing need empty
-/// the queue soon.
-const QUEUED_FOR_REUSE: usize = 8;
+/// the queue soon. It is as many as one trim of a large window lets go.
+const QUEUED_FOR_REUSE: usize = 2 * MAX_CHUNK / FULL_CHUNK;
 
 type Element<V> = UnsafeCell<MaybeUninit<(Timestamp, V)>>;
 
@@ -45,10 +39,12 @@ pub(crate) struct Buffer<V> {
 unsafe impl<V: Send + Sync> Sync for Buffer<V> {}
 
 impl<V> Buffer<V> {
-    const NONE: fn() -> Self = || Self {
-        elements: Box::default(),
-        len: 0,
-    };
+    fn empty() -> Self {
+        Self {
+            elements: Box::default(),
+            len: 0,
+        }
+    }
 
     pub(crate) fn new(capacity: usize, spares: &mut Spares) -> Self {
         let elements = spares.take_slice(capacity, || UnsafeCell::new(MaybeUninit::uninit()));
@@ -143,7 +139,7 @@ pub(crate) struct Chunk<V> {
 impl<V> Chunk<V> {
     /// Takes out the buffer with its values. The chunk is then only dropped.
     fn take_buffer(&mut self) -> Buffer<V> {
-        let mut buffer = mem::replace(&mut self.buffer, Buffer::NONE());
+        let mut buffer = mem::replace(&mut self.buffer, Buffer::empty());
         // Under loom a free is a write, so that a reader who is still here is noticed.
         #[cfg(crossbeam_loom)]
         buffer
@@ -199,7 +195,7 @@ impl<V> ChunkWriter<V> {
 
     /// A chunk with no room, for a shard that has nothing to write yet.
     pub(crate) fn placeholder() -> Self {
-        Self::new(Buffer::NONE(), Some(0), Weak::new())
+        Self::new(Buffer::empty(), Some(0), Weak::new())
     }
 
     pub(crate) fn chunk(&self) -> &Arc<Chunk<V>> {

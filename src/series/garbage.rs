@@ -1,32 +1,42 @@
 //! How the writes of a window or a rollup free the manifests, chunks and time slots that upkeep has retired.
 
-use crate::base::report::Context;
+use super::sizes::{FULL_CHUNK, MAX_CHUNK, MIN_CHUNK};
 use crate::base::time::Timestamp;
-use crate::per_cpu::{Local, Locals, Owner};
+use crate::per_cpu::{Local, Locals, Owner, nesting, pacer};
 
-/// A write whose slot is over its budget of garbage yields the core once for this many entries that it let go.
-/// A thread that is stalled while pinned then gets as many chances under long chunks as under short ones.
-const ENTRIES_PER_YIELD: usize = 32;
-
-/// Starts the grace period of what `local` has retired, and frees up to `items` whose period has ended. Then it
-/// does the same for one other slot of `locals` that has gone quiet, and so has no writes to do it.
-pub(crate) fn free_in_turn<O: Owner>(
+/// Ends the upkeep of this many `writes`, and says whether it left garbage that it could have freed.
+///
+/// It frees a share of the garbage of `local`, and of one other slot that has gone quiet and so has no writes to do
+/// that. Freeing leaves values in drop queues. `drop_values` drops up to a number of those, and says whether more are
+/// there. A nested call frees nothing: its slot looks quiet, so the outer writes visit it.
+pub(crate) fn free_share<O: Owner>(
+    owner: &O,
     locals: &Locals<O>,
-    local: &mut Local<'_, O>,
-    items: usize,
-    context: &Context,
-) {
-    let free = |local: &mut Local<'_, O>| {
-        local.retired().seal();
-        local.retired().free(items, context);
-        local.retired().has_reclaimable()
+    mut local: Local<'_, O>,
+    writes: usize,
+    drop_values: impl FnOnce(&mut Local<'_, O>, usize) -> bool,
+) -> bool {
+    let (context, mut remains) = (owner.context(), false);
+    if nesting::depth(context) > 0 {
+        return false;
+    }
+    // Garbage comes a chunk at a time, and not with each write.
+    let usual = pacer::batch_budget(writes / FULL_CHUNK);
+    let mut free = |local: &mut Local<'_, O>| {
+        let retired = local.retired();
+        let items = pacer::with_share_of(retired.len(), usual);
+        retired.seal();
+        let has_more = retired.free(items, context) == items && retired.has_reclaimable();
+        remains |= has_more;
+        has_more
     };
-    local.note_writes(1);
-    free(local);
-    locals.visit(local, Timestamp::MIN, 0, free);
-}
-
-/// Ends the upkeep of a write that let go of `entries`.
-pub(crate) fn give_way<O: Owner>(local: Local<'_, O>, entries: usize) {
-    local.give_way(1 + entries / ENTRIES_PER_YIELD);
+    let is_queued = nesting::enter(context, || {
+        local.note_writes(1);
+        free(&mut local);
+        locals.visit(&mut local, Timestamp::MIN, 0, free);
+        drop_values(&mut local, pacer::batch_budget(writes))
+    });
+    // A thread that is stalled while pinned gets as many chances to run under long chunks as under short ones.
+    local.give_way(1 + writes.min(MAX_CHUNK) / MIN_CHUNK);
+    remains || is_queued
 }

@@ -5,8 +5,11 @@ pub(crate) mod chunk;
 pub(crate) mod garbage;
 pub(crate) mod key;
 pub(crate) mod run;
+pub(crate) mod sizes;
 pub(crate) mod summaries;
+pub(crate) mod tail;
 pub(crate) mod tree;
+pub(crate) mod writer;
 
 /// What a series can hold. Values are cloned when runs that overlap, or are sparse, are merged.
 pub(crate) trait Value: Clone + Send + Sync + 'static {}

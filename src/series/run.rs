@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc as StdArc;
 
-use super::chunk::{Buffer, Chunk, ChunkWriter, MAX_CHUNK, Prefix};
+use super::chunk::{Buffer, Chunk, ChunkWriter, Prefix};
 use super::key::ShardKey;
+use super::sizes::MAX_CHUNK;
 use super::summaries::Summarizer;
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::summary::Summary;
@@ -62,14 +63,6 @@ impl<V> Piece<V> {
             })
         } else {
             self.keys().filter(|&key| key < cut).count()
-        }
-    }
-
-    pub(crate) fn oldest(&self) -> Option<ShardKey> {
-        if self.prefix.is_sorted() {
-            self.keys().next()
-        } else {
-            self.keys().min()
         }
     }
 

@@ -12,6 +12,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::{array, iter};
 
+use super::sizes::FULL_CHUNK;
 use crate::base::report::panics;
 use crate::base::summary::Summary;
 use crate::base::sync::sized;
@@ -22,7 +23,7 @@ use crate::reclaim::OnceBox;
 pub(crate) const LEAST_SAVING: usize = sized(3, 0);
 
 /// A chunk is cut into quarters, and those again, down to this many entries. Fewer are as quick to walk.
-const SMALLEST_QUARTER: usize = sized(256, 1);
+const SMALLEST_QUARTER: usize = FULL_CHUNK.div_ceil(4);
 
 /// The summaries of one chunk, quarter or node, one of each type.
 pub(super) struct SummaryCache(OnceBox<Item>);

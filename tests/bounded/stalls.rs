@@ -1,9 +1,11 @@
 //! A thread that stays pinned holds up all freeing. Once it moves on, nothing of the stall remains.
 
+use transom::{ManualClock, Rollup, Summary, Timestamp, Window};
+
 use crate::blocked::while_pinned;
 use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
 use crate::common::kit::Kind;
-use crate::common::{alone, for_each_seed, sized};
+use crate::common::{Tracked, Tracker, alone, for_each_seed, secs, sized};
 use crate::system::yields_in;
 
 /// The writes that each store takes during the stall.
@@ -60,4 +62,39 @@ fn after_a_stall_sweeps_free_its_garbage() {
             (!left.is_near(usual)).then(|| format!("{left:?}"))
         });
     });
+}
+
+#[test]
+fn a_series_works_off_a_stall_in_a_small_part_of_the_writes_that_it_lasted() {
+    const HELD_UP: u64 = 200_000;
+    alone(|| {
+        let tracker = Tracker::new();
+        let window = Window::builder().max_len(10_000).build().unwrap();
+        let rollup = Rollup::<Tracked, Nothing>::builder(secs(60), secs(1));
+        let rollup = rollup.clock(ManualClock::default()).build().unwrap();
+        let mut window = [window.writer(), window.writer()];
+        let mut rollup = [rollup.writer(), rollup.writer()];
+        let writes: [&mut dyn FnMut(u64); 2] = [
+            &mut |n| window[n as usize % 2].insert(tracker.make(n)),
+            &mut |n| rollup[n as usize % 2].insert(tracker.make(n)),
+        ];
+        for write in writes {
+            (0..20_000).for_each(&mut *write);
+            let usual = tracker.live();
+            while_pinned(|| (0..HELD_UP).for_each(&mut *write));
+            assert!(tracker.live() > HELD_UP, "the thread was not pinned");
+            (0..HELD_UP / 20).for_each(write);
+            let left = tracker.live();
+            assert!(left < usual + HELD_UP / 20, "{left}, against {usual}");
+        }
+    });
+}
+
+#[derive(Clone, Default)]
+struct Nothing;
+
+impl Summary<Tracked> for Nothing {
+    fn add(&mut self, _: Timestamp, _: &Tracked) {}
+
+    fn merge(&mut self, _: &Self) {}
 }

@@ -216,3 +216,23 @@ fn no_write_merges_much() {
     }
     assert!(tracker.made() > 200_000);
 }
+
+/// A walk's buffers grow as it steps, so their size shows whether it stepped or searched.
+#[test]
+fn a_long_skip_searches_from_either_end() {
+    let window = keeping(KEPT);
+    (0..KEPT).for_each(|n| window.insert(n));
+    let (view, half) = (window.read(), KEPT / 2);
+    let value = |(_, value): (_, &u64)| *value;
+    let [forwards, backwards] = [Meter::new(), Meter::new()];
+    let found = [
+        forwards.watch(|| view.iter().nth(half as usize).map(value)),
+        backwards.watch(|| view.iter().rev().nth(half as usize).map(value)),
+    ];
+    assert_eq!(found, [Some(half), Some(half - 1)]);
+    assert!(backwards.total() <= forwards.total() && forwards.total() < 2_000);
+    for step in [2, 300] {
+        let backwards = view.iter().rev().step_by(step).map(value);
+        assert!(backwards.eq((0..KEPT).rev().step_by(step)));
+    }
+}

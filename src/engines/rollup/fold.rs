@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use super::shard::Entry;
 use super::tree::{Part, SlotTree, TimeSlot};
-use super::write::Entry;
 use crate::base::report::{Context, panics};
 use crate::base::summary::Summary;
 use crate::base::sync::{Arc, Ordering};

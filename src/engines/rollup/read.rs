@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use super::RollupSeries;
 use super::archive::Archive;
+use super::engine::RollupSeries;
 use super::fold::fold;
+use super::shard::Entry;
 use super::tree::{SlotTree, TimeSlot};
-use super::write::Entry;
 use crate::base::summary::Summary;
 use crate::base::time::{Resolution, Timestamp};
 use crate::reclaim;

@@ -7,16 +7,15 @@ use std::ops::RangeInclusive;
 
 use crate::base::report::{Context, panics};
 use crate::base::summary::Summary;
-use crate::base::sync::{Arc, sized};
+use crate::base::sync::Arc;
 use crate::base::time::Timestamp;
 use crate::reclaim::OnceBox;
+use crate::series::sizes::CHUNK_BYTES;
 use crate::series::summaries::LEAST_SAVING;
+use crate::series::tree::FANOUT;
 
-/// A branch of fewer slots keeps no summary, since merging so few is quick.
-const KEPT_FROM: usize = sized(16, 2);
-
-/// A part of up to this many bytes is always merged with the next, since it is cheap to copy.
-const SMALL_PART: usize = 32 << 10;
+/// A part of up to this many bytes is always merged with the next, since copying it costs less than a fold.
+const SMALL_PART: usize = CHUNK_BYTES / 2;
 
 /// A part counts as no larger than this, so that sums of sizes cannot overflow.
 const MOST_BYTES: usize = 1 << 30;
@@ -115,7 +114,7 @@ enum Content<S> {
     Branch([SlotTree<S>; 2], OnceBox<Option<Part<S>>>),
 }
 
-pub(super) struct SlotTree<S>(Option<Arc<Node<S>>>);
+pub(crate) struct SlotTree<S>(Option<Arc<Node<S>>>);
 
 impl<S> Default for SlotTree<S> {
     fn default() -> Self {
@@ -261,7 +260,8 @@ impl<S> SlotTree<S> {
             Content::Branch(halves, kept) => (halves, kept),
         };
         let gather = |into: &mut S| halves.iter().for_each(|half| half.summarize(range, into));
-        if node.len < KEPT_FROM || !range.contains(&node.first) || !range.contains(&node.last) {
+        // Merging as few time slots as a run tree's branch has runs is quick, so no summary of them is kept.
+        if node.len < FANOUT || !range.contains(&node.first) || !range.contains(&node.last) {
             return gather(total);
         }
         match kept.get() {

@@ -1,6 +1,6 @@
 //! The record that says which entries are live, and why the others are not.
 
-use super::ReadSet;
+use super::read_set::ReadSet;
 use crate::base::report::{Cause, Removal};
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
@@ -31,14 +31,7 @@ impl Limits {
     }
 }
 
-/// The shards and the limits, at one time.
-pub(super) struct Observation<V> {
-    pub(crate) read_set: ReadSet<V>,
-    pub(super) limits: Limits,
-    pub(super) now: Timestamp,
-}
-
-/// An [`Observation`] whose dead entries have been counted.
+/// The shards and the limits at one time, with the dead entries counted.
 pub(crate) struct Moment<V> {
     pub(crate) read_set: ReadSet<V>,
     pub(super) limits: Limits,
@@ -54,13 +47,7 @@ impl<V> Moment<V> {
 }
 
 impl<V: Value> Moment<V> {
-    pub(super) fn new(
-        Observation {
-            read_set,
-            limits,
-            now,
-        }: Observation<V>,
-    ) -> Self {
+    pub(super) fn new(read_set: ReadSet<V>, limits: Limits, now: Timestamp) -> Self {
         let overflow = read_set.len().saturating_sub(limits.max_len);
         let dead = read_set.rank(limits.floor_at(now)).max(overflow);
         Self {
@@ -200,6 +187,13 @@ impl Bounds {
     }
 }
 
+/// What a trim may take, and why.
+pub(super) struct Cut {
+    /// All below it is dead for good.
+    pub(super) below: Key,
+    pub(super) causes: Causes,
+}
+
 /// Maps the key of a dead entry to why it left, as of `now`.
 pub(super) struct Causes {
     pub(super) rises: Vec<Rise>,
@@ -237,6 +231,7 @@ impl Causes {
             .iter()
             .map(|rise| rise.below)
             .chain([expiry])
+            .filter(|&edge| edge > Key::MIN)
             .collect();
         edges.sort_unstable();
         edges

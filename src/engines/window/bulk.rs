@@ -1,19 +1,17 @@
 //! A window's contents as a stream, for saving and restoring it.
 
-use super::Series;
-use super::bounds::{Bounds, Moment, Rise};
-use super::schedule::Task;
+use super::bounds::{Bounds, Rise};
+use super::engine::Series;
+use super::upkeep::Task;
 use super::walk::Walk;
 use crate::base::report::Cause;
-use crate::base::sync::sized;
 use crate::base::time::{Span, Timestamp};
+use crate::per_cpu::OwnedClaim;
 use crate::reclaim;
 use crate::series::Value;
 use crate::series::key::Key;
-
-/// An export lets go of what it has streamed once in this many entries. That is about a chunk, the least
-/// that can be freed.
-const PAGE: usize = sized(1_024, 2);
+use crate::series::sizes::FULL_CHUNK;
+use crate::series::writer::Sharded;
 
 /// One item of the stream. Apart from the first they come oldest first, with ties in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +40,7 @@ impl<V: Value> Series<V> {
     ) -> Result<(), E> {
         let (now, bounds, mut trees) = {
             let guard = reclaim::pin();
-            let (observation, bounds) = self.observe_with_bounds(usize::MAX, &guard);
-            let moment = Moment::new(observation);
+            let (moment, bounds) = self.observe(usize::MAX, &guard);
             (
                 moment.now,
                 bounds.fixed_at(&moment),
@@ -64,7 +61,8 @@ impl<V: Value> Series<V> {
         while !trees.is_empty() {
             let inputs: Vec<_> = trees.iter().map(|(shard, tree)| (*shard, tree)).collect();
             let mut next = Key::MIN;
-            for found in Walk::<V, false>::new(&inputs, 0).take(PAGE) {
+            // What has been streamed is let go once a chunk, the least that can be freed.
+            for found in Walk::<V, false>::new(&inputs, 0).take(FULL_CHUNK) {
                 while let Some(rise) = rises.next_if(|rise| rise.below <= found.key) {
                     emit(floor(rise))?;
                 }
@@ -87,16 +85,20 @@ impl<V: Value> Series<V> {
     ) -> Result<(), E> {
         let mut bounds = Bounds::clone(&self.bounds.load(&reclaim::pin()));
         let max_age = bounds.limits.max_age;
-        let mut tail = self.shards.claim_owned();
+        let mut tail = OwnedClaim::first_free(self.pool(), |index| self.new_shard(index));
+        self.shards.list(&mut tail);
         let shard = tail.index();
         for record in records {
             match record? {
                 Record::Start { refuse_before, .. } => bounds.refuse_before = refuse_before,
                 Record::Entry(timestamp, value) => {
-                    let capacity = self.pace.chunk_for(tail.written() as usize + 1);
-                    if tail.push(timestamp, value, 0, |_| self.buffer(shard, capacity)) {
+                    self.begin_write(&mut tail);
+                    if tail.room() == 0 {
+                        let capacity = self.pace.chunk_for(tail.written() as usize + 1);
+                        tail.open_next(|| self.buffer(shard, capacity));
                         self.run_task(shard, Task::Seal);
                     }
+                    tail.push_next(timestamp, value);
                 }
                 Record::Floor {
                     timestamp,

@@ -7,6 +7,7 @@
 use std::iter;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
+use std::sync::Arc as StdArc;
 
 use super::manifest::Manifest;
 use crate::base::sync::{Arc, Witness};
@@ -28,16 +29,20 @@ impl<V> Link<V> {
 }
 
 /// The sole right to add links to a chain.
-pub(super) struct End<V>(Address<Link<V>>);
+pub(super) struct End<V> {
+    last: Address<Link<V>>,
+    /// It owns `last`.
+    _chain: StdArc<Chain<V>>,
+}
 
 impl<V> End<V> {
     /// It neither allocates nor frees.
     pub(super) fn append(&mut self, link: Box<Link<V>>) {
-        // SAFETY: the chain outlives this, and its cursor cannot pass a link that has no successor.
+        // SAFETY: this keeps the chain alive, and its cursor cannot pass a link that has no successor.
         // This thread is not pinned, so the link may be freed as soon as `fill` has made its CAS. By
         // then only the atomic word is borrowed, and it is not touched again.
-        let added = unsafe { self.0.0.as_ref() }.next.fill(link);
-        self.0 = Address(added.expect("only the end adds links"));
+        let added = unsafe { self.last.0.as_ref() }.next.fill(link);
+        self.last = Address(added.expect("only the end adds links"));
     }
 }
 
@@ -72,13 +77,16 @@ impl<V> Head<V> {
 }
 
 impl<V> Chain<V> {
-    /// # Safety
-    ///
-    /// The chain is not dropped while its end is used.
-    pub(super) unsafe fn new(first: Box<Link<V>>) -> (Self, End<V>) {
-        let first = Address(Pointer::into_raw(first));
-        let head = Atomic::new(Head::new(Manifest::default(), first));
-        (Self { head }, End(first))
+    /// A chain of one link, and its end.
+    pub(super) fn new(first: Box<Link<V>>) -> (StdArc<Self>, End<V>) {
+        let last = Address(Pointer::into_raw(first));
+        let head = Atomic::new(Head::new(Manifest::default(), last));
+        let chain = StdArc::new(Self { head });
+        let end = End {
+            last,
+            _chain: StdArc::clone(&chain),
+        };
+        (chain, end)
     }
 
     #[inline]

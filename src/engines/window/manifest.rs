@@ -12,21 +12,12 @@ use crate::series::tree::{Grain, RunTree};
 const UNMERGED_TREES: usize = sized(6, 1);
 
 /// Two trees on their way to being one. All of `merged` comes before what is left in `sources`.
+#[derive(Clone)]
 pub(super) struct Merge<V> {
     /// Unique in the shard.
     pub(super) id: u64,
     pub(super) merged: RunTree<V>,
     pub(super) sources: [RunTree<V>; 2],
-}
-
-impl<V> Clone for Merge<V> {
-    fn clone(&self) -> Self {
-        Self {
-            id: self.id,
-            merged: self.merged.clone(),
-            sources: self.sources.clone(),
-        }
-    }
 }
 
 /// Entries that a trim has taken out, and is reporting in order.
@@ -44,15 +35,19 @@ impl<V> Leaving<V> {
         }
     }
 
-    pub(super) fn reported(&self) -> usize {
-        self.reported.load(Ordering::Relaxed)
+    pub(super) fn unreported(&self) -> RunTree<V> {
+        let mut tree = self.tree.clone();
+        tree.drop_front(self.reported.load(Ordering::Relaxed));
+        tree
     }
 
     pub(super) fn note_one_reported(&self) {
-        self.reported.store(self.reported() + 1, Ordering::Relaxed);
+        let reported = self.reported.load(Ordering::Relaxed);
+        self.reported.store(reported + 1, Ordering::Relaxed);
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Manifest<V> {
     /// The index of the first entry that is not sealed, in the first chunk of its chain.
     cursor: usize,
@@ -63,17 +58,6 @@ pub(super) struct Manifest<V> {
     merges_begun: u64,
     /// Entries that trims are reporting. They are no longer in the shard, but statistics and saves must find them.
     pub(super) leaving: Vec<Arc<Leaving<V>>>,
-}
-
-impl<V> Clone for Manifest<V> {
-    fn clone(&self) -> Self {
-        Self {
-            trees: self.trees.clone(),
-            merges: self.merges.clone(),
-            leaving: self.leaving.clone(),
-            ..*self
-        }
-    }
 }
 
 impl<V> Default for Manifest<V> {

@@ -9,9 +9,10 @@ use std::iter;
 use super::manifest::{Manifest, Merge};
 use crate::reclaim::Spares;
 use crate::series::Value;
-use crate::series::chunk::{Buffer, ChunkWriter, FULL_CHUNK, Queue};
+use crate::series::chunk::{Buffer, ChunkWriter, Queue};
 use crate::series::key::ShardKey;
 use crate::series::run::Run;
+use crate::series::sizes::FULL_CHUNK;
 use crate::series::tree::RunTree;
 
 /// Moving a run whole costs about as much as copying this many entries.

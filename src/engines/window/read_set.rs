@@ -1,16 +1,13 @@
 //! Counted references to all that the shards held at one time.
 
-use std::ops::Range;
-
 use super::chain::Current;
-use super::entries::Entries;
 use super::manifest::Manifest;
 use super::order::ShardTree;
-use super::shards::{Manifests, Shards};
+use super::shards::Manifests;
 use super::walk::Walk;
 use crate::base::summary::Summary;
 use crate::base::sync::Arc;
-use crate::reclaim::{Guard, OnceBox};
+use crate::reclaim::OnceBox;
 use crate::series::Value;
 use crate::series::key::Key;
 use crate::series::run::Piece;
@@ -30,14 +27,8 @@ pub(crate) struct ReadSet<V> {
     accepted_by_others: u64,
 }
 
-impl<V: Value> Shards<V> {
-    /// Takes every shard's sealed entries, and its unsealed ones for up to `depth` chunks.
-    pub(crate) fn read_set(&self, depth: usize, guard: &Guard) -> ReadSet<V> {
-        self.manifests(guard).read_set(depth)
-    }
-}
-
 impl<V> Manifests<'_, V> {
+    /// Takes every shard's sealed entries, and its unsealed ones for up to `depth` chunks.
     pub(super) fn read_set(self, depth: usize) -> ReadSet<V> {
         let Self {
             listed,
@@ -82,17 +73,6 @@ impl<V: Value> ReadSet<V> {
         by_shard.flat_map(|(shard, manifest)| manifest.trees().map(|tree| (*shard, tree)))
     }
 
-    /// The entries that trims have taken and not yet reported, with the index of the first in each.
-    fn leaving(&self) -> impl Iterator<Item = (ShardTree<'_, V>, usize)> {
-        let all = self.manifests.iter().flat_map(|&(shard, ref manifest)| {
-            manifest
-                .leaving
-                .iter()
-                .map(move |leaving| ((shard, &leaving.tree), leaving.reported()))
-        });
-        all.filter(|&((_, tree), reported)| reported < tree.len())
-    }
-
     /// The shards that it covers, in order.
     pub(super) fn shards(&self) -> impl ExactSizeIterator<Item = usize> {
         self.manifests.iter().map(|&(shard, _)| shard)
@@ -122,32 +102,17 @@ impl<V: Value> ReadSet<V> {
         sealed.chain(unsealed).sum()
     }
 
-    /// The key of rank zero, found without sorting.
-    pub(crate) fn oldest(&self) -> Option<Key> {
-        let sealed = self.trees().map(|(shard, tree)| Key {
+    /// The key of the oldest entry, which may be one that a trim has taken and not yet reported.
+    pub(crate) fn oldest_unreported(&self) -> Option<Key> {
+        let first = |(shard, tree): (usize, RunTree<V>)| Key {
             in_shard: tree.key(0),
             shard,
-        });
-        let unsealed = self.pieces.iter().filter_map(|&(shard, ref piece)| {
-            Some(Key {
-                in_shard: piece.oldest()?,
-                shard,
-            })
-        });
-        sealed.chain(unsealed).min()
-    }
-
-    /// Like [`oldest`](Self::oldest), but it includes entries that a trim has yet to report.
-    pub(crate) fn oldest_unreported(&self) -> Option<Key> {
-        let leaving = self.leaving().map(|((shard, tree), first)| Key {
-            in_shard: tree.key(first),
-            shard,
-        });
-        leaving.chain(self.oldest()).min()
+        };
+        self.with_unreported().into_iter().map(first).min()
     }
 
     pub(crate) fn key_at(&self, rank: usize) -> Option<Key> {
-        self.walk::<false>(rank).next().map(|found| found.key)
+        self.walk::<false>(rank).next().map(|entry| entry.key)
     }
 
     /// The summary of the entries from one cut up to another, or to the end.
@@ -160,26 +125,25 @@ impl<V: Value> ReadSet<V> {
         summarizer.finish()
     }
 
-    pub(crate) fn entries(&self, ranks: Range<usize>) -> Entries<'_, V> {
-        Entries::new(self, ranks)
-    }
-
     /// Its entries, and those that trims have taken and not yet reported, as trees in the order of their shards.
-    #[cfg(feature = "serde")]
     pub(super) fn with_unreported(&self) -> Vec<(usize, RunTree<V>)> {
-        let kept = self.inputs().into_iter().map(|tree| (tree, 0));
-        let copy = |((shard, tree), reported): (ShardTree<'_, V>, usize)| {
-            let mut tree = tree.clone();
-            tree.drop_front(reported);
-            (shard, tree)
-        };
-        let mut trees: Vec<_> = kept.chain(self.leaving()).map(copy).collect();
+        let copy = |(shard, tree): ShardTree<'_, V>| (shard, tree.clone());
+        let mut trees: Vec<_> = self.inputs().into_iter().map(copy).collect();
+        for (shard, manifest) in &self.manifests {
+            trees.extend(
+                manifest
+                    .leaving
+                    .iter()
+                    .map(|part| (*shard, part.unreported())),
+            );
+        }
+        trees.retain(|(_, tree)| !tree.is_empty());
         trees.sort_by_key(|&(shard, _)| shard);
         trees
     }
 
     #[cold]
-    pub(super) fn walk<const BACK: bool>(&self, rank: usize) -> Walk<'_, V, BACK> {
+    pub(crate) fn walk<const BACK: bool>(&self, rank: usize) -> Walk<'_, V, BACK> {
         Walk::new(&self.inputs(), rank)
     }
 

@@ -10,12 +10,12 @@
 //!
 //! # Rules
 //!
-//! - Whoever claims a shard's [`Tail`] appends to its last chunk, and publishes each entry with one
+//! - Whoever claims a shard's tail appends to its last chunk, and publishes each entry with one
 //!   release store. A published entry is never moved or changed.
 //! - A manifest is immutable. Its trees and the chunks from its cursor on hold each of the shard's
 //!   entries exactly once. Sealing, merging and trimming each build a new manifest and swap it in by
 //!   CAS, so any thread may do them, none holds a token, and none needs the tail.
-//! - The CAS that takes entries out of a manifest settles who reports them.
+//! - The CAS that takes entries out of a manifest decides who reports them.
 //! - Chunks are in `Arc`s, and a replaced manifest is retired. So a pinned thread may clone any `Arc`
 //!   that it can reach from the manifest that it loaded, and needs no pin afterwards.
 //! - While the store lives, a chunk's last holder drops no value, but leaves it in the shard's drop queue.
@@ -25,14 +25,13 @@
 //!   reads any chunk's length. If it misses an entry because of a trim, it therefore holds all the
 //!   newer entries that the trim was based on.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
+use std::vec;
 
 use super::chain::{Chain, Current};
-use super::tail::{Tail, TailClaim};
-use super::upkeep::Turns;
-use crate::base::sync;
-use crate::per_cpu::{OwnedClaim, Pool};
+use super::tail::WindowTail;
+use crate::base::sync::{self, RelaxedU64};
+use crate::per_cpu::{Claim, Claimed, Pool};
 use crate::reclaim::{self, DropQueue, Guard, RcuCell};
 use crate::series::Value;
 use crate::series::chunk::Buffer;
@@ -40,19 +39,14 @@ use crate::series::key::Sequencer;
 
 /// The part of a shard that every thread may use.
 pub(crate) struct Shard<V: Value> {
-    pub(super) chain: Chain<V>,
+    pub(super) chain: Arc<Chain<V>>,
     /// Shards whose numbers are a multiple of the cores apart have the same one.
     pub(super) drop_queue: Arc<DropQueue<Buffer<V>>>,
-    pub(super) turns: Turns,
+    /// How many trims its writes have made.
+    pub(super) trims: RelaxedU64,
+    /// How many of those left none of its dead entries.
+    pub(super) full_trims: RelaxedU64,
 }
-
-type ShardPool<V> = Pool<Shard<V>, Tail<V>>;
-
-/// A shard claimed for one call.
-pub(super) type BorrowedTail<'a, V> = TailClaim<PhantomData<&'a ShardPool<V>>, Shard<V>, V>;
-
-/// A shard claimed for as long as its holder likes.
-pub(super) type OwnedTail<V> = TailClaim<Arc<ShardPool<V>>, Shard<V>, V>;
 
 /// The shards that may hold entries.
 #[derive(Default)]
@@ -72,7 +66,7 @@ pub(super) struct Manifests<'g, V> {
 }
 
 pub(super) struct Shards<V: Value> {
-    pool: Arc<ShardPool<V>>,
+    pub(super) pool: Arc<Pool<Shard<V>, WindowTail<V>>>,
     roster: RcuCell<Roster>,
     sequencer: Sequencer,
 }
@@ -86,7 +80,7 @@ impl<V: Value> Shards<V> {
         }
     }
 
-    fn new_shard(&self, index: usize) -> (Shard<V>, Tail<V>) {
+    pub(super) fn new_shard(&self, index: usize) -> (Shard<V>, WindowTail<V>) {
         let earlier = index
             .checked_sub(sync::cores())
             .map(|earlier| self.get(earlier));
@@ -94,52 +88,21 @@ impl<V: Value> Shards<V> {
             || Arc::new(DropQueue::new()),
             |earlier| Arc::clone(&earlier.drop_queue),
         );
-        // SAFETY: both go into one slot of the pool, which every claim on the tail keeps alive.
-        let (tail, chain) = unsafe { Tail::new(Arc::downgrade(&drop_queue), self.sequencer) };
-        let turns = Turns::default();
-        (
-            Shard {
-                chain,
-                drop_queue,
-                turns,
-            },
-            tail,
-        )
+        let (tail, chain) = WindowTail::with_chain(Arc::downgrade(&drop_queue), self.sequencer);
+        let shard = Shard {
+            chain,
+            drop_queue,
+            trims: RelaxedU64::new(0),
+            full_trims: RelaxedU64::new(0),
+        };
+        (shard, tail)
     }
 
-    /// Lets the number of shards grow with the `live` entries.
-    pub(super) fn fit(&self, live: usize) {
-        self.pool.fit(|| live);
-    }
-
-    /// Claims this thread's usual shard, or another, to write to.
-    #[inline]
-    pub(super) fn claim(&self) -> BorrowedTail<'_, V> {
-        let mut tail = TailClaim::new(self.pool.claim(|index| self.new_shard(index)));
-        if !*tail.is_listed() {
-            self.list(&mut tail);
+    /// Puts a shard on the roster, unless it is there.
+    pub(super) fn list<P>(&self, tail: &mut Claimed<P, Shard<V>, WindowTail<V>>) {
+        if tail.own.is_listed {
+            return;
         }
-        tail
-    }
-
-    /// Claims one shard, but not to write to: it may be unlisted.
-    pub(super) fn try_claim(&self, index: usize) -> Option<BorrowedTail<'_, V>> {
-        self.pool.try_claim(index).map(TailClaim::new)
-    }
-
-    /// Claims a shard to write to, until the claim is dropped.
-    pub(super) fn claim_owned(&self) -> OwnedTail<V> {
-        let mut tail = TailClaim::new(OwnedClaim::first_free(&self.pool, |index| {
-            self.new_shard(index)
-        }));
-        if !*tail.is_listed() {
-            self.list(&mut tail);
-        }
-        tail
-    }
-
-    #[cold]
-    fn list<P>(&self, tail: &mut TailClaim<P, Shard<V>, V>) {
         let (index, written) = (tail.index(), tail.written());
         self.roster.update(|old| {
             let (before, after) = old
@@ -150,21 +113,21 @@ impl<V: Value> Shards<V> {
                 accepted_by_others: old.accepted_by_others - written,
             }
         });
-        *tail.is_listed() = true;
+        tail.own.is_listed = true;
     }
 
     /// Takes shards off the roster. They are listed and in order, and each was found empty while claimed.
-    pub(super) fn unlist(&self, mut tails: Vec<BorrowedTail<'_, V>>) {
+    pub(super) fn unlist(&self, mut tails: Vec<Claim<'_, Shard<V>, WindowTail<V>>>) {
         if tails.is_empty() {
             return;
         }
-        let written: u64 = tails.iter().map(TailClaim::written).sum();
-        let stays = |shard: &usize| tails.binary_search_by_key(shard, TailClaim::index).is_err();
+        let written: u64 = tails.iter().map(|tail| tail.written()).sum();
+        let stays = |shard: &usize| tails.binary_search_by_key(shard, Claim::index).is_err();
         self.roster.update(|old| Roster {
             listed: old.listed.iter().copied().filter(stays).collect(),
             accepted_by_others: old.accepted_by_others + written,
         });
-        tails.iter_mut().for_each(|tail| *tail.is_listed() = false);
+        tails.iter_mut().for_each(|tail| tail.own.is_listed = false);
     }
 
     /// The shards on the roster, in order.
@@ -172,8 +135,9 @@ impl<V: Value> Shards<V> {
         &self.roster.load(guard).get().listed
     }
 
-    pub(super) fn listed_len(&self) -> usize {
-        self.listed(&reclaim::pin()).len()
+    /// A copy of the roster, for a caller that must not stay pinned.
+    pub(super) fn listed_now(&self) -> vec::IntoIter<usize> {
+        Vec::from(self.listed(&reclaim::pin())).into_iter()
     }
 
     pub(super) fn manifests<'g>(&'g self, guard: &'g Guard) -> Manifests<'g, V> {

@@ -10,27 +10,21 @@
 
 use std::mem;
 
-use super::Series;
-use super::bounds::{Causes, Moment, Observation};
-use super::compactor::Compactor;
+use super::bounds::{Cut, Moment};
+use super::compactor::CHUNKS_PER_STEP;
+use super::engine::Series;
 use super::order::cut_within;
 use super::shards::Manifests;
-use crate::reclaim::{self, Weight};
+use crate::reclaim::{self, RetireList, Weight};
 use crate::series::Value;
-use crate::series::chunk::FULL_CHUNK;
 use crate::series::key::Key;
+use crate::series::sizes::MAX_CHUNK;
 use crate::series::tree::{Grain, RunTree};
-
-/// How many unsealed chunks of each shard a write's trim looks at. Only reserved writes leave more.
-pub(super) const SAMPLED_DEPTH: usize = 4;
-
-/// More trees than a shard usually has. A survey by runs falls short by up to a run in each.
-const USUAL_TREES: usize = 32;
 
 impl<V: Value> Series<V> {
     /// Finds a cut from the ends of every shard's runs. It reads no entry and clones no `Arc`, and goes no
     /// further than about `limit` entries for each shard.
-    pub(super) fn survey_by_runs(&self, limit: usize) -> (Key, Causes) {
+    pub(super) fn survey_by_runs(&self, limit: usize) -> Cut {
         let guard = reclaim::pin();
         let (all, bounds, now) = self.with_stable_bounds(|| self.shards.manifests(&guard), &guard);
         let manifests = all.listed;
@@ -39,8 +33,9 @@ impl<V: Value> Series<V> {
             trees.extend(current.trees().map(|tree| (*shard, tree)));
         }
         let len: usize = trees.iter().map(|(_, tree)| tree.len()).sum();
-        // The search takes a step for each run, so it must not cover the whole of a great backlog.
-        let most = (limit.saturating_add(USUAL_TREES * FULL_CHUNK)).saturating_mul(manifests.len());
+        // The search takes a step for each run, so it must not cover the whole of a great backlog. It
+        // falls short by up to a run in each tree.
+        let most = limit * manifests.len() + MAX_CHUNK * (trees.len() + 1);
         let mut cut = bounds.limits.floor_at(now);
         if len > bounds.limits.max_len {
             cut = cut.max(cut_within(&trees, most.min(len - bounds.limits.max_len)));
@@ -53,44 +48,43 @@ impl<V: Value> Series<V> {
             sealed + all.accepted_by_others,
             manifests.len(),
         );
-        (cut, bounds.causes(now))
+        Cut {
+            below: cut,
+            causes: bounds.causes(now),
+        }
     }
 
     /// Reads every shard, with up to `depth` of its unsealed chunks, and counts the dead entries.
-    pub(super) fn survey_exactly(&self, depth: usize) -> (Moment<V>, Causes) {
-        let (observation, causes) = self.observe_with_causes(depth);
-        let moment = Moment::new(observation);
+    pub(super) fn survey_exactly(&self, depth: usize) -> (Moment<V>, Cut) {
+        let (moment, causes) = self.observe_with_causes(depth);
         let all = &moment.read_set;
         self.adapt(moment.live(), all.accepted(), all.shards().len());
-        (moment, causes)
+        let below = moment.cut();
+        (moment, Cut { below, causes })
     }
 
     /// Fits the period and the number of shards to what a survey found.
     fn adapt(&self, live: usize, accepted: u64, shards: usize) {
         let can_wait = !mem::needs_drop::<V>() && !self.is_watched();
         self.pace.adapt(live, accepted, shards, can_wait);
-        self.shards.fit(live);
+        self.shards.pool.fit(|| live);
     }
 
     /// Raises the published cut. If another survey publishes meanwhile, that one will do.
-    pub(super) fn publish(&self, compactor: &mut Compactor<'_, V>, cut: Key) {
+    pub(super) fn publish_cut(&self, cut: Key, retired: &mut RetireList) {
         let guard = reclaim::pin();
         let seen = self.cut.load(&guard);
         if seen.map_or(Key::MIN, |seen| *seen) < cut
             && let Ok(replaced) = self.cut.replace(seen, Some(Box::new(cut)), &guard)
             && let Some(old) = replaced.old
         {
-            compactor
-                .local
-                .retired()
-                .retire(old, Weight::plain(size_of::<Key>()));
-            compactor.retired += 1;
+            retired.retire(old, Weight::plain(size_of::<Key>()));
         }
     }
 
     /// The highest cut that is known without reading any shard but `own`. That shard may be over
     /// `max_len` by itself.
-    pub(super) fn known_cut(&self, own: usize) -> (Key, Causes) {
+    pub(super) fn known_cut(&self, own: usize) -> Cut {
         let guard = reclaim::pin();
         let look = || {
             let alone = Manifests {
@@ -98,15 +92,13 @@ impl<V: Value> Series<V> {
                 accepted_by_others: 0,
             };
             let published = self.cut.load(&guard).map_or(Key::MIN, |cut| *cut);
-            (published, alone.read_set(SAMPLED_DEPTH))
+            (published, alone.read_set(CHUNKS_PER_STEP))
         };
         let ((published, read_set), bounds, now) = self.with_stable_bounds(look, &guard);
-        let limits = bounds.limits;
-        let alone = Moment::new(Observation {
-            read_set,
-            limits,
-            now,
-        });
-        (published.max(alone.cut()), bounds.causes(now))
+        let alone = Moment::new(read_set, bounds.limits, now);
+        Cut {
+            below: published.max(alone.cut()),
+            causes: bounds.causes(now),
+        }
     }
 }

@@ -2,234 +2,168 @@
 //! the number of its shards, except that a [`survey`](super::survey) reads each.
 //!
 //! A write that begins a chunk seals the one before. Once a period it also trims: its own shard, and one
-//! other whose turn it is, if that has gone quiet or fallen behind. With `s` shards, one trim in `s / 2`
-//! surveys, so a trim reads two shards on average.
+//! other whose turn it is, if that one's own writes do not keep it trimmed. With `s` shards, one trim in `s / 2` surveys, so a trim reads
+//! two shards on average. The [`pacer`] sets the budget of a trim, and how soon the next follows one that
+//! leaves a backlog.
 
+use std::convert::Infallible;
 use std::mem;
 
-use super::Series;
-use super::compactor::{Compactor, SealScope};
-use super::schedule::Task;
-use super::survey::SAMPLED_DEPTH;
-use super::trim::Trim;
-use crate::base::sync::{Ordering, RelaxedU64, sized};
+use super::compactor::{CHUNKS_PER_STEP, Compactor, SealScope};
+use super::engine::Series;
+use super::pace::TRIMS_PER_TURNOVER;
+use super::trim::{Caller, Trim};
+use crate::base::report::Context;
+use crate::base::sync::{Ordering, sized};
 use crate::base::time::Deadline;
-use crate::per_cpu::{Owner, nesting};
+use crate::per_cpu::pacer::{self, Round};
+use crate::per_cpu::{Local, Owner, nesting};
 use crate::reclaim;
 use crate::series::Value;
-use crate::series::garbage::{free_in_turn, give_way};
+use crate::series::chunk::drop_queued;
+use crate::series::garbage::free_share;
 use crate::series::tree::Grain;
 
-/// There is one survey for each this many shards that trim. Fewer would let the published cut fall behind.
+/// There is one survey for each this many shards that trim. Fewer would let the published cut fall behind, and
+/// more would fail `the_cost_of_a_write_does_not_follow_the_number_of_shards`.
 const SHARDS_PER_SURVEY: usize = sized(2, 1);
 
-/// Where whole runs would do, one survey in this many is exact all the same. Otherwise one entry that is
-/// stamped far ahead would hold back the notices of all the others in its run.
-const EXACT_EVERY: usize = 16;
-
-/// Each upkeep frees twice the items that it retired, and this many more, so that a backlog shrinks.
-const SPARE_ITEMS: usize = 32;
-
-/// Whose turn it is, in each thing that one shard's trims take in turn. Trims of one shard seldom overlap,
-/// and if they do they only repeat or skip a turn.
-#[derive(Default)]
-pub(super) struct Turns {
-    /// How many trims the shard has made.
-    trims: Counter,
-    /// The trims since the last that surveyed.
-    unsurveyed: Counter,
-    /// The index in the roster of the shard to visit.
-    visit: Counter,
-    /// One more than the entries which that shard had taken at the last look, or zero before the first.
-    seen: RelaxedU64,
-    /// The other drop queue to empty.
-    queue: Counter,
+/// The upkeep that a write owes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Task {
+    /// It began a chunk, so it seals the one before.
+    Seal,
+    /// It ends a period, so it seals and trims.
+    Trim,
 }
 
+/// Whose turn it is to be helped by the writes that use one slot of `Series::locals`.
 #[derive(Default)]
-struct Counter(RelaxedU64);
+pub(crate) struct Turns {
+    shards: Round,
+    drop_queues: Round,
+}
 
-impl Counter {
-    fn get(&self) -> usize {
-        self.0.load(Ordering::Relaxed) as usize
+/// A series needs no timers, since its entries are in the order of their deadlines, and no parcels, since
+/// each trim reports what it takes.
+impl<V: Value> Owner for Series<V> {
+    type Timer = Infallible;
+    type Parcel = Infallible;
+    type Scratch = Turns;
+
+    fn context(&self) -> &Context {
+        &self.reporter.context
     }
 
-    fn set(&self, count: usize) {
-        self.0.store(count as u64, Ordering::Relaxed);
-    }
-
-    fn move_on(&self) {
-        self.set(self.get().wrapping_add(1));
+    fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
+        (0..self.shards.drop_queues()).any(|queue| self.empty_queue(queue, local, &mut limit))
     }
 }
 
 impl<V: Value> Series<V> {
-    /// Does a write's share of the upkeep, and says whether it left dead entries, so the next trim should be soon.
-    pub(super) fn run_task(&self, shard: usize, task: Task) -> bool {
-        self.upkeep(shard, task, self.pace.budget())
+    /// Does a write's share of the upkeep. If that leaves dead entries or garbage, it returns the budget that it had.
+    pub(super) fn run_task(&self, shard: usize, task: Task) -> Option<usize> {
+        let (mut compactor, period) = (Compactor::new(self, shard), self.pace.period());
+        let trims = task == Task::Trim && nesting::depth(self.context()) == 0;
+        let budget = pacer::batch_budget(period);
+        let has_dead = nesting::enter(self.context(), || {
+            compactor.seal(shard, SealScope::Ended);
+            trims && self.trim_in_turn(&mut compactor, shard, budget)
+        });
+        (self.free(compactor, shard, period) || has_dead).then_some(budget)
     }
 
     /// Does all the upkeep that a shard's reserved writes have left undone, and would leave.
     pub(super) fn catch_up(&self, shard: usize) {
-        self.upkeep(shard, Task::Trim, usize::MAX);
-        if nesting::depth(self.context()) > 0 {
-            // A nested call trims nothing, so a sweeper must.
-            self.locals.alarm().ring_if_before(Deadline::PAST);
-        }
-    }
-
-    /// Seals, trims about `limit` entries if `task` says so, and frees. Says whether it left dead entries.
-    /// With no limit, which is `usize::MAX`, it seals every chunk that has ended and trims every shard.
-    fn upkeep(&self, shard: usize, task: Task, limit: usize) -> bool {
-        let (mut compactor, depth) = (Compactor::new(self, shard), nesting::depth(self.context()));
-        let remains = nesting::enter(self.context(), || {
-            while let Some((entries, _)) = compactor.seal(shard, SealScope::Ended) {
-                // A merge runs the user's `Clone`.
-                if depth < nesting::MAX_DEPTH {
-                    compactor.merge(shard, entries);
-                }
-                if limit < usize::MAX {
-                    break;
-                }
+        let mut compactor = Compactor::new(self, shard);
+        let trims = self.context().is_inline() && nesting::depth(self.context()) == 0;
+        nesting::enter(self.context(), || {
+            while compactor.seal(shard, SealScope::Ended).is_some() {}
+            if trims {
+                self.trim_all(&mut compactor, usize::MAX);
+                compactor.unlist_empty(self.shards.listed_now());
             }
-            let trims = task == Task::Trim && depth == 0;
-            let remains = trims && self.trim_in_turn(&mut compactor, shard, limit);
-            let has_released = task == Task::Trim || compactor.released > 0;
-            self.free(&mut compactor, shard, has_released, depth, limit);
-            remains
         });
-        if depth == 0 {
-            let released = compactor.released.min(self.pace.budget());
-            give_way(compactor.local, released);
-        }
-        remains
+        self.free(compactor, shard, usize::MAX);
     }
 
-    /// Trims about `limit` entries from shard `own` and one other, and says whether it knows of more that are dead.
-    fn trim_in_turn(&self, compactor: &mut Compactor<'_, V>, own: usize, limit: usize) -> bool {
-        let turns = &self.shards.get(own).turns;
-        let stride = (self.shards.listed_len() / SHARDS_PER_SURVEY).max(1);
-        // Adding `own` staggers shards that write at one rate. The stride may have changed since the last survey.
-        let (turn, is_unlimited) = (turns.trims.get() + own, limit == usize::MAX);
-        let surveys =
-            turn.is_multiple_of(stride) || turns.unsurveyed.get() >= stride || is_unlimited;
-        // With a long period, a run more or less in each tree does not matter.
-        let is_exact =
-            !self.pace.is_long() || turn.is_multiple_of(EXACT_EVERY * stride) || is_unlimited;
-        let grain = if is_exact { Grain::Entry } else { Grain::Run };
-        turns.trims.move_on();
-        match surveys {
-            true => turns.unsurveyed.set(0),
-            false => turns.unsurveyed.move_on(),
-        }
+    /// Trims about `budget` entries from shard `own` and one other, and says whether it knows of more that are dead.
+    fn trim_in_turn(&self, compactor: &mut Compactor<'_, V>, own: usize, budget: usize) -> bool {
+        let stride = (self.shards.listed(&reclaim::pin()).len() / SHARDS_PER_SURVEY).max(1);
+        // Adding `own` staggers the surveys of shards that write at one rate.
+        let shard = self.shards.get(own);
+        let turn = shard.trims.fetch_add(1, Ordering::Relaxed) as usize + own;
+        let surveys = turn.is_multiple_of(stride);
         if !self.context().is_inline() {
             // An overflow has no deadline that would wake a sweeper.
-            if surveys && self.survey_exactly(SAMPLED_DEPTH).0.dead > 0 {
+            if surveys && self.survey_exactly(CHUNKS_PER_STEP).0.dead > 0 {
                 self.locals.alarm().ring_if_before(Deadline::PAST);
             }
             return false;
         }
-        let (cut, causes) = match grain {
+        // With a long period, a run more or less in each tree does not matter. A survey is exact now and then all the
+        // same, or one entry that is stamped far ahead would hold back the notices of all the others in its run.
+        let is_exact = !self.pace.is_long() || turn.is_multiple_of(TRIMS_PER_TURNOVER * stride);
+        let grain = if is_exact { Grain::Entry } else { Grain::Run };
+        let cut = match grain {
             _ if !surveys => self.known_cut(own),
-            Grain::Run => self.survey_by_runs(limit),
-            Grain::Entry => {
-                let (moment, causes) = self.survey_exactly(SAMPLED_DEPTH);
-                (moment.cut(), causes)
-            }
+            Grain::Run => self.survey_by_runs(budget),
+            Grain::Entry => self.survey_exactly(CHUNKS_PER_STEP).1,
         };
         if surveys && stride > 1 {
-            self.publish(compactor, cut);
+            self.publish_cut(cut.below, compactor.local.retired());
         }
-        let mut trim = self.begin_trim((cut, causes), limit, SAMPLED_DEPTH);
-        let mut remains = self.trim_shard(compactor, &mut trim, own, grain);
-        // A user who chose the period, or reserved, expects every shard to be trimmed then.
-        if surveys && (self.pace.is_fixed() || is_unlimited) {
-            let others = self.shards.listed(&reclaim::pin()).to_vec();
-            for &other in others.iter().filter(|&&other| other != own) {
-                remains |= self.trim_shard(compactor, &mut trim, other, Grain::Entry);
+        let mut trim = Trim::new(compactor, cut, budget, Caller::Write);
+        let mut remains = trim.take_from(own, grain);
+        if !remains {
+            shard.full_trims.fetch_add(1, Ordering::Relaxed);
+        }
+        // A user who chose the period expects every shard to be trimmed then.
+        if surveys && self.pace.trim_every.is_some() {
+            for other in self.shards.listed_now().filter(|&other| other != own) {
+                remains |= trim.take_from(other, Grain::Entry);
             }
         }
-        let (other, other_remains) = self.visit(compactor, &mut trim, own);
-        self.report(compactor, trim);
-        compactor.unlist_empty(other);
-        remains || other_remains
-    }
-
-    /// Looks at the shard whose turn it is, and trims it unless its own writer will. Returns the shard
-    /// if it is quiet and has been dealt with, and whether it has more that is dead.
-    fn visit(
-        &self,
-        compactor: &mut Compactor<'_, V>,
-        trim: &mut Trim<V>,
-        own: usize,
-    ) -> (Option<usize>, bool) {
-        let turns = &self.shards.get(own).turns;
-        let other = {
-            let guard = reclaim::pin();
-            let listed = self.shards.listed(&guard);
-            let at_turn = || {
-                listed
-                    .get(turns.visit.get().checked_rem(listed.len())?)
-                    .copied()
-            };
-            if at_turn() == Some(own) {
-                turns.visit.move_on();
-            }
-            at_turn().filter(|&other| other != own)
-        };
-        let Some(other) = other else {
-            return (None, false);
-        };
-        let counts = self.count_shard(trim, other, Grain::Run);
-        let seen = turns.seen.load(Ordering::Relaxed);
-        let is_quiet = seen == counts.accepted + 1;
-        let is_behind =
-            counts.below >= self.pace.budget() || counts.unsealed_chunks >= SAMPLED_DEPTH;
-        let remains =
-            (is_quiet || is_behind) && self.trim_shard(compactor, trim, other, Grain::Entry);
-        // It takes two looks to tell that a shard is quiet.
-        let stays = remains || seen == 0;
+        let other = self.shard_to_help(&mut trim.compactor.local.scratch().shards, own);
+        let stays = other.is_some_and(|other| trim.take_from(other, Grain::Entry));
+        trim.report();
         if !stays {
-            turns.visit.move_on();
+            compactor.local.scratch().shards.move_on();
+            compactor.unlist_empty(other);
         }
-        (turns.seen).store(
-            if stays { counts.accepted + 1 } else { 0 },
-            Ordering::Relaxed,
-        );
-        ((is_quiet && !remains).then_some(other), remains)
+        remains || stays
     }
 
-    /// Frees a little more than `compactor` has retired, and drops up to about `limit` values. Freeing a manifest
-    /// drops no value, so only the drop queues depend on the `Delivery`. A grace period costs a write to the
-    /// shared collector, so one starts only if the upkeep `has_released` entries, or was a trim.
-    fn free(
-        &self,
-        compactor: &mut Compactor<'_, V>,
-        shard: usize,
-        has_released: bool,
-        depth: usize,
-        limit: usize,
-    ) {
-        let (local, items) = (&mut compactor.local, 2 * compactor.retired + SPARE_ITEMS);
-        if has_released && depth == 0 {
-            free_in_turn(&self.locals, local, items, self.context());
-        } else {
-            if has_released {
-                local.retired().seal();
+    /// The shard whose turn it is, if its own writes have not trimmed it in full since the last look. Those may be
+    /// too few, or be reserved or nested, and so never trim.
+    fn shard_to_help(&self, round: &mut Round, own: usize) -> Option<usize> {
+        let guard = reclaim::pin();
+        let listed = self.shards.listed(&guard);
+        let shard = *listed.get(round.turn(listed.len()))?;
+        let trims = self.shards.get(shard).full_trims.load(Ordering::Relaxed);
+        (shard != own && !round.has_changed(shard, trims as usize)).then_some(shard)
+    }
+
+    /// Ends the upkeep of this many `writes`, and says whether it left garbage that it could have freed.
+    fn free(&self, compactor: Compactor<'_, V>, shard: usize, writes: usize) -> bool {
+        let drop_values = |local: &mut Local<'_, Self>, mut limit| {
+            if mem::needs_drop::<V>() && !self.context().is_inline() {
+                return false;
             }
-            local.retired().free(items, self.context());
-        }
-        if mem::needs_drop::<V>() && !(self.context().is_inline() && depth == 0) {
-            return;
-        }
-        let mut limit = limit.saturating_add(compactor.released);
-        let turn = &self.shards.get(shard).turns.queue;
-        let other = turn.get() % self.shards.drop_queues();
-        if !self.empty_queue(shard, local, &mut limit)
-            && has_released
-            && !self.empty_queue(other, local, &mut limit)
-        {
-            turn.move_on();
-        }
+            let other = local.scratch().drop_queues.turn(self.shards.drop_queues());
+            let remains = self.empty_queue(shard, local, &mut limit)
+                || self.empty_queue(other, local, &mut limit);
+            if !remains {
+                local.scratch().drop_queues.move_on();
+            }
+            remains
+        };
+        free_share(self, &self.locals, compactor.local, writes, drop_values)
+    }
+
+    /// Drops about `limit` values from a shard's drop queue, and says whether it stopped at that.
+    fn empty_queue(&self, shard: usize, local: &mut Local<'_, Self>, limit: &mut usize) -> bool {
+        let queue = &self.shards.get(shard).drop_queue;
+        drop_queued(queue, &mut local.retired().spares, self.context(), limit)
     }
 }

@@ -20,10 +20,10 @@ use crate::series::tree::RunTree;
 
 /// The most entries gathered from one tree at a time, so that a block stays in the cache. A walk starts with one,
 /// in case it is short.
-const MAX_REACH: usize = 256;
+pub(crate) const MAX_REACH: usize = 256;
 
 /// An entry, as a walk finds it.
-pub(super) struct Found<'a, V> {
+pub(crate) struct WalkEntry<'a, V> {
     pub(super) key: Key,
     pub(super) value: &'a V,
     /// An index into the walk's inputs.
@@ -58,7 +58,7 @@ struct Extent {
 }
 
 /// The entries of some inputs in order, or in reverse order if `BACK`.
-pub(super) struct Walk<'a, V, const BACK: bool> {
+pub(crate) struct Walk<'a, V, const BACK: bool> {
     /// In the order in which they win ties.
     cursors: Vec<Cursor<'a, V>>,
     reach: usize,
@@ -297,7 +297,7 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
 
     /// Like `next`, without the work of finding the entry's key.
     #[inline]
-    pub(super) fn next_entry(&mut self) -> Option<(Timestamp, &'a V)> {
+    pub(crate) fn next_entry(&mut self) -> Option<(Timestamp, &'a V)> {
         let index = self.next_index()?;
         let (timestamp, value) = self.gathered[index];
         Some((*timestamp, value))
@@ -305,7 +305,7 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
 
     /// Folds the next `left` entries. There must be that many.
     #[inline]
-    pub(super) fn fold_entries<B>(
+    pub(crate) fn fold_entries<B>(
         mut self,
         mut left: usize,
         mut state: B,
@@ -327,7 +327,7 @@ impl<'a, V, const BACK: bool> Walk<'a, V, BACK> {
 }
 
 impl<'a, V, const BACK: bool> Iterator for Walk<'a, V, BACK> {
-    type Item = Found<'a, V>;
+    type Item = WalkEntry<'a, V>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
@@ -339,7 +339,7 @@ impl<'a, V, const BACK: bool> Iterator for Walk<'a, V, BACK> {
         let (in_shard, value) = cursor
             .run
             .entry(Self::ahead(cursor.in_run, index - stretch.start));
-        Some(Found {
+        Some(WalkEntry {
             key: Key {
                 in_shard,
                 shard: cursor.shard as usize,
@@ -384,7 +384,7 @@ mod tests {
                 keys
             });
         assert_eq!(folded, expected);
-        let stepped = walk.map(|found| (found.key, *found.value, found.input));
+        let stepped = walk.map(|entry| (entry.key, *entry.value, entry.input));
         assert!(stepped.eq(expected.iter().map(|&key| (key, key, key.shard))));
     }
 

@@ -1,23 +1,18 @@
-//! Inserts, through a shard that is claimed for one call or owned by a writer.
+//! Inserts: which are refused, and what the shard writer does for a window.
 
-use super::Series;
-use super::schedule::Task;
-use super::shards::{BorrowedTail, OwnedTail, Shard};
-use super::tail::TailClaim;
+use std::sync::Arc;
+
+use super::engine::Series;
+use super::shards::Shard;
+use super::tail::{WindowTail, WriterState};
+use super::upkeep::Task;
 use crate::base::error::{Rejected, Rejection};
-use crate::base::time::{Deadline, Span, Timestamp};
+use crate::base::time::{Span, Timestamp};
+use crate::per_cpu::Pool;
 use crate::series::Value;
-use crate::series::chunk::{Buffer, MAX_CHUNK};
-
-/// A shard that is claimed for as long as its holder likes. Only its own series may be given it.
-pub(crate) struct OwnedShard<V: Value>(OwnedTail<V>);
-
-impl<V: Value> OwnedShard<V> {
-    #[inline]
-    pub(crate) fn index(&self) -> usize {
-        self.0.index()
-    }
-}
+use crate::series::chunk::Buffer;
+use crate::series::sizes::MAX_CHUNK;
+use crate::series::writer::{ShardClaim, Sharded};
 
 impl<V: Value> Series<V> {
     /// The timestamp of a plain insert: the time now, unless an entry that old would be refused.
@@ -75,121 +70,82 @@ impl<V: Value> Series<V> {
         timestamp == Timestamp::MAX || self.max_skew.is_some_and(is_too_new)
     }
 
-    /// Adds an entry to this thread's usual shard, or another.
-    #[inline]
-    pub(crate) fn insert(&self, timestamp: Timestamp, value: V) {
-        let mut tail = self.shards.claim();
-        if let Err(value) = self.try_write(&mut tail, timestamp, value) {
-            self.insert_with_task(tail, timestamp, value);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn insert_with_task(&self, mut tail: BorrowedTail<'_, V>, timestamp: Timestamp, value: V) {
-        let (shard, task) = (tail.index(), self.write(&mut tail, timestamp, value));
-        // Upkeep needs no claim, so a listener that writes finds this shard free.
-        drop(tail);
-        if let Some(task) = task
-            && self.run_task(shard, task)
-            && let Some(mut tail) = self.shards.try_claim(shard)
-        {
-            tail.schedule().hurry();
-        }
-    }
-
-    pub(crate) fn own_shard(&self) -> OwnedShard<V> {
-        OwnedShard(self.shards.claim_owned())
-    }
-
-    #[inline(always)]
-    pub(crate) fn insert_owned(&self, shard: &mut OwnedShard<V>, timestamp: Timestamp, value: V) {
-        if let Err(value) = self.try_write(&mut shard.0, timestamp, value) {
-            self.insert_owned_with_task(shard, timestamp, value);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn insert_owned_with_task(&self, shard: &mut OwnedShard<V>, timestamp: Timestamp, value: V) {
-        if let Some(task) = self.write(&mut shard.0, timestamp, value)
-            && self.run_task(shard.index(), task)
-        {
-            shard.0.schedule().hurry();
-        }
-    }
-
-    /// Publishes an entry, unless it needs a new chunk or may owe upkeep.
-    #[inline(always)]
-    fn try_write<P>(
-        &self,
-        tail: &mut TailClaim<P, Shard<V>, V>,
-        timestamp: Timestamp,
-        value: V,
-    ) -> Result<(), V> {
-        tail.try_push(timestamp, value, self.cached.earliest_sequence())?;
-        self.wake_sweeper(tail, timestamp);
-        Ok(())
-    }
-
-    /// Publishes an entry, and returns the upkeep that the write owes.
-    fn write<P>(
-        &self,
-        tail: &mut TailClaim<P, Shard<V>, V>,
-        timestamp: Timestamp,
-        value: V,
-    ) -> Option<Task> {
-        let shard = tail.index();
-        let buffer = |is_regular| self.buffer(shard, self.pace.chunk(is_regular));
-        let is_tie = tail.last_timestamp() == timestamp;
-        let began = tail.push(timestamp, value, self.cached.earliest_sequence(), buffer);
-        self.wake_sweeper(tail, timestamp);
-        let task = tail.task(began, &self.pace);
-        if is_tie {
-            let writes = self.cached.share_sequence(tail.next_sequence());
-            tail.limit_plain_writes(writes);
-        }
-        task
-    }
-
-    #[inline(always)]
-    fn wake_sweeper<P>(&self, tail: &TailClaim<P, Shard<V>, V>, timestamp: Timestamp) {
-        let alarm = self.locals.alarm();
-        // Ringing pins and makes a system call, which a reserved write must not.
-        if alarm.sleeps_past(Deadline::PAST) && !tail.is_reserved() {
-            alarm.ring_if_before(self.cached.max_age().after(timestamp));
-        }
-    }
-
     /// Memory for a shard's next chunk, from the spares of its slot in `locals`.
     pub(super) fn buffer(&self, shard: usize, capacity: usize) -> Buffer<V> {
         assert!(capacity <= MAX_CHUNK);
         Buffer::new(capacity, &mut self.locals.claim_for(shard).retired().spares)
     }
+}
 
-    /// Does the upkeep and the allocation of the shard's next `n` inserts now.
-    pub(crate) fn reserve(&self, shard: &mut OwnedShard<V>, n: usize) {
-        let (index, written) = (shard.index(), shard.0.written());
-        let capacity = self.pace.chunk_for(n);
-        self.catch_up(index);
-        self.wake_sweeper_for_reserved_writes(shard);
-        shard
-            .0
-            .reserve(n, capacity, || self.buffer(index, capacity));
-        let last = written.saturating_add(n as u64);
-        shard.0.schedule().reserve_through(last);
+impl<V: Value> Sharded for Series<V> {
+    type Value = V;
+    type Entry = V;
+    type Shard = Shard<V>;
+    type Own = WriterState<V>;
+    type Task = Task;
+
+    #[inline]
+    fn pool(&self) -> &Arc<Pool<Shard<V>, WindowTail<V>>> {
+        &self.shards.pool
     }
 
-    /// Gives back what is left of a reservation. A writer calls it before it drops its shard.
-    pub(crate) fn end_reservation(&self, shard: &mut OwnedShard<V>) {
-        self.wake_sweeper_for_reserved_writes(shard);
-        shard.0.end_reservation();
+    fn new_shard(&self, index: usize) -> (Shard<V>, WindowTail<V>) {
+        let (shard, mut tail) = self.shards.new_shard(index);
+        tail.set_due(self.pace.due_after(0));
+        (shard, tail)
     }
 
-    fn wake_sweeper_for_reserved_writes(&self, shard: &mut OwnedShard<V>) {
-        let written = shard.0.written();
-        if shard.0.schedule().take_reserved_writes(written) {
-            self.locals.alarm().ring_if_before(Deadline::PAST);
+    #[inline(always)]
+    fn begin_write(&self, tail: &mut WindowTail<V>) {
+        tail.advance_sequence(self.cached.earliest_sequence());
+    }
+
+    fn prepare<P>(&self, tail: &mut ShardClaim<P, Self>, at: Timestamp) -> Option<Task> {
+        self.shards.list(tail);
+        let (shard, write) = (tail.index(), tail.written() + 1);
+        let (is_tie, begins_chunk) = (tail.chunk().latest() == at, tail.room() == 0);
+        if begins_chunk {
+            let capacity = self.pace.chunk(tail.is_regular());
+            tail.open_next(|| self.buffer(shard, capacity));
         }
+        let ends_period = begins_chunk && write - tail.own.trimmed_at >= self.pace.period() as u64;
+        let task = if tail.is_reserved(write) {
+            None
+        } else if ends_period || tail.is_due() {
+            tail.own.trimmed_at = write;
+            tail.set_due(self.pace.due_after(write));
+            Some(Task::Trim)
+        } else {
+            begins_chunk.then_some(Task::Seal)
+        };
+        let until_shared = is_tie.then(|| 1 + self.cached.share_sequence(tail.next_sequence() + 1));
+        tail.allow_plain_writes(until_shared.unwrap_or(u64::MAX));
+        task
+    }
+
+    #[inline(always)]
+    fn publish(tail: &mut WindowTail<V>, timestamp: Timestamp, value: V) {
+        tail.push_next(timestamp, value);
+    }
+
+    #[inline(always)]
+    fn wake_sweepers(&self, timestamp: Timestamp) {
+        let deadline = self.cached.max_age().after(timestamp);
+        self.locals.alarm().ring_if_before(deadline);
+    }
+
+    fn upkeep(&self, shard: usize, task: Task) -> Option<usize> {
+        self.run_task(shard, task)
+    }
+
+    fn reserve<P>(&self, tail: &mut ShardClaim<P, Self>, n: usize) {
+        let (shard, capacity) = (tail.index(), self.pace.chunk_for(n));
+        self.shards.list(tail);
+        self.catch_up(shard);
+        tail.reserve_chunks(n, capacity, || self.buffer(shard, capacity));
+    }
+
+    fn release<P>(&self, tail: &mut ShardClaim<P, Self>) {
+        tail.free_reserved_chunks();
     }
 }

@@ -6,16 +6,17 @@
 use std::{iter, vec};
 
 use super::{Edit, Fate, RunTree, even_parts};
-use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::reclaim::Spares;
 use crate::series::Value;
 use crate::series::chunk::{Buffer, ChunkWriter, Queue};
 use crate::series::key::ShardKey;
 use crate::series::run::Run;
+use crate::series::sizes::MIN_CHUNK;
 
-/// The most entries in a run that is made here, which bounds what a late entry copies.
-const RUN: usize = sized(64, 2);
+/// The most entries in a run that is made here, which bounds what a late entry copies. A run that is cut in
+/// two leaves two of the shortest chunks.
+const RUN: usize = 2 * MIN_CHUNK;
 
 /// Chunks come in few sizes, so that a spare is likely to fit.
 const SIZE_STEP: usize = RUN.div_ceil(4);
@@ -77,7 +78,7 @@ impl<V: Value> Edit<Run<V>> for Insertion<'_, V> {
 }
 
 impl<V: Value> RunTree<V> {
-    /// Adds `entries`, which are in order, and returns how many others it copied: at most a run of 64
+    /// Adds `entries`, which are in order, and returns how many others it copied: at most a run
     /// for each. If a clone panics, the tree is as it was.
     pub(crate) fn insert(&mut self, entries: Vec<(Timestamp, V)>, spares: &mut Spares) -> usize {
         let len = entries.len();

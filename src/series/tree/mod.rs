@@ -9,7 +9,7 @@ mod sum_tree;
 use std::ops::Range;
 
 use self::sum_tree::{Content, Node};
-pub(crate) use self::sum_tree::{DeadTree, Edit, Fate, Leaf, SumTree, even_parts};
+pub(crate) use self::sum_tree::{DeadTree, Edit, FANOUT, Fate, Leaf, SumTree, even_parts};
 use super::key::ShardKey;
 use super::run::Run;
 use super::summaries::Summarizer;

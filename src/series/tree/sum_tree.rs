@@ -12,7 +12,7 @@ use crate::series::summaries::SummaryCache;
 
 /// The most children of a branch. An edit counts a reference to each child on its path, and a search
 /// takes a cache miss for each level, so it balances the two.
-const FANOUT: usize = sized(16, 2);
+pub(crate) const FANOUT: usize = sized(16, 2);
 
 /// One or more items, in order of key. A clone shares them.
 pub(crate) trait Leaf: Clone {

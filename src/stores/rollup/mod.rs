@@ -16,6 +16,7 @@ use crate::base::error::Rejected;
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::rollup::RollupSeries;
+use crate::series::writer::Sharded;
 
 /// A window that keeps one [`Summary`] for each slot of time, and lets the values go. Its memory follows
 /// the number of slots, whatever the rate.

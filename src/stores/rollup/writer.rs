@@ -7,8 +7,9 @@ use std::sync::Arc;
 use crate::base::error::Rejected;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::engines::rollup::{RollupSeries, RollupShard};
+use crate::engines::rollup::RollupSeries;
 use crate::per_cpu::engine::Engine;
+use crate::series::writer::ShardWriter;
 
 /// Writes to a shard of a [`Rollup`](super::Rollup) that no other handle writes to, so an insert needs no
 /// atomic read-modify-write. It keeps the rollup alive, and may move between threads.
@@ -27,30 +28,24 @@ use crate::per_cpu::engine::Engine;
 /// assert_eq!(bytes.summarize(..).sum(), 5_050);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct RollupWriter<V: Send + Sync + 'static, S: Summary<V>> {
-    shard: RollupShard<V, S>,
-    engine: Arc<RollupSeries<V, S>>,
-}
+pub struct RollupWriter<V: Send + Sync + 'static, S: Summary<V>>(ShardWriter<RollupSeries<V, S>>);
 
 impl<V: Send + Sync + 'static, S: Summary<V>> RollupWriter<V, S> {
     pub(super) fn new(engine: &Arc<RollupSeries<V, S>>) -> Self {
-        Self {
-            shard: engine.own_shard(),
-            engine: Arc::clone(engine),
-        }
+        Self(ShardWriter::new(engine))
     }
 
     /// Reads the store's clock.
     #[inline]
     pub fn now(&self) -> Timestamp {
-        self.engine.context().now()
+        self.0.engine().context().now()
     }
 
     /// Adds a value to the current slot.
     #[inline]
     pub fn insert(&mut self, value: V) {
-        let timestamp = self.engine.context().clock.stamp_now();
-        self.engine.insert_owned(&mut self.shard, timestamp, value);
+        let timestamp = self.0.engine().context().clock.stamp_now();
+        self.0.insert(timestamp, value);
     }
 
     /// Adds a value to the slot of `timestamp`, in any order.
@@ -60,8 +55,8 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupWriter<V, S> {
     /// As for [`Rollup::insert_at`](super::Rollup::insert_at).
     #[inline]
     pub fn insert_at(&mut self, timestamp: Timestamp, value: V) -> Result<(), Rejected<V>> {
-        let value = self.engine.admit(timestamp, value)?;
-        self.engine.insert_owned(&mut self.shard, timestamp, value);
+        let value = self.0.engine().admit(timestamp, value)?;
+        self.0.insert(timestamp, value);
         Ok(())
     }
 
@@ -73,19 +68,13 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupWriter<V, S> {
     ///
     /// If the size of `n` values overflows. As with a `Vec`, the process aborts if the allocator refuses them.
     pub fn reserve(&mut self, n: usize) {
-        self.engine.reserve(&mut self.shard, n);
-    }
-}
-
-impl<V: Send + Sync + 'static, S: Summary<V>> Drop for RollupWriter<V, S> {
-    fn drop(&mut self) {
-        self.engine.release(&mut self.shard);
+        self.0.reserve(n);
     }
 }
 
 impl<V: Send + Sync + 'static, S: Summary<V>> fmt::Debug for RollupWriter<V, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = &self.engine.context().name;
+        let name = &self.0.engine().context().name;
         f.debug_struct("RollupWriter")
             .field("rollup", name)
             .finish_non_exhaustive()

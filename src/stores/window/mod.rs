@@ -16,6 +16,7 @@ use super::common::{Engine, EngineRef, store_handle};
 use crate::base::error::{ConfigError, Rejected};
 use crate::base::time::Timestamp;
 use crate::engines::window::{Change, Series};
+use crate::series::writer::Sharded;
 
 /// The newest entries of a stream, in the order of their timestamps. It trims itself as it is written.
 ///

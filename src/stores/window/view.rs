@@ -105,7 +105,7 @@ impl<V: Clone + Send + Sync + 'static> Ranked for WindowView<V> {
 
     fn entries(&self, ranks: Range<usize>) -> WindowIter<'_, V> {
         let Moment { read_set, dead, .. } = &self.0;
-        WindowIter(read_set.entries(dead + ranks.start..dead + ranks.end))
+        WindowIter::new(read_set, dead + ranks.start..dead + ranks.end)
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use crate::base::error::Rejected;
 use crate::base::time::Timestamp;
-use crate::engines::window::{OwnedShard, Series};
+use crate::engines::window::Series;
 use crate::per_cpu::engine::Engine;
+use crate::series::writer::ShardWriter;
 
 /// Writes to a shard of a [`Window`](super::Window) that no other handle writes to, so an insert
 /// needs no atomic read-modify-write. It keeps the window alive, and may move between threads.
@@ -29,29 +30,23 @@ use crate::per_cpu::engine::Engine;
 /// assert_eq!(window.read().len(), 100);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct Writer<V: Clone + Send + Sync + 'static> {
-    shard: OwnedShard<V>,
-    engine: Arc<Series<V>>,
-}
+pub struct Writer<V: Clone + Send + Sync + 'static>(ShardWriter<Series<V>>);
 
 impl<V: Clone + Send + Sync + 'static> Writer<V> {
     pub(super) fn new(engine: &Arc<Series<V>>) -> Self {
-        Self {
-            shard: engine.own_shard(),
-            engine: Arc::clone(engine),
-        }
+        Self(ShardWriter::new(engine))
     }
 
     /// Reads the store's clock.
     #[inline]
     pub fn now(&self) -> Timestamp {
-        self.engine.context().now()
+        self.0.engine().context().now()
     }
 
     /// Adds an entry, stamped as by [`Window::insert`](super::Window::insert).
     #[inline]
     pub fn insert(&mut self, value: V) {
-        self.add(self.engine.stamp(), value);
+        self.0.insert(self.0.engine().stamp(), value);
     }
 
     /// Adds an entry with a timestamp of its own, in any order.
@@ -61,14 +56,9 @@ impl<V: Clone + Send + Sync + 'static> Writer<V> {
     /// As for [`Window::insert_at`](super::Window::insert_at).
     #[inline(always)]
     pub fn insert_at(&mut self, timestamp: Timestamp, value: V) -> Result<(), Rejected<V>> {
-        let value = self.engine.admit(timestamp, value)?;
-        self.add(timestamp, value);
+        let value = self.0.engine().admit(timestamp, value)?;
+        self.0.insert(timestamp, value);
         Ok(())
-    }
-
-    #[inline(always)]
-    fn add(&mut self, timestamp: Timestamp, value: V) {
-        self.engine.insert_owned(&mut self.shard, timestamp, value);
     }
 
     /// Trims and allocates now, so that the next `n` inserts are wait-free. They do not allocate,
@@ -78,21 +68,15 @@ impl<V: Clone + Send + Sync + 'static> Writer<V> {
     ///
     /// If the size of `n` entries overflows. As with a `Vec`, the process aborts if the allocator refuses them.
     pub fn reserve(&mut self, n: usize) {
-        self.engine.reserve(&mut self.shard, n);
-    }
-}
-
-impl<V: Clone + Send + Sync + 'static> Drop for Writer<V> {
-    fn drop(&mut self) {
-        self.engine.end_reservation(&mut self.shard);
+        self.0.reserve(n);
     }
 }
 
 impl<V: Clone + Send + Sync + 'static> fmt::Debug for Writer<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Writer")
-            .field("window", &self.engine.context().name)
-            .field("shard", &self.shard.index())
+            .field("window", &self.0.engine().context().name)
+            .field("shard", &self.0.shard())
             .finish_non_exhaustive()
     }
 }

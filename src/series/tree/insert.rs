@@ -126,4 +126,13 @@ mod tests {
         }
         assert!(list.len() > 30_000 && tree.runs.height() <= 5);
     }
+
+    #[test]
+    fn a_tree_that_grows_at_the_back_fills_its_branches() {
+        let mut tree = RunTree::default();
+        for n in 0..super::super::FANOUT.pow(3) as u64 {
+            tree.push(Run::of(iter::once((ShardKey::new(Timestamp::MIN, n), ()))));
+        }
+        assert_eq!(tree.runs.height(), 4);
+    }
 }

@@ -82,16 +82,18 @@ impl<L: Leaf> Branch<L> {
             let total = child.end - self.start_of(index);
             child.edit(total, is_last && index + 1 == len, edit, &mut new);
         }
-        group(new, out);
+        group(new, is_last, out);
     }
 }
 
-/// Puts `nodes` under as few branches as will hold them, and adds those to `out`.
-fn group<L: Leaf>(nodes: Vec<Node<L>>, out: &mut Vec<Node<L>>) {
+/// Puts `nodes` under as few branches as will hold them, and adds those to `out`. Where they end the tree,
+/// which is where it usually grows, all but the last are full.
+fn group<L: Leaf>(nodes: Vec<Node<L>>, is_last: bool, out: &mut Vec<Node<L>>) {
     if (1..=FANOUT).contains(&nodes.len()) {
         return out.push(Node::branch(nodes));
     }
     let (lens, mut nodes) = (even_parts(nodes.len(), FANOUT), nodes.into_iter());
+    let lens = lens.map(|even| if is_last { FANOUT } else { even });
     out.extend(lens.map(|len| Node::branch(nodes.by_ref().take(len).collect())));
 }
 
@@ -235,7 +237,7 @@ impl<L: Leaf> SumTree<L> {
             None => edit.replace(None, true, |leaf| level.push(Node::leaf(leaf))),
         }
         while level.len() > 1 {
-            group(mem::take(&mut level), &mut level);
+            group(mem::take(&mut level), true, &mut level);
         }
         let mut root = level.pop();
         while let Some([only]) = root.as_ref().map(Node::children) {

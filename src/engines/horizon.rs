@@ -20,7 +20,8 @@ use crate::base::sync::{AtomicU64, AtomicUsize, Ordering};
 use crate::base::time::{AtomicSpan, HighWater, Span, Timestamp};
 use crate::reclaim::{self, RcuCell};
 
-/// `ahead` is rounded up by this, about a millisecond, so that cores do not take turns to write it.
+/// `ahead` is rounded up by this, about a millisecond. Otherwise, where timestamps run ahead of the clock, every
+/// insert on every core would write that one word.
 const AHEAD_GRAIN: u64 = (1 << 20) - 1;
 
 pub(crate) struct HorizonHistory {

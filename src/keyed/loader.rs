@@ -7,9 +7,6 @@ use super::{HasTable, KeyedTable, WhenFull};
 use crate::base::time::Timestamp;
 use crate::per_cpu::{Amount, Local, Owner, Permit};
 
-/// The leaves that the table has outgrown are freed once in this many entries.
-const FREE_EVERY: usize = 256;
-
 /// A table that a [`Loader`] can fill.
 pub(crate) trait Loadable: KeyedTable {
     /// Evicts an entry, and runs no listener. Each `round` looks somewhere else.
@@ -21,7 +18,6 @@ pub(crate) struct Loader<'t, T> {
     pub(crate) table: &'t T,
     /// When the load began.
     pub(crate) now: Timestamp,
-    loaded: usize,
     /// The weight added since the table was last within its capacity.
     weight: u64,
 }
@@ -31,7 +27,6 @@ impl<'t, T: HasTable<Table: Loadable>> Loader<'t, T> {
         Self {
             table,
             now: table.table().context().now(),
-            loaded: 0,
             weight: 0,
         }
     }
@@ -48,13 +43,11 @@ impl<'t, T: HasTable<Table: Loadable>> Loader<'t, T> {
     }
 
     /// Comes after each key, in place of a write's upkeep.
-    pub(crate) fn after_key(&mut self, local: &mut Local<'_, T::Table>) {
-        self.loaded += 1;
-        if self.loaded.is_multiple_of(FREE_EVERY) {
-            local
-                .retired()
-                .free(usize::MAX, self.table.table().context());
-        }
+    pub(crate) fn after_key(&self, local: &mut Local<'_, T::Table>) {
+        // So that the leaves which the table has outgrown do not pile up.
+        local
+            .retired()
+            .free(usize::MAX, self.table.table().context());
         local.write_off_debt();
     }
 

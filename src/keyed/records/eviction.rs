@@ -17,16 +17,14 @@ use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::WhenFull;
 use crate::keyed::trie::KeyHash;
-use crate::per_cpu::{Amount, Expiry};
+use crate::per_cpu::{Amount, Expiry, Permit};
 use crate::reclaim;
 
 /// In a large table, a sample serves this many evictions, unless a victim ranks well behind it.
-/// Each sample costs cache misses in other leaves.
+/// Each sample costs cache misses in other leaves, and one for every eviction adds 40% to `ttl-map/full`.
 const SAMPLE_EVERY: u64 = 16;
-/// The leaves that are searched for an expired record, while another call holds timers that are due.
-const SEARCHED: usize = sized(8, 2);
-/// The most leaves that are sampled for a victim that would expire before the newcomer. Where short-lived
-/// entries are few among long-lived ones, most leaves have none.
+/// The most leaves that one write samples: for a victim that would expire before the newcomer, or for an expired
+/// record. Where short-lived entries are few among long-lived ones, most leaves have none.
 const MOST_SAMPLED: usize = sized(32, 2);
 
 /// The order of eviction: by deadline, and then, for records that never expire, by timestamp.
@@ -155,6 +153,22 @@ impl<'g> Editor<'g, '_> {
         })
     }
 
+    /// Expires records of the leaf for `hash`, and then of others, until `permit` covers `wanted`.
+    fn expire_sampled(&mut self, hash: KeyHash, permit: &mut Permit<'_>, wanted: Amount) {
+        for hash in iter::once(hash).chain(self.sample().take(MOST_SAMPLED)) {
+            while let Some(first) = self.table.seek(hash, self.guard).earliest(None)
+                && let seen = self.table.observe(first.entry)
+                && seen.deadline.has_passed(self.now)
+                && let Some(freed) = self.take_out(&seen, Cause::Expired)
+            {
+                permit.absorb(freed);
+                if permit.covers(wanted) {
+                    return;
+                }
+            }
+        }
+    }
+
     /// Evicts an entry, or expires it if it is due, and returns its permits. `None` if there is no other entry.
     #[inline]
     pub(super) fn evict(&mut self, newcomer: &Newcomer<'g>) -> Option<Amount> {
@@ -178,20 +192,12 @@ impl Call<'_> {
             Expiry::Enough | Expiry::NothingDue => {}
             // What is due in a slot that another call holds may still be found through the trie.
             Expiry::Busy => {
-                let (mut local, guard) = (table.locals.claim(), reclaim::pin());
-                let mut editor = Editor::new(table, &mut local, now, &guard);
-                for hash in iter::once(hash).chain(editor.sample().take(SEARCHED)) {
-                    let leaf = table.seek(hash, &guard);
-                    while !self.permit.covers(wanted)
-                        && let Some(first) = leaf.earliest(None)
-                        && let seen = table.observe(first.entry)
-                        && seen.deadline.has_passed(now)
-                        && let Some(freed) = editor.take_out(&seen, Cause::Expired)
-                    {
-                        self.permit.absorb(freed);
-                    }
-                }
-                drop(guard);
+                let mut local = table.locals.claim();
+                Editor::new(table, &mut local, now, &reclaim::pin()).expire_sampled(
+                    hash,
+                    &mut self.permit,
+                    wanted,
+                );
                 local.deliver_and_free(table);
             }
         }

@@ -31,6 +31,12 @@ impl<T> CountedBox<T> {
         Reused::new(Self { count, inner }, spares).into_raw()
     }
 
+    /// Gives up a count, and returns what the box held if that was the last.
+    #[inline]
+    pub(super) fn unwrap(shared: Shared<Self>) -> Option<T> {
+        Some(shared.into_inner()?.inner)
+    }
+
     fn shared(inner: T) -> Shared<Self> {
         let count = RefCount::new();
         let [shared] = Shared::new(Self { count, inner });

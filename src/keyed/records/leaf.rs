@@ -34,9 +34,14 @@ unsafe impl Format for Leaves {
     const MERGE_UP_TO: usize = sized(SPLIT_ABOVE * 5 / 7, 4);
 
     fn layout(leaf: RawLeaf<'_, Self>) -> Layout {
-        // SAFETY: a leaf starts with its header.
-        layout(unsafe { leaf.start().cast::<Header>().as_ref() }.bytes as usize)
+        layout(header_of(leaf).bytes as usize)
     }
+}
+
+#[inline(always)]
+fn header_of(leaf: RawLeaf<'_, Leaves>) -> &Header {
+    // SAFETY: a leaf starts with its header.
+    unsafe { leaf.start().cast().as_ref() }
 }
 
 #[derive(Clone, Copy)]
@@ -153,8 +158,7 @@ impl<'g, S: Shaped> Leaf<'g, S> {
 
     #[inline(always)]
     pub(super) fn header(self) -> &'g Header {
-        // SAFETY: a leaf starts with its header.
-        unsafe { self.raw.start().cast().as_ref() }
+        header_of(self.raw)
     }
 
     #[inline(always)]

@@ -52,7 +52,7 @@ impl Owner for RawTable {
     type Parcel = Box<dyn AnyParcel>;
     type Scratch = Scratch;
 
-    /// A leaf's usual size. With less, a slot would keep too few spare leaves for its rebuilds.
+    /// A leaf's usual size. It scales the spare leaves that a slot keeps, and at 2 `dedup/insert` takes 3% more.
     const ENTRIES_PER_TIMER: usize = 64;
 
     #[inline]

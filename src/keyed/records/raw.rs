@@ -8,8 +8,8 @@ use super::observed::Observed;
 use super::shape::{Offsets, Shaped};
 use crate::base::report::{Cause, Context};
 use crate::base::sync::sized;
-use crate::keyed::trie::{KeyHash, Trie};
-use crate::keyed::{self};
+use crate::keyed;
+use crate::keyed::trie::{KeyHash, RawLeaf, Trie};
 use crate::per_cpu::{self, Locals};
 use crate::reclaim::{Guard, RetireList};
 
@@ -74,12 +74,18 @@ pub(super) enum ExpiredRecords {
 }
 
 impl RawTable {
+    /// A leaf that the table's trie has given, which `depth` bits of hash lead to.
+    #[inline(always)]
+    pub(super) fn leaf<'g>(&self, raw: RawLeaf<'g, Leaves>, depth: u32) -> Leaf<'g> {
+        // SAFETY: a raw table is given only its own leaves.
+        unsafe { Leaf::new(raw, self.offsets, depth) }
+    }
+
     /// Walks to the leaf for `hash`, and starts to load the buckets that a look-up reads first.
     #[inline(always)]
     pub(super) fn seek<'g>(&'g self, hash: KeyHash, guard: &'g Guard) -> Leaf<'g> {
         let descent = self.trie.descend(hash, guard);
-        // SAFETY: it is this table's.
-        let leaf = unsafe { Leaf::new(descent.leaf, self.offsets, descent.bits) };
+        let leaf = self.leaf(descent.leaf, descent.bits);
         leaf.prefetch_buckets(hash);
         leaf
     }

@@ -19,6 +19,7 @@ use crate::reclaim::{RetireList, Spares};
 fn slack_for(records: usize) -> usize {
     (records * 3 / 8)
         .max(FEW_RECORDS / 2)
+        // Only under loom, whose leaves are tiny, can this matter.
         .max(2_usize.saturating_sub(records))
 }
 
@@ -62,14 +63,6 @@ struct Rebuild<'a, 't> {
     dropped: usize,
 }
 
-impl RawTable {
-    /// One of the leaves that the trie has asked a [`Rebuild`] to copy.
-    fn copied<'g>(&self, leaf: RawLeaf<'g, Leaves>) -> Leaf<'g> {
-        // SAFETY: only the table's own trie is given its copier.
-        unsafe { Leaf::new(leaf, self.offsets, 0) }
-    }
-}
-
 impl Copier<Leaves> for Rebuild<'_, '_> {
     fn retired(&mut self) -> &mut RetireList {
         self.local.retired()
@@ -84,7 +77,7 @@ impl Copier<Leaves> for Rebuild<'_, '_> {
         } = &mut self.lists;
         records.clear();
         let (mut generation, mut next_version, mut least_slack) = (0, 0, 0);
-        for leaf in leaves.iter().map(|&leaf| table.copied(leaf)) {
+        for leaf in leaves.iter().map(|&leaf| table.leaf(leaf, 0)) {
             let has_tail = leaf.freeze(named, records);
             generation = generation.max(leaf.header().generation);
             next_version = next_version.max(leaf.end_version());
@@ -144,7 +137,7 @@ impl Copier<Leaves> for Rebuild<'_, '_> {
         if !is_installed {
             return (0..self.timers).for_each(|_| table.locals.cancel(self.local.id()));
         }
-        for header in leaves.iter().map(|&leaf| table.copied(leaf).header()) {
+        for header in leaves.iter().map(|&leaf| table.leaf(leaf, 0).header()) {
             if header.armed.load(Ordering::Relaxed) != Deadline::NEVER.as_nanos() {
                 table
                     .locals

@@ -371,16 +371,19 @@ impl<'g, K: Kind> Record<'g, Shape<K>> {
     #[inline]
     pub(super) unsafe fn withdraw_value(self) -> K::Value {
         // SAFETY: by the contract.
-        let value = unsafe {
+        unsafe {
             match self.stored_value() {
                 StoredValue::Inline(value) => Some(ptr::read(value)),
-                StoredValue::Boxed(boxed) => withdraw(boxed.as_raw()),
+                StoredValue::Boxed(boxed) => {
+                    CountedBox::unwrap(SharedBox::from_raw(boxed.as_raw()))
+                }
                 StoredValue::Limited(boxed) => {
-                    withdraw(boxed.as_raw()).map(|limited| limited.value)
+                    CountedBox::unwrap(SharedBox::from_raw(boxed.as_raw()))
+                        .map(|limited| limited.value)
                 }
             }
-        };
-        value.expect("the value is not lent")
+        }
+        .expect("the value is not lent")
     }
 
     /// The key, unless a notice or a view still has it.
@@ -393,20 +396,9 @@ impl<'g, K: Kind> Record<'g, Shape<K>> {
         // SAFETY: by the contract.
         unsafe {
             match self.counted_key() {
-                Some(counted) => withdraw(counted.as_raw()),
+                Some(counted) => CountedBox::unwrap(SharedBox::from_raw(counted.as_raw())),
                 None => Some(self.key_part().read()),
             }
         }
     }
-}
-
-/// Gives up a record's count of a box, and returns what it held if that was the last.
-///
-/// # Safety
-///
-/// The caller owns that count, and nothing reads through it again.
-#[inline]
-unsafe fn withdraw<T>(boxed: NonNull<CountedBox<T>>) -> Option<T> {
-    // SAFETY: by the contract.
-    Some(unsafe { SharedBox::from_raw(boxed) }.into_inner()?.inner)
 }

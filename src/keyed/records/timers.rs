@@ -286,7 +286,8 @@ impl Editor<'_, '_> {
             && let Some(Earliest { entry, .. }) = leaf.earliest(None)
             && entry.record.sliding().is_none()
         {
-            // Dropping many records in one rebuild halves the cost of an insert, so they are left to pile up.
+            // Expired records are left to pile up, and one rebuild drops them. Removed one at a time, they take
+            // `dedup/insert` from about 1,100 instructions to 2,800.
             // Each write has a budget of two, so at this price the leaf fires once in a third of a record's life.
             (price, firing.entries) = (price.max(2 * leaf.len() / 3), usize::MAX);
             // With under a sixth of the records expired, removing them one by one costs less than a copy.

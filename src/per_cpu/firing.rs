@@ -6,12 +6,9 @@ use super::wheel::{Step, Timer};
 use crate::base::time::Timestamp;
 use crate::reclaim;
 
-/// Moving a timer down the wheel costs about this fraction of firing one.
-const MOVES_PER_FIRING: usize = 4;
-
 impl<O: Owner> Local<'_, O> {
-    /// Expires about `limit` entries. Returns the work of the timers that fired, and the same plus the
-    /// cost of moving timers down the wheel. The second is zero only if nothing was due.
+    /// Expires about `limit` entries. Returns the work of the timers that fired, and the same plus one for
+    /// each that moved down the wheel. The second is zero only if nothing was due.
     pub(super) fn fire(
         &mut self,
         owner: &O,
@@ -29,7 +26,7 @@ impl<O: Owner> Local<'_, O> {
         } else {
             limit
         };
-        while state.firing.len() < batch && state.firing.len() + moves / MOVES_PER_FIRING < limit {
+        while state.firing.len() < batch && state.firing.len() + moves < limit {
             match state.wheel.step(now) {
                 Step::Fired(timer) => {
                     timer.prefetch();
@@ -47,7 +44,7 @@ impl<O: Owner> Local<'_, O> {
             true => 0,
             false => self.fire_batch(owner, now, limit, is_paced),
         };
-        (work, work + moves.div_ceil(MOVES_PER_FIRING))
+        (work, work + moves)
     }
 
     fn fire_batch(&mut self, owner: &O, now: Timestamp, limit: usize, is_paced: bool) -> usize {

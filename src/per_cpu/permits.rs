@@ -11,6 +11,7 @@ use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 
 /// A release of this many entries' permits at once may go to another slot. Only a rebuild frees so many.
+/// Without this, `dedup/bounded` fails the simulation.
 const BULK_RELEASE: u64 = 16;
 
 impl<O: Owner> Locals<O> {

@@ -6,7 +6,7 @@ use crate::base::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, RelaxedU64
 use crate::base::time::{Deadline, Timestamp};
 
 /// Apart from the permits these are hints and counts, so every access is relaxed. Only the slot's
-/// holder writes them, except for `cancelled`, `permits` and `last_source`.
+/// holder writes them, except for `cancelled` and `permits`.
 pub(super) struct Status {
     /// No later than the earliest timer, or one that is being fired.
     pub(super) next_timer: AtomicU64,
@@ -26,8 +26,6 @@ pub(super) struct Status {
     /// By cause.
     pub(super) gone: [RelaxedU64; 5],
     pub(super) permits: [Stock; MEASURES],
-    /// The stock in which this slot's callers last found a permit, counted from the slot's own index.
-    pub(super) last_source: [RelaxedU64; MEASURES],
 }
 
 /// For a word that other cores read more often than it changes.
@@ -67,7 +65,6 @@ impl Status {
             accepted: RelaxedU64::default(),
             gone: Default::default(),
             permits: [0; MEASURES].map(Stock::new),
-            last_source: Default::default(),
         }
     }
 

@@ -117,3 +117,15 @@ fn a_key_that_is_written_without_pause_is_never_missed() {
         }
     });
 }
+
+#[test]
+fn a_sweep_counts_what_a_live_key_has_lost_although_nobody_listens() {
+    let (map, clock) = map(|b| b.max_age(secs(60)));
+    for _ in 0..3 {
+        map.insert(&0, 0);
+        clock.advance(secs(25));
+    }
+    map.sweep();
+    assert_eq!((map.stats().expired, map.stats().resident), (1, 2));
+    assert!(map.next_deadline().is_some_and(|next| next <= at(85)));
+}

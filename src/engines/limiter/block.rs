@@ -7,7 +7,6 @@
 //! Only the cells and the [`SearchStarts`] change.
 
 use std::sync::Arc;
-use std::vec::Drain;
 
 use super::ledger::Ledger;
 use super::line::Line;
@@ -32,10 +31,11 @@ pub(crate) struct Calls {
 const _: () = assert!(Thin::<Calls>::cell_offset(0) == 32);
 
 /// What only a key that tasks have waited for needs.
+#[derive(Clone, Default)]
 pub(crate) struct Trailer {
-    line: Option<Arc<Line>>,
+    pub(super) line: Option<Arc<Line>>,
     /// How often the key has been removed while a line kept its entry. That ends a reservation too.
-    removals: u32,
+    pub(super) removals: u32,
 }
 
 // SAFETY: atomics, ledgers and a line are all `Send` and `Sync`.
@@ -149,36 +149,38 @@ impl<'a> RingBlock<'a> {
     }
 }
 
-/// What a new block holds.
-pub(super) struct Contents<'a> {
-    pub(super) format: Format,
-    /// The cells of the ring.
-    pub(super) capacity: usize,
-    /// They fit `format`, and are fewer than `capacity`.
-    pub(super) calls: &'a [Charge],
-    pub(super) ledgers: Drain<'a, Ledger>,
-    pub(super) line: Option<&'a Arc<Line>>,
-    pub(super) as_of: Timestamp,
-    pub(super) removals: u32,
-}
-
-impl Contents<'_> {
-    pub(super) fn into_block(self, spares: &mut Spares) -> SharedBlock<Calls> {
-        assert!(self.calls.len().max(1) < self.capacity);
-        let header = Calls {
-            base: self.format.base,
-            as_of: self.as_of,
-            hints: AtomicU64::new(SearchStarts::new(self.calls.len(), []).0),
+impl Calls {
+    /// A block whose ring has `capacity` cells. The `calls` fit `format`, and are fewer than that.
+    pub(super) fn allocate(
+        format: Format,
+        capacity: usize,
+        calls: &[Charge],
+        ledgers: impl ExactSizeIterator<Item = Ledger>,
+        trailer: Trailer,
+        as_of: Timestamp,
+        spares: &mut Spares,
+    ) -> SharedBlock<Self> {
+        assert!(calls.len().max(1) < capacity);
+        let header = Self {
+            base: format.base,
+            as_of,
+            hints: AtomicU64::new(SearchStarts::new(calls.len(), []).0),
             witness: Witness::new(),
         };
         // A block with no call is born frozen, since its first call may need a permit or an earlier timer.
-        let is_frozen = self.calls.is_empty() && self.ledgers.len() == 0;
+        let is_frozen = calls.is_empty() && ledgers.len() == 0;
         let empty = || Format::empty_cell(is_frozen);
-        let (line, removals) = (self.line.cloned(), self.removals);
-        let trailer = (line.is_some() || removals > 0).then_some(Trailer { line, removals });
-        let (shift, cells) = (self.format.shift, self.capacity);
-        let mut block = NewThin::new(header, shift, cells, empty, self.ledgers, trailer, spares);
-        self.format.fill(block.get_mut().1, self.calls);
+        let trailer = Some(trailer).filter(|it| it.line.is_some() || it.removals > 0);
+        let mut block = NewThin::new(
+            header,
+            format.shift,
+            capacity,
+            empty,
+            ledgers,
+            trailer,
+            spares,
+        );
+        format.fill(block.get_mut().1, calls);
         block.share()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use super::block::Calls;
+use super::block::{Calls, Trailer};
 use super::change::Change;
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::judge_new;
@@ -12,14 +12,14 @@ use super::state::{Editor, KeyState, Limiter, Terms};
 use super::verdict::{Demand, Outcome, Purpose, Verdict};
 use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::index::Vacancy;
 use crate::keyed::table::{Admission, Entry, EntryRef, SharedBlock, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
 use crate::per_cpu::{Local, SlotId};
-use crate::reclaim::{self, Guard, Ref, Shared};
+use crate::reclaim::{self, Ref, Shared};
 
-/// An append files no timer and leaves no garbage, so only one in this many does any upkeep.
+/// An append files no timer and leaves no garbage, so only one in this many does any upkeep, unless its slot has
+/// something to report or free. Upkeep is about a seventh of the instructions of `rate-limiter/allowed`.
 const UPKEEP_EVERY: usize = sized(4, 1);
 
 /// Where a reserved call is recorded.
@@ -186,7 +186,7 @@ impl<K: Shareable> Limiter<K> {
         Some((verdict, Some(local)))
     }
 
-    /// Answers for a key that has no live entry, unless it has got one meanwhile.
+    /// Answers for a key that has no entry or a dormant one. `None` if it has got a live one meanwhile.
     #[inline(never)]
     fn answer_absent<Q>(&self, key: &mut Key<'_, K, Q>, demand: Demand<'_>) -> Option<Answer<K>>
     where
@@ -194,70 +194,47 @@ impl<K: Shareable> Limiter<K> {
         Q: Eq + ?Sized,
     {
         Call::run(self, key.hash, |call, guard| {
-            let place = match self.look_up(key.hash, key.get(), guard) {
-                Err(vacancy) => Ok(vacancy),
+            let found = match self.look_up(key.hash, key.get(), guard) {
                 Ok((entry, _)) => match KeyState::load(entry) {
                     None => return call.unlink_and_retry(entry),
                     Some(state) if !state.is_dormant() => return Some(None),
-                    Some(state) => Err(state),
+                    Some(dormant) => Ok(dormant),
                 },
+                Err(vacancy) => Err(vacancy),
             };
-            let place = place.as_ref().map_err(|dormant| *dormant);
-            self.answer_new(call, key, place, demand, guard).map(Some)
-        })
-    }
-
-    /// One attempt on a key that has no entry, or else a dormant one.
-    fn answer_new<Q: ?Sized>(
-        &self,
-        call: &mut Call<'_, Self>,
-        key: &mut Key<'_, K, Q>,
-        vacancy: Result<&Vacancy<'_, Entry<K, Calls>>, KeyState<'_, K>>,
-        demand: Demand<'_>,
-        guard: &Guard,
-    ) -> Option<Answer<K>>
-    where
-        K: Borrow<Q>,
-    {
-        let as_of = vacancy.err().map_or(Timestamp::MIN, |state| state.as_of);
-        let now = self.context().clock.stamp(call.read_clock()).max(as_of);
-        let verdict = judge_new(self.limits(), &demand, now);
-        let mut answer = Answer {
-            verdict,
-            now,
-            receipt: None,
-        };
-        if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
-            return Some(answer);
-        }
-        match call.admit(vacancy.ok()) {
-            Admission::Retry => return None,
-            Admission::Full if demand.cost == 0 => {}
-            Admission::Full => answer.verdict = verdict.refused_as_full(),
-            Admission::Granted => {
-                let (charge, slot) = (verdict.charge(demand.cost, now), call.local().id());
-                answer.receipt = match vacancy {
-                    Ok(vacancy) => {
-                        let (block, due) =
-                            self.first_block(call.local(), [charge], Reason::Growth, now);
-                        let receipt = |entry: EntryRef<'_, _, _>| {
-                            Receipt::if_reserved(&demand, entry, 0, slot)
-                        };
-                        call.add(key, vacancy, block, due, receipt).ok()?
-                    }
-                    Err(dormant) => {
-                        let removals = dormant.block.removals();
-                        let receipt = Receipt::if_reserved(&demand, dormant.entry, removals, slot);
-                        let editor = &mut Editor::new(self, call.local(), now, guard);
-                        dormant.rebuild(editor, Change::Add(charge)).then_some(())?;
+            let as_of = found.as_ref().map_or(Timestamp::MIN, |it| it.as_of);
+            let now = self.context().clock.stamp(call.read_clock()).max(as_of);
+            let (mut verdict, mut receipt) = (judge_new(self.limits(), &demand, now), None);
+            if verdict.outcome == Outcome::Allowed && demand.is_recorded() {
+                let charge = verdict.charge(demand.cost, now);
+                match (call.admit(found.as_ref().err()), found) {
+                    (Admission::Retry, _) => return None,
+                    (Admission::Full, _) if demand.cost == 0 => {}
+                    (Admission::Full, _) => verdict = verdict.refused_as_full(),
+                    (Admission::Granted, Ok(dormant)) => {
+                        let (removals, slot) = (dormant.block.removals(), call.local().id());
+                        receipt = Receipt::if_reserved(&demand, dormant.entry, removals, slot);
+                        let mut editor = call.editor(guard);
+                        (dormant.rebuild(&mut editor.at(now), Change::Add(charge))).then_some(())?;
                         call.keep_permit();
-                        receipt
+                        call.local().count_accepted(1);
                     }
-                };
-                call.local().count_accepted(1);
+                    (Admission::Granted, Err(vacancy)) => {
+                        let (slot, local) = (call.local().id(), call.local());
+                        let (block, due) = self.first_block(local, [charge], Reason::Growth, now);
+                        let reserve =
+                            |new: EntryRef<'_, _, _>| Receipt::if_reserved(&demand, new, 0, slot);
+                        receipt = call.add(key, &vacancy, block, due, reserve).ok()?;
+                        call.local().count_accepted(1);
+                    }
+                }
             }
-        }
-        Some(answer)
+            Some(Some(Answer {
+                verdict,
+                now,
+                receipt,
+            }))
+        })
     }
 
     /// The block of a new entry, and its deadline.
@@ -274,8 +251,7 @@ impl<K: Shareable> Limiter<K> {
             limits: self.limits(),
             queue: &self.drop_queue,
             ledgers: &[],
-            line: None,
-            removals: 0,
+            trailer: Trailer::default(),
             correction: None,
             reason,
             as_of,

@@ -7,7 +7,7 @@
 use std::hint;
 use std::sync::Arc;
 
-use super::block::{Calls, RingBlock, SearchStarts};
+use super::block::{Calls, RingBlock, SearchStarts, Trailer};
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::Heads;
 use super::limits::Limits;
@@ -111,6 +111,11 @@ impl<K: Shareable> KeyState<'_, K> {
         let (limits, mut draft) = (table.limits(), Draft::start(editor.local));
         let (reason, correction) = self.apply(limits, change, &mut draft.calls, now);
         let is_removal = matches!(change, Change::Remove);
+        let line = match change {
+            Change::Attach(line) => Some(Arc::clone(line)),
+            _ => self.open_line(now).cloned(),
+        };
+        let removals = self.block.removals().wrapping_add(is_removal.into());
         let recipe = Recipe {
             limits,
             queue: &table.drop_queue,
@@ -119,17 +124,13 @@ impl<K: Shareable> KeyState<'_, K> {
             } else {
                 self.block.ledgers()
             },
-            line: match change {
-                Change::Attach(line) => Some(line),
-                _ => self.open_line(now),
-            },
-            removals: self.block.removals().wrapping_add(is_removal.into()),
+            trailer: Trailer { line, removals },
             correction,
             reason,
             as_of: now,
         };
         let (block, deadline) = draft.finish(&recipe, editor.local);
-        let is_live = !deadline.has_passed(now) || recipe.line.is_some();
+        let is_live = !deadline.has_passed(now) || recipe.trailer.line.is_some();
         let is_settling = matches!(change, Change::Settle(..));
         let stays = is_live || !is_removal && self.may_be_reserved(is_settling.into());
         if !is_settling && self.block.hints().is_urgent() {
@@ -193,11 +194,9 @@ impl<K: Shareable> KeyState<'_, K> {
             Some(position) if cost == 0 => _ = calls.remove(position),
             Some(position) => calls[position].cost = cost,
             None => {
-                let new = if cost == 0 {
-                    Sum::default()
-                } else {
-                    Sum::of_one(cost)
-                };
+                // A call that is given no cost is no call.
+                let (cost, calls) = (cost.into(), (cost > 0).into());
+                let new = Sum { cost, calls };
                 let (time, sum) = (call.time, new - Sum::of_one(call.cost));
                 return (Reason::Correction, Some(Row { time, sum }));
             }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::block::{Calls, Contents};
+use super::block::{Calls, Trailer};
 use super::ledger::{DeadLedger, Ledger, Revision};
 use super::limits::Limits;
-use super::line::Line;
 use super::ring::{Charge, Format};
 use super::rows::{Row, Sum};
 use super::state::{self, Limiter};
@@ -41,8 +40,7 @@ pub(super) struct Recipe<'a> {
     pub(super) limits: &'a Limits,
     pub(super) queue: &'a Arc<DropQueue<DeadLedger>>,
     pub(super) ledgers: &'a [Ledger],
-    pub(super) line: Option<&'a Arc<Line>>,
-    pub(super) removals: u32,
+    pub(super) trailer: Trailer,
     /// A change to a call that is in the ledgers, or else an excess, which is later than the draft's calls.
     pub(super) correction: Option<Row>,
     pub(super) reason: Reason,
@@ -81,12 +79,7 @@ impl Draft {
     }
 
     fn make(&mut self, recipe: &Recipe<'_>, spares: &mut Spares) -> (SharedBlock<Calls>, Deadline) {
-        let Recipe {
-            limits,
-            reason,
-            as_of,
-            ..
-        } = *recipe;
+        let (limits, reason, as_of) = (recipe.limits, recipe.reason, recipe.as_of);
         let most = match reason {
             _ if !limits.are_all_exact() => MOST_SLOTTED,
             Reason::Correction => MOST_CORRECTED,
@@ -107,25 +100,16 @@ impl Draft {
         }
         let calls = &self.calls[moved..];
         let deadline = state::deadline(limits, &self.ledgers, calls.last().map(|last| last.time));
-        let contents = Contents {
-            format,
-            capacity,
-            calls,
-            ledgers: self.ledgers.drain(..),
-            line: recipe.line,
-            as_of,
-            removals: recipe.removals,
-        };
-        (contents.into_block(spares), deadline)
+        let (ledgers, trailer) = (self.ledgers.drain(..), recipe.trailer.clone());
+        let block = Calls::allocate(format, capacity, calls, ledgers, trailer, as_of, spares);
+        (block, deadline)
     }
 
     /// Makes the new ledgers, with the first `moved` calls in them, or none if all would be empty.
     fn edit_ledgers(&mut self, recipe: &Recipe<'_>, moved: usize) {
         for (index, lifetime) in recipe.limits.ledgers.iter().enumerate() {
-            let (old, from) = (
-                recipe.ledgers.get(index).unwrap_or(&Ledger::EMPTY),
-                lifetime.oldest_live(recipe.as_of),
-            );
+            let old = recipe.ledgers.get(index).unwrap_or(&Ledger::EMPTY);
+            let from = lifetime.oldest_live(recipe.as_of);
             let added = self.calls[..moved].iter().map(|call| Row {
                 time: call.time,
                 sum: Sum::of_one(call.cost),

@@ -21,7 +21,7 @@ use crate::reclaim;
 /// Keeps a table alive. Its count is on a cache line of its own.
 type Lease<K> = Arc<CachePadded<Arc<Limiter<K>>>>;
 
-/// A lease for each core, so that their reservations do not all count themselves in one word.
+/// A lease for each CPU, so that their reservations do not all count themselves in one word.
 pub(crate) struct Leases<K: Shareable>(Box<[Lease<K>]>);
 
 impl<K: Shareable> Leases<K> {

@@ -27,7 +27,7 @@ pub(crate) trait Body<K: Shareable>: Header + Sized {
     type Departed: Send;
     /// What waits in the table's drop queue.
     type Garbage: Shareable;
-    /// Buffers that each per-core slot keeps between calls.
+    /// Buffers that each slot keeps between calls.
     type Scratch: Default + Send;
 
     /// When the entry's timer should fire, unless the entry has ended.

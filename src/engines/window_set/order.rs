@@ -28,7 +28,7 @@ use super::strand::{EntryRef, Strand, Tail};
 use super::versioned_len::VersionedLen;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::Shareable;
-use crate::keyed::records::{Kind, Pinned, VersionRef};
+use crate::keyed::records::{Kind, Pinned, Seen};
 use crate::keyed::trie::KeyHash;
 use crate::per_cpu::Pool;
 use crate::reclaim::Guard;
@@ -118,7 +118,7 @@ impl<M: Shareable> Kind for Memberships<M> {
 pub(super) fn find_member<'g, M: Shareable>(
     pinned: &Pinned<'g, '_, Memberships<M>>,
     OrderEntry { key, locator }: OrderEntry,
-) -> Option<VersionRef<'g, Memberships<M>>> {
+) -> Option<Seen<'g, Memberships<M>>> {
     // The sequence number comes first, since two members with one hash can have the same `locator`.
     (pinned.find(locator.hash(), |version| version.sequence == key.sequence))
         .or_else(|| pinned.find(locator.hash(), |version| locator.is_for(version.joined)))

@@ -22,7 +22,7 @@ use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::{Span, Timestamp};
 use crate::keyed::Shareable;
-use crate::keyed::records::{RetainedKeys, Seen, VersionRef};
+use crate::keyed::records::{RetainedKeys, Seen};
 use crate::keyed::trie::KeyHash;
 
 /// A scan reads records where they lie, and a walk searches for each. So a table is scanned if it has
@@ -79,7 +79,7 @@ impl<M: Shareable, S> Reader<M, S> {
                         return ControlFlow::Break(());
                     }
                     let member = find_member(pinned, entry);
-                    is_empty = !member.is_some_and(|found| self.shows(&found.seen()));
+                    is_empty = !member.is_some_and(|found| self.shows(&found));
                     ControlFlow::Continue(())
                 });
             }
@@ -104,11 +104,11 @@ impl<M: Shareable, S> Reader<M, S> {
         &self,
         walk: &mut Walk<'_>,
         direction: Direction,
-        mut each: impl FnMut(&VersionRef<'_, Memberships<M>>),
+        mut each: impl FnMut(&Seen<'_, Memberships<M>>),
     ) {
         self.set.table().pinned(|pinned| {
             walk.step(direction, pinned, |pinned, found| {
-                if found.seen().deadline.has_passed(self.now) {
+                if found.deadline.has_passed(self.now) {
                     // So that a write which read the clock earlier cannot bring it back.
                     pinned.end(&found, Cause::Expired, self.now);
                 } else {
@@ -120,12 +120,12 @@ impl<M: Shareable, S> Reader<M, S> {
     }
 
     /// Shows `each` every live member, in no order. It is pinned for one leaf at a time.
-    fn scan_table(&self, mut each: impl FnMut(&VersionRef<'_, Memberships<M>>)) {
+    fn scan_table(&self, mut each: impl FnMut(&Seen<'_, Memberships<M>>)) {
         let mut next = Some(KeyHash::FIRST);
         while let Some(from) = next {
             next = self.set.table().pinned(|pinned| {
                 let (versions, after) = pinned.scan(from);
-                let shown = versions.iter().filter(|found| self.shows(&found.seen()));
+                let shown = versions.iter().filter(|found| self.shows(found));
                 shown.for_each(&mut each);
                 after
             });
@@ -168,7 +168,7 @@ impl<'v, M: Shareable, S, T> Members<'v, M, S, T> {
     fn advance(
         &mut self,
         direction: Direction,
-        item: impl Fn(&VersionRef<'_, Memberships<M>>) -> T,
+        item: impl Fn(&Seen<'_, Memberships<M>>) -> T,
     ) -> Option<T> {
         loop {
             let (near, far) = match direction {
@@ -177,7 +177,7 @@ impl<'v, M: Shareable, S, T> Members<'v, M, S, T> {
             };
             while near.is_empty() && !self.walk.is_over() {
                 self.reader.step(&mut self.walk, direction, |found| {
-                    if self.met.insert(found.seen().value().joined) {
+                    if self.met.insert(found.value().joined) {
                         near.push_back(item(found));
                     }
                 });
@@ -191,12 +191,12 @@ impl<'v, M: Shareable, S, T> Members<'v, M, S, T> {
     }
 
     /// Fetches the members in `range` that the walk has missed.
-    fn catch_up(&mut self, range: Range, item: impl Fn(&VersionRef<'_, Memberships<M>>) -> T) {
+    fn catch_up(&mut self, range: Range, item: impl Fn(&Seen<'_, Memberships<M>>) -> T) {
         let reader = self.reader;
         let is_scan_cheap = reader.set.table().len() <= SCAN_RATIO * self.met.len();
         let mut missed = Vec::new();
-        let mut fetch = |found: &VersionRef<'_, Memberships<M>>| {
-            let (time, version) = (found.seen().timestamp(), found.seen().value());
+        let mut fetch = |found: &Seen<'_, Memberships<M>>| {
+            let (time, version) = (found.timestamp(), found.value());
             if range.contains(&time) && self.met.insert(version.joined) {
                 let sequence = version.sequence;
                 missed.push((OrderKey { time, sequence }, item(found)));
@@ -229,7 +229,7 @@ impl<'v, M: Shareable, S> Members<'v, M, S, (Timestamp, &'v M)> {
     pub(crate) fn next_member(&mut self, direction: Direction) -> Option<(Timestamp, &'v M)> {
         let retained = &self.reader.retained;
         self.advance(direction, |found| {
-            (found.seen().timestamp(), retained.retain(found))
+            (found.timestamp(), retained.retain(found))
         })
     }
 }

@@ -15,14 +15,14 @@ use super::walk::Walk;
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
-use crate::keyed::records::{Pinned, VersionRef};
+use crate::keyed::records::{Pinned, Seen};
 
 /// A member that has expired at `now`, or else the oldest.
 pub(super) fn next_to_go<'g, M: Shareable>(
     order: &Order,
     pinned: &Pinned<'g, '_, Memberships<M>>,
     now: Timestamp,
-) -> Option<VersionRef<'g, Memberships<M>>> {
+) -> Option<Seen<'g, Memberships<M>>> {
     let mut best: Option<((bool, OrderKey), _)> = None;
     for list in [List::Regular, List::Exceptions, List::Deadlines] {
         // The first entry of the list that is known to be current.
@@ -37,9 +37,8 @@ pub(super) fn next_to_go<'g, M: Shareable>(
             let Some(found) = find_member(pinned, entry) else {
                 return ControlFlow::Continue(());
             };
-            let seen = found.seen();
-            let (time, sequence) = (seen.timestamp(), seen.value().sequence);
-            let rank = (!seen.deadline.has_passed(now), OrderKey { time, sequence });
+            let (time, sequence) = (found.timestamp(), found.value().sequence);
+            let rank = (!found.deadline.has_passed(now), OrderKey { time, sequence });
             if best.as_ref().is_none_or(|(least, _)| rank < *least) {
                 best = Some((rank, found));
             }
@@ -73,7 +72,7 @@ impl<M: Shareable, S> OrderedSet<M, S> {
             let Some(found) = next_to_go(order, pinned, now) else {
                 return false;
             };
-            if found.seen().deadline.has_passed(now) {
+            if found.deadline.has_passed(now) {
                 return pinned.end(&found, Cause::Expired, now);
             }
             excess().is_some_and(|seen| order.len.claim(seen, || pinned.end(&found, cause, now)))

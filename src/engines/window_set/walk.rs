@@ -6,7 +6,7 @@ use super::entry::{Direction, OrderEntry, OrderKey, Sequence};
 use super::order::{List, Memberships, Order};
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
-use crate::keyed::records::{Pinned, VersionRef};
+use crate::keyed::records::{Pinned, Seen};
 use crate::reclaim::{ENTRIES_PER_PIN, Guard};
 
 /// The least and the greatest of some keys.
@@ -74,7 +74,7 @@ impl<'o> Walk<'o> {
         &mut self,
         direction: Direction,
         pinned: &mut Pinned<'g, '_, Memberships<M>>,
-        mut each: impl FnMut(&mut Pinned<'g, '_, Memberships<M>>, VersionRef<'g, Memberships<M>>),
+        mut each: impl FnMut(&mut Pinned<'g, '_, Memberships<M>>, Seen<'g, Memberships<M>>),
     ) {
         let Some((low, high)) = self.ahead else {
             return;
@@ -97,8 +97,7 @@ impl<'o> Walk<'o> {
             .for_each(|entry| pinned.prefetch(entry.locator.hash()));
         for OrderEntry { key, locator } in entries {
             let found = pinned.find(locator.hash(), |version| version.sequence == key.sequence);
-            if let Some(found) = found.filter(|found| found.seen().value().joined < self.newcomers)
-            {
+            if let Some(found) = found.filter(|found| found.value().joined < self.newcomers) {
                 each(pinned, found);
             }
         }

@@ -56,7 +56,7 @@ mod write;
 pub(crate) use self::calls::Change;
 pub(crate) use self::kind::{Budget, Draft, Kind, Limits};
 pub(crate) use self::observed::Seen;
-pub(crate) use self::pinned::{Pinned, RetainedKeys, VersionRef};
+pub(crate) use self::pinned::{Pinned, RetainedKeys};
 pub(crate) use self::shape::Inlining;
 pub(crate) use self::sightings::{BATCH, Ids, Sighting};
 pub(crate) use self::table::{RecordTable, Settings};

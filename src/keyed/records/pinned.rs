@@ -19,16 +19,6 @@ use crate::keyed::trie::KeyHash;
 use crate::keyed::{Shareable, WhenFull};
 use crate::reclaim::{self, Guard};
 
-/// A value that was its key's current one. It may have expired.
-pub(crate) struct VersionRef<'g, K: Kind>(Seen<'g, K>);
-
-impl<'g, K: Kind> VersionRef<'g, K> {
-    #[inline]
-    pub(crate) fn seen(&self) -> Seen<'g, K> {
-        self.0
-    }
-}
-
 /// A call on a table whose values are boxed, while it is pinned.
 pub(crate) struct Pinned<'g, 't, K: Kind> {
     pub(super) table: &'t RecordTable<K>,
@@ -71,29 +61,26 @@ impl<'g, K: Kind> Pinned<'g, '_, K> {
         self.table.seek(hash, self.guard);
     }
 
-    /// The current value that `matches`, among the keys with this hash.
+    /// The current value that `matches`, among the keys with this hash. It may have expired.
     #[inline]
     pub(crate) fn find(
         &self,
         hash: KeyHash,
         matches: impl Fn(&K::Value) -> bool,
-    ) -> Option<VersionRef<'g, K>> {
+    ) -> Option<Seen<'g, K>> {
         let found =
             (self.table.seek(hash, self.guard)).probe(hash, |entry| matches(entry.record.value()));
-        found
-            .ok()
-            .map(|entry| VersionRef(self.table.raw.observe(entry)))
+        found.ok().map(|entry| self.table.raw.observe(entry))
     }
 
     /// The current values of one leaf, and where the next leaf starts, as [`RecordTable::scan`] finds them.
-    pub(crate) fn scan(&self, from: KeyHash) -> (Vec<VersionRef<'g, K>>, Option<KeyHash>) {
-        let (records, next) = self.table.scan(from, self.guard);
-        (records.into_iter().map(VersionRef).collect(), next)
+    pub(crate) fn scan(&self, from: KeyHash) -> (Vec<Seen<'g, K>>, Option<KeyHash>) {
+        self.table.scan(from, self.guard)
     }
 
     /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed.
-    pub(crate) fn end(&mut self, found: &VersionRef<'g, K>, cause: Cause, now: Timestamp) -> bool {
-        let (mut entry, record) = (found.0.entry, found.0.entry.record);
+    pub(crate) fn end(&mut self, found: &Seen<'g, K>, cause: Cause, now: Timestamp) -> bool {
+        let (mut entry, record) = (found.entry, found.entry.record);
         let (table, guard) = (self.table, self.guard);
         self.call.now = now;
         while !self
@@ -145,9 +132,8 @@ impl<K: Shareable> RetainedKeys<K> {
     }
 
     /// The key of `found`, for as long as `self` is borrowed.
-    pub(crate) fn retain<T: Kind<Key = K>>(&self, found: &VersionRef<'_, T>) -> &K {
+    pub(crate) fn retain<T: Kind<Key = K>>(&self, found: &Seen<'_, T>) -> &K {
         let key = found
-            .0
             .entry
             .record
             .counted_key()

@@ -18,8 +18,8 @@ use crate::reclaim::{DropQueue, Spares};
 /// The most calls in a ring. That bounds the work of a rebuild, and a key with no more never allocates,
 /// which covers a limit of 1,000 and the room that it grows by.
 const MOST_CALLS: usize = sized(1_280, 3);
-/// The most that a correction leaves in a ring, since the next correction would copy them all again. A key
-/// of 100 refunded calls would be larger with fewer, as the test of a key's size shows.
+/// The most that a correction leaves in a ring, since the next correction would copy them all again. It
+/// covers a limit of 100, whose refunded keys then need no ledger.
 const MOST_CORRECTED: usize = sized(128, 3);
 /// The most under a resolution. A ledger then has one record for each time slot, and a larger ring would
 /// take more memory than all of those, which is the row `rate-limiter/heap-slotted`.

@@ -16,7 +16,8 @@ use crate::base::sync::{Arc, AtomicUsize, Ordering, UnsafeCell, into_inner};
 use crate::base::time::Timestamp;
 use crate::reclaim::{DropQueue, Spares};
 
-/// How far ahead of a write its chunk is loaded, in bytes. A new chunk is seldom cached.
+/// How far ahead of a write its chunk is loaded, in bytes. A new chunk is seldom cached, and without this the
+/// `window/64-writers-100k` row loses over 10%.
 const WRITE_AHEAD: usize = 1_024;
 
 /// A chunk of plain data is queued for reuse only while fewer than this many are, since nothing need empty

@@ -4,16 +4,19 @@ use super::sizes::{FULL_CHUNK, MAX_CHUNK, MIN_CHUNK};
 use crate::base::time::Timestamp;
 use crate::per_cpu::{Local, Locals, Owner, nesting, pacer};
 
-/// Ends the upkeep of this many `writes`, and says whether it left garbage that it could have freed.
+/// Ends a write's upkeep in a store whose period is this many `writes`, and says whether it left garbage that it could
+/// have freed. A nested call frees nothing: its slot looks quiet, so the outer writes visit it.
 ///
-/// It frees a share of the garbage of `local`, and of one other slot that has gone quiet and so has no writes to do
-/// that. Freeing leaves values in drop queues. `drop_values` drops up to a number of those, and says whether more are
-/// there. A nested call frees nothing: its slot looks quiet, so the outer writes visit it.
+/// It frees a share of the garbage of `local`. If the write `ends_period` it also starts a grace period, and does the
+/// same for one other slot that has gone quiet. Both take cache lines from other cores, so they are not done at every
+/// chunk. Freeing leaves values in drop queues. `drop_values` drops up to a number of those, and says
+/// whether more are there.
 pub(crate) fn free_share<O: Owner>(
     owner: &O,
     locals: &Locals<O>,
     mut local: Local<'_, O>,
     writes: usize,
+    ends_period: bool,
     drop_values: impl FnOnce(&mut Local<'_, O>, usize) -> bool,
 ) -> bool {
     let (context, mut remains) = (owner.context(), false);
@@ -25,15 +28,19 @@ pub(crate) fn free_share<O: Owner>(
     let mut free = |local: &mut Local<'_, O>| {
         let retired = local.retired();
         let items = pacer::with_share_of(retired.len(), usual);
-        retired.seal();
+        if ends_period {
+            retired.seal();
+        }
         let has_more = retired.free(items, context) == items && retired.has_reclaimable();
         remains |= has_more;
         has_more
     };
     let is_queued = nesting::enter(context, || {
-        local.note_writes(1);
         free(&mut local);
-        locals.visit(&mut local, Timestamp::MIN, 0, free);
+        if ends_period {
+            local.note_writes(1);
+            locals.visit(&mut local, Timestamp::MIN, 0, free);
+        }
         drop_values(&mut local, pacer::batch_budget(writes))
     });
     // A thread that is stalled while pinned gets as many chances to run under long chunks as under short ones.

@@ -136,20 +136,25 @@ impl<E: Sharded> ShardWriter<E> {
 
     #[inline(always)]
     pub(crate) fn insert(&mut self, timestamp: Timestamp, value: E::Value) {
-        let (engine, tail) = (&*self.engine, &mut *self.tail);
+        let (engine, tail) = (&*self.engine, &mut self.tail);
         engine.begin_write(tail);
         match tail.is_plain() {
             true => write(engine, tail, timestamp, value),
-            false => self.insert_with_upkeep(timestamp, value),
+            false => Self::insert_with_upkeep(engine, tail, timestamp, value),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn insert_with_upkeep(&mut self, timestamp: Timestamp, value: E::Value) {
-        let task = prepare_and_write(self.engine.as_ref(), &mut self.tail, timestamp, value);
-        if let Some(budget) = task.and_then(|task| self.engine.upkeep(self.shard(), task)) {
-            self.tail.hurry(pacer::pause_when_behind(budget));
+    fn insert_with_upkeep(
+        engine: &E,
+        tail: &mut OwnedClaim<E::Shard, TailOf<E>>,
+        timestamp: Timestamp,
+        value: E::Value,
+    ) {
+        let task = prepare_and_write(engine, tail, timestamp, value);
+        if let Some(budget) = task.and_then(|task| engine.upkeep(tail.index(), task)) {
+            tail.hurry(pacer::pause_when_behind(budget));
         }
     }
 

@@ -79,7 +79,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Sharded for RollupSeries<V, S> {
             (self.context.is_inline() || !mem::needs_drop::<V>()) && self.drop_queued(local, limit)
         };
         let local = self.locals.claim_for(shard);
-        free_share(self, &self.locals, local, FULL_CHUNK, drop_values)
+        free_share(self, &self.locals, local, FULL_CHUNK, true, drop_values)
             .then(|| pacer::batch_budget(FULL_CHUNK))
     }
 

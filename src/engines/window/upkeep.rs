@@ -70,7 +70,7 @@ impl<V: Value> Series<V> {
             compactor.seal(shard, SealScope::Ended);
             trims && self.trim_in_turn(&mut compactor, shard, budget)
         });
-        (self.free(compactor, shard, period) || has_dead).then_some(budget)
+        (self.free(compactor, shard, period, task) || has_dead).then_some(budget)
     }
 
     /// Does all the upkeep that a shard's reserved writes have left undone, and would leave.
@@ -84,7 +84,7 @@ impl<V: Value> Series<V> {
                 compactor.unlist_empty(self.shards.listed_now());
             }
         });
-        self.free(compactor, shard, usize::MAX);
+        self.free(compactor, shard, usize::MAX, Task::Trim);
     }
 
     /// Trims about `budget` entries from shard `own` and one other, and says whether it knows of more that are dead.
@@ -145,20 +145,28 @@ impl<V: Value> Series<V> {
     }
 
     /// Ends the upkeep of this many `writes`, and says whether it left garbage that it could have freed.
-    fn free(&self, compactor: Compactor<'_, V>, shard: usize, writes: usize) -> bool {
+    fn free(&self, compactor: Compactor<'_, V>, shard: usize, writes: usize, task: Task) -> bool {
+        let ends_period = task == Task::Trim;
         let drop_values = |local: &mut Local<'_, Self>, mut limit| {
             if mem::needs_drop::<V>() && !self.context().is_inline() {
                 return false;
             }
             let other = local.scratch().drop_queues.turn(self.shards.drop_queues());
             let remains = self.empty_queue(shard, local, &mut limit)
-                || self.empty_queue(other, local, &mut limit);
-            if !remains {
+                || (ends_period && self.empty_queue(other, local, &mut limit));
+            if ends_period && !remains {
                 local.scratch().drop_queues.move_on();
             }
             remains
         };
-        free_share(self, &self.locals, compactor.local, writes, drop_values)
+        free_share(
+            self,
+            &self.locals,
+            compactor.local,
+            writes,
+            ends_period,
+            drop_values,
+        )
     }
 
     /// Drops about `limit` values from a shard's drop queue, and says whether it stopped at that.

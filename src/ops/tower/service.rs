@@ -74,7 +74,7 @@ where
         let Some(charge) = layer.charge.charge(&request) else {
             let (future, report) = (self.inner.call(request), None);
             return RateLimitFuture {
-                state: State::Allowed { future, report },
+                state: Answer::Allowed { future, report },
             };
         };
         let charge = charge.capped(limits);
@@ -93,7 +93,7 @@ where
                     Box::new(move || charge.request(&limiter).peek()) as Peek
                 });
                 let refund = layer.refunds.then_some(bill);
-                State::Allowed {
+                Answer::Allowed {
                     future: self.inner.call(request),
                     report: Some(Report { refund, peek, form }),
                 }
@@ -114,7 +114,7 @@ where
                     form.write(&mut response, shown, false);
                 }
                 response.extensions_mut().insert(decision);
-                State::Refused {
+                Answer::Refused {
                     response: Some(response),
                 }
             }
@@ -162,13 +162,13 @@ pin_project! {
     /// The response of a [`RateLimitService`]. [`RateLimitLayer`] has an example.
     pub struct RateLimitFuture<F, B> {
         #[pin]
-        state: State<F, B>,
+        state: Answer<F, B>,
     }
 }
 
 pin_project! {
-    #[project = PinnedState]
-    enum State<F, B> {
+    #[project = PinnedAnswer]
+    enum Answer<F, B> {
         Allowed { #[pin] future: F, report: Option<Report> },
         Refused { response: Option<Response<B>> },
     }
@@ -179,14 +179,14 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for RateLimitFutur
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let response = match self.project().state.project() {
-            PinnedState::Allowed { future, report } => {
+            PinnedAnswer::Allowed { future, report } => {
                 let mut response = ready!(future.poll(context))?;
                 if let Some(report) = report.take() {
                     report.finish(&mut response);
                 }
                 response
             }
-            PinnedState::Refused { response } => {
+            PinnedAnswer::Refused { response } => {
                 response.take().expect("polled after it was ready")
             }
         };

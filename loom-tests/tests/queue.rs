@@ -359,6 +359,17 @@ fn pop_prefers_an_item_renewed_before_a_later_one_was_pushed() {
 }
 
 #[test]
+fn pop_prefers_the_older_of_two_items_renewed_in_order() {
+    model(|| {
+        let (rig, tickets) = Rig::soft(2);
+        rig.at(10);
+        let consumer = rig.spawn(Rig::pop);
+        assert!(rig.queue.renew(tickets[0]) && rig.queue.renew(tickets[1]));
+        assert_ne!(consumer.join(), Some(2));
+    });
+}
+
+#[test]
 fn renew_against_a_pop_that_reads_a_time_set_elsewhere() {
     model(|| {
         let (rig, tickets) = Rig::hard(1);

@@ -102,8 +102,17 @@ impl<'t, T: KeyedTable> Call<'t, T> {
 
     #[inline(always)]
     pub(crate) fn local(&mut self) -> &mut Local<'t, T> {
+        if self.local.is_none() {
+            self.claim();
+        }
+        self.local.as_mut().expect("it has been claimed")
+    }
+
+    /// Apart from `local`, so that each use of that inlines only its test.
+    #[inline]
+    fn claim(&mut self) {
         self.local
-            .get_or_insert_with(|| self.table.locals().claim())
+            .get_or_insert_with(|| self.table.locals().claim());
     }
 
     #[inline(always)]

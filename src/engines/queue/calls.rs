@@ -168,12 +168,13 @@ impl<T: Send + 'static> Queue<T> {
     #[inline]
     pub(crate) fn take(&self, ticket: Ticket) -> Option<T> {
         self.run(|call, guard| {
-            // The item is probably cold, and can be on its way while the clock is read.
+            // The item is probably cold, and can be on its way while the clock is read and a slot claimed.
             let item = self
                 .log
                 .get(ticket.number, guard)
                 .inspect(ItemRef::prefetch);
             call.read_clock();
+            call.local();
             let item = item.filter(|item| item.ticket() == ticket)?;
             loop {
                 let seen = call.unexpired(&item)?;
@@ -188,6 +189,8 @@ impl<T: Send + 'static> Queue<T> {
     pub(crate) fn pop(&self) -> Option<T> {
         self.run(|call, guard| {
             let now = call.read_clock();
+            // Claimed first, so that little lies between finding an item and the race for it.
+            call.local();
             loop {
                 let relistings = self.log.relistings(guard);
                 let first = (self.log).find(now, guard, |item| Some((call.live(&item)?, item)));

@@ -24,6 +24,7 @@ use crate::base::time::{Deadline, Timestamp};
 /// An eviction may free more weight than its write needs. The slots between them may keep one part in
 /// this many of the limit as such *slack*, without clearing `full_until`.
 const SLACK: u64 = 32;
+
 /// The limit in one measure.
 pub(super) struct Limit {
     /// `ENTRIES` or `WEIGHT`.

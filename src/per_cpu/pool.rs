@@ -46,7 +46,8 @@ per_thread! {
     static SHARED_TIMES: Cell<u32> = Cell::new(0);
 }
 
-/// A thread moves to another slot once it has found this often that another used its own last. One that makes fewer calls in its life adds no slot.
+/// A thread moves to another slot once it has found, this many times, that another thread was the last to use its
+/// usual one. So a thread that makes fewer calls in its life adds no slot.
 const MOVE_AFTER: u32 = 16;
 
 /// A store spreads to one slot for this many entries, so that the slots' garbage stays in proportion to them.

@@ -78,7 +78,7 @@ impl<O: Owner> Locals<O> {
         if self.nested_debt.load(Ordering::Relaxed) > 0 {
             local.owe(self.nested_debt.swap(0, Ordering::Relaxed) as usize);
         }
-        // It reads every slot, so it comes once in a round of visits to busy slots.
+        // `fit` reads every slot, so it runs only as often as trims get round all the slots when those are busy.
         let round = TRIM_EVERY * usize::from(PAUSE + 1) * self.pool.len();
         if local.note_writes(0) % round < writes {
             self.fit();
@@ -97,7 +97,8 @@ impl<O: Owner> Locals<O> {
             other.remains
         });
         owner.drop_queued(local, 2 * budget);
-        // Put-off timers are usual under a small debt. A large one must outlast them, or their backlog would grow again.
+        // A trim that is using up credit leaves due timers unfired, and so may seem to have run out of work. That
+        // would write the debt off. A small debt may go, but a large one is what keeps the budget up for a backlog.
         let is_put_off = (own.is_put_off || other.is_put_off) && debt > MAX_BUDGET;
         let remains = own.remains || other.remains || is_put_off;
         local.state.pacer.pay(debt, own.paid + other.paid, remains);

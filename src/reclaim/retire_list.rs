@@ -152,7 +152,8 @@ pub(crate) struct RetireList {
     stalled_since: Option<Instant>,
     /// Set by a seal, until this list has moved the epoch on.
     must_hurry: bool,
-    /// Whether the last seal had any items. If not, no later batch may come to share a grace period.
+    /// Whether the last seal had any items. If not, the list has gone quiet, and its sealed batches should not
+    /// wait for more to share their grace period.
     is_filling: bool,
     /// Set when a batch is sealed over the budget, for [`is_over_budget`](Self::is_over_budget) to take.
     is_held_up: bool,

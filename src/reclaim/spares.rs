@@ -107,8 +107,10 @@ impl Spares {
         self.put_within(memory, self.live * BYTES_PER_ENTRY);
     }
 
-    /// Like [`put`](Self::put), but has room for a few of this size in any slot. A slot counts its entries by its
-    /// timers, and a window files none, nor a key's log more than one. Their chunks and blocks grow with them.
+    /// Like [`put`](Self::put), but has room for a few of this size however few entries the slot seems to serve.
+    ///
+    /// A slot estimates its entries from its timers. A window files no timer, and a key of many values files only
+    /// one, so that estimate would leave no room for their chunks and blocks.
     pub(crate) fn put_several(&mut self, memory: Memory) {
         let bytes = (self.live * BYTES_PER_ENTRY).max(8 * memory.1.size());
         self.put_within(memory, bytes);

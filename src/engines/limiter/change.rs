@@ -189,7 +189,8 @@ impl<K: Shareable> KeyState<'_, K> {
             let sum = Sum::of_one(cost) - Sum::of_one(call.cost);
             return (Reason::Disorder, Some(Row { time: now, sum }));
         }
-        // Calls of one time and cost cannot be told apart, so any of them will do.
+        // A refund, or an excess whose call's time has not passed, changes the call's own record. Calls of one
+        // time and cost cannot be told apart, so any of them will do.
         match calls.iter().rposition(|&other| other == call) {
             Some(position) if cost == 0 => _ = calls.remove(position),
             Some(position) => calls[position].cost = cost,

@@ -41,7 +41,8 @@ pub(super) struct Recipe<'a> {
     pub(super) queue: &'a Arc<DropQueue<DeadLedger>>,
     pub(super) ledgers: &'a [Ledger],
     pub(super) trailer: Trailer,
-    /// A change to a call that is in the ledgers, or else an excess, which is later than the draft's calls.
+    /// A change to a call that is in the ledgers, if the reason is a correction. Otherwise an excess that
+    /// was settled after its call's time, and so follows the draft's calls.
     pub(super) correction: Option<Row>,
     pub(super) reason: Reason,
     /// The ledgers keep what counts at this time.
@@ -114,11 +115,12 @@ impl Draft {
                 time: call.time,
                 sum: Sum::of_one(call.cost),
             });
-            let (refund, excess) = match recipe.reason {
+            // The changes must be in order of time. A call in the ledgers is no later than any in the ring.
+            let (older, newer) = match recipe.reason {
                 Reason::Correction => (recipe.correction, None),
                 _ => (None, recipe.correction),
             };
-            let changes = refund.into_iter().chain(added).chain(excess);
+            let changes = older.into_iter().chain(added).chain(newer);
             self.changes.clear();
             self.changes.reserve_exact(moved + 1);
             self.changes

@@ -53,7 +53,7 @@ impl<T: Send + 'static> Call<'_, T> {
         }
     }
 
-    /// The item's state, if `pop` may give it. Otherwise only a renewal that relists it can change that.
+    /// The item's state, if `pop` may give it. If not, searches may skip the item until a renewal relists it.
     #[inline]
     fn live<'g>(&mut self, item: &ItemRef<'g, T>) -> Option<Seen<'g>> {
         loop {
@@ -108,7 +108,7 @@ impl<T: Send + 'static> Queue<T> {
     #[inline(always)]
     fn finish(&self, mut call: Call<'_, T>) {
         let now = call.now;
-        // A search may have come across any number of expired items.
+        // A search may have come across any number of expired items, so later calls share their notices.
         call.local().postpone();
         call.finish(1);
         if self.revalidates() {
@@ -222,14 +222,14 @@ impl<T: Send + 'static> Queue<T> {
         })
     }
 
-    /// Unlinks an item that the caller has won, and returns its value. It unwinds only from `T::clone`,
-    /// during a snapshot.
+    /// Unlinks an item that the caller has won, and returns its value. If a snapshot is cloning that, this
+    /// runs `T::clone` too, pinned as the snapshot is. A panic there is counted, and goes no further.
     #[inline]
     pub(super) fn hand_over(&self, item: &ItemRef<'_, T>, retired: &mut RetireList) -> T {
         item.remove(retired);
         item.entry.take_value(|lent| {
             let clone = self.clone.get().expect("a snapshot sets it before a loan");
-            clone(lent)
+            self.context().attempt(|| clone(lent))
         })
     }
 
@@ -243,7 +243,7 @@ impl<T: Send + 'static> Queue<T> {
             let term = seen.life.term.renewed(self.context().clock.stamp_now());
             let life = Life { term, ..seen.life };
             item.raise(life.stale_at());
-            // No earlier than any `pop` that skipped this item without a look at it.
+            // Read after `raise`, this time is no earlier than that of any `pop` that skipped the item's whole node.
             if seen.life.standing(call.read_clock()) == Standing::Expired {
                 call.editor(&guard).expire_early(item, &seen);
             } else {

@@ -11,11 +11,12 @@
 //!
 //! The race for the value is decided separately, in `loans`, because a snapshot may be cloning it just
 //! as the winner wants to move it out. The winner does not wait: it takes a clone too, and the original is
-//! dropped with the item.
+//! dropped with the item. Only if that clone panics does it wait for the original, which would otherwise be lost.
 
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::thread;
 
 use super::life::{Life, Origin, Term};
 use super::log::LogEntry;
@@ -31,7 +32,7 @@ const TAKEN: usize = 4;
 
 /// In `loans`, above the count: the value has been moved out.
 const MOVED: u32 = 1 << 31;
-/// In `loans`: the winner has taken a clone in place of the value.
+/// In `loans`: the winner found the value on loan, and so clones it.
 const CLONED: u32 = 1 << 30;
 
 /// The clone that prompts borrow, so that they never touch a value that `take` can move.
@@ -218,12 +219,13 @@ impl<T> Item<T> {
     }
 
     /// Moves the value out, or if it is on loan, gives its `clone`. Either way, no new loan is made.
+    /// If `clone` gives nothing, this waits for the loans to end, and then moves the value out.
     ///
     /// # Panics
     ///
     /// If it has been called before.
     #[inline]
-    pub(super) fn take_value(&self, clone: impl FnOnce(&T) -> T) -> T {
+    pub(super) fn take_value(&self, clone: impl FnOnce(&T) -> Option<T>) -> T {
         let end_loans = |loans| match loans {
             0 => Some(MOVED),
             _ => (loans & (MOVED | CLONED) == 0).then_some(loans | CLONED),
@@ -232,7 +234,15 @@ impl<T> Item<T> {
         let loans = (self.loans).fetch_update(Ordering::Acquire, Ordering::Relaxed, end_loans);
         if loans.expect("an item is won once") > 0 {
             // SAFETY: `CLONED` keeps the value in place. There was a loan, so `T` is `Sync`.
-            return self.value.with(|value| clone(unsafe { &*value }));
+            if let Some(copy) = self.value.with(|value| clone(unsafe { &*value })) {
+                return copy;
+            }
+            // Acquire pairs with the end of a loan.
+            // Beyond loom: no model has a clone that panics.
+            while self.loans.load(Ordering::Acquire) != CLONED {
+                thread::yield_now();
+            }
+            self.loans.store(MOVED, Ordering::Relaxed);
         }
         // SAFETY: `MOVED` keeps out every reader, and the destructor.
         (self.value).with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) })

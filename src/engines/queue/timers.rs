@@ -128,7 +128,7 @@ impl<T: Send + 'static> Queue<T> {
         let item = self.log.get(number, &guard)?;
         let (ticket, life) = (item.ticket(), item.see().life);
         local.count_gone(Cause::Expired, 1);
-        let value = (self.context()).attempt(|| self.hand_over(&item, local.retired()))?;
+        let value = self.hand_over(&item, local.retired());
         drop(guard);
         let removal = removal(&life, life.expiry(), removed_at);
         self.reporter.report(&ticket, &value, removal);

@@ -45,7 +45,7 @@ impl<T: Send + 'static> Queue<T> {
     where
         T: Clone + Sync,
     {
-        // Each loan publishes it.
+        // For a call that wins an item while it is on loan here. Making the loan publishes this.
         self.clone.get_or_init(|| T::clone);
         let (mut next, end) = (Number::FIRST, self.log.end(&reclaim::pin()));
         let now = self.context().now();

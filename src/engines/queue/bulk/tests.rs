@@ -179,6 +179,42 @@ fn a_snapshot_stuck_in_an_items_clone_does_not_stop_its_take() {
 }
 
 #[test]
+fn a_clone_that_panics_as_a_snapshot_reads_the_item_loses_nothing() {
+    /// The saver's clone lasts until the winner's has begun, and that one panics.
+    struct Fragile(Arc<Barrier>);
+
+    impl Clone for Fragile {
+        fn clone(&self) -> Self {
+            self.0.wait();
+            assert_eq!(thread::current().name(), Some("saver"));
+            self.0.wait();
+            Self(Arc::clone(&self.0))
+        }
+    }
+
+    for expires in [true, false] {
+        let (clock, barrier) = (ManualClock::default(), Arc::new(Barrier::new(2)));
+        let (empty, expired) = loader(&clock, false, None);
+        let queue = empty.finish();
+        queue.push(Fragile(Arc::clone(&barrier)), secs(10)).unwrap();
+        let popped = thread::scope(|scope| {
+            let saver = thread::Builder::new().name("saver".into());
+            saver.spawn_scoped(scope, || queue.saved().count()).unwrap();
+            barrier.wait();
+            clock.advance(Duration::from_secs(if expires { 10 } else { 0 }));
+            let popped = queue.pop();
+            queue.sweep_at_most(SweepLimit::NONE);
+            popped
+        });
+        assert_eq!(popped.is_some(), !expires);
+        assert_eq!(expired.try_iter().count(), usize::from(expires));
+        assert_eq!(queue.stats().panics, 1);
+        drop((popped, queue));
+        assert_eq!(Arc::strong_count(&barrier), 1);
+    }
+}
+
+#[test]
 fn a_snapshot_of_a_busy_queue_holds_every_item_that_stayed() {
     let queue = loader(&ManualClock::default(), false, None).0.finish();
     let push = |text: String| queue.push(text, secs(10)).unwrap();

@@ -90,6 +90,41 @@ fn a_series_works_off_a_stall_in_a_small_part_of_the_writes_that_it_lasted() {
     });
 }
 
+#[test]
+fn a_writer_that_reserves_every_write_works_off_a_stall() {
+    const BATCH: u64 = 3_000;
+    const BATCHES: u64 = 12;
+    alone(|| {
+        let tracker = Tracker::new();
+        let window = Window::builder().max_len(100).build().unwrap();
+        let rollup = Rollup::<Tracked, Nothing>::builder(secs(60), secs(1));
+        let rollup = rollup.clock(ManualClock::default()).build().unwrap();
+        let (mut window, mut rollup) = (window.writer(), rollup.writer());
+        let batches: [&mut dyn FnMut(u64); 2] = [
+            &mut |_| {
+                window.reserve(BATCH as usize);
+                (0..BATCH).for_each(|n| window.insert(tracker.make(n)));
+            },
+            &mut |_| {
+                rollup.reserve(BATCH as usize);
+                (0..BATCH).for_each(|n| rollup.insert(tracker.make(n)));
+            },
+        ];
+        for batch in batches {
+            (0..BATCHES).for_each(&mut *batch);
+            let usual = tracker.live();
+            while_pinned(|| (0..BATCHES).for_each(&mut *batch));
+            assert!(
+                tracker.live() > BATCHES * BATCH,
+                "the thread was not pinned"
+            );
+            (0..2 * BATCHES).for_each(batch);
+            let left = tracker.live();
+            assert!(left <= usual + 2 * BATCH, "{left}, against {usual}");
+        }
+    });
+}
+
 #[derive(Clone, Default)]
 struct Nothing;
 

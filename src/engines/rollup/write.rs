@@ -75,18 +75,15 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Sharded for RollupSeries<V, S> {
     }
 
     fn upkeep(&self, shard: usize, (): ()) -> Option<usize> {
-        let drop_values = |local: &mut Local<'_, Self>, limit| {
-            (self.context.is_inline() || !mem::needs_drop::<V>()) && self.drop_queued(local, limit)
-        };
-        let local = self.locals.claim_for(shard);
-        free_share(self, &self.locals, local, FULL_CHUNK, true, drop_values)
+        self.free(shard, FULL_CHUNK)
             .then(|| pacer::batch_budget(FULL_CHUNK))
     }
 
     fn reserve<P>(&self, tail: &mut ShardClaim<P, Self>, n: usize) {
         if tail.room() < n {
             self.renew(tail, n);
-            self.upkeep(tail.index(), ());
+            // Reserved writes free nothing, so their whole share of any backlog is freed here.
+            self.free(tail.index(), n.max(FULL_CHUNK));
         }
     }
 
@@ -97,7 +94,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Sharded for RollupSeries<V, S> {
                 let mut local = self.locals.claim_for(tail.index());
                 self.replace_chunk(tail, ChunkWriter::placeholder(), since, &mut local);
             });
-            self.upkeep(tail.index(), ());
+            self.free(tail.index(), FULL_CHUNK);
         }
     }
 }
@@ -119,6 +116,15 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             self.context.refuse(reason, self.max_age),
             value,
         ))
+    }
+
+    /// Frees the share of garbage of this many `writes`, and says whether it left any that it could have freed.
+    fn free(&self, shard: usize, writes: usize) -> bool {
+        let drop_values = |local: &mut Local<'_, Self>, limit| {
+            (self.context.is_inline() || !mem::needs_drop::<V>()) && self.drop_queued(local, limit)
+        };
+        let local = self.locals.claim_for(shard);
+        free_share(self, &self.locals, local, writes, true, drop_values)
     }
 
     /// Folds the shard's chunk, and gives it one with room for `n`.

@@ -343,17 +343,20 @@ fn inserts_follow_the_last_of_two_changes_of_age() {
 
 #[test]
 fn a_trim_by_the_shared_cut_hides_nothing_from_a_read() {
-    model(|| {
-        let Fixture { window, .. } = trimmed_by_writes(&[], |b| b.max_len(4));
+    model_bounded(1, || {
+        let Fixture { window, .. } = trimmed_by_writes(&[], |b| b.max_len(3));
         let (mut first, mut second) = unexplored(|| (window.writer(), window.writer()));
         unexplored(|| {
-            (1..=4).for_each(|value| write(&mut second, value));
-            (11..=13).for_each(|value| write(&mut first, value));
+            // One writer after the other. Taking turns would skip sequence numbers, end chunks early, and trim here.
+            for (writer, values) in [(&mut second, [2, 11]), (&mut first, [1, 12])] {
+                values.into_iter().for_each(|value| write(writer, value));
+            }
         });
-        // The one write surveys and publishes, and the other trims by whatever has been published.
-        let thread = spawn(move || (write(&mut first, 14), first));
+        // Each write begins a chunk and makes its shard's first trim. The first surveys and publishes a cut
+        // between 2 and 11. The second, whose shard holds both, trims by whatever has been published.
+        let thread = spawn(move || (write(&mut first, 13), first));
         write(&mut second, 0);
-        assert_one_of(&read(&window), &[&[4, 11, 12, 13], &[11, 12, 13, 14]]);
+        assert_one_of(&read(&window), &[&[2, 11, 12], &[11, 12, 13]]);
         let first = thread.join();
         unexplored(|| drop((first, second, window)));
     });

@@ -74,6 +74,8 @@ impl<V: Value> Series<V> {
     pub(super) fn publish_cut(&self, cut: Key, retired: &mut RetireList) {
         let guard = reclaim::pin();
         let seen = self.cut.load(&guard);
+        // The swap's release publishes only the box. The entries that the cut rests on are already ordered before
+        // it, by the survey's fence in `with_stable_bounds`, so no model of the window can show that release.
         if seen.map_or(Key::MIN, |seen| *seen) < cut
             && let Ok(replaced) = self.cut.replace(seen, Some(Box::new(cut)), &guard)
             && let Some(old) = replaced.old

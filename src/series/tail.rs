@@ -20,7 +20,7 @@ pub(crate) struct Tail<T, X> {
     written_before: u64,
     /// The write that owes upkeep even if it begins no chunk.
     due: u64,
-    /// Writes up to its end are reserved. Sweepers have been told of those up to its start.
+    /// The writes after number `start`, up to and including number `end`, are reserved, and have woken no sweeper.
     reserved: Range<u64>,
     /// What else the engine keeps for the shard's writer.
     pub(crate) own: X,
@@ -96,7 +96,8 @@ impl<T, X> Tail<T, X> {
         self.set_due(self.due.min(self.written().saturating_add(writes as u64)));
     }
 
-    /// Lets up to `most` writes be plain, until one needs a new chunk or owes upkeep.
+    /// Lets the next `most` writes be plain, or those before the first that needs a new chunk or owes upkeep.
+    /// A slow write calls this before it publishes, and so is itself the first of them.
     pub(crate) fn allow_plain_writes(&mut self, most: u64) {
         let last = (self.due - 1).max(self.reserved.end);
         let writes = last.saturating_sub(self.written()).min(most);

@@ -40,11 +40,11 @@ use crate::series::key::Sequencer;
 /// The part of a shard that every thread may use.
 pub(crate) struct Shard<V: Value> {
     pub(super) chain: Arc<Chain<V>>,
-    /// Shards whose numbers are a multiple of the cores apart have the same one.
+    /// There is at most one queue for each core: shard `n` shares that of shard `n % cores`.
     pub(super) drop_queue: Arc<DropQueue<Buffer<V>>>,
     /// How many trims its writes have made.
     pub(super) trims: RelaxedU64,
-    /// How many of those left none of its dead entries.
+    /// How many of its trims left none of its dead entries. While this stands still, other shards' writes trim it.
     pub(super) full_trims: RelaxedU64,
 }
 
@@ -117,6 +117,7 @@ impl<V: Value> Shards<V> {
     }
 
     /// Takes shards off the roster. They are listed and in order, and each was found empty while claimed.
+    /// Each one's chunk has ended, so its next write is not plain, and lists it again.
     pub(super) fn unlist(&self, mut tails: Vec<Claim<'_, Shard<V>, WindowTail<V>>>) {
         if tails.is_empty() {
             return;

@@ -2,9 +2,9 @@
 //! the number of its shards, except that a [`survey`](super::survey) reads each.
 //!
 //! A write that begins a chunk seals the one before. Once a period it also trims: its own shard, and one
-//! other whose turn it is, if that one's own writes do not keep it trimmed. With `s` shards, one trim in `s / 2` surveys, so a trim reads
-//! two shards on average. The [`pacer`] sets the budget of a trim, and how soon the next follows one that
-//! leaves a backlog.
+//! other whose turn it is, if that one's own writes do not keep it trimmed. With `s` shards, one trim in
+//! `s / 2` surveys, so a trim reads two shards on average. The [`pacer`] sets the budget of a trim, and how
+//! soon the next follows one that leaves a backlog.
 
 use std::convert::Infallible;
 use std::mem;

@@ -118,6 +118,7 @@ impl<V: Value> Sharded for Series<V> {
         } else {
             begins_chunk.then_some(Task::Seal)
         };
+        // Sequence numbers matter only among equal timestamps. Each added one is this write, which is yet to publish.
         let until_shared = is_tie.then(|| 1 + self.cached.share_sequence(tail.next_sequence() + 1));
         tail.allow_plain_writes(until_shared.unwrap_or(u64::MAX));
         task

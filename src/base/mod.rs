@@ -4,6 +4,7 @@ pub(crate) mod error;
 pub(crate) mod number_hasher;
 pub(crate) mod prefetch;
 pub(crate) mod report;
+pub(crate) mod sizes;
 pub(crate) mod summary;
 pub(crate) mod sync;
 pub(crate) mod time;

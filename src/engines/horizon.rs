@@ -16,13 +16,10 @@
 
 use std::time::Duration;
 
+use crate::base::sizes::BOUND_GRAIN;
 use crate::base::sync::{AtomicU64, AtomicUsize, Ordering};
 use crate::base::time::{AtomicSpan, HighWater, Span, Timestamp};
 use crate::reclaim::{self, RcuCell};
-
-/// `ahead` is rounded up by this, about a millisecond. Otherwise, where timestamps run ahead of the clock, every
-/// insert on every core would write that one word.
-const AHEAD_GRAIN: u64 = (1 << 20) - 1;
 
 pub(crate) struct HorizonHistory {
     /// No timestamp that was accepted ahead of the clock is later.
@@ -105,7 +102,7 @@ impl HorizonHistory {
         // Both Acquires pair with `latest`.
         if self.ahead.load(Ordering::Acquire) < timestamp.as_nanos() {
             self.ahead
-                .fetch_max(timestamp.as_nanos() | AHEAD_GRAIN, Ordering::Acquire);
+                .fetch_max(timestamp.as_nanos() | BOUND_GRAIN, Ordering::Acquire);
         }
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::{LinkedList, VecDeque};
 
+use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::sync::sized;
 
 /// Large enough that allocating is rare, and small enough that growing one chunk is no stall.
-const CHUNK: usize = sized(256, 4);
+const CHUNK: usize = sized(ENTRIES_PER_STEP, 4);
 /// An emptied deque keeps a chunk of up to this capacity, so that sparse use does not allocate.
 const KEPT: usize = CHUNK / 8;
 

@@ -6,12 +6,13 @@
 use std::convert::Infallible;
 
 use super::chunked_deque::ChunkedDeque;
+use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::sync::sized;
 use crate::base::time::Deadline;
 use crate::reclaim::RetireList;
 
 /// A write's share of the backlog. A departure of more entries than this is reported in steps of this many.
-pub(crate) const NOTICES_PER_STEP: usize = sized(256, 2);
+pub(crate) const NOTICES_PER_STEP: usize = sized(ENTRIES_PER_STEP, 2);
 
 /// A *parcel*: one or more entries that have left their store, and have yet to be reported.
 pub(crate) trait Departure: Sized {

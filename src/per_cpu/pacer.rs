@@ -19,7 +19,7 @@ use super::status::{Slots, Status};
 use crate::base::sync::{Ordering, sized};
 
 /// Enough writes to share the fixed cost of a trim, and few enough that one trim stays short.
-pub(super) const TRIM_EVERY: usize = sized(8, 2);
+pub(crate) const TRIM_EVERY: usize = sized(8, 2);
 /// Twice what the writes between two trims owe, so that a backlog shrinks while writes go on.
 pub(super) const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
 /// It bounds the time that one write spends on a backlog.

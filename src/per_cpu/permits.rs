@@ -10,10 +10,6 @@ use super::stock::{Amount, ENTRIES, Stock, WEIGHT};
 use crate::base::sync::Ordering;
 use crate::base::time::Timestamp;
 
-/// A release of this many entries' permits at once may go to another slot. Only a rebuild frees so many.
-/// Without this, `dedup/bounded` fails the simulation.
-const BULK_RELEASE: u64 = 16;
-
 impl<O: Owner> Locals<O> {
     #[inline]
     fn limits(&self) -> impl Iterator<Item = &Limit> {
@@ -125,7 +121,7 @@ impl<O: Owner> Local<'_, O> {
     #[inline]
     pub(crate) fn release(&mut self, freed: Amount) {
         for limit in self.locals.limits() {
-            let slot = match freed.0[ENTRIES] >= BULK_RELEASE {
+            let slot = match freed.0[ENTRIES] > 1 {
                 true => self.slot_for_bulk_release(),
                 false => self.status(),
             };
@@ -134,7 +130,7 @@ impl<O: Owner> Local<'_, O> {
     }
 
     /// Whichever of this slot and one other has fewer permits. The few slots that drop whole leaves
-    /// would otherwise supply all the rest, a permit at a time.
+    /// would otherwise supply all the rest, a permit at a time, and `dedup/bounded` would fail the simulation.
     #[cold]
     fn slot_for_bulk_release(&self) -> &Status {
         let (own, pool) = (self.status(), &self.locals.pool);

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use super::nesting;
+use crate::base::sizes::SMALL_BATCH;
 use crate::base::sync::{
     self, AtomicBool, AtomicUsize, Ordering, RelaxedU64, UnsafeCell, per_thread, sized,
 };
@@ -50,8 +51,6 @@ per_thread! {
 /// usual one. So a thread that makes fewer calls in its life adds no slot.
 const MOVE_AFTER: u32 = 16;
 
-/// A store spreads to one slot for this many entries, so that the slots' garbage stays in proportion to them.
-const ENTRIES_PER_SLOT: usize = 64;
 /// The spread of the smallest store, so that a few busy threads do not share a slot even there.
 const MIN_SPREAD: usize = sized(4, 2);
 
@@ -128,7 +127,8 @@ impl<S, T> Pool<S, T> {
     /// Raises the spread to suit a store of that many `entries`, which it counts only if that can matter.
     pub(crate) fn fit(&self, entries: impl FnOnce() -> usize) {
         if self.is_small() {
-            self.spread_to(entries() / ENTRIES_PER_SLOT);
+            // Each slot keeps a batch or two of garbage, which has to stay in proportion to the entries.
+            self.spread_to(entries() / SMALL_BATCH);
         }
     }
 

@@ -5,10 +5,6 @@
 
 use crossbeam_epoch::Collector;
 
-/// The most entries that a search or a walk reads under one pin. A pin holds up all freeing, so it must be
-/// short, and this many are enough to spread the cost of finding the first.
-pub(crate) const ENTRIES_PER_PIN: usize = 256;
-
 /// Proof that this thread is pinned in the crate's collector.
 pub(crate) struct Guard(crossbeam_epoch::Guard);
 

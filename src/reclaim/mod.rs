@@ -36,7 +36,7 @@ mod thin;
 
 pub(crate) use address::Address;
 pub(crate) use atomic::{Atomic, Tagged};
-pub(crate) use collector::{ENTRIES_PER_PIN, Guard, collector, is_pinned, pin};
+pub(crate) use collector::{Guard, collector, is_pinned, pin};
 pub(crate) use drop_queue::DropQueue;
 pub(crate) use once::OnceBox;
 pub(crate) use pointer::{Pointer, Ref, Unlinked};

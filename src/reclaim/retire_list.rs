@@ -15,17 +15,13 @@ use std::time::{Duration, Instant};
 
 use super::grace::{self, GracePeriod};
 use super::{Address, Pointer, Spares, Unlinked, collector};
-use crate::base::prefetch::prefetch;
+use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::report::{Context, panics};
+use crate::base::sizes::SMALL_BATCH;
 use crate::base::sync::sized;
 
-/// A batch is sealed at [`BATCH_BYTES`], or at a number of items between these two. Smaller batches would write
-/// to the shared collector too often, and larger ones would keep a small store's garbage for too long.
-const SMALLEST_BATCH: usize = 64;
-const LARGEST_BATCH: usize = 512;
+/// A batch is sealed at this many bytes, however few its items, so that large values and leaves are freed soon.
 const BATCH_BYTES: usize = 32 << 10;
-/// A batch that fills slowly is sealed after this many trims, so that its destructors are not put off for ever.
-const MAX_AGE: usize = 128;
 /// While the epoch is moving, about this many batches are waiting.
 const USUAL_BATCHES: usize = 3;
 /// The garbage that may wait for the epoch before writes yield the core. A large store is allowed more.
@@ -77,7 +73,7 @@ impl Weight {
     /// A node of a trie. A large one counts as several items, so that a small store keeps few.
     #[inline]
     pub(crate) fn trie_node(bytes: usize) -> Self {
-        let items = bytes.div_ceil(BATCH_BYTES / LARGEST_BATCH * 2);
+        let items = bytes.div_ceil(2 * CACHE_LINE);
         Self {
             items,
             ..Self::plain(bytes)
@@ -188,7 +184,7 @@ impl RetireList {
     /// collector, which all cores share.
     #[inline]
     fn batch_size(&self) -> usize {
-        (SMALLEST_BATCH + self.spares.live / 64).min(LARGEST_BATCH)
+        SMALL_BATCH + self.spares.live / SMALL_BATCH
     }
 
     /// Notes one more trim of a slot that serves `live` entries, in a store that is large enough for
@@ -197,7 +193,8 @@ impl RetireList {
     pub(crate) fn age(&mut self, live: usize, spread: usize) {
         (self.spares.live, self.spread) = (live, spread);
         self.open_age += 1;
-        if self.open_age >= MAX_AGE {
+        // A batch that fills slowly must not put its destructors off for ever.
+        if self.open_age >= self.batch_size() {
             self.seal();
         }
     }
@@ -324,7 +321,7 @@ impl RetireList {
     #[inline]
     pub(crate) fn free_quota(&self) -> usize {
         let excess = self.len.saturating_sub(USUAL_BATCHES * self.batch_size());
-        1 + excess.div_ceil(16).min(SMALLEST_BATCH)
+        1 + excess.div_ceil(16).min(SMALL_BATCH)
     }
 
     /// Frees up to `limit` items whose readers have finished, and returns how many.

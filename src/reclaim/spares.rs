@@ -9,16 +9,13 @@ use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 
 use super::Address;
+use crate::base::sizes::{MAX_SPARE_BYTES, SMALL_BATCH};
 
-/// One slot keeps this much for each entry that it serves, within the two bounds below.
+/// One slot keeps this much for each entry that it serves, between [`MIN_BYTES`] and [`MAX_SPARE_BYTES`].
 const BYTES_PER_ENTRY: usize = 64;
 /// What the smallest store's slot keeps, and the most of each of the few types that a store boxes. Room for
 /// a leaf or two would take the soak's small stores over their bound.
 const MIN_BYTES: usize = 8 << 10;
-/// A few of the largest leaves or chunks.
-const MAX_BYTES: usize = 64 << 10;
-/// Finding a spare of some size reads them all.
-const MAX_COUNT: usize = 48;
 
 /// An allocation that holds nothing, and is not empty.
 pub(crate) struct Memory(Address<u8>, Layout);
@@ -116,14 +113,15 @@ impl Spares {
         self.put_within(memory, bytes);
     }
 
-    /// Keeps `memory`, and frees the oldest spares that do not fit in `bytes`.
+    /// Keeps `memory`, and frees the oldest spares that do not fit in `bytes`. It keeps no more than one batch
+    /// frees, since finding a spare of some size reads them all.
     fn put_within(&mut self, memory: Memory, bytes: usize) {
-        let bytes = bytes.clamp(MIN_BYTES, MAX_BYTES);
+        let bytes = bytes.clamp(MIN_BYTES, MAX_SPARE_BYTES);
         if memory.1.size() <= bytes {
             self.bytes += memory.1.size();
             self.kept.push_back(memory);
             self.free_oldest_while(|spares, _| {
-                spares.bytes > bytes || spares.kept.len() > MAX_COUNT
+                spares.bytes > bytes || spares.kept.len() > SMALL_BATCH
             });
         }
     }

@@ -1,5 +1,6 @@
 //! How long chunks are. The other sizes of a series follow from these.
 
+use crate::base::sizes::MAX_SPARE_BYTES;
 use crate::base::sync::sized;
 
 /// The entries in a new shard's chunk, over which the fixed cost of sealing or folding it is spread. More would
@@ -14,10 +15,7 @@ pub(crate) const FULL_CHUNK: usize = sized(1_024, 2);
 /// so an insert into a large window is 17% cheaper than with full chunks.
 pub(crate) const MAX_CHUNK: usize = sized(4_096, 2);
 
-/// A chunk of large values is cut down to about this size, since one is nearly empty and a few are garbage.
-pub(crate) const CHUNK_BYTES: usize = 64 << 10;
-
 /// The most values of this type in a chunk.
 pub(crate) fn longest_chunk<V>() -> usize {
-    (CHUNK_BYTES / size_of::<V>().max(1)).clamp(1, MAX_CHUNK)
+    (MAX_SPARE_BYTES / size_of::<V>().max(1)).clamp(1, MAX_CHUNK)
 }

@@ -10,17 +10,13 @@ use super::limits::Limits;
 use super::ring::Charge;
 use super::state::{Editor, KeyState, Limiter, Terms};
 use super::verdict::{Demand, Outcome, Purpose, Verdict};
-use crate::base::sync::sized;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::table::{Admission, Entry, EntryRef, SharedBlock, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
+use crate::per_cpu::pacer::TRIM_EVERY;
 use crate::per_cpu::{Local, SlotId};
 use crate::reclaim::{self, Ref, Shared};
-
-/// An append files no timer and leaves no garbage, so only one in this many does any upkeep, unless its slot has
-/// something to report or free. Upkeep is about a seventh of the instructions of `rate-limiter/allowed`.
-const UPKEEP_EVERY: usize = sized(4, 1);
 
 /// Where a reserved call is recorded.
 pub(crate) struct Receipt<K: Shareable> {
@@ -122,7 +118,9 @@ impl<K: Shareable> Limiter<K> {
                 if !is_hot(state.as_of, now) {
                     prefetch.refresh(|| state.entry.next_prefetch());
                 }
-                let is_quiet = state.ring.index(0) % UPKEEP_EVERY != 0 && local.is_idle();
+                // An append files no timer and leaves no garbage, so only one in a few does any upkeep, unless its
+                // slot has something to report or free. Upkeep is about a seventh of an allowed call's instructions.
+                let is_quiet = state.ring.index(0) % TRIM_EVERY != 0 && local.is_idle();
                 drop(guard);
                 if !is_quiet {
                     // Not `now`, which may be ahead of the time that other keys are judged at.

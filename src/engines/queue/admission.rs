@@ -2,11 +2,12 @@
 
 use super::node::Number;
 use super::{Call, Queue};
+use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::sync::Ordering;
 use crate::keyed::KeyedTable;
 use crate::keyed::trie::KeyHash;
 use crate::per_cpu::{Amount, Expiry, Locals};
-use crate::reclaim::{self, ENTRIES_PER_PIN};
+use crate::reclaim;
 
 impl<T: Send + 'static> KeyedTable for Queue<T> {
     #[inline]
@@ -38,7 +39,7 @@ impl<T: Send + 'static> Call<'_, T> {
     /// way it returns where to go on from.
     fn search_log(&mut self, mut next: Number) -> Number {
         let guard = reclaim::pin();
-        for _ in 0..ENTRIES_PER_PIN {
+        for _ in 0..ENTRIES_PER_STEP {
             let Some(item) = self.table.log.next(next, &guard) else {
                 return Number::FIRST;
             };

@@ -6,16 +6,16 @@
 use std::ops::RangeInclusive;
 
 use crate::base::report::{Context, panics};
+use crate::base::sizes::MAX_SPARE_BYTES;
 use crate::base::summary::Summary;
 use crate::base::sync::Arc;
 use crate::base::time::Timestamp;
 use crate::reclaim::OnceBox;
-use crate::series::sizes::CHUNK_BYTES;
 use crate::series::summaries::LEAST_SAVING;
 use crate::series::tree::FANOUT;
 
 /// A part of up to this many bytes is always merged with the next, since copying it costs less than a fold.
-const SMALL_PART: usize = CHUNK_BYTES / 2;
+const SMALL_PART: usize = MAX_SPARE_BYTES / 2;
 
 /// A part counts as no larger than this, so that sums of sizes cannot overflow.
 const MOST_BYTES: usize = 1 << 30;

@@ -7,15 +7,13 @@
 use std::time::Duration;
 
 use super::bounds::{Bounds, Limits};
+use crate::base::sizes::BOUND_GRAIN;
 use crate::base::sync::{AtomicU64, Ordering, RelaxedU64, sized};
 use crate::base::time::{AtomicSpan, HighWater, Span, Timestamp};
 
 /// Shards share their sequence numbers this many times in `max_len` inserts, so each keeps its share of tied
 /// entries to within that part. A stride is never shorter than this either.
 const SHARES_PER_WINDOW: u64 = sized(16, 2) as u64;
-
-/// `timely_until` rises by at least this, so that a tiny `max_skew` does not make each insert write it.
-const TIMELY_STEP: Duration = Duration::from_millis(1);
 
 pub(super) struct CachedBounds {
     max_age: AtomicSpan,
@@ -89,7 +87,7 @@ impl CachedBounds {
 
     /// Notes that timestamps up to `until` pass `max_skew`.
     pub(super) fn note_timely(&self, until: Timestamp) {
-        if !self.is_timely(until - TIMELY_STEP) {
+        if !self.is_timely(until - Duration::from_nanos(BOUND_GRAIN)) {
             self.timely_until.store(until.as_nanos(), Ordering::Relaxed);
         }
     }

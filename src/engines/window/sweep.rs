@@ -40,17 +40,15 @@ impl<V: Value> Series<V> {
     }
 
     /// Trims until the sweep's limit is reached, and says whether dead entries remain. A trim reports all that it
-    /// takes, so if listeners could use up the time, the first is small.
+    /// takes, so if listeners could use up the time, steps start at one entry and double.
     fn trim_in_steps(&self, compactor: &mut Compactor<'_, V>, mut left: SweepLimit) -> bool {
-        /// The first step, and the factor by which steps grow. A sweep can overrun its time by as much.
-        const GROWTH: usize = 4;
         let mut step = match left.until.is_some() && self.is_watched() {
-            true => GROWTH.min(left.entries),
+            true => left.entries.min(1),
             false => left.entries,
         };
         while self.trim_all(compactor, step) {
             left.spend(step);
-            step = step.saturating_mul(GROWTH).min(left.entries);
+            step = step.saturating_mul(2).min(left.entries);
             if step == 0 {
                 return true;
             }

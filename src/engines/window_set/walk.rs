@@ -4,10 +4,11 @@ use std::ops::{Bound, ControlFlow, RangeBounds};
 
 use super::entry::{Direction, OrderEntry, OrderKey, Sequence};
 use super::order::{List, Memberships, Order};
+use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::keyed::records::{Pinned, Seen};
-use crate::reclaim::{ENTRIES_PER_PIN, Guard};
+use crate::reclaim::Guard;
 
 /// The least and the greatest of some keys.
 type Keys = (OrderKey, OrderKey);
@@ -84,11 +85,11 @@ impl<'o> Walk<'o> {
             Direction::Ascending => (last.key.next(direction), high),
             Direction::Descending => (low, last.key.next(direction)),
         });
-        self.batch = ENTRIES_PER_PIN.min(2 * self.batch);
-        if self.batch == ENTRIES_PER_PIN && self.cutoff.is_none() {
+        self.batch = ENTRIES_PER_STEP.min(2 * self.batch);
+        if self.batch == ENTRIES_PER_STEP && self.cutoff.is_none() {
             let entries_left = self
                 .entries_left
-                .get_or_insert_with(|| 2 * pinned.len() + ENTRIES_PER_PIN);
+                .get_or_insert_with(|| 2 * pinned.len() + ENTRIES_PER_STEP);
             *entries_left = entries_left.saturating_sub(entries.len());
             self.cutoff = (*entries_left == 0).then(|| self.order.sequences.cutoff());
         }

@@ -14,7 +14,7 @@ use super::ring::{Charge, Format, Ring};
 use crate::base::sync::{AtomicU64, Ordering, Witness};
 use crate::base::time::Timestamp;
 use crate::keyed::table::{self, SharedBlock};
-use crate::reclaim::{self, NewThin, Ref, Spares, Thin};
+use crate::reclaim::{self, NewThin, Ref, Spares};
 
 /// The header of a block.
 pub(crate) struct Calls {
@@ -28,7 +28,7 @@ pub(crate) struct Calls {
 
 // Every key pays for this, so whatever few keys need belongs in the trailer.
 #[cfg(not(crossbeam_loom))]
-const _: () = assert!(Thin::<Calls>::cell_offset(0) == 32);
+const _: () = assert!(reclaim::Thin::<Calls>::cell_offset(0) == 32);
 
 /// What only a key that tasks have waited for needs.
 #[derive(Clone, Default)]

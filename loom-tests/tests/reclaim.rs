@@ -118,18 +118,21 @@ fn a_batch_does_not_count_a_grace_period_that_began_before_it() {
     model(|| {
         let links = Arc::new([(); 2].map(|()| Atomic::new(node::<1>().into_iter().next())));
         let (other, context) = (Arc::clone(&links), context());
-        let mut first = unexplored(|| begin_period(unlink(&links[0]), &context));
+        // A thread's first pin collects, which would end the period early. So each has had one before it begins.
+        unexplored(|| drop(reclaim::pin()));
         let reader = spawn(move || {
+            let first = unexplored(|| begin_period(unlink(&other[0]), &self::context()));
             let guard = reclaim::pin();
             let node = other[1].load(&guard);
-            // A step at which the reader can stop, with the node in hand.
-            other[0].load(&guard);
+            // The reader stops with the node in hand.
+            loom::thread::yield_now();
             node.map(|node| node.1.get());
+            first
         });
         let mut second = unlink(&links[1]);
         flush_epoch();
         let early = second.free(1, &context);
-        reader.join();
+        let mut first = reader.join();
         let rest = unexplored(|| first.flush(1, &context) + second.flush(1, &context));
         assert_eq!(early + rest, 2);
     });

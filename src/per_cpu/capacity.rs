@@ -2,7 +2,9 @@
 //!
 //! There is one permit for each entry, or unit of weight, that the store may hold. An insert takes its
 //! permits before it publishes its entry. Whoever removes the entry then parks them in its own slot, so a
-//! core that removes as much as it adds shares no word with the others. Permits start in a *reserve*.
+//! core that removes as much as it adds shares no word with the others. Permits start in a *reserve*,
+//! and those of a large store in a *share* for each core, which is never refilled. With the reserve alone, all
+//! cores would write to it while a store fills, and `ttl-map/get` would fail the simulation.
 //!
 //! Each stock of permits is two counts that only rise. A call is refused only if it finds every stock
 //! empty, and then finds that none was given a permit meanwhile. So all were empty at one moment.
@@ -18,12 +20,14 @@ use crossbeam_utils::CachePadded;
 use super::pool::home;
 use super::status::{SetIfChanged, Slots, Status};
 use super::stock::{Amount, MEASURES, Stock, WEIGHT};
-use crate::base::sync::{AtomicU64, Ordering, between_seq_cst, fence};
+use crate::base::sync::{AtomicU64, Ordering, between_seq_cst, cores, fence};
 use crate::base::time::{Deadline, Timestamp};
 
 /// An eviction may free more weight than its write needs. The slots between them may keep one part in
 /// this many of the limit as such *slack*, without clearing `full_until`.
 const SLACK: u64 = 32;
+/// Smaller shares would run out at once, and only lengthen the search.
+const SMALLEST_SHARE: u64 = 256;
 
 /// The limit in one measure.
 pub(super) struct Limit {
@@ -31,16 +35,21 @@ pub(super) struct Limit {
     pub(super) measure: usize,
     pub(super) most: u64,
     pub(super) reserve: CachePadded<Stock>,
+    shares: Box<[CachePadded<Stock>]>,
     /// Before this time no timer is due, and no stock has more than its slack. Zero if not noted.
     full_until: AtomicU64,
 }
 
 impl Limit {
     fn new(measure: usize, most: u64) -> Self {
+        let all = most.min(Amount::MAX);
+        let shares = (all / SMALLEST_SHARE).min(cores() as u64);
+        let each = all.checked_div(shares).unwrap_or(0);
         Self {
             measure,
             most,
-            reserve: Stock::new(most.min(Amount::MAX)).into(),
+            reserve: Stock::new(all - shares * each).into(),
+            shares: (0..shares).map(|_| Stock::new(each).into()).collect(),
             full_until: AtomicU64::new(0),
         }
     }
@@ -109,23 +118,25 @@ impl Limit {
         left: &mut u64,
         draw: impl Fn(&Stock, &mut u64) -> u64,
     ) -> Option<bool> {
+        let stock = |index: usize| match index.checked_sub(self.shares.len()) {
+            None => Some(&*self.shares[index]),
+            Some(slot) => Some(&slots.status(slot)?.permits[self.measure]),
+        };
+        let stocks = || self.shares.len() + slots.len();
         let mut given = draw(&self.reserve, left);
-        // Each slot tries the others in an order of its own, or all threads would contend for one stock.
-        let (home, len) = (home(), slots.len());
+        // Each slot tries the stocks in an order of its own, or all threads would contend for one.
+        let (home, len) = (home(), stocks());
         let others = (1..len).map(|step| home + 1 + (home + step) % (len - 1));
         for index in iter::once(home).chain(others).take(len) {
             if *left == 0 {
                 break;
             }
-            let stock = slots
-                .status(index % len)
-                .map(|slot| &slot.permits[self.measure]);
-            given = given.wrapping_add(stock.map_or(0, |stock| draw(stock, left)));
+            given = given.wrapping_add(stock(index % len).map_or(0, |stock| draw(stock, left)));
         }
         if *left == 0 {
             return Some(true);
         }
-        let parked = slots.iter().map(|slot| slot.permits[self.measure].given());
+        let parked = (0..stocks()).filter_map(stock).map(Stock::given);
         (parked.fold(self.reserve.given(), u64::wrapping_add) == given).then_some(false)
     }
 

@@ -38,7 +38,7 @@ impl Amount {
     }
 }
 
-/// The permits that are parked in one slot, or in the reserve.
+/// The permits that are parked in one slot, in a share or in the reserve.
 pub(super) struct Stock {
     given: AtomicU64,
     /// Ahead of `given` only in the reserve of a store that is overdrawn.

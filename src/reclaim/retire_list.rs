@@ -259,11 +259,10 @@ impl RetireList {
     /// How many batches may wait before this list begins a grace period. Each period costs every core a
     /// cache miss, so a store that is spread over many lets several batches share one.
     fn patience(&self) -> usize {
-        /// With fewer, the simulation's busiest cache line is the count of grace periods.
-        const SLOTS_PER_BATCH: usize = 16;
-        let Weight { bytes, load, .. } = self.sealed_weight;
-        match self.is_filling && load < BUDGET.load && bytes < BUDGET.bytes {
-            true => (self.spread / SLOTS_PER_BATCH).min(USUAL_BATCHES + 1),
+        /// With more, the count of grace periods fails the simulation's `window-set/insert`.
+        const SLOTS_PER_BATCH: usize = 12;
+        match self.is_filling && self.sealed_weight.bytes < BUDGET.bytes && !self.is_long() {
+            true => (self.spread / SLOTS_PER_BATCH).min(2 * USUAL_BATCHES),
             false => 0,
         }
     }
@@ -275,7 +274,10 @@ impl RetireList {
         // One step begins the newest batch's period, and other calls' pins may end it before the next seal.
         // Each older batch that is still waiting adds the two steps of a period.
         let overdue = self.sealed.len().saturating_sub(self.patience());
-        let steps = (2 * overdue).saturating_sub(1).min(MAX_STEPS);
+        let steps = match overdue {
+            0 => 0,
+            _ => MAX_STEPS.min(2 * self.sealed.len() - 1),
+        };
         self.hurry(overdue.saturating_sub(2), steps);
         // The rest was for the batches of a stall.
         if self.sealed.capacity() > 8 * self.sealed.len().max(USUAL_BATCHES) {

@@ -156,11 +156,13 @@ impl<'t, T: KeyedTable> Call<'t, T> {
     }
 
     /// Does the upkeep of `writes`, if any changed anything. The caller is unpinned.
+    ///
+    /// It borrows the call, since a move would copy it, and reading a field of a fresh copy stalls the processor.
     #[inline(always)]
-    pub(crate) fn finish(self, writes: usize) {
+    pub(crate) fn finish(&mut self, writes: usize) {
         // A permit that was not needed after all goes back before any listener runs.
-        drop(self.permit);
-        if let Some(local) = self.local {
+        self.permit = self.table.locals().empty_permit();
+        if let Some(local) = self.local.take() {
             (self.table.locals()).after_writes(self.table, local, self.now, writes);
         }
     }

@@ -521,7 +521,7 @@ pub(super) struct NewHeader {
 #[inline(never)]
 pub(super) fn build<'g>(
     shape: Offsets,
-    records: impl Iterator<Item = Record<'g>> + Clone,
+    records: impl Iterator<Item = Record<'g>>,
     new_header: NewHeader,
     words: &mut Vec<u64>,
     spares: &mut Spares,
@@ -535,16 +535,16 @@ pub(super) fn build<'g>(
     let bytes = plan.record_offset(plan.0, shape);
     let memory = spares.take(layout(bytes));
     let (start, mut sorted) = (memory.start(), 0);
-    for old in records.clone() {
+    words.clear();
+    words.resize(plan.words(), 0);
+    for old in records {
         assert!(sorted < plan.0);
         // SAFETY: it is within the allocation, which nothing else has.
         let blank = unsafe { Blank::new(start.add(plan.record_offset(sorted, shape)), shape) };
         blank.copy(old, old.due());
         sorted += 1;
-    }
-    words.clear();
-    words.resize(plan.words(), 0);
-    for (number, hash) in (1..).zip(records.map(Record::hash)) {
+        // The new leaf is seldom in cache, and the stores above wait for it while the bucket is worked out.
+        let (hash, number) = (old.hash(), sorted as u64);
         let mut at = plan.home(hash);
         while zeros(words[at]) == 0 {
             at = plan.after(at);

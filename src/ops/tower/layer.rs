@@ -19,7 +19,7 @@ use crate::stores::{Decision, DefaultHashBuilder, RateLimiter};
 /// When layers are stacked, a request that an inner one refuses is refunded by the outer ones. They
 /// know it by the `Decision` in the response's extensions, so any layer between them must pass those on.
 ///
-/// The [`Decision`] is put in the extensions of an allowed request, with a [`RateLimitBill`], and in
+/// The [`Decision`] is put in the extensions of an allowed request, with a [`RateLimitBill`](crate::RateLimitBill), and in
 /// those of a refusal.
 ///
 /// ```

@@ -35,9 +35,26 @@ impl Bin {
 
     /// The middle of a bin. It errs low, so that in a type with no number there it rounds to the bin's own.
     pub(super) fn middle(self) -> f64 {
-        let number = |top: i32| {
-            f64::from_bits(((top as u64) << DROPPED_BITS) + (1 << (DROPPED_BITS - 1)) - 1)
+        self.number((1 << (DROPPED_BITS - 1)) - 1)
+    }
+
+    /// The greatest number in a bin.
+    pub(super) fn greatest(self) -> f64 {
+        let dropped = if self.0 < 0 {
+            0
+        } else {
+            (1 << DROPPED_BITS) - 1
         };
+        match self.number(dropped) {
+            // A subnormal number can round up into the next bin.
+            rounded if Self::of(rounded).0 > self.0 => rounded.next_down(),
+            number => number,
+        }
+    }
+
+    /// The number that has this bin's bits, followed by `dropped`.
+    fn number(self, dropped: u64) -> f64 {
+        let number = |top: i32| f64::from_bits(((top as u64) << DROPPED_BITS) + dropped);
         let unlifted = self.0.abs() - (LIFT << BIN_BITS);
         let magnitude = match self.0 {
             0 => 0.0,

@@ -1,4 +1,4 @@
-//! Quantiles, from the counts in [`bins`](super::bins).
+//! Quantiles and ranks, from the counts in [`bins`](super::bins).
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use super::{Number, Totals};
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 
-/// The quantiles of some numbers, each within 1%, and their [`Totals`]. NaN is left out of all of them.
+/// The quantiles and ranks of some numbers, each within 1%, and their [`Totals`]. NaN is left out of all of them.
 ///
 /// It has no range to set. It takes 260 bytes for each power of two that has a number.
 ///
@@ -55,11 +55,47 @@ impl<T: Number> Histogram<T> {
             seen = count.saturating_add(seen);
             seen >= rank
         })?;
-        Some(match T::from_f64(bin.middle()) {
-            middle if middle < min => min,
-            middle if middle > max => max,
-            middle => middle,
-        })
+        Some(self.estimate(bin))
+    }
+
+    /// How many of the numbers are no greater than `x`. It is exact, but for numbers within 1% of `x`.
+    ///
+    /// It never falls as `x` rises. It is exact if `x` is below all the numbers, is at least the greatest,
+    /// or is a bound from [`bins`](Self::bins). It is 0 if `x` is NaN.
+    ///
+    /// ```
+    /// use transom::{Histogram, Window};
+    ///
+    /// let millis = Window::<u32>::builder().max_len(100).build()?;
+    /// [20, 45, 280, 900].into_iter().for_each(|latency| millis.insert(latency));
+    ///
+    /// let histogram: Histogram<u32> = millis.read().summarize(..);
+    /// assert_eq!(histogram.count_at_most(300), 3);
+    /// assert!(histogram.bins().eq([(20, 1), (45, 1), (283, 1), (903, 1)]));
+    /// # Ok::<(), transom::ConfigError>(())
+    /// ```
+    pub fn count_at_most(&self, x: T) -> u64 {
+        let bins = self.bins.iter();
+        bins.take_while(|&(bin, _)| self.estimate(bin) <= x)
+            .fold(0, |seen, (_, count)| seen.saturating_add(count))
+    }
+
+    /// Each bin that has a number, in rising order, as a bound and a count.
+    ///
+    /// A bin's numbers are at most its bound, and those of later bins exceed it. Bounds depend only on `T`,
+    /// so a bin has the same one in every histogram.
+    pub fn bins(&self) -> impl Iterator<Item = (T, u64)> {
+        let bins = self.bins.iter();
+        bins.map(|(bin, count)| (T::greatest_within(bin.greatest()), count))
+    }
+
+    /// The number that stands for all those in a bin.
+    fn estimate(&self, bin: Bin) -> T {
+        match (T::from_f64(bin.middle()), self.min(), self.max()) {
+            (middle, Some(min), _) if middle < min => min,
+            (middle, _, Some(max)) if middle > max => max,
+            (middle, ..) => middle,
+        }
     }
 
     /// As for [`Totals::count`].

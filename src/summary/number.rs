@@ -42,14 +42,24 @@ pub trait Arithmetic: Sized {
     where
         Self: Number;
 
+    /// The conversion rounds to the nearest, so it keeps numbers in order.
     fn to_f64(self) -> f64;
 
     /// The conversion rounds towards zero, and saturates.
     fn from_f64(value: f64) -> Self;
+
+    /// The greatest number that `to_f64` takes to `limit` or less. It saturates.
+    fn greatest_within(limit: f64) -> Self;
+}
+
+/// As [`Arithmetic::greatest_within`]. A large integer rounds to `limit` until halfway to the next `f64`.
+fn greatest_integer_within(limit: f64) -> i128 {
+    let halfway = i128::midpoint(limit.floor() as i128, limit.next_up().floor() as i128);
+    halfway.saturating_sub(i128::from(halfway as f64 > limit))
 }
 
 macro_rules! primitives {
-    ($($($type:ty),+ => $sum:ty, $add:path, $least:ident..=$greatest:ident;)+) => {$($(
+    ($($($type:ty),+ => $sum:ty, $add:path, $least:ident..=$greatest:ident, $within:expr;)+) => {$($(
         impl Number for $type {
             type Sum = $sum;
             type Mean = f64;
@@ -81,14 +91,24 @@ macro_rules! primitives {
             fn from_f64(value: f64) -> Self {
                 value as Self
             }
+
+            fn greatest_within(limit: f64) -> Self {
+                $within(limit)
+            }
         }
     )+)+};
 }
 
 primitives! {
-    u8, u16, u32, u64, usize => u128, u128::wrapping_add, MIN..=MAX;
-    i8, i16, i32, i64, isize => i128, i128::wrapping_add, MIN..=MAX;
-    f32, f64 => f64, std::ops::Add::add, NEG_INFINITY..=INFINITY;
+    u8, u16, u32, u64, usize => u128, u128::wrapping_add, MIN..=MAX,
+        |limit| greatest_integer_within(limit).clamp(0, Self::MAX as i128) as Self;
+    i8, i16, i32, i64, isize => i128, i128::wrapping_add, MIN..=MAX,
+        |limit| greatest_integer_within(limit).clamp(Self::MIN as i128, Self::MAX as i128) as Self;
+    f32, f64 => f64, std::ops::Add::add, NEG_INFINITY..=INFINITY,
+        |limit| match limit as Self {
+            rounded if rounded as f64 > limit => rounded.next_down(),
+            number => number,
+        };
 }
 
 impl Number for Duration {
@@ -117,10 +137,19 @@ impl Arithmetic for Duration {
     /// In nanoseconds.
     #[inline]
     fn to_f64(self) -> f64 {
-        self.as_secs() as f64 * 1e9 + f64::from(self.subsec_nanos())
+        match u32::try_from(self.as_secs()) {
+            // The product is exact, so this rounds once. It is faster than converting a `u128`.
+            Ok(secs) => f64::from(secs) * 1e9 + f64::from(self.subsec_nanos()),
+            Err(_) => self.as_nanos() as f64,
+        }
     }
 
     fn from_f64(nanos: f64) -> Self {
         Self::from_nanos_u128((nanos as u128).min(Self::MAX.as_nanos()))
+    }
+
+    fn greatest_within(limit: f64) -> Self {
+        let nanos = greatest_integer_within(limit).max(0) as u128;
+        Self::from_nanos_u128(nanos.min(Self::MAX.as_nanos()))
     }
 }

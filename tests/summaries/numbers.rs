@@ -37,11 +37,84 @@ fn check<T: Number>(make: impl Fn(&mut Rng) -> T, limits: [T; 3], as_f64: impl F
             let is_close = (as_f64(found) / as_f64(value) - 1.0).abs() <= 0.01;
             assert!(found == value || is_close, "{found:?} for {value:?}");
         }
+
+        check_bins(&histogram, &values);
+        let others = (0..20).map(|_| make(rng)).chain(limits);
+        for x in others.chain(values.iter().copied().step_by(8)) {
+            let is_far = |value: T| {
+                let is_close = (as_f64(value) / as_f64(x) - 1.0).abs() <= 0.01;
+                value != x && !is_close
+            };
+            let least = values.iter().filter(|&&v| v <= x && is_far(v)).count();
+            let most = values.iter().filter(|&&v| v <= x || !is_far(v)).count();
+            let found = histogram.count_at_most(x) as usize;
+            assert!((least..=most).contains(&found), "{found} at most {x:?}");
+        }
+    });
+}
+
+/// Each bin holds exactly the values between the bound before it and its own.
+fn check_bins<T: Number>(histogram: &Histogram<T>, sorted: &[T]) {
+    let mut seen = 0;
+    for (index, (bound, count)) in histogram.bins().enumerate() {
+        assert!(count > 0);
+        seen += count;
+        let at_most = sorted.partition_point(|&value| value <= bound);
+        assert_eq!(seen, at_most as u64, "up to {bound:?}");
+        if index % 8 == 0 {
+            assert_eq!(histogram.count_at_most(bound), seen, "at most {bound:?}");
+        }
+    }
+    assert_eq!(seen, sorted.len() as u64);
+}
+
+/// A bin's bound is in that bin, and the number that `next` gives after it is not.
+fn check_edges<T: Number>(make: impl Fn(&mut Rng) -> T, next: impl Fn(T) -> Option<T>) {
+    for_each_seed(sized(2_000, 200), |rng| {
+        let value = make(rng);
+        let (bound, _) = summary::<_, Histogram<T>>(&[value]).bins().next().unwrap();
+        let values = Vec::from_iter([value, bound].into_iter().chain(next(bound)));
+        let histogram: Histogram<T> = summary(&values);
+        assert_eq!(histogram.bins().next(), Some((bound, 2)), "{value:?}");
+        check_bins(&histogram, &values);
     });
 }
 
 #[test]
-fn quantiles_are_within_one_percent_over_each_types_whole_range() {
+fn a_bins_bound_is_the_greatest_number_in_it() {
+    check_edges(|rng| rng.u8(..), |n| n.checked_add(1));
+    check_edges(|rng| rng.u64(..) >> rng.u8(..64), |n| n.checked_add(1));
+    check_edges(|rng| rng.i64(..) >> rng.u8(..64), |n| n.checked_add(1));
+    let sign = |rng: &mut Rng| rng.choice([-1_i8, 1]).unwrap();
+    check_edges(
+        |rng| f64::from_bits(rng.u64(..f64::MAX.to_bits()) >> rng.u8(..64)) * f64::from(sign(rng)),
+        |n| Some(n.next_up()),
+    );
+    check_edges(
+        |rng| f32::from_bits(rng.u32(..f32::MAX.to_bits()) >> rng.u8(..32)) * f32::from(sign(rng)),
+        |n| Some(n.next_up()),
+    );
+    check_edges(
+        |rng| Duration::from_nanos_u128(rng.u128(..Duration::MAX.as_nanos()) >> rng.u8(..94)),
+        |d| d.checked_add(Duration::from_nanos(1)),
+    );
+}
+
+#[test]
+fn ranks_are_exact_for_small_integers_and_beyond_the_ends() {
+    let small: Histogram<i8> = summary(&Vec::from_iter(-100..=100));
+    for x in -100..=100 {
+        assert_eq!(small.count_at_most(x), x.abs_diff(-101).into());
+    }
+    let close: Histogram<f64> = summary(&[1_000.5, 1_001.0]);
+    let ranks = [1_000.4, 1_001.0, f64::NAN].map(|x| close.count_at_most(x));
+    assert_eq!(ranks, [0, 2, 0]);
+    let none = Histogram::<u8>::default();
+    assert_eq!((none.count_at_most(u8::MAX), none.bins().count()), (0, 0));
+}
+
+#[test]
+fn quantiles_and_ranks_are_within_one_percent_over_each_types_whole_range() {
     let float = |rng: &mut Rng| {
         let bits = rng.u64(..) >> rng.choice([0, 0, 1, 13, 40, 58]).unwrap();
         Some(f64::from_bits(bits))
@@ -136,4 +209,6 @@ fn counts_beyond_32_bits_keep_their_quantiles() {
     assert_eq!(histogram.count(), (5 << 40) + 1);
     let quantiles = [0.0, 0.59, 0.61, 0.81].map(|q| histogram.quantile(q).unwrap());
     assert_eq!(quantiles, [5, 10, 20, 30]);
+    assert_eq!(histogram.count_at_most(20), (4 << 40) + 1);
+    assert_eq!(histogram.bins().nth(1), Some((10, 3 << 40)));
 }

@@ -106,7 +106,7 @@ primitives! {
         |limit| greatest_integer_within(limit).clamp(Self::MIN as i128, Self::MAX as i128) as Self;
     f32, f64 => f64, std::ops::Add::add, NEG_INFINITY..=INFINITY,
         |limit| match limit as Self {
-            rounded if rounded as f64 > limit => rounded.next_down(),
+            rounded if rounded.to_f64() > limit => rounded.next_down(),
             number => number,
         };
 }

@@ -156,14 +156,20 @@ impl<'t, T: KeyedTable> Call<'t, T> {
     }
 
     /// Does the upkeep of `writes`, if any changed anything. The caller is unpinned.
-    ///
-    /// It borrows the call, since a move would copy it, and reading a field of a fresh copy stalls the processor.
     #[inline(always)]
-    pub(crate) fn finish(&mut self, writes: usize) {
+    pub(crate) fn finish(self, writes: usize) {
+        // Taken apart first, so that the call is not copied.
+        let Self {
+            table,
+            local,
+            permit,
+            now,
+            ..
+        } = self;
         // A permit that was not needed after all goes back before any listener runs.
-        self.permit = self.table.locals().empty_permit();
-        if let Some(local) = self.local.take() {
-            (self.table.locals()).after_writes(self.table, local, self.now, writes);
+        drop(permit);
+        if let Some(local) = local {
+            table.locals().after_writes(table, local, now, writes);
         }
     }
 }

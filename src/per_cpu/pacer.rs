@@ -78,6 +78,26 @@ impl Round {
     }
 }
 
+/// The result of a trim.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Trimmed {
+    pub(super) paid: usize,
+    pub(super) remains: bool,
+    /// Whether timers are still due, as they are while the slot's credit is being used up.
+    pub(super) is_put_off: bool,
+}
+
+impl Trimmed {
+    #[inline]
+    pub(super) fn and(self, other: Self) -> Self {
+        Self {
+            paid: self.paid + other.paid,
+            remains: self.remains || other.remains,
+            is_put_off: self.is_put_off || other.is_put_off,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Pacer {
     /// The upkeep that is owed, in timers or entries.
@@ -103,15 +123,19 @@ impl Pacer {
         self.debt.min(MAX_BUDGET).max(usual) + self.debt / DEBT_PER_EXTRA
     }
 
-    /// Ends a trim that began with `debt_before`, did `work`, and saw whether more `remains`.
+    /// Ends a trim that began with `debt_before`.
     #[inline]
-    pub(super) fn pay(&mut self, debt_before: usize, work: usize, remains: bool) {
+    pub(super) fn pay(&mut self, debt_before: usize, trimmed: Trimmed) {
+        // A trim that is using up credit leaves due timers unfired, and so may seem to have run out of work. That
+        // would write the debt off. A small debt may go, but a large one is what keeps the budget up for a backlog.
+        let is_large = debt_before > MAX_BUDGET;
+        let remains = trimmed.remains || trimmed.is_put_off && is_large;
         if remains {
             self.passed = 0;
         }
         let is_round_over = self.passed > self.slots;
-        self.debt = match remains || debt_before > MAX_BUDGET && !is_round_over {
-            true => self.debt.saturating_sub(work),
+        self.debt = match remains || is_large && !is_round_over {
+            true => self.debt.saturating_sub(trimmed.paid),
             false => 0,
         };
         self.is_behind = self.debt >= USUAL_BUDGET;

@@ -146,8 +146,11 @@ impl<S, T> Pool<S, T> {
 
     #[inline]
     fn slot(&self, index: usize) -> Option<&Slot<S, T>> {
-        let group = (0..index / GROUP).try_fold(&self.first, |group, _| group.next.get())?;
-        group.slots[index % GROUP].get()
+        let (mut group, mut index) = (&self.first, index);
+        while index >= GROUP {
+            (group, index) = (group.next.get()?, index - GROUP);
+        }
+        group.slots[index].get()
     }
 
     /// The shared part of one slot.
@@ -172,7 +175,8 @@ impl<S, T> Pool<S, T> {
     /// Claims one slot, unless it is taken or does not exist.
     #[inline]
     pub(crate) fn try_claim(&self, index: usize) -> Option<Claim<'_, S, T>> {
-        let slot = self.slot(index).filter(|_| index < self.len())?;
+        // A new slot stays claimed until `len` counts it.
+        let slot = self.slot(index)?;
         // Acquire pairs with the release in `Claimed::drop`, which hands `owned` over.
         slot.claimed
             .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)

@@ -1,6 +1,7 @@
 //! How writes pay for upkeep, so that they alone bound a store's memory.
 //!
-//! * **Trims.** Some writes fire and purge their slot's timers, by a budget that its [`pacer`](super::pacer) sets.
+//! * **Trims.** Some writes fire and purge their slot's timers, by a budget that its [`pacer`](super::pacer) sets,
+//!   and free its garbage. Most of the others have nothing to do.
 //! * **Backlog.** Each write reports a step of the notices that earlier calls left in its slot. A trim reports
 //!   as many again, or its budget if that is more, and each pays one.
 //! * **Visits.** A trim also visits a slot that has gone quiet, and takes over its debt. A nested write
@@ -15,7 +16,7 @@ use std::{mem, thread};
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
 use super::outbox::NOTICES_PER_STEP;
-use super::pacer::{MAX_BUDGET, TRIM_EVERY, USUAL_BUDGET, with_share_of};
+use super::pacer::{TRIM_EVERY, Trimmed, USUAL_BUDGET, with_share_of};
 use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::Timestamp;
@@ -27,15 +28,6 @@ pub(super) const ITEMS_PER_WRITE: usize = 4;
 /// from that slot's writer.
 const PAUSE: u8 = sized(7, 0) as u8;
 
-/// The result of one trim of a slot's timers.
-#[derive(Clone, Copy, Default)]
-struct Trimmed {
-    paid: usize,
-    remains: bool,
-    /// Whether timers are still due, as they are while the slot's credit is being used up.
-    is_put_off: bool,
-}
-
 impl<O: Owner> Locals<O> {
     /// Ends a write that was judged at `now`, with its share of the upkeep. The caller is unpinned.
     #[inline]
@@ -44,7 +36,7 @@ impl<O: Owner> Locals<O> {
     }
 
     /// As [`after_write`](Self::after_write), for a batch of `writes`.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn after_writes(
         &self,
         owner: &O,
@@ -55,25 +47,39 @@ impl<O: Owner> Locals<O> {
         let context = owner.context();
         local.owe(writes);
         if !context.is_inline() || nesting::depth(context) > 0 {
-            if local.state.pacer.debt >= USUAL_BUDGET && context.is_inline() {
-                let debt = mem::take(&mut local.state.pacer.debt) as u64;
-                self.nested_debt.fetch_add(debt, Ordering::Relaxed);
-            }
-            return local.deliver_and_free(owner);
+            return self.leave_debt(owner, local);
         }
         let trims =
             (local.note_writes(writes) % TRIM_EVERY) < writes || local.state.pacer.is_behind;
-        nesting::enter(context, || {
+        if trims || !local.state.outbox.is_empty() || local.retired().is_pressing() {
+            self.do_upkeep(owner, local, now, trims.then(|| writes.max(TRIM_EVERY)));
+        }
+    }
+
+    /// Ends a write that may not trim.
+    #[inline(never)]
+    fn leave_debt(&self, owner: &O, mut local: Local<'_, O>) {
+        if local.state.pacer.debt >= USUAL_BUDGET && owner.context().is_inline() {
+            let debt = mem::take(&mut local.state.pacer.debt) as u64;
+            self.nested_debt.fetch_add(debt, Ordering::Relaxed);
+        }
+        local.deliver_and_free(owner);
+    }
+
+    /// Delivers and frees, and trims if it is given the `writes` that it trims for.
+    #[inline(never)]
+    fn do_upkeep(&self, owner: &O, mut local: Local<'_, O>, now: Timestamp, writes: Option<usize>) {
+        nesting::enter(owner.context(), || {
             local.deliver(owner, NOTICES_PER_STEP);
-            local.free(owner, writes);
-            if trims {
-                self.trim(owner, &mut local, now, writes.max(TRIM_EVERY));
+            match writes {
+                Some(writes) => self.trim(owner, &mut local, now, writes),
+                None => _ = local.free(owner, 1),
             }
         });
         local.give_way(1);
     }
 
-    #[inline(never)]
+    #[inline]
     fn trim(&self, owner: &O, local: &mut Local<'_, O>, now: Timestamp, writes: usize) {
         if self.nested_debt.load(Ordering::Relaxed) > 0 {
             local.owe(self.nested_debt.swap(0, Ordering::Relaxed) as usize);
@@ -85,23 +91,18 @@ impl<O: Owner> Locals<O> {
         }
         let (debt, budget) = (local.state.pacer.debt, local.state.pacer.budget(writes));
         let own = local.trim_timers(owner, now, budget);
+        local.free(owner, writes.max(own.paid / USUAL_BUDGET));
         let mut other = Trimmed::default();
         self.visit(local, now, PAUSE, |quiet| {
             other = quiet.trim_timers(owner, now, budget);
             // A quiet slot has no writes of its own to free its garbage.
-            let freed = quiet
-                .retired()
-                .free(ITEMS_PER_WRITE * budget, owner.context());
+            let freed = quiet.free(owner, budget);
             other.paid = other.paid.max(freed / ITEMS_PER_WRITE);
             other.remains |= quiet.retired().has_reclaimable();
             other.remains
         });
         owner.drop_queued(local, 2 * budget);
-        // A trim that is using up credit leaves due timers unfired, and so may seem to have run out of work. That
-        // would write the debt off. A small debt may go, but a large one is what keeps the budget up for a backlog.
-        let is_put_off = (own.is_put_off || other.is_put_off) && debt > MAX_BUDGET;
-        let remains = own.remains || other.remains || is_put_off;
-        local.state.pacer.pay(debt, own.paid + other.paid, remains);
+        local.state.pacer.pay(debt, own.and(other));
     }
 
     /// Runs `work` on the slot whose turn it is, if that is quiet and has work, and moves its debt to
@@ -133,7 +134,7 @@ impl<O: Owner> Locals<O> {
 impl<O: Owner> Local<'_, O> {
     #[inline]
     pub(super) fn owe(&mut self, work: usize) {
-        self.state.pacer.debt = self.state.pacer.debt.saturating_add(work);
+        self.state.pacer.debt += work;
     }
 
     pub(crate) fn write_off_debt(&mut self) {
@@ -176,14 +177,15 @@ impl<O: Owner> Local<'_, O> {
         delivered
     }
 
+    /// Frees the share of this many `writes`, and returns how many items that was.
     #[inline]
-    fn free(&mut self, owner: &O, writes: usize) {
+    fn free(&mut self, owner: &O, writes: usize) -> usize {
         let retired = self.retired();
         if retired.is_heavy() {
-            retired.flush(usize::MAX, owner.context());
-        } else {
-            retired.free(writes * retired.free_quota(), owner.context());
+            return retired.flush(usize::MAX, owner.context());
         }
+        let backlog = writes.min(TRIM_EVERY) * retired.backlog_share();
+        retired.free(writes * ITEMS_PER_WRITE + backlog, owner.context())
     }
 
     fn trim_timers(&mut self, owner: &O, now: Timestamp, budget: usize) -> Trimmed {
@@ -200,7 +202,6 @@ impl<O: Owner> Local<'_, O> {
         let purged = self.purge(owner, budget);
         self.keep_deadline_order();
         let delivered = self.deliver(owner, budget.max(NOTICES_PER_STEP));
-        self.free(owner, 1 + fired / USUAL_BUDGET);
         let live = self.state.wheel.len() * O::ENTRIES_PER_TIMER;
         let spread = self.locals.spread();
         self.retired().age(live, spread);

@@ -41,12 +41,18 @@ mod imp {
         &COLLECTOR
     }
 
-    /// A call from a thread-local's destructor may come after `HANDLE` has gone, and registers anew.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pin() -> crossbeam_epoch::Guard {
         HANDLE
             .try_with(|handle| handle.0.pin())
-            .unwrap_or_else(|_| COLLECTOR.register().pin())
+            .unwrap_or_else(|_| pin_anew())
+    }
+
+    /// A call from a thread-local's destructor may come after `HANDLE` has gone.
+    #[cold]
+    #[inline(never)]
+    fn pin_anew() -> crossbeam_epoch::Guard {
+        COLLECTOR.register().pin()
     }
 
     pub(super) fn is_pinned() -> bool {
@@ -71,7 +77,7 @@ pub(crate) fn collector() -> &'static Collector {
     imp::collector()
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn pin() -> Guard {
     Guard(imp::pin())
 }

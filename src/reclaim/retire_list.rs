@@ -225,6 +225,12 @@ impl RetireList {
             && self.open_weight.items >= collector::threads() / THREADS_PER_ITEM
     }
 
+    /// Whether the next [`free`](Self::free) should not wait: a batch has been sealed, or may be heavy.
+    #[inline]
+    pub(crate) fn is_pressing(&self) -> bool {
+        self.must_hurry || self.open_weight.load > BUDGET.load
+    }
+
     /// Whether more than the budget waits for a pinned thread that may only have lost its core. It says
     /// so once for each batch.
     #[inline]
@@ -317,13 +323,11 @@ impl RetireList {
         self.reclaimable.pop()
     }
 
-    /// How many items one write should free: one, and up to a small batch while the list is longer than usual.
-    ///
-    /// Freeing at the pace of allocating keeps both within the allocator's per-thread cache.
+    /// How many more items a write should free, while the list is longer than usual.
     #[inline]
-    pub(crate) fn free_quota(&self) -> usize {
+    pub(crate) fn backlog_share(&self) -> usize {
         let excess = self.len.saturating_sub(USUAL_BATCHES * self.batch_size());
-        1 + excess.div_ceil(16).min(SMALL_BATCH)
+        excess.div_ceil(16).min(SMALL_BATCH)
     }
 
     /// Frees up to `limit` items whose readers have finished, and returns how many.
@@ -331,7 +335,7 @@ impl RetireList {
     /// It runs the user's destructors, so the caller should not be pinned.
     #[inline(always)]
     pub(crate) fn free(&mut self, limit: usize, context: &Context) -> usize {
-        match self.len == self.open.len() {
+        match self.len == self.open.len() && !self.must_hurry {
             true => 0,
             false => self.free_sealed(limit, context),
         }

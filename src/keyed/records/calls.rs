@@ -40,7 +40,7 @@ impl<'g, K: Kind> Leaf<'g, Shape<K>> {
         K::Key: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.probe(hash, |entry| entry.record.has_key(key))
+        self.probe_tags(hash, |entry| entry.record.has_key(hash, key))
     }
 }
 
@@ -63,7 +63,7 @@ impl<K: Kind> RecordTable<K> {
         // Reading the clock holds up the processor, so it is done while the record is on its way.
         entry.record.prefetch();
         let now = self.context().now();
-        if entry.record.hash() == hash && entry.record.has_key(key) && entry.bucket.is_as_seen() {
+        if entry.record.has_key(hash, key) && entry.bucket.is_as_seen() {
             let sliding = entry.record.sliding();
             let deadline = sliding.map_or(entry.record.due(), Terms::deadline);
             let is_counted = |sliding: &Terms| {
@@ -220,10 +220,11 @@ impl<K: Kind> RecordTable<K> {
         // Not `Call::retry`: a failed attempt's result may hold a user's value, and must be dropped unpinned.
         let outcome = loop {
             let guard = reclaim::pin();
-            let leaf = self.seek(key.hash, &guard);
+            let hash = key.hash;
+            let leaf = self.seek(hash, &guard);
             leaf.prefetch_header();
             let found = leaf
-                .find(key.hash, key.get())
+                .find(hash, key.get())
                 .map(|entry| self.raw.observe(entry));
             let now = call.read_clock();
             let live = (found.as_ref().ok()).filter(|seen| !seen.deadline.has_passed(now));

@@ -9,7 +9,8 @@ use std::ptr::NonNull;
 use std::{iter, slice};
 
 use super::plan::{
-    BUCKET, BUCKET_BITS, EACH, FROZEN, Header, Plan, TOMBSTONE, first, layout, zeros,
+    BUCKET, BUCKET_BITS, EACH, FROZEN, Header, Plan, TOMBSTONE, first, first_empty, is_full,
+    layout, zeros,
 };
 use super::record::{Blank, Record};
 use super::shape::{Offsets, Shaped};
@@ -86,11 +87,7 @@ impl Reserved {
 
 /// A record that a frozen leaf was left with. It borrows nothing, so that a slot can keep a list for them.
 #[derive(Clone, Copy)]
-pub(super) struct Frozen {
-    /// As [`Record::order`].
-    pub(super) order: Deadline,
-    start: Address<u8>,
-}
+pub(super) struct Frozen(Address<u8>);
 
 impl Frozen {
     /// # Safety
@@ -99,7 +96,7 @@ impl Frozen {
     #[inline(always)]
     pub(super) unsafe fn record<'g, S: Shaped>(self, shape: S) -> Record<'g, S> {
         // SAFETY: by the contract, and a bucket named it.
-        unsafe { Record::new(self.start.0, shape) }
+        unsafe { Record::new(self.0.0, shape) }
     }
 }
 
@@ -250,8 +247,8 @@ impl<'g, S: Shaped> Leaf<'g, S> {
         mut matches: impl FnMut(Occupied<'g, S>) -> bool,
     ) -> Result<Occupied<'g, S>, Vacancy<'g, S>> {
         let plan = self.plan();
-        let (tags, mask) = (plan.tag(hash) * EACH, (BUCKET & !plan.number_mask()) * EACH);
-        let (mut at, mut tombstones) = (plan.home(hash), 0);
+        let (tags, mask) = (plan.tag(hash) * EACH, plan.tag_mask() * EACH);
+        let (mut at, mut passed) = (plan.home(hash), 0);
         loop {
             let word = &self.words()[at];
             let seen = load(word);
@@ -264,17 +261,17 @@ impl<'g, S: Shaped> Leaf<'g, S> {
                 }
                 candidates &= candidates - 1;
             }
-            tombstones |= zeros(seen ^ (TOMBSTONE * EACH));
-            if let empty @ 1.. = zeros(seen) {
+            passed |= seen;
+            if !is_full(seen) {
                 let bucket = Bucket {
                     leaf: self,
                     word,
-                    shift: first(empty),
+                    shift: first_empty(seen),
                     seen,
                 };
                 return Err(Vacancy {
                     bucket,
-                    is_past_a_tombstone: tombstones != 0,
+                    is_past_a_tombstone: passed & (TOMBSTONE * EACH) != 0,
                 });
             }
             at = plan.after(at);
@@ -330,19 +327,24 @@ impl<'g, S: Shaped> Leaf<'g, S> {
     }
 
     /// Stops the leaf from changing, and appends its records to `list` in the order of their numbers. Returns
-    /// whether any is in the tail. `named` is scratch space.
-    #[inline]
-    pub(super) fn freeze(self, named: &mut Vec<bool>, list: &mut Vec<Frozen>) -> bool {
+    /// how many are in the tail. `named` is scratch space.
+    #[inline(never)]
+    pub(super) fn freeze(self, named: &mut Vec<bool>, list: &mut Vec<Frozen>) -> usize {
         self.prefetch_records(0..self.reserved());
-        freeze_buckets(self.words(), self.plan(), named);
-        let named = &named[1..];
-        for number in (0..named.len()).filter(|&number| named[number]) {
-            // SAFETY: a bucket names it.
-            let record = unsafe { self.record(number) };
-            let (order, start) = (record.order(), Address(record.start()));
-            list.push(Frozen { order, start });
+        let named = freeze_buckets(self.words(), self.plan(), named);
+        // Each record is listed, and the next overwrites one that is not named. A branch would be mispredicted.
+        let mut len = list.len();
+        list.resize(len + named.len(), Frozen(Address(NonNull::dangling())));
+        let room = &mut list[..];
+        for (number, &is_named) in named.iter().enumerate() {
+            // SAFETY: it is within the leaf.
+            let start = unsafe { NonNull::new_unchecked(self.record_start(number)) };
+            room[len] = Frozen(Address(start));
+            len += usize::from(is_named);
         }
-        named[self.header().sorted as usize..].contains(&true)
+        list.truncate(len);
+        let tail = &named[self.header().sorted as usize..];
+        tail.iter().filter(|&&is_named| is_named).count()
     }
 
     /// How many records have been handed out.
@@ -485,18 +487,20 @@ impl<'g, S: Shaped> Bucket<'g, S> {
     }
 }
 
-/// Freezes a leaf's `words`, and sets `named[n + 1]` for each record `n` that they name.
-fn freeze_buckets(words: &[AtomicU64], plan: Plan, named: &mut Vec<bool>) {
+/// Freezes a leaf's `words`, and says of each record whether they name it.
+fn freeze_buckets<'n>(words: &[AtomicU64], plan: Plan, named: &'n mut Vec<bool>) -> &'n [bool] {
     (words.chunks(CACHE_LINE / size_of::<u64>())).for_each(|line| prefetch(line.as_ptr()));
     for word in words {
         word.fetch_or(FROZEN, Ordering::Relaxed);
     }
+    let mask = plan.number_mask() as usize;
     named.clear();
     named.resize(plan.0 + 1, false);
-    let mask = plan.number_mask();
+    let named = &mut named[..];
     for seen in words.iter().map(load) {
-        (0..3).for_each(|bucket| named[(seen >> (bucket * BUCKET_BITS) & mask) as usize] = true);
+        (0..3).for_each(|bucket| named[(seen >> (bucket * BUCKET_BITS)) as usize & mask] = true);
     }
+    &named[1..]
 }
 
 #[inline(always)]
@@ -521,7 +525,7 @@ pub(super) struct NewHeader {
 #[inline(never)]
 pub(super) fn build<'g>(
     shape: Offsets,
-    records: impl Iterator<Item = Record<'g>>,
+    records: impl ExactSizeIterator<Item = Record<'g>>,
     new_header: NewHeader,
     words: &mut Vec<u64>,
     spares: &mut Spares,
@@ -534,22 +538,21 @@ pub(super) fn build<'g>(
     );
     let bytes = plan.record_offset(plan.0, shape);
     let memory = spares.take(layout(bytes));
-    let (start, mut sorted) = (memory.start(), 0);
+    let (start, sorted) = (memory.start(), records.len());
+    assert!(sorted <= plan.0);
     words.clear();
     words.resize(plan.words(), 0);
-    for old in records {
-        assert!(sorted < plan.0);
+    let words = &mut words[..];
+    for (number, old) in (0..sorted).zip(records) {
         // SAFETY: it is within the allocation, which nothing else has.
-        let blank = unsafe { Blank::new(start.add(plan.record_offset(sorted, shape)), shape) };
+        let blank = unsafe { Blank::new(start.add(plan.record_offset(number, shape)), shape) };
         blank.copy(old, old.due());
-        sorted += 1;
         // The new leaf is seldom in cache, and the stores above wait for it while the bucket is worked out.
-        let (hash, number) = (old.hash(), sorted as u64);
-        let mut at = plan.home(hash);
-        while zeros(words[at]) == 0 {
+        let mut at = plan.home(old.hash());
+        while is_full(words[at]) {
             at = plan.after(at);
         }
-        words[at] |= (plan.tag(hash) | number) << first(zeros(words[at]));
+        words[at] = words[at] << BUCKET_BITS | plan.tag(old.hash()) | (number as u64 + 1);
     }
     let header = Header {
         reserved: AtomicU32::new(sorted as u32),

@@ -2,10 +2,10 @@
 //!
 //! ```text
 //!          63       62      42 41      21 20       0
-//! word   | frozen | bucket 2 | bucket 1 | bucket 0 |         bucket: | tag | number of the record, plus one |
+//! word   | frozen | bucket 2 | bucket 1 | bucket 0 |     bucket: | tombstone | tag | number of the record, plus one |
 //! ```
 //!
-//! A bucket of zero is empty, and any other with no number is a tombstone. The buckets of a word fill in order.
+//! A bucket of zero is empty. The buckets of a word fill in order.
 
 use std::alloc::Layout;
 
@@ -16,20 +16,28 @@ use crate::keyed::trie::KeyHash;
 
 pub(super) const BUCKET_BITS: u32 = 21;
 pub(super) const BUCKET: u64 = (1 << BUCKET_BITS) - 1;
-/// Also the top bit of a bucket, which no number reaches.
+/// The top bit of a bucket, which neither a tag nor a number reaches.
 pub(super) const TOMBSTONE: u64 = 1 << (BUCKET_BITS - 1);
 pub(super) const FROZEN: u64 = 1 << 63;
 /// The lowest bit of each bucket.
 pub(super) const EACH: u64 = 1 | 1 << BUCKET_BITS | 1 << (2 * BUCKET_BITS);
-/// The bits of a bucket that number its record, enough for any leaf that can split. A larger leaf, of keys that
-/// hash alike, takes more from the tag.
-const USUAL_NUMBER_BITS: u32 = 10;
 
-/// The top bit of each bucket that is zero.
+/// The top bit of each bucket that is zero, in a word that has no top bit set.
 #[inline(always)]
 pub(super) fn zeros(word: u64) -> u64 {
-    let low = (TOMBSTONE - 1) * EACH;
-    !(((word & low) + low) | word) & (TOMBSTONE * EACH)
+    !(word + (TOMBSTONE - 1) * EACH) & (TOMBSTONE * EACH)
+}
+
+/// Whether the word has no empty bucket.
+#[inline(always)]
+pub(super) fn is_full(word: u64) -> bool {
+    word & BUCKET << (2 * BUCKET_BITS) != 0
+}
+
+/// Where the first empty bucket starts, in a word that has one.
+#[inline(always)]
+pub(super) fn first_empty(word: u64) -> u32 {
+    BUCKET_BITS * (u32::from(word & BUCKET != 0) + u32::from(word & BUCKET << BUCKET_BITS != 0))
 }
 
 /// Where the first bucket starts, of those whose top bits are set in `buckets`.
@@ -73,7 +81,7 @@ impl Plan {
     /// A full leaf has seven buckets in ten filled, so a probe always ends.
     #[inline(always)]
     pub(super) fn words(self) -> usize {
-        self.0 * 15 / 32 + 1
+        (self.0 as u32 * 15 / 32) as usize + 1
     }
 
     #[inline(always)]
@@ -103,19 +111,20 @@ impl Plan {
         }
     }
 
-    #[inline(always)]
-    fn number_bits(self) -> u32 {
-        (self.0 | 1 << (USUAL_NUMBER_BITS - 1)).ilog2() + 1
-    }
-
+    /// The bits of a bucket that number its record. The larger the leaf, the more they take from the tag.
     #[inline(always)]
     pub(super) fn number_mask(self) -> u64 {
-        (1 << self.number_bits()) - 1
+        u64::MAX >> (self.0 as u64 | 1).leading_zeros()
     }
 
-    /// The hash's low byte picks the home word, and the bits above it are the tag.
+    #[inline(always)]
+    pub(super) fn tag_mask(self) -> u64 {
+        self.number_mask() ^ (TOMBSTONE - 1)
+    }
+
+    /// Its bits are among the hash's low ones, which the trie reaches last.
     #[inline(always)]
     pub(super) fn tag(self, hash: KeyHash) -> u64 {
-        u64::from(hash.to_bits() >> u8::BITS) << self.number_bits() & BUCKET
+        u64::from(hash.to_bits()) & self.tag_mask()
     }
 }

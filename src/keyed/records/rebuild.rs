@@ -77,25 +77,29 @@ impl Copier<Leaves> for Rebuild<'_, '_> {
         } = &mut self.lists;
         records.clear();
         let (mut generation, mut next_version, mut least_slack) = (0, 0, 0);
+        let mut in_order = None;
         for leaf in leaves.iter().map(|&leaf| table.leaf(leaf, 0)) {
-            let has_tail = leaf.freeze(named, records);
+            let tail = leaf.freeze(named, records);
+            in_order.get_or_insert(records.len() - tail);
             generation = generation.max(leaf.header().generation);
             next_version = next_version.max(leaf.end_version());
             // Writers reserved every free record, and none published. Doubling the free records until they
             // outnumber the writers makes sure that one does.
-            if leaf.reserved() == leaf.capacity() && !has_tail && leaf.ended() == 0 {
+            if leaf.reserved() == leaf.capacity() && tail == 0 && leaf.ended() == 0 {
                 least_slack = 2 * (leaf.capacity() - leaf.header().sorted as usize);
             }
         }
-        // Most leaves are in order already, and a stable sort would allocate before it saw that.
-        if !records.is_sorted_by_key(|frozen| frozen.order) {
-            records.sort_by_key(|frozen| frozen.order);
-        }
         // SAFETY: the trie's caller is pinned, and these are of its table.
         let record = move |frozen: &Frozen| unsafe { frozen.record(offsets) };
+        let order = |frozen: &Frozen| record(frozen).order();
+        // Most leaves are in order already, and a stable sort would allocate before it saw that.
+        let last_in_order = in_order.unwrap_or(0).saturating_sub(1);
+        if !records[last_in_order..].is_sorted_by_key(order) {
+            records.sort_by_key(order);
+        }
         self.dropped = self.drops_at.map_or(0, |now| {
             let is_over = |frozen: &&Frozen| {
-                frozen.order.has_passed(now) && record(frozen).sliding().is_none()
+                order(frozen).has_passed(now) && record(frozen).sliding().is_none()
             };
             records.iter().take_while(is_over).count()
         });
@@ -103,7 +107,7 @@ impl Copier<Leaves> for Rebuild<'_, '_> {
         let (generation, timer_slot) = (Timer::generation_after(generation), self.local.id().0);
         self.timers = 0;
         let mut build = |part: &[Frozen]| {
-            let armed = part.first().map_or(Deadline::NEVER, |first| first.order);
+            let armed = part.first().map_or(Deadline::NEVER, order);
             if armed != Deadline::NEVER {
                 // Filed before the leaf is in the trie, so that its records are never without one.
                 self.local.schedule(

@@ -5,6 +5,7 @@
 
 use std::borrow::Borrow;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
 use super::head::{Form, Head, Marks, Serial};
@@ -66,12 +67,20 @@ impl<'g, S: Shaped> Blank<'g, S> {
     /// Copies `old`, under the deadline `due`.
     #[inline(always)]
     pub(super) fn copy(self, old: Record<'_, S>, due: Deadline) {
+        /// The smallest record. Most keys and values take no more together, and a fixed size is copied without a call.
+        const SHORT: u16 = 24;
         let (new, &Head { hash, marks, .. }) = (self.0, old.head());
         let (due, Offsets { key, next, .. }) = (UnsafeCell::new(due), new.shape.offsets());
-        // SAFETY: the room is this call's. The parts of `old` never change, and what is inline is `Copy`.
+        // SAFETY: the room is this call's. The parts of `old` never change, and what is inline is `Copy`. A record
+        // has a head and room for a pointer, so it is not shorter than `SHORT`.
         unsafe {
+            if next - key <= SHORT {
+                let end = old.part::<MaybeUninit<[u8; SHORT as usize]>>(next - SHORT);
+                new.part(next - SHORT).write(end.read());
+            } else {
+                (new.part::<u8>(key)).copy_from_nonoverlapping(old.part(key), (next - key).into());
+            }
             new.start.cast().write(Head { due, hash, marks });
-            (new.part::<u8>(key)).copy_from_nonoverlapping(old.part(key), (next - key).into());
         }
     }
 }
@@ -315,12 +324,15 @@ impl<'g, K: Kind> Record<'g, Shape<K>> {
     }
 
     #[inline(always)]
-    pub(super) fn has_key<Q: Eq + ?Sized>(self, key: &Q) -> bool
+    pub(super) fn has_key<Q: Eq + ?Sized>(self, hash: KeyHash, key: &Q) -> bool
     where
         K::Key: Borrow<Q>,
     {
-        // A look-up then waits for both together.
-        if K::HAS_VALUES && !self.shape.has_inline_keys() {
+        if !self.shape.has_inline_keys() {
+            if self.hash() != hash {
+                return false;
+            }
+            // A look-up then waits for the key and the value together.
             prefetch(self.value());
         }
         self.key().borrow() == key

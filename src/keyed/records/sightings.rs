@@ -70,7 +70,7 @@ impl<K: Shareable> RecordTable<Ids<K>> {
         call: &mut Call<'_>,
         leaf: Leaf<'_, Shape<Ids<K>>>,
         key: &mut Key<'_, K, Q>,
-        judge: impl FnOnce(Timestamp) -> Result<Deadline, Rejection>,
+        judge: impl Fn(Timestamp) -> Result<Deadline, Rejection>,
         guard: &Guard,
     ) -> Option<Result<Sighting, Rejection>>
     where
@@ -78,12 +78,21 @@ impl<K: Shareable> RecordTable<Ids<K>> {
         Q: Eq + ?Sized,
     {
         let found = leaf.find(key.hash, key.get());
-        // That time will do only if the id has been absent ever since.
-        let now = match &found {
-            Err(vacancy) if !vacancy.is_past_a_tombstone => call.now,
-            _ => call.read_clock(),
+        let mut judged = judge(call.now);
+        // That reading will do if the id has been absent ever since. It will also do for a repeat: the record was
+        // live then or has been written since, and the id cannot become too old before the record expires.
+        let is_reading_enough = match &found {
+            Err(vacancy) => !vacancy.is_past_a_tombstone,
+            Ok(entry) => {
+                let due = entry.record.due();
+                !due.has_passed(call.now) && judged.is_ok_and(|deadline| due <= deadline)
+            }
         };
-        let deadline = match judge(now) {
+        if !is_reading_enough {
+            judged = judge(call.read_clock());
+        }
+        let now = call.now;
+        let deadline = match judged {
             Ok(deadline) => deadline,
             Err(reason) => return Some(Err(reason)),
         };

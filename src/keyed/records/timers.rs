@@ -97,11 +97,19 @@ impl<S: Shaped> Leaf<'_, S> {
     #[inline(always)]
     pub(super) fn announce(self, due: Deadline) {
         let earliest = &self.header().earliest_in_tail;
-        // SeqCst pairs with the fence in `rearm`: if this write's `ensure_timer` misses the new arming,
+        // SeqCst pairs with the fence in `rearm`: if this write's `needs_timer` misses the new arming,
         // `rearm` sees this time, whichever write put it there.
         if due.as_nanos() < earliest.load(Ordering::SeqCst) {
             earliest.fetch_min(due.as_nanos(), Ordering::SeqCst);
         }
+    }
+
+    /// Whether the leaf is armed for later than `due`. A write asks this after it has published its record.
+    #[inline(always)]
+    pub(super) fn needs_timer(self, due: Deadline) -> bool {
+        between_seq_cst();
+        // SeqCst pairs with the fence in `rearm`.
+        due.as_nanos() < self.header().armed.load(Ordering::SeqCst)
     }
 }
 
@@ -164,7 +172,7 @@ impl<'g> Leaf<'g> {
         armed
             .compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed)
             .ok()?;
-        // Pairs with the CAS that publishes a record, and the load in `ensure_timer`.
+        // Pairs with the CAS that publishes a record, and the load in `needs_timer`.
         fence(Ordering::SeqCst);
         let mut due = next;
         if self.has_tail_before(next) {
@@ -183,23 +191,9 @@ fn deadline_of(entry: Occupied<'_>) -> Deadline {
 }
 
 impl Editor<'_, '_> {
-    /// Comes after a record for `due` has been published, and files a timer if the leaf is armed for later.
-    #[inline(always)]
-    pub(super) fn ensure_timer(
-        &mut self,
-        leaf: Leaf<'_, impl Shaped>,
-        hash: KeyHash,
-        due: Deadline,
-    ) {
-        between_seq_cst();
-        // SeqCst pairs with the fence in `rearm`.
-        if due.as_nanos() < leaf.header().armed.load(Ordering::SeqCst) {
-            self.arm(leaf.header(), hash, due);
-        }
-    }
-
+    /// Files a timer for a leaf that [needs one](Leaf::needs_timer).
     #[cold]
-    fn arm(&mut self, header: &Header, hash: KeyHash, due: Deadline) {
+    pub(super) fn arm(&mut self, header: &Header, hash: KeyHash, due: Deadline) {
         let own = self.local.id();
         // Filed first, so that a thread which stops here shows as overdue.
         let timer = Timer::for_leaf(hash, header.generation, due);
@@ -224,7 +218,9 @@ impl Editor<'_, '_> {
         // SAFETY: it has just been filled.
         unsafe { bucket.publish(number, record.hash())? };
         bucket.leaf.count_ended();
-        self.ensure_timer(bucket.leaf, record.hash(), due);
+        if bucket.leaf.needs_timer(due) {
+            self.arm(bucket.leaf.header(), record.hash(), due);
+        }
         Ok(())
     }
 
@@ -288,8 +284,7 @@ impl Editor<'_, '_> {
         {
             // Expired records are left to pile up, and one rebuild drops them. Removed one at a time, they take
             // `dedup/insert` from about 1,100 instructions to 2,800.
-            // Each write has a budget of two, so at this price the leaf fires once in a third of a record's life.
-            (price, firing.entries) = (price.max(2 * leaf.len() / 3), usize::MAX);
+            firing.entries = usize::MAX;
             // With under a sixth of the records expired, removing them one by one costs less than a copy.
             if leaf
                 .sorted(leaf.cursor() + leaf.len() / 6)
@@ -297,11 +292,14 @@ impl Editor<'_, '_> {
             {
                 let dropped = self.rebuild(leaf, timer.hash, ExpiredRecords::Dropped);
                 return Fired {
-                    work: price.max(dropped),
+                    // Each write has a budget of two, so at this price a leaf fires once in a third of a record's life.
+                    work: (2 * leaf.len() / 3).max(dropped).max(1),
                     again: unless_rebuilt(),
                     ..fired
                 };
             }
+            // The most overdue leaf has little to drop, so the others can wait for the rebuilds that writes cause.
+            price = price.max(4 * leaf.len());
         }
         // New timers must not take the wheel's cursor past those that are still due.
         let before = timer.due.timestamp();

@@ -22,7 +22,8 @@ use crate::reclaim::Guard;
 /// Whether a record can go in.
 enum Admission {
     Granted,
-    /// There is no room for it, so it is accepted and reported as evicted, and gets no record.
+    /// There is no room for it, so it is accepted and reported as evicted, and gets no record. Its key's old value
+    /// leaves as replaced.
     EvictedAtOnce,
     Unwritten(Setback),
 }
@@ -138,7 +139,18 @@ impl<K: Kind> RecordTable<K> {
             match call.admit(&newcomer, metadata, guard) {
                 Admission::Granted => {}
                 Admission::EvictedAtOnce => {
-                    return self.evict_at_once(call, key, &over, draft, weight, guard);
+                    let removal = Removal::judge(Cause::Evicted, draft.timestamp, due, now);
+                    let held = match over.seen() {
+                        None => HeldKey::unpublished(key.take()),
+                        Some(old) if call.editor(guard).end(old, Cause::Replaced) => {
+                            old.entry.record.hold_key()
+                        }
+                        Some(_) => return Err((draft.value, Setback::Retry)),
+                    };
+                    let terms = Terms::new(due, draft.limits, weight);
+                    let value = RemovedValue::unpublished(draft.value, terms);
+                    self.evict_at_once(call, held, value, removal);
+                    return Ok(());
                 }
                 Admission::Unwritten(setback) => return Err((draft.value, setback)),
             }
@@ -215,36 +227,21 @@ impl<K: Kind> RecordTable<K> {
         }
         if is_late {
             local.schedule(Timer::for_late_record(hash, due), now);
-        } else {
-            Editor::new(table, local, now, guard).ensure_timer(bucket.leaf, hash, due);
+        } else if bucket.leaf.needs_timer(due) {
+            Editor::new(table, local, now, guard).arm(bucket.leaf.header(), hash, due);
         }
         Ok(())
     }
 
-    /// For a draft that finds no room: removes its key's old value as replaced, and reports the draft as evicted.
+    /// Accepts an entry that found no room, and reports it as gone.
     #[cold]
-    fn evict_at_once<Q: ?Sized>(
+    fn evict_at_once(
         &self,
         call: &mut Call<'_>,
-        key: &mut Key<'_, K::Key, Q>,
-        over: &Over<'_, K>,
-        draft: Draft<K::Value>,
-        weight: Option<u64>,
-        guard: &Guard,
-    ) -> Result<(), (K::Value, Setback)>
-    where
-        K::Key: Borrow<Q>,
-    {
-        let removal = Removal::judge(Cause::Evicted, draft.timestamp, draft.deadline, call.now);
-        let key = match over.seen() {
-            None => HeldKey::unpublished(key.take()),
-            Some(old) if call.editor(guard).end(old, Cause::Replaced) => {
-                old.entry.record.hold_key()
-            }
-            Some(_) => return Err((draft.value, Setback::Retry)),
-        };
-        let terms = Terms::new(draft.deadline, draft.limits, weight);
-        let value = RemovedValue::unpublished(draft.value, terms);
+        key: HeldKey<K::Key>,
+        value: RemovedValue<K::Value>,
+        removal: Removal,
+    ) {
         let local = call.local();
         local.count_accepted(1);
         if self.contents.watchers.is_watched(removal.cause) {
@@ -254,6 +251,5 @@ impl<K: Kind> RecordTable<K> {
             value.retire(local.retired(), &|| self.locals().garbage_allowance());
             key.retire(local.retired());
         }
-        Ok(())
     }
 }

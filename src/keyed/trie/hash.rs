@@ -45,6 +45,11 @@ impl KeyHash {
         (self.0 << bits >> (u32::BITS - DIGIT_BITS)) as usize
     }
 
+    #[inline]
+    pub(super) fn without_first(self, bits: u32) -> Self {
+        Self(self.0 << bits)
+    }
+
     /// Places a key within its leaf. Its top byte is unused by the trie.
     #[inline]
     pub(crate) fn tag(self) -> u16 {

@@ -40,12 +40,13 @@ impl<F: Format, const ROOTS: usize> Trie<F, ROOTS> {
     #[inline]
     pub(crate) fn descend<'g>(&'g self, hash: KeyHash, guard: &'g Guard) -> Descent<'g, F> {
         let (mut link, mut bits) = (self.root(hash), Self::ROOT_BITS);
+        let mut rest = hash.without_first(bits);
         loop {
             match Self::follow(link, guard).1 {
                 Child::Leaf(leaf) => return Descent { leaf, bits },
-                Child::Branch(branch) => link = &branch.links[hash.digit(bits)],
+                Child::Branch(branch) => link = &branch.links[rest.digit(0)],
             }
-            bits += DIGIT_BITS;
+            (bits, rest) = (bits + DIGIT_BITS, rest.without_first(DIGIT_BITS));
         }
     }
 

@@ -421,6 +421,12 @@ impl<'g, S: Shaped> Bucket<'g, S> {
         self.word.load(Ordering::Relaxed) == self.seen
     }
 
+    /// Whether a rebuild has frozen it by now.
+    #[inline]
+    pub(super) fn is_frozen(self) -> bool {
+        self.word.load(Ordering::Relaxed) & FROZEN != 0
+    }
+
     /// Takes a record for this bucket.
     #[inline(always)]
     pub(super) fn reserve(self) -> Result<(Reserved, Blank<'g, S>), Lost> {

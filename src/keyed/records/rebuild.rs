@@ -206,6 +206,10 @@ impl Editor<'_, '_> {
     /// Removes a key for `cause`, or as expired if it is, and leaves its permits to the caller.
     #[inline]
     pub(super) fn unlink(&mut self, seen: &Observed<'_>, cause: Cause) -> Result<Amount, Lost> {
+        // A removal that is bound to fail would still seal a sliding deadline, and the notice would lose its time.
+        if seen.entry.record.sliding().is_some() && seen.entry.bucket.is_frozen() {
+            return Err(Lost::Closed);
+        }
         let room = seen.room();
         self.table.contents.remove(self, seen, cause)?;
         seen.entry.bucket.leaf.count_ended();

@@ -11,11 +11,11 @@ use std::ptr::NonNull;
 use super::Address;
 use crate::base::sizes::{MAX_SPARE_BYTES, SMALL_BATCH};
 
-/// One slot keeps this much for each entry that it serves, between [`MIN_BYTES`] and [`MAX_SPARE_BYTES`].
+/// One slot keeps this much for each entry that it serves, up to [`MAX_SPARE_BYTES`]. Any floor would be kept in every
+/// slot of a small store, and take the soak's over their bound.
 const BYTES_PER_ENTRY: usize = 64;
-/// What the smallest store's slot keeps, and the most of each of the few types that a store boxes. Room for
-/// a leaf or two would take the soak's small stores over their bound.
-const MIN_BYTES: usize = 8 << 10;
+/// The most that a slot keeps of each of the few types that a store boxes. It keeps no more boxes than it has entries.
+const BOX_BYTES: usize = MAX_SPARE_BYTES / 8;
 
 /// An allocation that holds nothing, and is not empty.
 pub(crate) struct Memory(Address<u8>, Layout);
@@ -79,8 +79,9 @@ impl Spares {
         let memory = Memory(Address(value.cast()), layout);
         // SAFETY: the box gave the value up, and `memory` drops nothing.
         unsafe { value.drop_in_place() };
+        let most = self.live.min(BOX_BYTES / layout.size());
         match self.boxes_of::<T>() {
-            Some(list) if list.len() < MIN_BYTES / layout.size() => list.push(memory),
+            Some(list) if list.len() < most => list.push(memory),
             Some(_) => {}
             None => self.boxes.push((layout, Vec::new())),
         }
@@ -116,7 +117,7 @@ impl Spares {
     /// Keeps `memory`, and frees the oldest spares that do not fit in `bytes`. It keeps no more than one batch
     /// frees, since finding a spare of some size reads them all.
     fn put_within(&mut self, memory: Memory, bytes: usize) {
-        let bytes = bytes.clamp(MIN_BYTES, MAX_SPARE_BYTES);
+        let bytes = bytes.min(MAX_SPARE_BYTES);
         if memory.1.size() <= bytes {
             self.bytes += memory.1.size();
             self.kept.push_back(memory);

@@ -207,3 +207,17 @@ fn small_moves_to_the_archive_do_not_starve_a_large_one() {
     assert!((1_000..4_000).contains(&MERGES.get()), "{}", MERGES.get());
     assert_eq!(sums.summarize(..).0, 2_000);
 }
+
+#[test]
+fn writes_alone_expire_what_a_thread_that_has_gone_left_in_its_shard() {
+    let (sums, clock) = rollup::<u64, Totals<u64>>(10, 1);
+    // A writer holds the first shard, so the other thread takes a second.
+    let writer = sums.writer();
+    thread::scope(|scope| _ = scope.spawn(|| (0..5).for_each(|n| sums.insert(n))));
+    drop(writer);
+    for _ in 0..40 {
+        clock.advance(secs(1));
+        (0..100).for_each(|n| sums.insert(n));
+    }
+    assert!(sums.stats().overdue < secs(5), "{:?}", sums.stats());
+}

@@ -7,6 +7,7 @@ use super::archive::Leaving;
 use super::tree::SlotTree;
 use crate::base::sync::{Arc, AtomicBool};
 use crate::base::time::Timestamp;
+use crate::per_cpu::pacer::Round;
 use crate::reclaim::Atomic;
 use crate::series::chunk::Chunk;
 use crate::series::sizes::{FULL_CHUNK, MIN_CHUNK, longest_chunk};
@@ -44,6 +45,8 @@ pub(crate) struct WriterState<S> {
     pub(super) open: SlotTree<S>,
     /// The capacity of its chunks, unless more is reserved.
     pub(super) usual: usize,
+    /// Which other shard it looks at next.
+    pub(super) round: Round,
 }
 
 impl<V, S> RollupTail<V, S> {

@@ -40,6 +40,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Sharded for RollupSeries<V, S> {
             opened_at: Timestamp::MIN,
             open: SlotTree::default(),
             usual: MIN_CHUNK,
+            round: pacer::Round::default(),
         };
         (
             Atomic::new(None),
@@ -133,11 +134,26 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         tail.adapt(now);
         let buffer = Buffer::new(tail.own.usual.max(n), &mut local.retired().spares);
         let chunk = ChunkWriter::new(buffer, Some(0), Arc::downgrade(&self.drop_queue));
+        let is_new_time_slot = self.resolution.last(tail.own.opened_at) < now;
         nesting::enter(&self.context, || {
-            self.replace_chunk(tail, chunk, now, &mut local)
+            self.replace_chunk(tail, chunk, now, &mut local);
+            if is_new_time_slot {
+                let turn = tail.own.round.turn(self.shards.len());
+                tail.own.round.move_on();
+                self.empty_if_quiet((tail.index() + turn) % self.shards.len(), now, &mut local);
+            }
         });
         let archived = || self.archive(&reclaim::pin()).slots.entries();
         (self.shards).fit(|| (archived() + tail.own.open.entries()) as usize);
+    }
+
+    /// Empties a shard whose chunk has not filled in `max_age`. Its writers may have gone, and would never trim it.
+    fn empty_if_quiet(&self, shard: usize, now: Timestamp, local: &mut Local<'_, Self>) {
+        if let Some(mut tail) = self.shards.try_claim(shard)
+            && self.deadline(tail.open_since()).has_passed(now)
+        {
+            self.replace_chunk(&mut tail, ChunkWriter::placeholder(), now, local);
+        }
     }
 
     /// Folds the open chunk, and opens `chunk`. If that has no room, all that the shard holds goes to the archive.

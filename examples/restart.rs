@@ -8,16 +8,14 @@
 //! `docs/scaling-out.md`. Each partition has its own watermark, stores, offset and checkpoints.
 
 use std::error::Error;
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::mem;
 use std::ops::Bound::{Excluded, Included};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, mem};
 
 use transom::{
-    Dedup, DedupBuilder, Rejection, Source, Timestamp, Watermark, WatermarkBuilder, WindowMap,
-    WindowMapBuilder,
+    Checkpoint, CheckpointWriter, Dedup, DedupBuilder, Rejection, Source, Timestamp, Watermark,
+    WatermarkBuilder, WindowMap, WindowMapBuilder,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -95,23 +93,25 @@ impl Consumer {
     fn assign(assignment: Assignment) -> Result<Self> {
         let latest = generations(&assignment.directory)?.into_iter().max();
         let path = latest.map(|latest| assignment.directory.join(latest.to_string()));
-        let mut file = path.map(File::open).transpose()?;
-        let start = assignment.start;
-        let mut words = [0, (start - LATENESS).as_nanos(), start.as_nanos()].map(u64::to_le_bytes);
-        if let Some(file) = &mut file {
-            file.read_exact(words.as_flattened_mut())?;
-        }
-        let [offset, now, newest] = words.map(u64::from_le_bytes);
-        let watermark = watermark().start_at(Timestamp::from_nanos(now)).build()?;
+        let (checkpoint, start) = (path.map(Checkpoint::open).transpose()?, assignment.start);
+        let (offset, now, newest) = match &checkpoint {
+            Some(checkpoint) => checkpoint.value("position")?,
+            None => (0, start - LATENESS, start),
+        };
+        let watermark = watermark().start_at(now).build()?;
         let source = watermark.source();
-        source.advance_to(Timestamp::from_nanos(newest));
-        let (seen, cards) = match (stores(&watermark), &mut file) {
-            ((seen, cards), Some(file)) => (seen.restore(&mut *file)?, cards.restore(file)?),
-            ((seen, cards), None) => (seen.build()?, cards.build()?),
+        source.advance_to(newest);
+        let (seen, cards) = stores(&watermark);
+        let (seen, cards) = match &checkpoint {
+            Some(checkpoint) => (
+                seen.restore(checkpoint.part("seen")?)?,
+                cards.restore(checkpoint.part("cards")?)?,
+            ),
+            None => (seen.build()?, cards.build()?),
         };
         Ok(Self {
             assignment,
-            offset: offset.try_into()?,
+            offset,
             held: Vec::new(),
             brake: None,
             watermark,
@@ -170,29 +170,15 @@ impl Consumer {
             ..
         } = &self.assignment;
         let newest = self.source.newest().expect("it was given its start");
-        // A kill leaves this file behind, and the next owner removes it.
-        let draft = directory.join(format!("{generation}.draft"));
-        let mut file = File::create(&draft)?;
-        file.write_all(&(self.offset as u64).to_le_bytes())?;
-        file.write_all(&self.watermark.now().as_nanos().to_le_bytes())?;
-        file.write_all(&newest.as_nanos().to_le_bytes())?;
-        self.seen.save(&mut file)?;
-        self.cards.save(&mut file)?;
-        file.sync_all()?;
         // An owner that has lost the partition, and does not know it yet, can replace only its own file.
-        fs::rename(draft, directory.join(generation.to_string()))?;
-        // The rename lasts only once the directory is synced.
-        #[cfg(unix)]
-        File::open(directory)?.sync_all()?;
-        for file in fs::read_dir(directory)? {
-            let path = file?.path();
-            let owner = path
-                .file_stem()
-                .and_then(|stem| stem.to_str()?.parse().ok());
-            if owner.is_some_and(|owner: u64| owner < *generation) {
-                // Another owner may have removed it, and one that is left is never read.
-                _ = fs::remove_file(path);
-            }
+        let mut writer = CheckpointWriter::create(directory.join(generation.to_string()))?;
+        writer.value("position", &(self.offset, self.watermark.now(), newest))?;
+        self.seen.save(writer.part("seen")?)?;
+        self.cards.save(writer.part("cards")?)?;
+        writer.commit()?;
+        for earlier in generations(directory)?.iter().filter(|&it| it < generation) {
+            // Another owner may have removed it, and one that is left is never read.
+            _ = fs::remove_file(directory.join(earlier.to_string()));
         }
         Ok(())
     }
@@ -328,7 +314,6 @@ mod tests {
         checkpoint_at(&mut old, 5);
         checkpoint_at(&mut assign(10), 15);
         checkpoint_at(&mut old, 8);
-        fs::write(directory.path().join("10.draft"), "cut short by a kill").unwrap();
         let mut next = assign(11);
         assert_eq!(next.offset, 15);
         checkpoint_at(&mut next, 16);

@@ -83,7 +83,7 @@ mod ops;
 pub use base::public::*;
 pub use ops::*;
 #[cfg(feature = "serde")]
-pub use snapshot::SnapshotError;
+pub use snapshot::{Checkpoint, CheckpointWriter, SnapshotError};
 pub use stores::*;
 pub use summary::*;
 

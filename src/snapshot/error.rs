@@ -7,7 +7,7 @@ use crate::base::error::ConfigError;
 
 pub(super) type Result<T, E = SnapshotError> = std::result::Result<T, E>;
 
-/// Why a snapshot could not be saved or restored.
+/// Why a snapshot or a checkpoint could not be saved or read.
 ///
 /// ```
 /// use std::time::Duration;
@@ -47,7 +47,7 @@ pub enum SnapshotError {
         /// The newest that this release reads.
         supported: u32,
     },
-    /// It is the snapshot of another kind of store.
+    /// It is the snapshot of another kind of store. A checkpoint is a kind too, and so is a value in one.
     #[non_exhaustive]
     WrongKind {
         /// The name of the type that saved it.
@@ -68,6 +68,10 @@ pub enum SnapshotError {
     Unserializable(String),
     /// The builder's settings are invalid, or leave no room for the snapshot's entries.
     Config(ConfigError),
+    /// The checkpoint has no part of this name.
+    MissingPart(String),
+    /// The checkpoint that is being written already has a part of this name.
+    DuplicatePart(String),
 }
 
 impl SnapshotError {
@@ -108,6 +112,8 @@ impl fmt::Display for SnapshotError {
             ),
             Self::Unserializable(problem) => write!(f, "a key or value cannot be saved: {problem}"),
             Self::Config(error) => error.fmt(f),
+            Self::MissingPart(name) => write!(f, "the checkpoint has no part named {name:?}"),
+            Self::DuplicatePart(name) => write!(f, "the checkpoint already has a part named {name:?}"),
         }
     }
 }

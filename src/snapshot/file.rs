@@ -1,7 +1,7 @@
-//! Snapshots in files, which are replaced whole or not at all.
+//! Snapshots and checkpoints in files, which are replaced whole or not at all.
 
 use std::fs::{self, DirEntry, File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{self, Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -13,37 +13,83 @@ use super::error::{Result, SnapshotError};
 const PREFIX: &str = ".transom-save-";
 const SUFFIX: &str = ".tmp";
 
-/// Puts what `write` writes at `path`, by way of a temporary file beside it.
-pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    naming(path, || {
-        let (target, old) = match fs::metadata(path) {
-            // A link to the snapshot stays a link.
-            Ok(old) if old.is_file() => (fs::canonicalize(path)?, Some(old)),
-            Ok(_) => {
-                return Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file").into());
+/// A temporary file that takes the place of the one at a path when it is committed. Dropping it removes it.
+pub(super) struct Replacement {
+    /// As the caller gave it, for errors.
+    path: PathBuf,
+    /// Where that leads, and the file that was there.
+    target: PathBuf,
+    old: Option<Metadata>,
+    file: NamedTempFile,
+    /// Why a write failed. The file then has a gap, and must replace nothing.
+    failure: Option<ErrorKind>,
+}
+
+impl Replacement {
+    pub(super) fn begin(path: &Path) -> Result<Self> {
+        naming(path, || {
+            let (target, old) = match fs::metadata(path) {
+                // A link to the snapshot stays a link.
+                Ok(old) if old.is_file() => (fs::canonicalize(path)?, Some(old)),
+                Ok(_) => {
+                    return Err(
+                        io::Error::new(ErrorKind::InvalidInput, "not a regular file").into(),
+                    );
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => (link_target(path)?, None),
+                Err(error) => return Err(error.into()),
+            };
+            let directory = directory_of(&target)?;
+            // Abandoned temporary files go first, since they may have filled the disk. One that cannot be removed is no reason not to save.
+            for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+                _ = remove_if_abandoned(&entry);
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => (link_target(path)?, None),
-            Err(error) => return Err(error.into()),
-        };
-        let directory = target
-            .parent()
-            .ok_or(io::Error::from(ErrorKind::InvalidInput))?;
-        // Abandoned temporary files go first, since they may have filled the disk. One that cannot be removed is no reason not to save.
-        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-            _ = remove_if_abandoned(&entry);
+            Ok(Self {
+                path: path.into(),
+                file: locked_file_in(directory)?,
+                target,
+                old,
+                failure: None,
+            })
+        })
+    }
+
+    pub(super) fn commit(self) -> Result<()> {
+        naming(&self.path, || {
+            if let Some(kind) = self.failure {
+                return Err(
+                    io::Error::new(kind, format!("an earlier write failed: {kind}")).into(),
+                );
+            }
+            if let Some(old) = &self.old {
+                copy_access(old, self.file.as_file())?;
+            }
+            self.file.as_file().sync_all()?;
+            self.file.persist(&self.target).map_err(io::Error::from)?;
+            // The rename lasts only once the directory is synced, which only Unix has a call for.
+            #[cfg(unix)]
+            File::open(directory_of(&self.target)?)?.sync_all()?;
+            Ok(())
+        })
+    }
+}
+
+impl Write for Replacement {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Err(error) = self.file.as_file().write_all(bytes) {
+            self.failure.get_or_insert(error.kind());
+            return Err(named(&self.path, &error));
         }
-        let mut file = locked_file_in(directory)?;
-        write(file.as_file_mut())?;
-        if let Some(old) = old {
-            copy_access(&old, file.as_file())?;
-        }
-        file.as_file().sync_all()?;
-        file.persist(&target).map_err(io::Error::from)?;
-        // The rename lasts only once the directory is synced, which only Unix has a call for.
-        #[cfg(unix)]
-        File::open(directory)?.sync_all()?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    })
+    }
+}
+
+fn directory_of(target: &Path) -> io::Result<&Path> {
+    target.parent().ok_or(ErrorKind::InvalidInput.into())
 }
 
 /// A new temporary file. Its lock tells other saves that it is in use, and ends with this process.
@@ -105,16 +151,20 @@ pub(super) fn read_whole<T>(path: &Path, read: impl FnOnce(&File) -> Result<T>) 
     naming(path, || {
         let file = open(path)?;
         let value = read(&file)?;
-        if io::copy(&mut file.take(1), &mut io::sink())? > 0 {
-            return Err(SnapshotError::Malformed("the file goes on after its end"));
-        }
-        Ok(value)
+        expect_end(file).map(|()| value)
     })
+}
+
+pub(super) fn expect_end(file: impl Read) -> Result<()> {
+    match io::copy(&mut file.take(1), &mut io::sink())? {
+        0 => Ok(()),
+        _ => Err(SnapshotError::Malformed("the file goes on after its end")),
+    }
 }
 
 /// Fails with `NotFound` only if the file alone is missing. A missing directory is a wrong path or a volume that
 /// is not mounted, and must not pass for a first start.
-fn open(path: &Path) -> io::Result<File> {
+pub(super) fn open(path: &Path) -> io::Result<File> {
     File::open(path).or_else(|error| {
         if error.kind() == ErrorKind::NotFound
             && let Some(directory) = link_target(path)?.parent()
@@ -128,11 +178,13 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 /// Adds `path` to an I/O error.
-fn naming<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn naming<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work().map_err(|error| match error {
-        SnapshotError::Io(error) => {
-            io::Error::new(error.kind(), format!("{path:?}: {error}")).into()
-        }
+        SnapshotError::Io(error) => named(path, &error).into(),
         other => other,
     })
+}
+
+fn named(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{path:?}: {error}"))
 }

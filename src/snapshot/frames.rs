@@ -56,9 +56,14 @@ impl<W: Write> FrameWriter<W> {
     pub(super) fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
+
+    pub(super) fn into_inner(self) -> W {
+        self.writer
+    }
 }
 
 /// Reads no further than the frames that it is asked for.
+#[derive(Clone)]
 pub(super) struct FrameReader<R> {
     reader: R,
     crc: Hasher,
@@ -151,6 +156,10 @@ impl<R: Read> FrameReader<R> {
 
     pub(super) fn payload(&self) -> &[u8] {
         &self.bytes
+    }
+
+    pub(super) fn into_inner(self) -> R {
+        self.reader
     }
 }
 

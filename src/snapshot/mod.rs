@@ -2,6 +2,7 @@
 
 // The format.
 mod aliases;
+mod checkpoint;
 mod error;
 mod file;
 mod frames;
@@ -32,7 +33,9 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::checkpoint::{Checkpoint, CheckpointWriter};
 pub use self::error::SnapshotError;
+use self::file::Replacement;
 use self::step::Step;
 use self::store::{Save, load};
 use self::stream::{RecordReader, RecordWriter};
@@ -104,7 +107,9 @@ macro_rules! snapshot_methods {
             /// As for `save`, and if `path` is anything but a regular file or a free name in a
             /// directory that exists.
             pub fn save_to_path(&self, path: impl AsRef<Path>) -> Result<(), SnapshotError> {
-                file::replace(path.as_ref(), |file| save(self, file))
+                let mut file = Replacement::begin(path.as_ref())?;
+                self.save(&mut file)?;
+                file.commit()
             }
         }
 

@@ -16,6 +16,10 @@ pub(crate) enum StoreKind {
     Dedup,
     TtlQueue,
     Rollup,
+    RollupMap,
+    /// A file of parts, and a part that holds one value.
+    Checkpoint,
+    Value,
 }
 
 impl StoreKind {
@@ -29,6 +33,9 @@ impl StoreKind {
             Self::Dedup => "Dedup",
             Self::TtlQueue => "TtlQueue",
             Self::Rollup => "Rollup",
+            Self::RollupMap => "RollupMap",
+            Self::Checkpoint => "Checkpoint",
+            Self::Value => "value",
         }
     }
 }

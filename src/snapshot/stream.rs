@@ -19,7 +19,7 @@ use super::step::{Step, Timed};
 use crate::base::time::{StoreClock, Timestamp};
 
 /// Records are gathered into frames of up to this size. A larger one has a frame to itself.
-const FRAME: usize = 64 << 10;
+pub(super) const FRAME: usize = 64 << 10;
 /// Two readings of one step of the system's time differ by fewer nanoseconds than this.
 const SAME_STEP: u64 = 5_000_000;
 /// The error's text for a field that only some values write.
@@ -66,7 +66,7 @@ fn split_first(payload: &[u8]) -> Option<(Prefix, &[u8], &[u8])> {
 
 /// Decodes all of `bytes`.
 #[inline]
-fn decode<T: Portable>(bytes: &[u8]) -> postcard::Result<T> {
+pub(super) fn decode<T: Portable>(bytes: &[u8]) -> postcard::Result<T> {
     match postcard::take_from_bytes(bytes)? {
         (value, []) => Ok(value),
         _ => Err(postcard::Error::DeserializeBadEncoding),
@@ -103,7 +103,7 @@ impl postcard::ser_flavors::Flavor for Capped<'_> {
 }
 
 #[inline]
-fn encode(value: &impl Serialize, buffer: &mut Vec<u8>) -> Result<()> {
+pub(super) fn encode(value: &impl Serialize, buffer: &mut Vec<u8>) -> Result<()> {
     postcard::serialize_with_flavor(value, Capped(buffer)).map_err(|error| match error {
         postcard::Error::SerializeBufferFull => SnapshotError::RecordTooLarge { limit: MAX_RECORD },
         _ => SnapshotError::Unserializable(format!("serializing it failed ({error})")),
@@ -266,6 +266,21 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
     }
 }
 
+/// Reads as far as the first frame, which must start with `expected`.
+pub(super) fn open_frames<R: Read>(reader: R, expected: StoreKind) -> Result<FrameReader<R>> {
+    let mut frames = FrameReader::open(reader)?;
+    match postcard::take_from_bytes::<StoreKind>(frames.advance()?) {
+        Ok((found, _)) if found == expected => Ok(frames),
+        Ok((found, _)) => Err(SnapshotError::WrongKind {
+            found: found.name(),
+            expected: expected.name(),
+        }),
+        Err(_) => Err(SnapshotError::Malformed(
+            "its first frame names no kind of store",
+        )),
+    }
+}
+
 /// Gives back the records that a [`RecordWriter`] took.
 pub(super) struct RecordReader<R, T> {
     frames: FrameReader<R>,
@@ -282,21 +297,15 @@ pub(super) struct RecordReader<R, T> {
 
 impl<R: Read, T: Portable> RecordReader<R, T> {
     pub(super) fn open(reader: R, kind: StoreKind) -> Result<Self> {
-        let mut frames = FrameReader::open(reader)?;
-        let malformed = |_| SnapshotError::Malformed("its first frame names no kind of store");
+        let frames = open_frames(reader, kind)?;
+        let malformed = |_| SnapshotError::Malformed("its first frame does not decode");
         let (start, rest) =
-            postcard::take_from_bytes::<Start>(frames.advance()?).map_err(malformed)?;
+            postcard::take_from_bytes::<Start>(frames.payload()).map_err(malformed)?;
         let step = Step(if rest.is_empty() {
             0
         } else {
             decode(rest).map_err(malformed)?
         });
-        if start.kind != kind {
-            return Err(SnapshotError::WrongKind {
-                found: start.kind.name(),
-                expected: kind.name(),
-            });
-        }
         Ok(Self {
             position: frames.payload().len(),
             frames,
@@ -337,8 +346,9 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
         Timestamp::from_nanos(time)
     }
 
+    /// The next record, with its times as they were saved. It is not to be used after the end.
     #[inline]
-    fn read(&mut self) -> Result<Option<T>> {
+    pub(super) fn read(&mut self) -> Result<Option<T>> {
         let mut outline = None::<Outline>;
         loop {
             if self.position == self.frames.payload().len() {

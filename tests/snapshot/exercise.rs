@@ -1,10 +1,12 @@
 //! What the fuzz target and its seeded version do with an input.
 
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use transom::{
-    Dedup, Histogram, ManualClock, RateLimiter, Rollup, SnapshotError, Timestamp, Totals, TtlMap,
-    TtlQueue, Window, WindowMap, WindowSet,
+    Checkpoint, Dedup, Histogram, ManualClock, RateLimiter, Rollup, SnapshotError, Timestamp,
+    Totals, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
 /// Restores `bytes` as the kind of store that they name, under tight or loose bounds. A store that
@@ -126,4 +128,18 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
         }
     );
     Err(SnapshotError::NotASnapshot)
+}
+
+/// Opens a checkpoint with the fixture's names. Once it has opened, each of its parts must read to the end.
+pub fn open_and_use(path: &Path) -> Result<(), SnapshotError> {
+    let checkpoint = Checkpoint::open(path)?;
+    for name in ["ids", "offsets", "", "note"] {
+        let mut bytes = Vec::new();
+        if let Ok(mut part) = checkpoint.part(name) {
+            part.read_to_end(&mut bytes).expect("it has been checked");
+        }
+        let _ = restore_and_use(&bytes, false);
+        let _ = checkpoint.value::<Vec<(String, u64)>>(name);
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use std::{env, thread};
 use serde::{Deserialize, Serialize, Serializer};
 use transom::{SnapshotError, Window};
 
-fn window_of(len: u64) -> Window<u64> {
+pub fn window_of(len: u64) -> Window<u64> {
     let window = Window::builder().max_len(usize::MAX).build().unwrap();
     (0..len).for_each(|n| window.insert(n));
     window
@@ -23,7 +23,7 @@ fn len_in(path: &Path) -> Result<usize, SnapshotError> {
         .len())
 }
 
-fn files_in(directory: &Path) -> usize {
+pub fn files_in(directory: &Path) -> usize {
     fs::read_dir(directory).unwrap().count()
 }
 
@@ -267,7 +267,29 @@ fn threads_that_save_to_one_directory_all_succeed() {
     assert_eq!(files_in(directory.path()), 3);
 }
 
-/// A limit on this process's file sizes fails a write part of the way through, as a full disk does.
+/// Runs `work` with a limit on this process's file sizes, which fails a write part of the way through, as a full
+/// disk does. The test must be `alone`.
+#[cfg(unix)]
+pub fn on_a_full_disk<R>(work: impl FnOnce() -> R) -> R {
+    let mut usual = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointers are to live structs, and an ignored signal runs no handler.
+    unsafe {
+        assert_eq!(libc::getrlimit(libc::RLIMIT_FSIZE, &mut usual), 0);
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        let small = libc::rlimit {
+            rlim_cur: 100_000,
+            ..usual
+        };
+        assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &small), 0);
+        let result = work();
+        libc::setrlimit(libc::RLIMIT_FSIZE, &usual);
+        result
+    }
+}
+
 #[test]
 #[cfg(unix)]
 fn a_full_disk_leaves_the_last_snapshot_whole() {
@@ -275,28 +297,7 @@ fn a_full_disk_leaves_the_last_snapshot_whole() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("logins");
         window_of(3).save_to_path(&path).unwrap();
-        let mut usual = libc::rlimit {
-            rlim_cur: 0,
-            rlim_max: 0,
-        };
-        // SAFETY: the pointers are to live structs, and an ignored signal runs no handler.
-        let result = unsafe {
-            assert_eq!(libc::getrlimit(libc::RLIMIT_FSIZE, &mut usual), 0);
-            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-            assert_eq!(
-                libc::setrlimit(
-                    libc::RLIMIT_FSIZE,
-                    &libc::rlimit {
-                        rlim_cur: 100_000,
-                        ..usual
-                    }
-                ),
-                0
-            );
-            let result = window_of(20_000).save_to_path(&path);
-            libc::setrlimit(libc::RLIMIT_FSIZE, &usual);
-            result
-        };
+        let result = on_a_full_disk(|| window_of(20_000).save_to_path(&path));
         assert!(
             matches!(result, Err(SnapshotError::Io(error)) if error.kind() == std::io::ErrorKind::FileTooLarge)
         );

@@ -13,6 +13,7 @@ macro_rules! saved {
     }};
 }
 
+mod checkpoint;
 mod damage;
 mod exercise;
 mod files;

@@ -1,0 +1,276 @@
+//! Checkpoints: named parts in one file, which is replaced whole.
+//!
+//! The file is made of a snapshot's [`frames`](super::frames). The first has the kind. A part is a frame with its
+//! name, frames of its bytes, and an empty frame. One more empty frame ends the file.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::error::{Result, SnapshotError};
+use super::file::{self, Replacement};
+use super::frames::{FrameReader, FrameWriter};
+use super::records::StoreKind;
+use super::step::Step;
+use super::stream::{FRAME, RecordReader, RecordWriter, decode, encode, open_frames};
+use crate::base::time::Timestamp;
+
+/// Writes snapshots and other values to one file, so that after a crash they are all from the same save.
+///
+/// Nothing changes at the path until [`commit`](Self::commit). A writer that is dropped leaves no file behind, and of
+/// two that write to one path at once, the last to commit stands whole.
+///
+/// ```
+/// use std::time::Duration;
+/// use transom::{Checkpoint, CheckpointWriter, Dedup};
+///
+/// # let directory = tempfile::tempdir()?;
+/// # let path = directory.path().join("state");
+/// let builder = || Dedup::<u64>::builder(Duration::from_secs(600));
+/// let seen = builder().build()?;
+/// seen.insert(&17)?;
+///
+/// let mut writer = CheckpointWriter::create(&path)?;
+/// seen.save(writer.part("ids")?)?;
+/// writer.value("offset", &1_u64)?;
+/// writer.commit()?;
+///
+/// let checkpoint = Checkpoint::open(&path)?;
+/// assert_eq!(checkpoint.value::<u64>("offset")?, 1);
+/// assert!(builder().restore(checkpoint.part("ids")?)?.contains(&17));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "nothing is saved until it is committed"]
+pub struct CheckpointWriter {
+    frames: FrameWriter<Replacement>,
+    /// What is in no frame yet. It is no longer than `FRAME`.
+    buffer: Vec<u8>,
+    names: BTreeSet<String>,
+}
+
+impl CheckpointWriter {
+    /// Starts a checkpoint in a temporary file beside `path`.
+    ///
+    /// # Errors
+    ///
+    /// If `path` is anything but a regular file or a free name in a directory that exists, or the file cannot be made.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self, SnapshotError> {
+        let mut this = Self {
+            frames: FrameWriter::new(Replacement::begin(path.as_ref())?),
+            buffer: Vec::new(),
+            names: BTreeSet::new(),
+        };
+        encode(&StoreKind::Checkpoint, &mut this.buffer)?;
+        this.end_frame()?;
+        Ok(this)
+    }
+
+    /// Starts a part, for a store's `save` or for any other bytes. They stream to the file, and need no buffer.
+    ///
+    /// If what fills the part fails, drop the `CheckpointWriter`, since a commit keeps the part as far as it got.
+    ///
+    /// # Errors
+    ///
+    /// If an earlier part has this name, or the file cannot be written.
+    pub fn part(&mut self, name: &str) -> Result<impl Write + fmt::Debug + use<'_>, SnapshotError> {
+        if self.names.contains(name) {
+            return Err(SnapshotError::DuplicatePart(name.into()));
+        }
+        let mut frame = Vec::new();
+        encode(&name, &mut frame)?;
+        self.end_part()?;
+        self.frames.write(&frame)?;
+        self.names.insert(name.into());
+        Ok(PartWriter(self))
+    }
+
+    /// Adds a part that holds `value`, under the rules for a store's [keys and values](crate::guide::snapshots#keys-and-values).
+    ///
+    /// # Errors
+    ///
+    /// As for `part`, and if `value` takes more than 16 MiB, or does not deserialize from what it serializes to. No
+    /// part is added then.
+    pub fn value<T: Serialize + DeserializeOwned>(
+        &mut self,
+        name: &str,
+        value: &T,
+    ) -> Result<(), SnapshotError> {
+        let mut bytes = Vec::new();
+        let mut records = RecordWriter::<_, T>::new(&mut bytes, StoreKind::Value, Step(0));
+        records.start(Timestamp::MIN)?;
+        records.put(value)?;
+        records.finish(Timestamp::MIN)?;
+        Ok(self.part(name)?.write_all(&bytes)?)
+    }
+
+    /// Syncs the file, and renames it to the path. A crash or a full disk leaves the last checkpoint there whole.
+    ///
+    /// # Errors
+    ///
+    /// If the file system fails, or any earlier write to the file has failed.
+    pub fn commit(mut self) -> Result<(), SnapshotError> {
+        self.end_part()?;
+        self.frames.write(&[])?;
+        self.frames.into_inner().commit()
+    }
+
+    fn end_frame(&mut self) -> io::Result<()> {
+        if !self.buffer.is_empty() {
+            self.frames.write(&self.buffer)?;
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+
+    /// Ends the last part, if there is one.
+    fn end_part(&mut self) -> io::Result<()> {
+        if !self.names.is_empty() {
+            self.end_frame()?;
+            self.frames.write(&[])?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct PartWriter<'a>(&'a mut CheckpointWriter);
+
+impl Write for PartWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.buffer.len() == FRAME {
+            self.0.end_frame()?;
+        }
+        let room = FRAME - self.0.buffer.len();
+        self.0.buffer.write(&bytes[..bytes.len().min(room)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.end_frame()
+    }
+}
+
+/// A file that a [`CheckpointWriter`] has committed. Its parts can be read in any order, any number of times.
+///
+/// It keeps the file open, so its parts all belong together even if a later checkpoint takes the path.
+pub struct Checkpoint {
+    /// Each has just read its part's name.
+    parts: BTreeMap<String, FrameReader<FileCursor>>,
+}
+
+impl Checkpoint {
+    /// Opens the file and checks every checksum in it, a frame at a time.
+    ///
+    /// # Errors
+    ///
+    /// If it is missing, truncated, altered, newer than this release, or not a checkpoint.
+    /// [`SnapshotError::is_not_found`] tells a first start from a fault.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, SnapshotError> {
+        file::naming(path.as_ref(), || {
+            let file = Arc::new(file::open(path.as_ref())?);
+            let mut frames = open_frames(FileCursor { file, offset: 0 }, StoreKind::Checkpoint)?;
+            let mut parts = BTreeMap::new();
+            while !frames.advance()?.is_empty() {
+                let name = decode(frames.payload());
+                let name = name.map_err(|_| SnapshotError::Malformed("a part has no name"))?;
+                if parts.insert(name, frames.clone()).is_some() {
+                    return Err(SnapshotError::Malformed("two parts have one name"));
+                }
+                while !frames.advance()?.is_empty() {}
+            }
+            file::expect_end(frames.into_inner())?;
+            Ok(Self { parts })
+        })
+    }
+
+    /// Streams a part's bytes, for a builder's `restore` or a store's `merge`.
+    ///
+    /// # Errors
+    ///
+    /// [`SnapshotError::MissingPart`] if no part has this name.
+    pub fn part(&self, name: &str) -> Result<impl Read + fmt::Debug + use<>, SnapshotError> {
+        let missing = || SnapshotError::MissingPart(name.into());
+        Ok(PartReader {
+            frames: self.parts.get(name).ok_or_else(missing)?.clone(),
+            unread: VecDeque::new(),
+            has_ended: false,
+        })
+    }
+
+    /// Reads a part that [`CheckpointWriter::value`] wrote.
+    ///
+    /// # Errors
+    ///
+    /// As for `part`, and if the part holds something else, or a value of another type.
+    pub fn value<T: Serialize + DeserializeOwned>(&self, name: &str) -> Result<T, SnapshotError> {
+        let mut records = RecordReader::open(self.part(name)?, StoreKind::Value)?;
+        (records.read()?).ok_or(SnapshotError::Malformed("a value has no record"))
+    }
+}
+
+struct PartReader {
+    frames: FrameReader<FileCursor>,
+    /// What is left of the last frame.
+    unread: VecDeque<u8>,
+    has_ended: bool,
+}
+
+impl Read for PartReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.unread.is_empty() && !self.has_ended {
+            let payload = self.frames.advance().map_err(|error| match error {
+                SnapshotError::Io(error) => error,
+                // The file has been changed in place since it was opened.
+                damage => io::Error::new(ErrorKind::InvalidData, damage),
+            })?;
+            self.has_ended = payload.is_empty();
+            self.unread.extend(payload);
+        }
+        self.unread.read(buffer)
+    }
+}
+
+/// A place in a file that others read too.
+#[derive(Clone)]
+struct FileCursor {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for FileCursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        #[cfg(unix)]
+        let len = std::os::unix::fs::FileExt::read_at(&*self.file, buffer, self.offset)?;
+        #[cfg(windows)]
+        let len = std::os::windows::fs::FileExt::seek_read(&*self.file, buffer, self.offset)?;
+        self.offset += len as u64;
+        Ok(len)
+    }
+}
+
+impl fmt::Debug for CheckpointWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CheckpointWriter")
+            .field(&self.names)
+            .finish()
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Checkpoint")
+            .field(&self.parts.keys())
+            .finish()
+    }
+}
+
+impl fmt::Debug for PartReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PartReader").finish_non_exhaustive()
+    }
+}

@@ -206,19 +206,25 @@ impl HorizonHistory {
         self.list.load(&reclaim::pin()).iter().map(saved).collect()
     }
 
-    /// Adds a record to a store that is not yet shared.
+    /// Adds a snapshot's record, unless another covers all that it does.
     pub(crate) fn restore(&self, end: Timestamp, horizon: Span, now: Timestamp) {
-        let record = PastHorizon {
-            end: End::At(end),
-            horizon,
-        };
-        self.list
-            .update(|records| condensed(records.iter().copied().chain([record]), now));
+        let covers =
+            |other: &PastHorizon| other.closed_at() >= Some(end) && other.horizon <= horizon;
+        self.list.update(|records| {
+            let record = PastHorizon {
+                end: End::At(end),
+                horizon,
+            };
+            let added = (!records.iter().any(covers)).then_some(record);
+            condensed(records.iter().copied().chain(added), now)
+        });
         self.latest_end.raise(end);
     }
 
-    /// Takes a snapshot's word that no id was stamped after `latest`.
+    /// Takes a snapshot's word that no id was stamped after `latest`. Call it before reading the horizon.
     pub(crate) fn restore_latest(&self, latest: Timestamp) {
-        self.ahead.fetch_max(latest.as_nanos(), Ordering::Relaxed);
+        // Acquire pairs with `latest`.
+        // Beyond loom: no model has a merge. This is the step that `announce` takes, which has one.
+        self.ahead.fetch_max(latest.as_nanos(), Ordering::Acquire);
     }
 }

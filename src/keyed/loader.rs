@@ -1,11 +1,21 @@
-//! Filling a new table from a snapshot.
+//! Putting a snapshot's keys in a table: a new one for a restore, or one that is in use for a merge.
 //!
-//! Loading delivers no notice, so no listener runs. What leaves meanwhile waits in an outbox, and is
-//! dropped unreported if the restore fails.
+//! A restore delivers no notice, so no listener runs. What leaves meanwhile waits in an outbox, and is
+//! dropped unreported if the restore fails. In a merge each key is an ordinary write, but for one thing: a
+//! table that would refuse it goes over its capacity.
 
-use super::{HasTable, KeyedTable, WhenFull};
+use super::{Call, HasTable, KeyedTable, WhenFull};
 use crate::base::time::Timestamp;
-use crate::per_cpu::{Amount, Local, Owner, Permit};
+use crate::per_cpu::{Amount, Owner};
+
+/// Which store a snapshot goes into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LoadMode {
+    /// One that no other thread has seen.
+    Restore,
+    /// One that is in use.
+    Merge,
+}
 
 /// A table that a [`Loader`] can fill.
 pub(crate) trait Loadable: KeyedTable {
@@ -13,9 +23,11 @@ pub(crate) trait Loadable: KeyedTable {
     fn evict_any(&self, round: u64, now: Timestamp);
 }
 
-/// Fills a table that no other thread has seen. Each kind of table adds the method that puts a key in.
+/// Each kind of table adds the method that puts a key in.
 pub(crate) struct Loader<'t, T> {
     pub(crate) table: &'t T,
+    pub(crate) mode: LoadMode,
+    when_full: WhenFull,
     /// When the load began.
     pub(crate) now: Timestamp,
     /// The weight added since the table was last within its capacity.
@@ -23,42 +35,50 @@ pub(crate) struct Loader<'t, T> {
 }
 
 impl<'t, T: HasTable<Table: Loadable>> Loader<'t, T> {
-    pub(crate) fn new(table: &'t T) -> Self {
+    pub(crate) fn new(table: &'t T, mode: LoadMode, when_full: WhenFull) -> Self {
         Self {
             table,
+            mode,
+            when_full,
             now: table.table().context().now(),
             weight: 0,
         }
     }
 
-    /// The permit for one more entry, whatever the table's capacity.
-    pub(crate) fn admit(&mut self, weight: u64) -> Permit<'t> {
-        // Before the overdraft can overflow. A table with weights is one that evicts.
-        if self.weight >= Amount::MAX {
-            self.fit(WhenFull::Evict);
-            self.weight = 0;
+    /// The call that puts in one key. It has its permit whatever the capacity, unless it will evict for that.
+    pub(super) fn begin_key(&mut self, weight: u64) -> Call<'t, T::Table> {
+        let mut call = Call::new(self.table.table(), self.when_full);
+        if self.mode == LoadMode::Restore || self.when_full == WhenFull::Refuse {
+            // Before the overdraft can overflow. A table with weights is one that evicts.
+            if self.weight >= Amount::MAX {
+                self.fit();
+                self.weight = 0;
+            }
+            self.weight += weight;
+            call.permit = call.table.locals().overdraw(Amount::new(1, weight));
         }
-        self.weight += weight;
-        self.table.table().locals().overdraw(Amount::new(1, weight))
+        call
     }
 
-    /// Comes after each key, in place of a write's upkeep.
-    pub(crate) fn after_key(&self, local: &mut Local<'_, T::Table>) {
+    /// Does a write's upkeep in a merge, and in a restore only frees garbage.
+    pub(super) fn end_key(&self, mut call: Call<'_, T::Table>) {
+        if self.mode == LoadMode::Merge {
+            return call.finish(1);
+        }
         // So that the leaves which the table has outgrown do not pile up.
-        local
-            .retired()
-            .free(usize::MAX, self.table.table().context());
+        let (context, local) = (self.table.table().context(), call.local());
+        local.retired().free(usize::MAX, context);
         local.write_off_debt();
     }
 
-    /// Brings the table within its capacity, by expiry and then maybe by eviction. Returns whether that
-    /// was enough.
-    pub(crate) fn fit(&self, when_full: WhenFull) -> bool {
+    /// Brings a restored table within its capacity, by expiry and then maybe by eviction. Returns `false` if that
+    /// was not enough. A merge has evicted as it went, and may leave a table that refuses over its capacity.
+    pub(crate) fn fit(&self) -> bool {
         let (table, now) = (self.table.table(), self.table.table().context().now());
-        let fits = || !table.locals().is_overdrawn();
+        let fits = || self.mode == LoadMode::Merge || !table.locals().is_overdrawn();
         table.locals().expire_unreported(table, now, fits);
         let mut round = 0;
-        while !fits() && when_full == WhenFull::Evict {
+        while !fits() && self.when_full == WhenFull::Evict {
             round += 1;
             table.evict_any(round, now);
         }

@@ -18,4 +18,4 @@ pub(crate) use self::cursor::Cursor;
 pub(crate) use self::engine::{HasTable, Keyed};
 pub(crate) use self::key::{Key, Shareable};
 #[cfg(feature = "serde")]
-pub(crate) use self::loader::{Loadable, Loader};
+pub(crate) use self::loader::{LoadMode, Loadable, Loader};

@@ -96,7 +96,7 @@ impl<O: Owner> Locals<O> {
         self.limits().any(|limit| limit.reserve.balance() < 0)
     }
 
-    /// A permit even if there is none, for a restore, or for a write that evicts afterwards.
+    /// A permit even if there is none, for a snapshot's key, or for a write that evicts afterwards.
     pub(crate) fn overdraw(&self, wanted: Amount) -> Permit<'_> {
         let mut permit = self.empty_permit();
         if self.gather(&mut permit, wanted, None).is_err() {

@@ -7,12 +7,12 @@ use super::error::Result;
 use super::keyed::{check_added, check_capacity, save_leaves};
 use super::portable::Portable;
 use super::records::{DedupRecord, StoreKind};
-use super::store::{Load, Save};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::horizon::end_after;
 use crate::keyed::records::Draft;
-use crate::keyed::{Loader, Shareable, WhenFull};
+use crate::keyed::{LoadMode, Loader, Shareable, WhenFull};
 use crate::per_cpu::engine::Handle;
 use crate::stores::Dedup;
 use crate::stores::common::Keyed;
@@ -20,8 +20,13 @@ use crate::stores::common::Keyed;
 impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
     const KIND: StoreKind = StoreKind::Dedup;
     type Record = DedupRecord<K>;
+    type Key = K;
 
-    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        keep: Keep<'_, K>,
+    ) -> Result<()> {
         let Keyed { table, policy, .. } = &**self.engine();
         sink.start(self.now())?;
         save_leaves(
@@ -29,11 +34,12 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
             |from, ids| {
                 table.visit_unreported(from, |seen| ids.push((seen.key().clone(), seen.deadline)))
             },
-            |(id, deadline)| {
-                sink.put(&DedupRecord::Id {
+            |(id, deadline)| match keep(&id) {
+                true => sink.put(&DedupRecord::Id {
                     id,
                     deadline: deadline.as_nanos(),
-                })
+                }),
+                false => Ok(()),
             },
         )?;
         // The horizon is read after the ids, and its history last, so that both cover any change made meanwhile.
@@ -63,21 +69,18 @@ where
 {
     fn load_records(
         &self,
-        started_at: Timestamp,
+        mode: LoadMode,
         records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let Keyed { table, policy, .. } = &**self.engine();
-        let (mut loader, mut saved_capacity) = (Loader::new(table), None);
-        let add_past = |end, horizon| {
-            policy
-                .history
-                .restore(end, Span::from_nanos(horizon), started_at)
-        };
+        let mut loader = Loader::new(table, mode, WhenFull::Refuse);
+        let (now, mut saved_capacity) = (loader.now, None);
+        let add_past = |end, horizon| policy.history.restore(end, Span::from_nanos(horizon), now);
         for record in records {
             match record? {
                 DedupRecord::Id { id, deadline } => check_added(loader.insert(
                     self.engine().owned(id),
-                    Draft::until((), started_at, Deadline::from_nanos(deadline)),
+                    Draft::until((), now, Deadline::from_nanos(deadline)),
                 ))?,
                 DedupRecord::PastHorizon { end, horizon } => {
                     add_past(Timestamp::from_nanos(end), horizon)
@@ -97,10 +100,6 @@ where
                 }
             }
         }
-        check_capacity(
-            loader.fit(WhenFull::Refuse),
-            table,
-            ("max_len", saved_capacity),
-        )
+        check_capacity(loader.fit(), table, ("max_len", saved_capacity))
     }
 }

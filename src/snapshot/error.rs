@@ -4,6 +4,7 @@ use std::error::Error;
 use std::{fmt, io};
 
 use crate::base::error::ConfigError;
+use crate::base::time::Timestamp;
 
 pub(super) type Result<T, E = SnapshotError> = std::result::Result<T, E>;
 
@@ -68,6 +69,14 @@ pub enum SnapshotError {
     Unserializable(String),
     /// The builder's settings are invalid, or leave no room for the snapshot's entries.
     Config(ConfigError),
+    /// The snapshot to merge is later than the time of the store, whose clock is not one of the system's.
+    #[non_exhaustive]
+    AheadOfStore {
+        /// When the save ended.
+        saved_at: Timestamp,
+        /// The store's time.
+        now: Timestamp,
+    },
     /// The checkpoint has no part of this name.
     MissingPart(String),
     /// The checkpoint that is being written already has a part of this name.
@@ -112,6 +121,11 @@ impl fmt::Display for SnapshotError {
             ),
             Self::Unserializable(problem) => write!(f, "a key or value cannot be saved: {problem}"),
             Self::Config(error) => error.fmt(f),
+            Self::AheadOfStore { saved_at, now } => write!(
+                f,
+                "the snapshot was saved {:?} later than the store's time; merge it once the clock has caught up",
+                saved_at.duration_since(*now)
+            ),
             Self::MissingPart(name) => write!(f, "the checkpoint has no part named {name:?}"),
             Self::DuplicatePart(name) => write!(f, "the checkpoint already has a part named {name:?}"),
         }

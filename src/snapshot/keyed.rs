@@ -13,7 +13,7 @@ use crate::base::time::Timestamp;
 use crate::engines::window_map::SavedLog;
 use crate::keyed::table::{Body, Table};
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{HasTable, KeyedTable, Loader, Shareable};
+use crate::keyed::{HasTable, KeyedTable, LoadMode, Loader, Shareable};
 
 /// How long a save waits for other calls to let go of the notices that it has to deliver.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ pub(super) fn save_leaves<T>(
     Ok(())
 }
 
-/// Fails if a loader did not add a key, because it had one that is equal.
+/// Fails if a restore did not add a key, because it had one that is equal.
 pub(super) fn check_added(added: bool) -> Result<()> {
     added
         .then_some(())
@@ -78,13 +78,44 @@ pub(super) fn start_logs<K: Portable, V: Portable>(
     sink.put(&LogRecord::<K, V>::Settings { max_keys })
 }
 
-/// Loads such a table. `add` gives one key's log to the loader, and says whether the key was new.
+/// Loads such a table. `add` gives one key's log to the loader, and returns what that does.
 pub(super) fn load_logs<K: Shareable + Eq, V, B: Body<K>>(
     table: &Table<K, B>,
+    mode: LoadMode,
     records: impl Iterator<Item = Result<LogRecord<K, V>>>,
     add: impl Fn(&mut Loader<'_, Table<K, B>>, SavedLog<K, Drain<'_, (Timestamp, V)>>) -> bool,
 ) -> Result<()> {
-    let mut loader = Loader::new(table);
+    let mut loader = Loader::new(table, mode, table.when_full);
+    let capacity = for_each_log(records, |log| check_added(add(&mut loader, log)))?;
+    check_capacity(loader.fit(), table, ("max_keys", capacity))
+}
+
+/// Fails if [`load_logs`] would find `records` malformed.
+pub(super) fn check_logs<K, V>(records: &[LogRecord<K, V>]) -> Result<()> {
+    let bare = records.iter().map(|record| match *record {
+        LogRecord::Settings { max_keys } => LogRecord::Settings { max_keys },
+        LogRecord::Key {
+            last_write,
+            expired,
+            ..
+        } => LogRecord::Key {
+            key: (),
+            last_write,
+            expired,
+        },
+        LogRecord::Entry { timestamp, .. } => LogRecord::Entry {
+            timestamp,
+            value: (),
+        },
+    });
+    for_each_log(bare.map(Ok), |_| Ok(())).map(drop)
+}
+
+/// Gives `each` one key's log at a time, and returns the `max_keys` that was saved.
+fn for_each_log<K, V>(
+    records: impl Iterator<Item = Result<LogRecord<K, V>>>,
+    mut each: impl FnMut(SavedLog<K, Drain<'_, (Timestamp, V)>>) -> Result<()>,
+) -> Result<Option<u64>> {
     let (mut open_key, mut values, mut capacity) = (None, Vec::<(Timestamp, V)>::new(), None);
     let mut close = |open_key: Option<(K, u64, u64)>, values: &mut Vec<_>| {
         let Some((key, last_write, expired)) = open_key else {
@@ -93,13 +124,12 @@ pub(super) fn load_logs<K: Shareable + Eq, V, B: Body<K>>(
         if values.len() < (expired as usize).max(1) {
             return Err(SnapshotError::Malformed("a key lacks its entries"));
         }
-        let log = SavedLog {
+        each(SavedLog {
             key,
             last_write: Timestamp::from_nanos(last_write),
             expired: expired as usize,
             values: values.drain(..),
-        };
-        check_added(add(&mut loader, log))
+        })
     };
     for record in records {
         match record? {
@@ -118,6 +148,5 @@ pub(super) fn load_logs<K: Shareable + Eq, V, B: Body<K>>(
             }
         }
     }
-    close(open_key, &mut values)?;
-    check_capacity(loader.finish(), table, ("max_keys", capacity))
+    close(open_key, &mut values).map(|()| capacity)
 }

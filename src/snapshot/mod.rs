@@ -1,4 +1,4 @@
-//! `save` on every store, and `restore` on every builder.
+//! `save` and `merge` on the stores, `restore` on their builders, and checkpoints.
 
 // The format.
 mod aliases;
@@ -36,24 +36,14 @@ use serde::de::DeserializeOwned;
 pub use self::checkpoint::{Checkpoint, CheckpointWriter};
 pub use self::error::SnapshotError;
 use self::file::Replacement;
-use self::step::Step;
-use self::store::{Save, load};
-use self::stream::{RecordReader, RecordWriter};
+use self::store::{Save, load, merge, save};
+use self::stream::RecordReader;
 use crate::base::summary::Summary;
-use crate::per_cpu::engine::Engine;
 use crate::stores::{
     Dedup, DedupBuilder, RateLimiter, RateLimiterBuilder, Rollup, RollupBuilder, TtlMap,
     TtlMapBuilder, TtlQueue, TtlQueueBuilder, Window, WindowBuilder, WindowMap, WindowMapBuilder,
     WindowSet, WindowSetBuilder,
 };
-
-fn save<S: Save>(store: &S, writer: impl Write) -> Result<(), SnapshotError> {
-    let step = store.engine().context().clock.system_step().unwrap_or(0);
-    let mut sink = RecordWriter::new(writer, S::KIND, Step(step));
-    store.save_records(&mut sink)?;
-    // What expired during the save may be missing, so a restored store must not start before this.
-    sink.finish(store.now())
-}
 
 fn restore<B, S: Save, R: Read>(
     builder: B,
@@ -63,8 +53,9 @@ fn restore<B, S: Save, R: Read>(
     build(builder, &mut RecordReader::open(reader, S::KIND)?)
 }
 
-/// The four methods, for a store of `$data` types with the given key and hasher, or with the given bounds.
+/// The methods, for a store of `$data` types with the given key and hasher, or with the given bounds.
 /// `$other_settings` says what a builder with other bounds restores, and `$build` how it takes the records.
+/// A store with a `$key` gets `save_where`. One gets `merge` with `$both`, which says what comes of the two sides.
 macro_rules! snapshot_methods {
     ($store:ident, $($rest:tt)*) => {
         snapshot_methods!(by |builder, records| load(builder.build()?, records); $store, $($rest)*);
@@ -72,16 +63,19 @@ macro_rules! snapshot_methods {
     (
         by $build:expr;
         $store:ident, $builder:ident, <$($data:ident),*> $(, key: $key:ident, hasher: $hasher:ident)?,
-        $other_settings:literal
+        $other_settings:literal $(, merge: $both:literal)?
     ) => {
-        snapshot_methods!(by $build; $store, $builder, <$($data),* $(, $hasher)?>, $other_settings, where
+        snapshot_methods!(
+            by $build; $store, $builder, <$($data),* $(, $hasher)?> $(, key: $key)?,
+            $other_settings $(, merge: $both)?, where
             $($data: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,)*
             $($key: Hash + Eq, $hasher: BuildHasher + Send + Sync + 'static,)?
         );
     };
     (
         by $build:expr;
-        $store:ident, $builder:ident, <$($param:ident),*>, $other_settings:literal, where $($bounds:tt)*
+        $store:ident, $builder:ident, <$($param:ident),*> $(, key: $key:ident)?,
+        $other_settings:literal $(, merge: $both:literal)?, where $($bounds:tt)*
     ) => {
         impl<$($param),*> $store<$($param),*> where $($bounds)* {
             #[doc = concat!("Writes a snapshot for [`", stringify!($builder), "::restore`], and flushes `writer`, which needs no buffer.")]
@@ -96,7 +90,7 @@ macro_rules! snapshot_methods {
             /// If `writer` fails, an entry takes more than 16 MiB, or a key or value does not
             /// deserialize from what it serializes to. What was written by then does not restore.
             pub fn save(&self, writer: impl Write) -> Result<(), SnapshotError> {
-                save(self, writer)
+                save(self, writer, &mut |_| true)
             }
 
             /// Like [`save`](Self::save), to a temporary file that is synced and then renamed to
@@ -111,6 +105,38 @@ macro_rules! snapshot_methods {
                 self.save(&mut file)?;
                 file.commit()
             }
+
+            $(
+                /// Like [`save`](Self::save), with only the keys that `keep` accepts. `keep` holds nothing up, and
+                /// may use the store.
+                ///
+                /// # Errors
+                ///
+                /// As for `save`.
+                pub fn save_where(
+                    &self,
+                    writer: impl Write,
+                    mut keep: impl FnMut(&$key) -> bool,
+                ) -> Result<(), SnapshotError> {
+                    save(self, writer, &mut keep)
+                }
+            )?
+
+            $(
+                /// [Adds a snapshot's entries](crate::guide::snapshots#merging) to this store, beside other calls.
+                /// It first reads the snapshot into memory, to its end and no further. The store's time does not move.
+                ///
+                #[doc = $both]
+                ///
+                /// # Errors
+                ///
+                /// If the snapshot is truncated, altered, newer than this release, or of another kind of store or
+                /// other types. Also if it is later than the store's time, unless that is on a system clock. The
+                /// store is then as it was.
+                pub fn merge(&self, reader: impl Read) -> Result<(), SnapshotError> {
+                    merge(self, reader)
+                }
+            )?
         }
 
         impl<$($param),*> $builder<$($param),*> where $($bounds)* {
@@ -144,30 +170,37 @@ macro_rules! snapshot_methods {
 
 snapshot_methods!(
     Window, WindowBuilder, <V>,
-    "Other bounds act as `set_max_age` and `set_max_len` do: a higher one brings nothing back."
+    "Other bounds act as `set_max_age` and `set_max_len` do: a higher one brings nothing back.",
+    merge: "The window gets the entries of both, so merge a snapshot only once."
 );
 snapshot_methods!(
     WindowMap, WindowMapBuilder, <K, V>, key: K, hasher: S,
-    "What lower bounds leave out goes with its notice, and higher ones bring nothing back."
+    "What lower bounds leave out goes with its notice, and higher ones bring nothing back.",
+    merge: "A key gets the entries of both, so merge a snapshot only once. Keys are evicted as usual."
 );
 snapshot_methods!(
     RateLimiter, RateLimiterBuilder, <K>, key: K, hasher: S,
     "The builder's limits apply to the calls and bookings that still counted at the save. A lower \
-     `max_keys` with no room for the live keys is an error."
+     `max_keys` with no room for the live keys is an error.",
+    merge: "A key gets the calls of both, so merge a snapshot only once. Every key is taken, also beyond \
+     `max_keys`."
 );
 snapshot_methods!(
     WindowSet, WindowSetBuilder, <M>, key: M, hasher: S,
     "Members keep their order and deadlines, whatever the builder's `max_age`. A lower `max_len` \
-     pushes the oldest out."
+     pushes the oldest out.",
+    merge: "A member that both have keeps the later timestamp, with its deadline."
 );
 snapshot_methods!(
     TtlMap, TtlMapBuilder, <K, V>, key: K, hasher: S,
-    "Entries keep their deadlines, whatever the builder's intervals. A lower `max_len` evicts."
+    "Entries keep their deadlines, whatever the builder's intervals. A lower `max_len` evicts.",
+    merge: "A key that both have keeps the later write. Entries are evicted as usual."
 );
 snapshot_methods!(
     Dedup, DedupBuilder, <K>, key: K, hasher: S,
     "Ids keep their deadlines, and another horizon acts as `set_horizon` does. A lower `max_len` \
-     with no room for the live ids is an error."
+     with no room for the live ids is an error.",
+    merge: "An id that both have keeps the later deadline. Every id is taken, also beyond `max_len`."
 );
 snapshot_methods!(
     by TtlQueueBuilder::load;
@@ -179,5 +212,6 @@ snapshot_methods!(
     Rollup, RollupBuilder, <V, S>,
     "A higher `max_age` brings nothing back. Under another `resolution`, each saved slot goes whole \
      into the slot that holds its last nanosecond.",
+    merge: "A slot gets the summaries of both, so merge a snapshot only once.",
     where V: Send + Sync + 'static, S: Summary<V> + Serialize + DeserializeOwned
 );

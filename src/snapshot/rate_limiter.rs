@@ -4,27 +4,31 @@ use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
 use super::error::Result;
-use super::keyed::{load_logs, save_leaves, start_logs};
+use super::keyed::{check_logs, load_logs, save_leaves, start_logs};
 use super::portable::Portable;
 use super::records::{LogRecord, StoreKind};
-use super::store::{Load, Save};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
-use crate::base::time::Timestamp;
 use crate::engines::limiter::SavedCalls;
-use crate::keyed::Shareable;
+use crate::keyed::{LoadMode, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::RateLimiter;
 
 impl<K: Shareable + Portable + Clone + Eq, S: Shareable> Save for RateLimiter<K, S> {
     const KIND: StoreKind = StoreKind::RateLimiter;
     type Record = LogRecord<K, u64>;
+    type Key = K;
 
-    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        keep: Keep<'_, K>,
+    ) -> Result<()> {
         let (table, mut saved) = (&*self.engine().table, SavedCalls::default());
         start_logs(table, sink)?;
         let copy = |from, keys: &mut _| table.keys(from, keys);
         save_leaves(table, copy, |(hash, key)| {
-            if !table.copy_calls(hash, &key, &mut saved) {
+            if !keep(&key) || !table.copy_calls(hash, &key, &mut saved) {
                 return Ok(());
             }
             let (mut key, limits) = (Some(key), table.limits());
@@ -53,11 +57,11 @@ where
 {
     fn load_records(
         &self,
-        _started_at: Timestamp,
+        mode: LoadMode,
         records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let keyed = self.engine();
-        load_logs(&keyed.table, records, |loader, log| {
+        load_logs(&keyed.table, mode, records, |loader, log| {
             loader.calls(
                 keyed.hash(&log.key),
                 log.key,
@@ -65,5 +69,9 @@ where
                 log.expired,
             )
         })
+    }
+
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
+        check_logs(records)
     }
 }

@@ -5,10 +5,11 @@ use std::io::Write;
 use super::error::{Result, SnapshotError};
 use super::portable::Portable;
 use super::records::{RollupRecord, StoreKind};
-use super::store::{Load, Save};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
+use crate::keyed::LoadMode;
 use crate::per_cpu::engine::Handle;
 use crate::stores::Rollup;
 
@@ -18,8 +19,13 @@ const TOO_MANY: u64 = 1 << 63;
 impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Save for Rollup<V, S> {
     const KIND: StoreKind = StoreKind::Rollup;
     type Record = RollupRecord<S>;
+    type Key = ();
 
-    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        _: Keep<'_, ()>,
+    ) -> Result<()> {
         let mut slots = self.engine().slots(Timestamp::MIN..=Timestamp::MAX);
         sink.start(self.now())?;
         while let Some((last, pieces)) = slots.advance() {
@@ -48,21 +54,29 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Save for Rollup<V, S> {
 impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Load for Rollup<V, S> {
     fn load_records(
         &self,
-        _: Timestamp,
+        _: LoadMode,
         records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
-        let mut total: u64 = 0;
-        self.engine().import(records.map(|record| {
-            let RollupRecord {
-                last,
-                entries,
-                summary,
-            } = record?;
-            total = total.saturating_add(entries);
-            if total >= TOO_MANY {
-                return Err(SnapshotError::Malformed("its slots count too many entries"));
-            }
-            Ok((Timestamp::from_nanos(last), entries, summary))
-        }))
+        let mut total = 0;
+        for record in records {
+            let record = record?;
+            total = count(total, &record)?;
+            let last = Timestamp::from_nanos(record.last);
+            self.engine().import(last, record.entries, record.summary);
+        }
+        Ok(())
     }
+
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
+        records
+            .iter()
+            .try_fold(self.stats().accepted, count)
+            .map(drop)
+    }
+}
+
+/// Adds the entries of `record` to `total`.
+fn count<S>(total: u64, record: &RollupRecord<S>) -> Result<u64> {
+    let total = Some(total.saturating_add(record.entries)).filter(|&total| total < TOO_MANY);
+    total.ok_or(SnapshotError::Malformed("its slots count too many entries"))
 }

@@ -14,6 +14,11 @@ use super::records::{
 pub(crate) struct Step(pub(super) i64);
 
 impl Step {
+    /// The step that moves the time `from` back to the time `to`.
+    pub(super) fn between(from: u64, to: u64) -> Self {
+        Self(to.checked_signed_diff(from).unwrap_or(i64::MIN))
+    }
+
     /// Moves a time by the step. 0 and `u64::MAX` stay, since they stand for bounds that are not set.
     #[inline]
     pub(super) fn apply<const N: usize>(self, times: [&mut u64; N]) {

@@ -4,8 +4,8 @@
 use std::collections::BinaryHeap;
 use std::fmt::Display;
 use std::io::{Read, Write};
+use std::iter;
 use std::marker::PhantomData;
-use std::mem;
 
 use serde::{Deserialize, Serialize};
 
@@ -288,7 +288,7 @@ pub(super) struct RecordReader<R, T> {
     position: usize,
     records: u64,
     time: u64,
-    /// The step that was saved. `start` changes it to what the restored store's clock has yet to take.
+    /// The step that was saved, until it is changed to the one that the records must take.
     step: Step,
     has_ended: bool,
     comparison: Comparison,
@@ -320,23 +320,48 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
 
     /// Starts to read records. From here on, times are on `clock`, which it starts no earlier than the save began.
     pub(super) fn start(&mut self, clock: &StoreClock) -> Result<()> {
-        let saved = mem::replace(&mut self.step, Step(0));
-        if let Some(own) = clock.system_step() {
-            // A clock from before the step has yet to take it too. With no step saved, times stay as they are.
-            let step = saved.0.saturating_sub(own);
-            if saved.0 != 0 && step.unsigned_abs() >= SAME_STEP {
-                self.step = Step(step);
-            }
-            let now = clock.now().as_nanos();
-            if self.time().as_nanos().saturating_sub(now) >= SAME_STEP {
-                // This host is behind. The end of the save becomes now, or time would stand still until then.
-                let end = decode::<End>(&self.frames.read_ahead()?).map_or(0, |end| end.time);
-                let back = now.checked_signed_diff(end.max(self.time));
-                self.step = Step(back.unwrap_or(i64::MIN));
-            }
+        self.follow_steps_of(clock);
+        let now = clock.now().as_nanos();
+        if clock.is_system() && self.time().as_nanos().saturating_sub(now) >= SAME_STEP {
+            // This host is behind. The end of the save becomes now, or time would stand still until then.
+            let end = decode::<End>(&self.frames.read_ahead()?).map_or(0, |end| end.time);
+            self.step = Step::between(end.max(self.time), now);
         }
         clock.start_no_earlier(self.time());
         Ok(())
+    }
+
+    /// Reads every record for a store whose `clock` must not move, and so cannot wait for the end of the save.
+    pub(super) fn read_all(mut self, clock: &StoreClock) -> Result<Vec<T>>
+    where
+        T: Timed,
+    {
+        let mut records = iter::from_fn(|| self.read().transpose()).collect::<Result<Vec<_>>>()?;
+        self.follow_steps_of(clock);
+        let (saved_at, now) = (self.time(), clock.now());
+        if saved_at > now {
+            if !clock.is_system() {
+                return Err(SnapshotError::AheadOfStore { saved_at, now });
+            }
+            self.step = Step::between(self.time, now.as_nanos());
+        }
+        if self.step.0 != 0 {
+            records
+                .iter_mut()
+                .for_each(|record| record.shift(self.step));
+        }
+        Ok(records)
+    }
+
+    /// Changes the step that was saved to what `clock` has yet to take.
+    fn follow_steps_of(&mut self, clock: &StoreClock) {
+        let saved = self.step.0;
+        // A clock from before the step has yet to take it too. With no step saved, times stay as they are.
+        let step = clock
+            .system_step()
+            .map_or(0, |own| saved.saturating_sub(own));
+        let is_taken = saved != 0 && step.unsigned_abs() >= SAME_STEP;
+        self.step = Step(if is_taken { step } else { 0 });
     }
 
     /// The store's time when the save began or, after the last record, when it ended.

@@ -7,11 +7,11 @@ use super::error::Result;
 use super::keyed::{check_added, save_leaves};
 use super::portable::Portable;
 use super::records::{StoreKind, TtlMapRecord};
-use super::store::{Load, Save};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::records::{Draft, Limits, Seen};
-use crate::keyed::{Loader, Shareable, WhenFull};
+use crate::keyed::{LoadMode, Loader, Shareable, WhenFull};
 use crate::per_cpu::engine::Handle;
 use crate::stores::TtlMap;
 use crate::stores::ttl_map::policy::Entries;
@@ -24,8 +24,13 @@ where
 {
     const KIND: StoreKind = StoreKind::TtlMap;
     type Record = TtlMapRecord<K, V>;
+    type Key = K;
 
-    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        keep: Keep<'_, K>,
+    ) -> Result<()> {
         let table = &self.engine().table;
         let record = |seen: Seen<'_, Entries<K, V>>| TtlMapRecord {
             key: seen.key().clone(),
@@ -40,7 +45,10 @@ where
         save_leaves(
             table,
             |from, records| table.visit_unreported(from, |seen| records.push(record(seen))),
-            |record| sink.put(&record),
+            |record| match keep(&record.key) {
+                true => sink.put(&record),
+                false => Ok(()),
+            },
         )
     }
 }
@@ -53,10 +61,10 @@ where
 {
     fn load_records(
         &self,
-        _started_at: Timestamp,
+        mode: LoadMode,
         records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
-        let mut loader = Loader::new(&self.engine().table);
+        let mut loader = Loader::new(&self.engine().table, mode, WhenFull::Evict);
         for record in records {
             let record = record?;
             let limits = Limits {
@@ -73,7 +81,7 @@ where
             };
             check_added(loader.insert(self.engine().owned(record.key), draft))?;
         }
-        loader.fit(WhenFull::Evict);
+        loader.fit();
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use super::error::{Result, SnapshotError};
 use super::portable::Portable;
 use super::records::{StoreKind, TtlQueueRecord};
-use super::store::Save;
+use super::store::{Keep, Save};
 use super::stream::{RecordReader, RecordWriter};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::queue::{LoadError, Loader, Origin, Saved, Term};
@@ -15,8 +15,13 @@ use crate::stores::{Ticket, TtlQueue, TtlQueueBuilder};
 impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
     const KIND: StoreKind = StoreKind::TtlQueue;
     type Record = TtlQueueRecord<T>;
+    type Key = ();
 
-    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        _: Keep<'_, ()>,
+    ) -> Result<()> {
         let mut items = self.engine().saved();
         // The clock is read after the items, so that no more than `max_len` of the items are live at this time.
         sink.start(self.now())?;

@@ -5,19 +5,25 @@ use std::io::Write;
 use super::error::Result;
 use super::portable::Portable;
 use super::records::{FloorCause, StoreKind, WindowRecord};
-use super::store::{Load, Save};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::window::Record;
+use crate::keyed::LoadMode;
 use crate::per_cpu::engine::Handle;
 use crate::stores::Window;
 
 impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
     const KIND: StoreKind = StoreKind::Window;
     type Record = WindowRecord<V>;
+    type Key = ();
 
-    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        _: Keep<'_, ()>,
+    ) -> Result<()> {
         self.engine().export(|record| {
             let record = match record {
                 Record::Start { now, refuse_before } => {
@@ -52,12 +58,13 @@ impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
 impl<V: Portable + Clone + Send + Sync + 'static> Load for Window<V> {
     fn load_records(
         &self,
-        started_at: Timestamp,
+        mode: LoadMode,
         records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
+        let now = self.now();
         let convert = |record| match record {
             WindowRecord::RefuseBefore { timestamp } => Record::Start {
-                now: started_at,
+                now,
                 refuse_before: Timestamp::from_nanos(timestamp),
             },
             WindowRecord::Entry { timestamp, value } => {
@@ -77,7 +84,10 @@ impl<V: Portable + Clone + Send + Sync + 'static> Load for Window<V> {
                 max_age: Span::from_nanos(max_age),
             },
         };
-        self.engine()
-            .import(records.map(|record| record.map(convert)))
+        let records = records.map(|record| record.map(convert));
+        match mode {
+            LoadMode::Restore => self.engine().import(records),
+            LoadMode::Merge => self.engine().merge_exported(records),
+        }
     }
 }

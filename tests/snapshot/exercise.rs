@@ -11,6 +11,7 @@ use transom::{
 
 /// Restores `bytes` as the kind of store that they name, under tight or loose bounds. A store that
 /// comes of it must work, restore from its own snapshot, and account for every entry as it empties.
+/// So must one that `bytes` are merged into: a new one, and the one that they restored.
 pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
     let (age, len) = if tight {
         (Duration::from_secs(5), 2)
@@ -21,10 +22,18 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
     let key = || "a".to_owned();
 
     macro_rules! attempt {
-        ($builder:expr, |$store:ident| $calls:expr) => {
+        ($builder:expr, $($merge:ident,)? |$store:ident| $calls:expr) => {
             match $builder.clock(clock.clone()).restore(bytes) {
                 Err(SnapshotError::WrongKind { .. }) => {}
-                Err(error) => return Err(error),
+                Err(error) => {
+                    $(
+                        let store = $builder.clock(ManualClock::new(Timestamp::MAX)).build().unwrap();
+                        if store.$merge(bytes).is_err() {
+                            assert_eq!(store.stats().accepted, 0);
+                        }
+                    )?
+                    return Err(error);
+                }
                 Ok($store) => {
                     let _ = $calls;
                     let mut again = Vec::new();
@@ -33,15 +42,23 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
                         .clock(clock.clone())
                         .restore(&again[..])
                         .expect("and restored");
-                    for time in [$store.now(), $store.now() + age, Timestamp::MAX] {
+                    clock.advance_to($store.now());
+                    let stores = [$builder.clock(clock.clone()).build().unwrap(), $store];
+                    $(
+                        stores[0].$merge(bytes).expect("what restores can be merged");
+                        // A rollup refuses if its count would overflow.
+                        let _ = stores[1].$merge(bytes);
+                    )?
+                    for time in [clock.now(), clock.now() + age, Timestamp::MAX] {
                         clock.advance_to(time);
-                        $store.sweep();
+                        stores.iter().for_each(|store| store.sweep());
                     }
-                    let stats = $store.stats();
-                    assert_eq!(
-                        (stats.accepted, stats.panics),
-                        (stats.resident + stats.gone(), 0)
-                    );
+                    for stats in stores.map(|store| store.stats()) {
+                        assert_eq!(
+                            (stats.accepted, stats.panics),
+                            (stats.resident + stats.gone(), 0)
+                        );
+                    }
                     return Ok(());
                 }
             }
@@ -53,6 +70,7 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
             .max_age(age)
             .max_len(len)
             .on_remove(|_| {}),
+        merge,
         |window| {
             window.insert(1);
             let view = window.read();
@@ -66,6 +84,7 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
             .max_len(len)
             .max_keys(len)
             .on_remove(|_| {}),
+        merge,
         |map| {
             assert!(map.insert("a", 1) <= len && map.key_count() <= len);
             assert!(
@@ -77,6 +96,7 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
     );
     attempt!(
         RateLimiter::<String>::builder(10, age).max_keys(len),
+        merge,
         |limiter| {
             assert!(
                 limiter.check_n("a", 3).remaining() <= 10 && limiter.peek("b").remaining() <= 10
@@ -88,13 +108,14 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
             .expire_after_access(age)
             .max_len(len)
             .on_remove(|_| {}),
+        merge,
         |map| {
             map.update("b", |old| old.map_or(0, |old| old / 2));
             map.insert(key(), 1);
             assert!(map.iter().count() <= len);
         }
     );
-    attempt!(Dedup::<String>::builder(age).max_len(len), |dedup| {
+    attempt!(Dedup::<String>::builder(age).max_len(len), merge, |dedup| {
         let first = dedup.insert_at(&key(), dedup.now());
         assert!(first.is_err() || dedup.insert("a") == Ok(false));
     });
@@ -112,6 +133,7 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
             .max_age(age)
             .max_len(len)
             .on_remove(|_| {}),
+        merge,
         |set| {
             set.insert(3);
             let view = set.read();
@@ -120,6 +142,7 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
     );
     attempt!(
         Rollup::<u64, (Histogram<u64>, Totals<u64>)>::builder(age, age / 5),
+        merge,
         |rollup| {
             rollup.insert(1);
             assert!(rollup.slots(..).is_sorted_by_key(|(start, _)| start));

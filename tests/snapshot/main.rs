@@ -1,4 +1,4 @@
-//! `save` and `restore`, on every store.
+//! `save`, `restore` and `merge` on every store, and checkpoints.
 #![cfg(feature = "serde")]
 
 #[path = "../common/mod.rs"]
@@ -19,8 +19,11 @@ mod exercise;
 mod files;
 mod fixtures;
 mod memory;
+mod merge;
+mod merge_threads;
 mod model;
 mod moved;
+mod owners;
 mod settings;
 mod threads;
 mod types;

@@ -1,7 +1,8 @@
-//! Reading a limiter's calls for a snapshot, and loading them into a new one.
+//! Reading a limiter's calls for a snapshot, and putting a snapshot's calls in one.
 
 use std::iter;
 
+use super::change::Change;
 use super::draft::Reason;
 use super::ledger::Ledger;
 use super::limits::Limits;
@@ -9,9 +10,9 @@ use super::ring::Charge;
 use super::state::{KeyState, Limiter};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
-use crate::keyed::index::Item;
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Key, Loader, Shareable};
+use crate::per_cpu::{Amount, Permit};
 use crate::reclaim;
 
 /// A copy of one key's calls that had not expired at its last change.
@@ -66,17 +67,7 @@ impl SavedCalls {
     }
 }
 
-impl<K: Shareable + Clone + Eq> Limiter<K> {
-    /// Appends the keys of one leaf to `keys`, and returns where the next leaf starts.
-    pub(crate) fn keys(&self, from: KeyHash, keys: &mut Vec<(KeyHash, K)>) -> Option<KeyHash> {
-        let guard = reclaim::pin();
-        let (entries, next) = self.scan(from, &guard);
-        // An entry that has ended may be followed by another of its key, so that is decided first.
-        let alive: Vec<_> = entries.filter(|entry| entry.block().is_some()).collect();
-        keys.extend(alive.iter().map(|entry| (entry.hash(), entry.key.clone())));
-        next
-    }
-
+impl<K: Shareable + Eq> Limiter<K> {
     /// Copies the calls of `key` to `saved`, and says whether it has an entry.
     pub(crate) fn copy_calls(&self, hash: KeyHash, key: &K, saved: &mut SavedCalls) -> bool {
         let guard = reclaim::pin();
@@ -97,11 +88,49 @@ impl<K: Shareable + Clone + Eq> Limiter<K> {
         }
         false
     }
+
+    /// Adds those of `calls` that still count to the key's entry. Returns `false` if it has none.
+    ///
+    /// A large batch would keep losing to the key's checks, so each loss shrinks it.
+    fn merge_calls(&self, key: &Key<'_, K, K>, mut calls: &[Charge]) -> bool {
+        let (limits, mut batch, mut has_lost) = (self.limits(), calls.len(), false);
+        let count_before = |calls: &[Charge], time| calls.partition_point(|call| call.time < time);
+        while !calls.is_empty() {
+            let rest = self.edit(key.hash, key.get(), |state, editor| {
+                let live = &calls[count_before(calls, limits.oldest_live(editor.now))..];
+                let (added, rest) = live.split_at(batch.min(live.len()));
+                if added.is_empty() {
+                    return Some(rest);
+                }
+                let ring = state.ring.frozen()?;
+                let state = KeyState { ring, ..state };
+                if has_lost {
+                    state.block.set_hints(state.hints.urgent());
+                }
+                let permit = (state.is_dormant()).then(|| self.locals.overdraw(Amount::ONE_ENTRY));
+                if !state.rebuild(editor, Change::Merge(added)) {
+                    (batch, has_lost) = (batch.div_ceil(2), true);
+                    return None;
+                }
+                permit.into_iter().for_each(Permit::keep);
+                // The statistics follow the longest limit, and no later change would count these as expired.
+                let unseen = count_before(added, limits.longest().lifetime.oldest_live(editor.now));
+                editor.local.count_accepted(added.len() - unseen);
+                batch = 2 * added.len();
+                Some(rest)
+            });
+            let Some(rest) = rest else {
+                return false;
+            };
+            calls = rest;
+        }
+        true
+    }
 }
 
 impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
-    /// Adds a key's calls, which are in order, unless the key has been added already. The first `expired`
-    /// stay so, whatever the limits.
+    /// Adds a key's calls, which are in order. The first `expired` stay so, whatever the limits. A restore returns
+    /// `false` if the key has been added already.
     pub(crate) fn calls(
         &mut self,
         hash: KeyHash,
@@ -116,7 +145,7 @@ impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
             .is_some_and(|&(time, _)| time >= from);
         let (gone, kept) = calls.split_at(if is_revived { expired } else { 0 });
         let mut local = table.locals.claim();
-        local.count_accepted(calls.len());
+        local.count_accepted(gone.len());
         local.count_gone(Cause::Expired, gone.len());
         let Some((&(first, _), &(last, _))) = kept.first().zip(kept.last()) else {
             return true;
@@ -128,8 +157,10 @@ impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
                 false => (Reason::Disorder, first.min(now)),
             };
         let calls = kept.iter().map(|&(time, cost)| Charge { time, cost });
-        let (block, due) = table.first_block(&mut local, calls, reason, as_of);
+        let (block, due) = table.first_block(&mut local, calls.clone(), reason, as_of);
         drop(local);
-        self.add(Key::owned(hash, key), block, due)
+        self.add(Key::owned(hash, key), block, due, kept.len(), |key, _| {
+            table.merge_calls(key, &calls.clone().collect::<Vec<_>>())
+        })
     }
 }

@@ -33,6 +33,9 @@ pub(super) enum Change<'a> {
     Add(Charge),
     /// Gives a reserved call its final cost. The caller has a reference to the entry.
     Settle(Charge, u64),
+    /// Adds a snapshot's calls, which are in order, and may be of any time.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    Merge(&'a [Charge]),
     /// Forgets every call, and ends every reservation.
     Remove,
     #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
@@ -133,7 +136,8 @@ impl<K: Shareable> KeyState<'_, K> {
         let is_live = !deadline.has_passed(now) || recipe.trailer.line.is_some();
         let is_settling = matches!(change, Change::Settle(..));
         let stays = is_live || !is_removal && self.may_be_reserved(is_settling.into());
-        if !is_settling && self.block.hints().is_urgent() {
+        let edits_ledgers = matches!(change, Change::Settle(..) | Change::Merge(_));
+        if !edits_ledgers && self.block.hints().is_urgent() {
             self.give_way();
         }
         if !self.swap(editor, stays.then_some(block)) {
@@ -180,6 +184,15 @@ impl<K: Shareable> KeyState<'_, K> {
                 return match call.time == now && self.terms(limits).booked_until(now).is_none() {
                     true => (Reason::Growth, None),
                     false => (Reason::Disorder, None),
+                };
+            }
+            Change::Merge(saved) => {
+                calls.extend_from_slice(saved);
+                calls.sort_by_key(|call| call.time);
+                let is_booked = calls.last().is_some_and(|last| last.time > now);
+                return match is_booked || !self.block.ledgers().is_empty() {
+                    true => (Reason::Disorder, None),
+                    false => (Reason::Growth, None),
                 };
             }
             Change::Settle(call, cost) => (call, cost),

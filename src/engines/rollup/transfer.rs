@@ -15,6 +15,8 @@ use crate::per_cpu::{Local, pacer};
 use crate::reclaim::{self, Guard, Ref, Weight};
 use crate::series::sizes::FULL_CHUNK;
 use crate::series::writer::ShardClaim;
+#[cfg(feature = "serde")]
+use crate::series::writer::Sharded;
 
 impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     pub(super) fn archive<'g>(&'g self, guard: &'g Guard) -> Ref<'g, Box<Archive<S>>> {
@@ -137,25 +139,20 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         true
     }
 
-    /// Fills a new rollup with saved summaries, each with its last timestamp and its number of entries.
+    /// Adds a saved summary of `entries` to the time slot that holds `last`. One time slot is quick to add, so
+    /// the shards' batches cannot starve it.
     #[cfg(feature = "serde")]
-    pub(crate) fn import<E>(
-        &self,
-        saved: impl Iterator<Item = Result<(Timestamp, u64, Option<S>), E>>,
-    ) -> Result<(), E> {
-        let mut slots = SlotTree::default();
-        for record in saved {
-            let (last, entries, summary) = record?;
-            let parts = summary
-                .map(|summary| Arc::new(Part::new(summary)))
-                .into_iter();
-            let slot = TimeSlot::new(self.resolution.last(last), entries, parts.collect());
-            slots = slots.with(&slot.into(), &self.context);
-        }
-        let leaving = Leaving::new(slots);
-        let is_taken =
-            self.try_update_archive(Some(&leaving), Timestamp::MIN, 0, &mut self.locals.claim());
-        assert!(is_taken, "no other call can come first");
-        Ok(())
+    pub(crate) fn import(&self, last: Timestamp, entries: u64, summary: Option<S>) {
+        let parts = summary.map(|summary| Arc::new(Part::new(summary)));
+        let slot = TimeSlot::new(
+            self.resolution.last(last),
+            entries,
+            parts.into_iter().collect(),
+        );
+        let (leaving, mut local) = (Leaving::new(slot.into()), self.locals.claim());
+        while !self.try_update_archive(Some(&leaving), Timestamp::MIN, 0, &mut local) {}
+        // So that the archives which were replaced do not pile up.
+        local.retired().free(usize::MAX, &self.context);
+        self.wake_sweepers(last);
     }
 }

@@ -84,6 +84,9 @@ pub(crate) enum Change {
     MaxLen(usize),
     TrimBefore(Timestamp),
     TrimToLen(usize),
+    /// Refuses older inserts, and removes nothing.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    RefuseBefore(Timestamp),
 }
 
 /// One rise of the floor: why the entries between the last rise and `below` left.
@@ -132,6 +135,7 @@ impl Bounds {
                 new.raise_floor(Key::before(timestamp), Cause::Removed);
                 Some(timestamp)
             }
+            Change::RefuseBefore(timestamp) => Some(timestamp),
             Change::TrimToLen(n) => {
                 let newest_removed = (moment.live() > n).then(|| moment.read_set.len() - n - 1);
                 let key = newest_removed.and_then(|rank| moment.read_set.key_at(rank));

@@ -1,10 +1,10 @@
-//! A window's contents as a stream, for saving and restoring it.
+//! A window's contents as a stream, for saving, restoring and merging it.
 
-use super::bounds::{Bounds, Rise};
+use super::bounds::{Bounds, Change, Rise};
 use super::engine::Series;
 use super::upkeep::Task;
 use super::walk::Walk;
-use crate::base::report::Cause;
+use crate::base::report::{Cause, Removal};
 use crate::base::time::{Span, Timestamp};
 use crate::per_cpu::OwnedClaim;
 use crate::reclaim;
@@ -120,6 +120,53 @@ impl<V: Value> Series<V> {
         self.bounds.update(|_| bounds.clone());
         self.update_cached_bounds(&reclaim::pin());
         Ok(())
+    }
+
+    /// Adds what [`export`](Self::export) streamed to a window that is in use, which then also refuses what was too
+    /// old for the other. The entries that had left the other are reported at once, since here they might be live.
+    pub(crate) fn merge_exported<E>(
+        &self,
+        records: impl Iterator<Item = Result<Record<V>, E>>,
+    ) -> Result<(), E> {
+        let (mut entries, mut oldest) = (Vec::new(), Timestamp::MIN);
+        for record in records {
+            match record? {
+                Record::Start { refuse_before, .. } => oldest = oldest.max(refuse_before),
+                Record::Entry(timestamp, value) => entries.push((timestamp, value)),
+                Record::Floor {
+                    timestamp,
+                    cause,
+                    max_age,
+                } => {
+                    if cause == Cause::Expired {
+                        oldest = oldest.max(timestamp);
+                    }
+                    for (timestamp, value) in entries.drain(..) {
+                        self.report_departed(timestamp, &value, cause, max_age);
+                    }
+                }
+            }
+        }
+        self.change(Change::RefuseBefore(oldest));
+        for (timestamp, value) in entries {
+            self.insert(timestamp, value);
+        }
+        Ok(())
+    }
+
+    /// Counts and reports an entry that has left another window, whose bound on age was `max_age`.
+    fn report_departed(&self, timestamp: Timestamp, value: &V, cause: Cause, max_age: Span) {
+        let removal = Removal {
+            cause,
+            timestamp,
+            deadline: max_age.after(timestamp),
+            removed_at: self.reporter.context.now(),
+        };
+        let mut local = self.locals.claim();
+        local.count_accepted(1);
+        local.count_gone(cause, 1);
+        drop(local);
+        self.reporter.report(&(), value, removal);
     }
 }
 

@@ -20,15 +20,15 @@ use crate::keyed::Shareable;
 use crate::series::tree::RunTree;
 
 /// A block that is to replace another.
-struct Successor<V> {
-    block: SharedBlock<V>,
+pub(super) struct Successor<V> {
+    pub(super) block: SharedBlock<V>,
     /// The link of the value that it adds.
-    added: Option<usize>,
+    pub(super) added: Option<usize>,
     /// How many values of the other's tree it does not share.
-    released: usize,
+    pub(super) released: usize,
 }
 
-fn cloned<V: Clone>((timestamp, value): (Timestamp, &V)) -> (Timestamp, V) {
+pub(super) fn cloned<V: Clone>((timestamp, value): (Timestamp, &V)) -> (Timestamp, V) {
     (timestamp, value.clone())
 }
 
@@ -150,17 +150,16 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         has_ended
     }
 
-    /// Replaces the block by one with the values of `keep`, and `added`. Returns the new block and the
-    /// old one's last head, or else the added value. `is_announced` says that `keep` is what the block's
+    /// Replaces the block by `new`, which has the values of `keep`. Returns the new block and the old
+    /// one's last head, or else the added value. `is_announced` says that `keep` is what the block's
     /// announced trim leaves.
-    fn replace(
+    pub(super) fn replace(
         &self,
         editor: &mut Editor<'_, '_, K, V>,
         keep: &Values<'g, V>,
         is_announced: bool,
-        added: Option<(Timestamp, V)>,
+        new: Successor<V>,
     ) -> Result<(Self, usize), Option<V>> {
-        let new = self.successor(editor, keep, added);
         let withdraw = |block: Option<_>| Some(into_value(block?, new.added?));
         // If a later call has reported values that this one found live, its time is too old to use.
         let frozen = self.block.freeze(&self.found);
@@ -191,16 +190,17 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         keep: &Values<'g, V>,
         is_announced: bool,
     ) -> bool {
-        match keep.len() {
-            0 => self.clone().close(editor, Cause::Removed),
-            _ => self.replace(editor, keep, is_announced, None).is_ok(),
+        if keep.len() == 0 {
+            return self.clone().close(editor, Cause::Removed);
         }
+        let new = self.successor(editor, keep, None);
+        self.replace(editor, keep, is_announced, new).is_ok()
     }
 
     /// Tries to make the trim that has been announced, and says whether there was one. If so, this
     /// state is out of date.
     #[inline]
-    fn help(&self, editor: &mut Editor<'_, '_, K, V>) -> bool {
+    pub(super) fn help(&self, editor: &mut Editor<'_, '_, K, V>) -> bool {
         let announced = self.block.large().and_then(Large::announced);
         let keep = announced.map(|trim| self.live_unless_idle(editor.now).after(trim));
         keep.map(|keep| self.cut_down_to(editor, &keep, true))
@@ -240,7 +240,8 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         if (is_starved && self.hold_off_appends()) || self.help(editor) {
             return Err(value);
         }
-        let rebuilt = self.replace(editor, &live, false, Some((timestamp, value)));
+        let new = self.successor(editor, &live, Some((timestamp, value)));
+        let rebuilt = self.replace(editor, &live, false, new);
         let (next, head) = rebuilt.map_err(|value| value.expect("the added value comes back"))?;
         self.file_timer_if_earlier(editor, timestamp, head);
         let live = next.kept();

@@ -1,14 +1,14 @@
-//! Filling a new set from a snapshot.
+//! Putting a snapshot's members in a set.
 
 use std::hash::{BuildHasher, Hash};
 
 use super::order::Filing;
 use super::trim::next_to_go;
-use super::{Membership, OrderedSet};
+use super::{Expires, Membership, OrderedSet, Stamp};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::records::Draft;
-use crate::keyed::{Key, Loader, Shareable};
+use crate::keyed::{Key, LoadMode, Loader, Shareable, WhenFull};
 
 impl Membership {
     /// Orders the members that have one timestamp.
@@ -18,11 +18,22 @@ impl Membership {
 }
 
 impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
-    /// Adds `members` in order to a set that no other thread has seen, and runs no listener. It stops,
-    /// and returns `false`, at a member that has been added already.
-    pub(crate) fn load(&self, members: impl Iterator<Item = (M, Timestamp, Deadline)>) -> bool {
+    /// Adds `members` in order. A restore runs no listener, and stops and returns `false` at a member that has been
+    /// added already.
+    pub(crate) fn load(
+        &self,
+        mode: LoadMode,
+        members: impl Iterator<Item = (M, Timestamp, Deadline)>,
+    ) -> bool {
+        if mode == LoadMode::Merge {
+            for (member, timestamp, deadline) in members {
+                let outcome = self.write(member, Stamp::Saved(timestamp), Expires::At(deadline));
+                outcome.expect("a snapshot's member is never refused");
+            }
+            return true;
+        }
         let (table, order) = (self.table(), self.order());
-        let mut loader = Loader::new(table);
+        let mut loader = Loader::new(table, mode, WhenFull::Evict);
         let now = loader.now;
         for (member, timestamp, deadline) in members {
             let hash = self.0.hash(&member);

@@ -43,6 +43,9 @@ pub(crate) enum Stamp {
     /// Unless the member has a later one.
     AtLeast(Timestamp),
     Exactly(Timestamp),
+    /// A snapshot's, which is never refused. It moves a live member only if it is live too, and later.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    Saved(Timestamp),
 }
 
 /// Where a write's deadline comes from.
@@ -115,6 +118,15 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
                     }
                     old.timestamp()
                 }
+                (Some(old), Stamp::Saved(_)) => {
+                    let deadline = expires.deadline(order, asked, asked);
+                    if deadline.has_passed(now)
+                        || (asked, deadline) < (old.timestamp(), old.deadline)
+                    {
+                        return (Change::Keep, Ok(false));
+                    }
+                    asked
+                }
                 _ => asked,
             };
             let deadline = expires.deadline(order, timestamp, asked);
@@ -161,6 +173,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         let (clock, max_skew) = (&self.table().context().clock, self.0.policy);
         let at = match stamp {
             Stamp::Now => return Ok(clock.stamp(now)),
+            Stamp::Saved(at) => return Ok(at),
             Stamp::AtLeast(at) | Stamp::Exactly(at) => at,
         };
         if expires.deadline(self.order(), at, at).has_passed(now) {

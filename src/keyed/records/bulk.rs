@@ -1,4 +1,4 @@
-//! Reading a running table for a snapshot, and filling a new one from it.
+//! Reading a running table for a snapshot, and putting a snapshot's keys in one.
 
 use super::eviction::{Newcomer, Rank};
 use super::kind::{Draft, Kind, TOO_HEAVY};
@@ -7,9 +7,10 @@ use super::pinned::Pinned;
 use super::raw::{Call, Editor, RawTable};
 use super::table::RecordTable;
 use super::write::Over;
+use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{Key, Loadable, Loader, WhenFull};
+use crate::keyed::{Key, LoadMode, Loadable, Loader, WhenFull};
 use crate::reclaim;
 
 impl<K: Kind> RecordTable<K> {
@@ -58,34 +59,48 @@ impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
         work(&mut Pinned { table, call, guard });
     }
 
-    /// Adds a key, live or not and whatever the capacity, unless it has been added already.
+    /// Adds a key, live or not. A restore returns `false` if the key has been added already. In a merge, a live
+    /// record stays unless `draft` is live too, and is later: by its timestamp, and then by its deadline.
     pub(crate) fn insert(
         &mut self,
         mut key: Key<'_, K::Key, K::Key>,
         draft: Draft<K::Value>,
     ) -> bool {
-        // Its time stays at the epoch, so that nothing has expired yet.
-        let (table, mut call) = (self.table, Call::new(&self.table.raw, WhenFull::Evict));
-        match (table.budget.as_ref())
-            .map_or(0, |budget| budget.permits_for(key.get(), &draft.value))
-        {
-            TOO_HEAVY => _ = call.read_clock(),
-            weight => call.permit = self.admit(weight),
-        }
-        let mut unused = Some(draft.value);
-        let is_added = call.retry(key.hash, |call, guard| {
-            let Err(vacancy) = table.seek(key.hash, guard).find(key.hash, key.get()) else {
-                return Some(false);
+        let (table, is_merge) = (self.table, self.mode == LoadMode::Merge);
+        let weight =
+            (table.budget.as_ref()).map_or(0, |it| it.permits_for(key.get(), &draft.value));
+        let mut call = match weight {
+            TOO_HEAVY => Call::new(&table.raw, WhenFull::Evict),
+            _ => self.begin_key(weight),
+        };
+        let (mut unused, deadline) = (Some(draft.value), draft.deadline);
+        let order = (K::HAS_VALUES.then_some(draft.timestamp), deadline);
+        let is_loaded = call.retry(key.hash, |call, guard| {
+            let found = table.seek(key.hash, guard).find(key.hash, key.get());
+            let found = found.map(|entry| table.raw.observe(entry));
+            // A restore's time stays at the epoch, so that its records share their leaves' timers even if they have expired.
+            if is_merge || weight == TOO_HEAVY {
+                call.read_clock();
+            }
+            let over = match found {
+                Err(vacancy) => Over::Nothing(vacancy.bucket),
+                Ok(_) if !is_merge => return Some(false),
+                Ok(old) if old.deadline.has_passed(call.now) => {
+                    Over::Record(old, Some(Cause::Expired))
+                }
+                Ok(_) if deadline.has_passed(call.now) => return Some(true),
+                Ok(old) if order <= (old.entry.record.timestamp(), old.deadline) => {
+                    return Some(true);
+                }
+                // An id that only gets a later deadline does not leave.
+                Ok(old) => Over::Record(old, K::HAS_VALUES.then_some(Cause::Replaced)),
             };
             let value = unused.take().expect("a failed attempt hands it back");
-            let (over, draft) = (Over::Nothing(vacancy.bucket), Draft { value, ..draft });
-            unused = table
-                .put(call, &mut key, over, draft, guard)
-                .err()
-                .map(|(value, _)| value);
+            let outcome = table.put(call, &mut key, over, Draft { value, ..draft }, guard);
+            unused = outcome.err().map(|(value, _)| value);
             unused.is_none().then_some(true)
         });
-        self.after_key(call.local());
-        is_added
+        self.end_key(call);
+        is_loaded
     }
 }

@@ -72,7 +72,7 @@ impl<T: Shareable> Loads<T> {
 
     /// Cancels the loads whose keys are `removed`.
     #[inline]
-    pub(super) fn cancel(&self, table: &RawTable, removed: impl Fn(KeyHash, &T) -> bool) {
+    pub(super) fn cancel(&self, table: &RawTable, mut removed: impl FnMut(KeyHash, &T) -> bool) {
         let is_busy = |loads: &&List<_>| loads.in_flight.load(Ordering::Relaxed) > 0;
         let Some(loads) = self.0.get().filter(is_busy) else {
             return;

@@ -45,6 +45,7 @@ mod plan;
 mod raw;
 mod rebuild;
 mod record;
+mod retain;
 mod shape;
 mod sightings;
 mod table;

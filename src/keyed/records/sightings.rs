@@ -15,7 +15,6 @@ use crate::base::error::Rejection;
 use crate::base::report::Cause;
 use crate::base::sync::sized;
 use crate::base::time::{AtomicSpan, Deadline, Span, Timestamp};
-use crate::keyed::trie::KeyHash;
 use crate::keyed::{Key, RoomSearch, Shareable, WhenFull};
 use crate::reclaim::{self, Guard};
 
@@ -189,16 +188,5 @@ impl<K: Shareable> RecordTable<Ids<K>> {
             batch.get(done).inspect(|(key, _)| call.recover(key.hash));
         }
         call.finish(batch.len());
-    }
-
-    /// Whether `key` is remembered.
-    pub(crate) fn contains<Q>(&self, hash: KeyHash, key: &Q) -> bool
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let guard = reclaim::pin();
-        let found = self.seek(hash, &guard).find(hash, key);
-        found.is_ok_and(|entry| !entry.record.due().has_passed(self.context().now()))
     }
 }

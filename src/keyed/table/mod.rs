@@ -23,6 +23,7 @@ mod entry;
 mod eviction;
 mod latest_timer;
 mod owner;
+mod retain;
 
 pub(crate) use self::call::{Admission, is_hot};
 pub(crate) use self::entry::{Entry, EntryRef, Header, SharedBlock};

@@ -1,12 +1,14 @@
 //! [`Dedup`]: no duplicates within a horizon.
 
 mod builder;
+mod iter;
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 pub use self::builder::DedupBuilder;
+pub use self::iter::DedupIter;
 use super::common::{DefaultHashBuilder, EngineRef, Keyed, store_handle};
 use crate::base::error::{ConfigError, Rejection};
 use crate::base::time::{Deadline, Span, Timestamp};
@@ -185,7 +187,11 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.inner.table.contains(self.inner.hash(id), id)
+        let found = self
+            .inner
+            .table
+            .read(self.inner.hash(id), id, false, |_| ());
+        found.is_some()
     }
 
     /// Forgets `id`, as when its processing failed, and returns `true` if it was remembered.
@@ -201,6 +207,26 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     /// Forgets every id. One that is inserted meanwhile may stay.
     pub fn clear(&self) {
         self.inner.table.clear();
+    }
+
+    /// Forgets each id that `keep` turns down. One that is inserted meanwhile may stay.
+    ///
+    /// `keep` holds nothing up, and may use the store.
+    pub fn retain(&self, keep: impl FnMut(&K) -> bool)
+    where
+        K: Clone,
+    {
+        self.inner.table.retain(keep);
+    }
+
+    /// Clones of the live ids with their deadlines, in no order. A deadline that never comes is [`Timestamp::MAX`].
+    ///
+    /// An id that is live throughout comes exactly once, and none comes twice.
+    pub fn iter(&self) -> DedupIter<'_, K, S>
+    where
+        K: Clone,
+    {
+        self.into_iter()
     }
 
     /// The ids held. It includes expired ones until they are trimmed, so it is exact after a sweep.

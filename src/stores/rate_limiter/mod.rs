@@ -127,6 +127,16 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
         self.inner.table.clear();
     }
 
+    /// [Removes](Self::remove) each key that `keep` turns down. One that is checked meanwhile may stay.
+    ///
+    /// `keep` holds nothing up, and may use the store.
+    pub fn retain(&self, keep: impl FnMut(&K) -> bool)
+    where
+        K: Clone,
+    {
+        self.inner.table.retain(keep);
+    }
+
     /// The keys held. It includes idle ones until they are trimmed, so it is exact after a sweep.
     pub fn key_count(&self) -> usize {
         self.inner.table.len()

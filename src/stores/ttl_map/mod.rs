@@ -309,6 +309,17 @@ where
         self.inner.table.clear();
     }
 
+    /// [Removes](Self::remove) each key that `keep` turns down, also one that is being loaded. One that is written
+    /// meanwhile may stay.
+    ///
+    /// `keep` holds nothing up, and may use the store.
+    pub fn retain(&self, keep: impl FnMut(&K) -> bool)
+    where
+        K: Clone,
+    {
+        self.inner.table.retain(keep);
+    }
+
     /// The entries held. It includes expired ones until they are trimmed, so it is exact after a sweep.
     pub fn len(&self) -> usize {
         self.inner.table.len()

@@ -224,6 +224,18 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
         self.inner.keep_bound();
     }
 
+    /// [Removes](Self::remove) each member that `keep` turns down. One that is written meanwhile may stay.
+    ///
+    /// `keep` holds nothing up, and may use the store.
+    pub fn retain(&self, keep: impl FnMut(&M) -> bool)
+    where
+        M: Clone,
+    {
+        self.inner.keep_bound();
+        self.inner.table().retain(keep);
+        self.inner.keep_bound();
+    }
+
     /// The members held, without walking them. It includes expired ones until they are trimmed, so it
     /// is exact after a sweep. A view's [`len`](WindowSetView::len) needs no sweep.
     pub fn len(&self) -> usize {

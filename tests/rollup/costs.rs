@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -209,15 +210,26 @@ fn small_moves_to_the_archive_do_not_starve_a_large_one() {
 }
 
 #[test]
-fn writes_alone_expire_what_a_thread_that_has_gone_left_in_its_shard() {
-    let (sums, clock) = rollup::<u64, Totals<u64>>(10, 1);
-    // A writer holds the first shard, so the other thread takes a second.
-    let writer = sums.writer();
-    thread::scope(|scope| _ = scope.spawn(|| (0..5).for_each(|n| sums.insert(n))));
-    drop(writer);
-    for _ in 0..40 {
-        clock.advance(secs(1));
-        (0..100).for_each(|n| sums.insert(n));
+fn writes_alone_drop_what_a_thread_that_has_gone_left_in_its_shard() {
+    #[derive(Clone, Default)]
+    struct Nothing;
+
+    impl Summary<Arc<()>> for Nothing {
+        fn add(&mut self, _: Timestamp, _: &Arc<()>) {}
+        fn merge(&mut self, _: &Self) {}
     }
-    assert!(sums.stats().overdue < secs(5), "{:?}", sums.stats());
+
+    alone(|| {
+        let (rollup, clock) = rollup::<Arc<()>, Nothing>(10, 1);
+        let left = Arc::new(());
+        // A writer holds the first shard, so the other thread takes a second.
+        let writer = rollup.writer();
+        thread::scope(|scope| _ = scope.spawn(|| rollup.insert(Arc::clone(&left))));
+        drop(writer);
+        for _ in 0..40 {
+            clock.advance(secs(1));
+            (0..100).for_each(|_| rollup.insert(Arc::default()));
+        }
+        assert_eq!(Arc::strong_count(&left), 1);
+    });
 }

@@ -51,7 +51,6 @@ mod strand;
 #[path = "../../src/engines/window_set/versioned_len.rs"]
 mod versioned_len;
 
-use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -67,7 +66,7 @@ use roster::{Reading, Roster, SourceState};
 use screen::Limits;
 use sequences::Sequences;
 use shipped::{base, per_cpu, reclaim};
-use strand::{EntryRef, Strand, Tail};
+use strand::{EntryRef, Strand};
 use transom_loom_tests::{JoinHandle, model, spawn, unexplored};
 use versioned_len::VersionedLen;
 
@@ -183,28 +182,30 @@ fn entry(number: u64) -> OrderEntry {
     }
 }
 
-/// A strand with one full block.
-fn two_entries() -> (Strand, [EntryRef; 2]) {
-    let (strand, mut tail) = (Strand::new(0), Tail::default());
-    let entries = [1, 2].map(|number| strand.append(&mut tail, entry(number)));
-    (strand, entries)
+/// A strand with entries 1 and 2 in a closed block, and entry 3 in an open one.
+fn closed_block() -> (Arc<Rig<Strand>>, [EntryRef; 3]) {
+    let (rig, mut tail) = (Rig::new(|| Strand::new(0)), None);
+    let append = |number| rig.part.append(&mut tail, entry(number)).unwrap();
+    let entries = unexplored(|| [1, 2, 3].map(append));
+    (rig, entries)
+}
+
+fn strike(strand: &Strand, at: EntryRef) {
+    at.strike(|_| strand, &reclaim::pin());
 }
 
 /// The numbers of the entries that stand, each of which must be whole.
 fn standing(strand: &Strand) -> Vec<u64> {
-    let (mut numbers, guard) = (Vec::new(), reclaim::pin());
-    strand.scan(OrderKey::FIRST, Direction::Ascending, &guard, |found| {
-        assert_eq!(found.key, entry(found.locator.0).key);
-        numbers.push(found.locator.0);
-        ControlFlow::Continue(())
-    });
-    numbers
+    let guard = reclaim::pin();
+    let found = strand.scan(OrderKey::FIRST, Direction::Ascending, &guard);
+    let whole = found.inspect(|found| assert_eq!(found.key, entry(found.locator.0).key));
+    whole.map(|found| found.locator.0).collect()
 }
 
 #[test]
 fn a_scan_sees_only_whole_entries() {
     model(|| {
-        let (rig, mut tail) = (Rig::new(|| Strand::new(0)), Tail::default());
+        let (rig, mut tail) = (Rig::new(|| Strand::new(0)), None);
         unexplored(|| rig.part.append(&mut tail, entry(1)));
         let writer = rig.flag_and(move |strand| _ = strand.append(&mut tail, entry(2)));
         assert!(matches!(standing(&rig.part)[..], [1] | [1, 2]));
@@ -213,11 +214,26 @@ fn a_scan_sees_only_whole_entries() {
 }
 
 #[test]
+fn a_block_that_shrinks_keeps_the_entries_that_raced_the_strike() {
+    model(|| {
+        let (rig, mut tail) = (Rig::new(|| Strand::new(0)), None);
+        let first = unexplored(|| rig.part.append(&mut tail, entry(1))).unwrap();
+        let writer = rig.flag_and(move |strand| {
+            (2..=3).for_each(|number| _ = strand.append(&mut tail, entry(number)));
+        });
+        strike(&rig.part, first);
+        writer.join();
+        assert_eq!(unexplored(|| standing(&rig.part)), [2, 3]);
+    });
+}
+
+#[test]
 fn whoever_misses_an_entry_sees_why_it_was_struck() {
     model(|| {
-        let rig = Rig::new(two_entries);
-        let striker = rig.flag_and(|(_, entries)| entries[0].strike());
-        assert!(standing(&rig.part.0) == [1, 2] || rig.is_flagged());
+        let (rig, [first, ..]) = closed_block();
+        let striker = rig.flag_and(|strand| strike(strand, first));
+        let seen = standing(&rig.part);
+        assert!(seen == [1, 2, 3] || seen == [2, 3] && rig.is_flagged());
         striker.join();
     });
 }
@@ -225,11 +241,17 @@ fn whoever_misses_an_entry_sees_why_it_was_struck() {
 #[test]
 fn the_last_strike_of_a_block_follows_the_others() {
     model(|| {
-        let rig = Rig::new(two_entries);
-        let other = rig.flag_and(|(_, entries)| entries[0].strike());
-        let is_last = rig.part.1[1].strike();
+        let (rig, [first, second, _]) = closed_block();
+        let other = rig.flag_and(|strand| strike(strand, first));
+        let mut is_last = false;
+        let strand = |_| {
+            is_last = true;
+            &rig.part
+        };
+        second.strike(strand, &reclaim::pin());
         assert!(!is_last || rig.is_flagged());
-        assert_ne!(other.join(), is_last);
+        other.join();
+        assert_eq!(unexplored(|| standing(&rig.part)), [3]);
     });
 }
 

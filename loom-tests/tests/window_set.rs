@@ -1,4 +1,4 @@
-//! `WindowSet` under loom. Here a block holds two hints, and a stand-in takes the skiplist's place.
+//! `WindowSet` under loom. Here a block holds two entries, and a stand-in takes the skiplist's place.
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
@@ -149,12 +149,14 @@ fn a_look_up_never_misses_a_moving_member() {
 #[test]
 fn a_walk_shows_a_moving_member_once() {
     model(|| {
-        let rig = Rig::new(2, 2);
-        let mover = rig.spawn(|rig| rig.put(1, 4));
+        let rig = Rig::new(1, 2);
+        // It moves from the strays to the strand, which is searched first.
+        unexplored(|| rig.put(2, 0));
+        let mover = rig.spawn(|rig| rig.put(2, 4));
         let shown = rig.members();
         assert!(matches!(shown[..], [1, 2] | [2, 1]), "{shown:?}");
         mover.join();
-        assert_eq!(rig.finish(), (vec![2, 1], vec![]));
+        assert_eq!(rig.finish(), (vec![1, 2], vec![]));
     });
 }
 

@@ -99,11 +99,10 @@ impl Guard {
         &self.0
     }
 
-    /// Runs `work` inside some thread's `pin`, once every thread that is now pinned has unpinned.
+    /// Runs `work` inside some thread's `pin`, once every thread that is now pinned has unpinned. Until a
+    /// [`flush`](Self::flush), it waits for this thread's bag of such work to fill.
     pub(super) fn defer(&self, work: impl FnOnce() + Send + 'static) {
         self.0.defer(work);
-        // It would otherwise wait in this thread's bag until that is full.
-        self.flush();
     }
 
     /// Moves the epoch on, unless a thread is pinned in an earlier one, and runs some deferred functions.

@@ -64,5 +64,6 @@ fn begin(count: u64) {
         // Beyond loom: it matters only when the collector is a third thread, and that model is too
         // large. A reader that collects has released its own exit, by the fence in its next pin.
         guard.defer(move || _ = shared.fetch_add(1, Ordering::Release));
+        guard.flush();
     }
 }

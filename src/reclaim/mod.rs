@@ -12,7 +12,7 @@
 //!
 //! * A [`Guard`] comes only from [`pin`], so it is always this collector's.
 //! * A pointer that has been shared becomes an [`Unlinked`] only by the CAS that takes it out. A
-//!   [`RetireList`] frees it, or the collector does if it was an [`RcuCell`]'s. Dropping an `Unlinked`
+//!   [`RetireList`] frees it, or the collector does if it holds nothing of the user's. Dropping an `Unlinked`
 //!   or a `RetireList` leaks, and never frees under a reader.
 //! * A store frees its own lists at once when it is dropped. That rests on the one promise that types
 //!   do not check: it retires only its own pointers into them. `Locals::new` is `unsafe` for that.

@@ -119,7 +119,7 @@ impl<P: Pointer> Unlinked<P> {
     }
 
     /// Leaves it to the collector, so it must hold nothing of the user's. It outlives `guard`.
-    pub(super) fn defer(self, guard: &Guard)
+    pub(crate) fn defer(self, guard: &Guard)
     where
         P: Send + Sync + 'static,
     {

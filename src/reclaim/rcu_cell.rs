@@ -28,7 +28,10 @@ impl<T: Send + Sync + 'static> RcuCell<T> {
     pub(crate) fn replace<'g>(&'g self, seen: Ref<'g, Box<T>>, new: T, guard: &'g Guard) -> bool {
         let replaced = self.0.replace(Some(seen), Some(Box::new(new)), guard);
         let old = replaced.ok().and_then(|replaced| replaced.old);
-        old.map(|old| old.defer(guard)).is_some()
+        let Some(old) = old else { return false };
+        old.defer(guard);
+        guard.flush();
+        true
     }
 
     /// Replaces the record with `change` of it, which runs again if another thread gets in first.

@@ -49,6 +49,32 @@ fn hints_do_not_pile_up() {
 }
 
 #[test]
+fn a_member_that_outlasts_its_neighbours_keeps_little_of_their_memory() {
+    const VISITORS: u64 = 600;
+    const REGULARS: u64 = 30;
+    alone(|| {
+        for one_in in [3, 12, 20, 64] {
+            let (meter, clock, mut rng) = (Meter::new(), ManualClock::default(), Rng::with_seed(1));
+            let builder = WindowSet::builder().max_age(secs(1 << 20));
+            let set = builder.clock(clock.clone()).build().unwrap();
+            set.insert(0);
+            for step in 0..VISITORS * one_in {
+                clock.advance_to(at(step));
+                let member = match step % one_in {
+                    0 => REGULARS + step,
+                    _ => rng.u64(..REGULARS),
+                };
+                meter.watch(|| set.insert(member));
+            }
+            // It frees the garbage, which in so small a set would hide the members' share.
+            set.sweep();
+            let per_member = meter.live() / set.len();
+            assert!(per_member < 250, "1 in {one_in}: {per_member} bytes");
+        }
+    });
+}
+
+#[test]
 fn walking_a_view_again_takes_no_more_memory() {
     let rig = Rig::new(|builder| builder.max_age(secs(1)));
     (0..200).for_each(|member| _ = rig.set.insert(member));

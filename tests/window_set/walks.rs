@@ -98,3 +98,59 @@ fn a_set_whose_one_member_keeps_moving_never_looks_empty() {
     });
     assert_eq!(misses, 0);
 }
+
+/// Checks the first ten members from each end, and returns how many expired ones the walks stepped over.
+fn expired_members_met(rig: &Rig, live: &[u64]) -> u64 {
+    let view = rig.set.read();
+    let newest = members(view.iter().rev().take(10));
+    assert!(newest.iter().eq(live.iter().rev().take(10)), "{newest:?}");
+    let oldest = members(view.iter().take(10));
+    assert!(oldest.iter().eq(live.iter().take(10)), "{oldest:?}");
+    // A walk removes each one that it meets.
+    rig.set.stats().expired
+}
+
+#[test]
+fn a_short_walk_steps_over_no_pile_of_members_whose_own_ttls_have_run_out() {
+    const PILE: u64 = 5_000;
+    type IsLive = fn(u64) -> bool;
+    let layouts: [(&str, IsLive); 5] = [
+        ("none", |_| false),
+        ("the oldest", |member| member < 5),
+        ("the newest", |member| member >= PILE - 5),
+        ("scattered", |member| member % 700 == 350),
+        ("many in the middle", |member| {
+            (2_000..2_600).contains(&member)
+        }),
+    ];
+    for (name, is_live) in layouts {
+        let rig = Rig::new(|builder| builder.max_age(secs(1 << 30)));
+        for member in 0..PILE {
+            let ttl = if is_live(member) { 1_000 } else { 1 };
+            rig.set.insert_with_ttl(member, secs(ttl + member % 50));
+        }
+        rig.go_to(100);
+        let live = Vec::from_iter((0..PILE).filter(|&member| is_live(member)));
+        let met = expired_members_met(&rig, &live);
+        assert!(met < 30, "{name}: {met}");
+        assert_eq!(rig.members(), live, "{name}");
+    }
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn a_short_walk_steps_over_no_member_that_expired_under_another_max_age() {
+    const MEMBERS: u64 = 5_000;
+    let (saved, mut bytes) = (Rig::new(|builder| builder.max_age(secs(MEMBERS))), vec![]);
+    for member in 0..MEMBERS {
+        saved.go_to(member);
+        saved.set.insert(member);
+    }
+    saved.set.save(&mut bytes).unwrap();
+    let rig = Rig::made_by(|builder| builder.max_age(secs(7)).restore(&bytes[..]).unwrap());
+    for expired in [MEMBERS / 2, MEMBERS - 3, MEMBERS] {
+        rig.go_to(MEMBERS + expired - 1);
+        let live = Vec::from_iter(expired..MEMBERS);
+        assert_eq!(expired_members_met(&rig, &live), 0);
+    }
+}

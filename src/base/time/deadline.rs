@@ -14,7 +14,6 @@ impl Span {
     pub(crate) const FOREVER: Self = Self(u64::MAX);
     pub(crate) const ZERO: Self = Self(0);
 
-    #[cfg(feature = "serde")]
     pub(crate) const fn from_nanos(nanos: u64) -> Self {
         Self(nanos)
     }

@@ -2,12 +2,11 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use super::order::Filing;
+use super::order::Membership;
 use super::trim::next_to_go;
-use super::{Expires, Membership, OrderedSet, Stamp};
+use super::{Expires, OrderedSet, Stamp};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::records::Draft;
 use crate::keyed::{Key, LoadMode, Loader, Shareable, WhenFull};
 
 impl Membership {
@@ -37,25 +36,13 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         let now = loader.now;
         for (member, timestamp, deadline) in members {
             let hash = self.0.hash(&member);
-            let contents = order.file(Filing {
-                hash,
-                joined: None,
-                timestamp,
-                deadline,
-                is_ahead: timestamp > now,
-            });
-            order.len.add(contents.sequence, 1);
-            if !loader.insert(
-                Key::owned(hash, member),
-                Draft::until(contents, timestamp, deadline),
-            ) {
+            let draft = order.file(hash, None, timestamp, deadline, timestamp > now);
+            order.len.add(draft.value.sequence, 1);
+            if !loader.insert(Key::owned(hash, member), draft) {
                 return false;
             }
         }
-        while order
-            .max_len
-            .is_some_and(|max_len| order.len.read().members() > max_len)
-        {
+        while order.len.excess().is_some() {
             loader.pinned(|pinned| {
                 if let Some(found) = next_to_go(order, pinned, now) {
                     pinned.end(&found, Cause::Overflow, now);

@@ -1,5 +1,7 @@
 //! An entry in the members' order: its key, and the way from there to the member.
 
+use std::cmp::Ordering;
+
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
 
@@ -48,6 +50,17 @@ impl OrderKey {
 pub(crate) enum Direction {
     Ascending,
     Descending,
+}
+
+impl Direction {
+    /// Orders two keys as a walk in this direction meets them.
+    #[inline]
+    pub(super) fn compare(self, a: OrderKey, b: OrderKey) -> Ordering {
+        match self {
+            Self::Ascending => a.cmp(&b),
+            Self::Descending => b.cmp(&a),
+        }
+    }
 }
 
 /// Finds a member in the table without its key, and wherever it has moved since: its hash, and the

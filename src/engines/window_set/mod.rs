@@ -17,16 +17,14 @@ mod versioned_len;
 mod walk;
 
 use std::hash::{BuildHasher, Hash};
-use std::mem;
 
 pub(crate) use self::entry::Direction;
-use self::order::Filing;
-pub(crate) use self::order::{Membership, Memberships, Order};
+pub(crate) use self::order::{Memberships, Order};
 pub(crate) use self::reader::{Members, Reader};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::{Context, Stats};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::keyed::records::{Change, Draft, RecordTable};
+use crate::keyed::records::{Change, RecordTable};
 use crate::keyed::{Key, Keyed, Shareable};
 use crate::per_cpu::engine::Engine;
 use crate::per_cpu::{Alarm, SweepLimit};
@@ -68,18 +66,6 @@ impl Expires {
     }
 }
 
-/// The entry of an attempt that has not succeeded. It is withdrawn even if the user's code panics.
-struct Attempt<'o>(&'o Order, Option<Membership>);
-
-impl Drop for Attempt<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(unpublished) = &self.1 {
-            self.0.withdraw(unpublished);
-        }
-    }
-}
-
 impl<M: Shareable, S> OrderedSet<M, S> {
     #[inline]
     pub(crate) fn table(&self) -> &RecordTable<Memberships<M>> {
@@ -104,9 +90,8 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         let (order, context) = (self.order(), self.table().context());
         let hash = self.0.hash(&member);
         let mut key = Key::owned(hash, member);
-        let mut attempt = Attempt(order, None);
+        let mut filed = None;
         let outcome = self.table().change(&mut key, |old, now, _| {
-            drop(mem::replace(&mut attempt, Attempt(order, None)));
             let asked = match self.judge(stamp, expires, now) {
                 Ok(asked) => asked,
                 Err(reason) => return (Change::Keep, Err(reason)),
@@ -138,23 +123,15 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
             }
             let joined = old.map(|old| old.value().joined);
             let is_ahead = context.clock.is_ahead(timestamp, now);
-            let contents = order.file(Filing {
-                hash,
-                joined,
-                timestamp,
-                deadline,
-                is_ahead,
-            });
-            attempt.1 = Some(contents.clone());
-            let draft = Draft::until(contents, timestamp, deadline);
+            let draft = order.file(hash, joined, timestamp, deadline, is_ahead);
+            filed = Some(draft.value.sequence);
             (Change::Amend(draft), Ok(joined.is_none()))
         });
-        if let Some(published) = attempt.1.take()
-            && outcome == Ok(true)
-        {
-            order.len.add(published.sequence, 1);
+        if let (Ok(true), Some(sequence)) = (outcome, filed) {
+            order.len.add(sequence, 1);
         }
-        order.spread_to(self.table().locals().spread());
+        // There may be as many strands as the set's writers have slots.
+        order.strands.spread_to(self.table().locals().spread());
         self.keep_bound();
         outcome.map_err(|reason| {
             let member = key.into_owned().expect("a refusal adds no entry");

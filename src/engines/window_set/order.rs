@@ -19,29 +19,31 @@
 //! front of those or of `deadlines`.
 
 use std::marker::PhantomData;
-use std::ops::ControlFlow;
 
 use super::entry::{Direction, Locator, OrderEntry, OrderKey, Sequence};
 use super::sequences::Sequences;
 use super::skiplist::Ordered;
 use super::strand::{EntryRef, Strand, Tail};
 use super::versioned_len::VersionedLen;
+use crate::base::report::Reporter;
+use crate::base::sync::{AtomicU64, Ordering};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::Shareable;
-use crate::keyed::records::{Kind, Pinned, Seen};
+use crate::keyed::records::{Draft, Inlining, Kind, Pinned, RecordTable, Seen, Settings};
 use crate::keyed::trie::KeyHash;
 use crate::per_cpu::Pool;
-use crate::reclaim::Guard;
+use crate::reclaim::{self, Guard};
 
 pub(crate) struct Order {
     pub(super) max_age: Span,
-    pub(super) max_len: Option<usize>,
     pub(super) sequences: Sequences,
     pub(super) len: VersionedLen,
-    strands: Pool<Strand, Tail>,
+    pub(super) strands: Pool<Strand, Option<Tail>>,
     strays: Ordered<Locator>,
     exceptions: Ordered<Locator>,
     deadlines: Ordered<Locator>,
+    /// The most nanoseconds that any exception has had between its timestamp and its deadline.
+    longest_life: AtomicU64,
 }
 
 /// A part of the order that can be scanned alone.
@@ -55,29 +57,34 @@ pub(super) enum List {
     Deadlines,
 }
 
-/// Where a version's entry is, with what it takes to withdraw it.
-#[derive(Clone)]
-enum Filed {
-    Strand(EntryRef),
-    Stray(Timestamp),
-    Exception(Timestamp, Deadline),
-}
-
-/// The value in a member's record. Each version has its own.
-#[derive(Clone)]
+/// The value in a member's record. Each version has its own. It is inline, so a move allocates and retires nothing.
 pub(crate) struct Membership {
     pub(super) sequence: Sequence,
     /// The sequence number of the write that made it a member. Moves keep it.
     pub(super) joined: Sequence,
-    filed: Filed,
+    /// Its entry, if that is in a strand and has not been withdrawn.
+    in_strand: Option<EntryRef>,
+}
+
+impl PartialEq for Membership {
+    fn eq(&self, other: &Self) -> bool {
+        self.sequence == other.sequence
+    }
 }
 
 /// The records of a set, which keep its order in step.
 pub(crate) struct Memberships<M>(pub(super) Order, PhantomData<fn() -> M>);
 
-impl<M> From<Order> for Memberships<M> {
-    fn from(order: Order) -> Self {
-        Self(order, PhantomData)
+impl<M: Shareable> Memberships<M> {
+    /// An empty table for `order`, which keeps the count bound itself.
+    pub(crate) fn table(order: Order, reporter: Reporter<M, M>) -> RecordTable<Self> {
+        let settings = Settings {
+            max_len: None,
+            budget: None,
+            // SAFETY: a shared membership gives only its numbers. It takes the owner to use its `EntryRef`.
+            inlining: unsafe { Inlining::of_unique_values() },
+        };
+        RecordTable::new(Self(order, PhantomData), reporter, settings)
     }
 }
 
@@ -86,7 +93,7 @@ impl<M: Shareable> Kind for Memberships<M> {
     type Value = Membership;
     type Lent = M;
 
-    const LENDS_KEYS: bool = true;
+    const IS_ORDERED: bool = true;
 
     fn lent<'a>(member: &'a M, _: &'a Membership) -> &'a M {
         member
@@ -107,138 +114,135 @@ impl<M: Shareable> Kind for Memberships<M> {
             (true, false) => order.len.invalidate_if_over(),
             _ => {}
         }
-        if won {
-            order.withdraw(old);
+    }
+
+    #[inline(always)]
+    fn withdraw(&self, version: &mut Membership, time: Timestamp, due: Deadline, guard: &Guard) {
+        let (order, sequence) = (&self.0, version.sequence);
+        let strand = |number| order.strands.shared(number).expect("strands stay");
+        match version.in_strand.take() {
+            Some(at) => at.strike(strand, guard),
+            None => order.remove_single(OrderKey { time, sequence }, due, guard),
         }
     }
 }
 
-/// The version that `entry` names or, if that is not current, the current one of its member.
+/// The version that `entry` names, if it is current.
 #[inline]
-pub(super) fn find_member<'g, M: Shareable>(
+pub(super) fn find_version<'g, M: Shareable>(
     pinned: &Pinned<'g, '_, Memberships<M>>,
     OrderEntry { key, locator }: OrderEntry,
 ) -> Option<Seen<'g, Memberships<M>>> {
-    // The sequence number comes first, since two members with one hash can have the same `locator`.
-    (pinned.find(locator.hash(), |version| version.sequence == key.sequence))
-        .or_else(|| pinned.find(locator.hash(), |version| locator.is_for(version.joined)))
-}
-
-/// The version that a write is about to publish.
-#[derive(Clone, Copy)]
-pub(super) struct Filing {
-    pub(super) hash: KeyHash,
-    /// `None` for a new member.
-    pub(super) joined: Option<Sequence>,
-    pub(super) timestamp: Timestamp,
-    pub(super) deadline: Deadline,
-    /// Whether it is ahead of the clock. In a strand it would put every later entry out of order.
-    pub(super) is_ahead: bool,
+    pinned.find(locator.hash(), |version| version.sequence == key.sequence)
 }
 
 impl Order {
     pub(crate) fn new(max_age: Span, max_len: Option<usize>) -> Self {
         Self {
             max_age,
-            max_len,
             sequences: Sequences::new(),
             len: VersionedLen::new(max_len),
             strands: Pool::new(),
             strays: Ordered::new(),
             exceptions: Ordered::new(),
             deadlines: Ordered::new(),
+            longest_life: AtomicU64::new(0),
         }
     }
 
-    /// Lets there be as many strands as the set's writers have `slots`.
     #[inline]
-    pub(super) fn spread_to(&self, slots: usize) {
-        self.strands.spread_to(slots);
+    fn is_exception(&self, timestamp: Timestamp, deadline: Deadline) -> bool {
+        deadline != self.max_age.after(timestamp)
     }
 
-    /// Files the entry for a version, and returns the version's contents.
-    #[inline]
-    pub(super) fn file(&self, filing: Filing) -> Membership {
-        let (time, deadline) = (filing.timestamp, filing.deadline);
-        let sequence = self.sequences.next(time);
-        let joined = filing.joined.unwrap_or(sequence);
-        let (key, locator) = (
-            OrderKey { time, sequence },
-            Locator::new(filing.hash, joined),
-        );
-        let filed = if deadline != self.max_age.after(time) {
-            self.exceptions.insert(key, locator);
-            let due = deadline.timestamp();
-            self.deadlines
-                .insert(OrderKey { time: due, ..key }, locator);
-            Filed::Exception(time, deadline)
-        } else if !filing.is_ahead
-            && let Some(at) = self.append(OrderEntry { key, locator })
-        {
-            Filed::Strand(at)
-        } else {
-            self.strays.insert(key, locator);
-            Filed::Stray(time)
+    /// Every entry of `list` that is below this key has expired at `now`.
+    pub(super) fn first_live(&self, list: List, now: Timestamp) -> OrderKey {
+        let life = match list {
+            List::Regular => self.max_age,
+            List::Exceptions => Span::from_nanos(self.longest_life.load(Ordering::Relaxed)),
+            List::Deadlines => Span::ZERO,
         };
-        Membership {
+        OrderKey::before(life.oldest_live(now))
+    }
+
+    /// Files the entry for a version that a write is about to publish. A new member has not `joined` yet.
+    ///
+    /// One that `is_ahead` of the clock stays out of the strands, where it would put every later entry out of order.
+    #[inline]
+    pub(super) fn file(
+        &self,
+        hash: KeyHash,
+        joined: Option<Sequence>,
+        time: Timestamp,
+        deadline: Deadline,
+        is_ahead: bool,
+    ) -> Draft<Membership> {
+        let sequence = self.sequences.next(time);
+        let joined = joined.unwrap_or(sequence);
+        let key = OrderKey { time, sequence };
+        let (locator, mut in_strand) = (Locator::new(hash, joined), None);
+        if !is_ahead && !self.is_exception(time, deadline) {
+            let mut tail = self.strands.claim(|number| (Strand::new(number), None));
+            in_strand = tail.shared().append(&mut tail, OrderEntry { key, locator });
+        }
+        if in_strand.is_none() {
+            self.add_single(key, locator, deadline);
+        }
+        let membership = Membership {
             sequence,
             joined,
-            filed,
+            in_strand,
+        };
+        Draft::until(membership, time, deadline)
+    }
+
+    /// Files an entry that is in no strand.
+    #[inline(never)]
+    fn add_single(&self, key: OrderKey, locator: Locator, deadline: Deadline) {
+        let guard = &reclaim::pin();
+        if !self.is_exception(key.time, deadline) {
+            self.strays.insert(key, locator, guard);
+            return;
         }
-    }
-
-    #[inline]
-    fn append(&self, entry: OrderEntry) -> Option<EntryRef> {
-        let mut tail = self
-            .strands
-            .claim(|number| (Strand::new(number), Tail::default()));
-        let strand = tail.shared();
-        tail.is_before(entry.key)
-            .then(|| strand.append(&mut tail, entry))
-    }
-
-    /// Takes out the entry of a version that is not current, and never will be.
-    #[inline]
-    pub(super) fn withdraw(&self, version: &Membership) {
-        let sequence = version.sequence;
-        let key = |time| OrderKey { time, sequence };
-        match version.filed {
-            Filed::Strand(ref at) => {
-                if at.strike()
-                    && let Some(strand) = self.strands.shared(at.strand())
-                {
-                    strand.remove(at);
-                }
-            }
-            Filed::Stray(timestamp) => self.strays.remove(key(timestamp)),
-            Filed::Exception(timestamp, deadline) => {
-                self.exceptions.remove(key(timestamp));
-                self.deadlines.remove(key(deadline.timestamp()));
-            }
+        let (life, time) = (deadline.wait(key.time).as_nanos(), deadline.timestamp());
+        // Raised first, so whoever knows of this version has seen it raised.
+        if life > self.longest_life.load(Ordering::Relaxed) {
+            self.longest_life.fetch_max(life, Ordering::Relaxed);
         }
+        self.exceptions.insert(key, locator, guard);
+        (self.deadlines).insert(OrderKey { time, ..key }, locator, guard);
     }
 
-    /// Shows `each` the entries from `start` on, in sorted runs. A break ends only that run.
+    #[inline(never)]
+    fn remove_single(&self, key: OrderKey, deadline: Deadline, guard: &Guard) {
+        if !self.is_exception(key.time, deadline) {
+            return self.strays.remove(key, guard);
+        }
+        let time = deadline.timestamp();
+        self.exceptions.remove(key, guard);
+        self.deadlines.remove(OrderKey { time, ..key }, guard);
+    }
+
+    /// Shows `each` the entries from `start` on, as sorted runs.
     pub(super) fn scan(
         &self,
         list: List,
         start: OrderKey,
         direction: Direction,
         guard: &Guard,
-        mut each: impl FnMut(OrderEntry) -> ControlFlow<()>,
+        mut each: impl FnMut(&mut dyn Iterator<Item = OrderEntry>),
     ) {
         let singles = match list {
             List::Regular => {
                 for strand in self.strands.iter() {
-                    strand.scan(start, direction, guard, &mut each);
+                    each(&mut strand.scan(start, direction, guard));
                 }
                 &self.strays
             }
             List::Exceptions => &self.exceptions,
             List::Deadlines => &self.deadlines,
         };
-        singles.scan(start, direction, guard, |key, &locator| {
-            each(OrderEntry { key, locator })
-        });
+        let singles = singles.scan(start, direction, guard);
+        each(&mut singles.map(|(key, &locator)| OrderEntry { key, locator }));
     }
 }

@@ -9,18 +9,16 @@
 //!   once before some write takes a new sequence number, so it stays put for one of the two walks.
 
 use std::collections::{HashSet, VecDeque};
-use std::ops::{Bound, ControlFlow, RangeBounds};
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::OrderedSet;
 use super::entry::{Direction, OrderKey, Sequence};
-use super::order::{List, Memberships, find_member};
+use super::order::Memberships;
 use super::walk::Walk;
 use crate::base::number_hasher::NumberHashBuilder;
-use crate::base::report::Cause;
 use crate::base::sync::sized;
-use crate::base::time::{Span, Timestamp};
+use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::keyed::records::{RetainedKeys, Seen};
 use crate::keyed::trie::KeyHash;
@@ -56,35 +54,8 @@ impl<M: Shareable, S> Reader<M, S> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        // Twice, for the reason that a second walk has: a write under way at the view moves a member once.
-        let mut is_empty = self.order_is_empty() && self.order_is_empty();
-        if is_empty && self.has_raced_a_write() {
-            self.scan_table(|_| is_empty = false);
-        }
-        is_empty
-    }
-
-    /// Whether one pass over the order finds no member to show. It looks from the latest deadline back, and
-    /// so meets few members that have expired.
-    fn order_is_empty(&self) -> bool {
-        let (order, mut is_empty) = (self.set.order(), true);
-        self.set.table().pinned(|pinned| {
-            for (list, age) in [
-                (List::Regular, order.max_age),
-                (List::Deadlines, Span::from(Duration::ZERO)),
-            ] {
-                let (start, guard) = (OrderKey::LAST, pinned.guard);
-                order.scan(list, start, Direction::Descending, guard, |entry| {
-                    if !is_empty || age.after(entry.key.time).has_passed(self.now) {
-                        return ControlFlow::Break(());
-                    }
-                    let member = find_member(pinned, entry);
-                    is_empty = !member.is_some_and(|found| self.shows(&found));
-                    ControlFlow::Continue(())
-                });
-            }
-        });
-        is_empty
+        let mut members = Members::new(self, ..);
+        members.advance(Direction::Descending, |_| ()).is_none()
     }
 
     fn shows(&self, seen: &Seen<'_, Memberships<M>>) -> bool {
@@ -96,7 +67,7 @@ impl<M: Shareable, S> Reader<M, S> {
     }
 
     fn walk(&self, range: Range) -> Walk<'_> {
-        Walk::new(self.set.order(), self.newcomers, range).live_at(self.now)
+        Walk::new(self.set.order(), self.newcomers, range, Some(self.now))
     }
 
     /// Takes one step of `walk`, and shows `each` the live members that it meets.
@@ -106,16 +77,8 @@ impl<M: Shareable, S> Reader<M, S> {
         direction: Direction,
         mut each: impl FnMut(&Seen<'_, Memberships<M>>),
     ) {
-        self.set.table().pinned(|pinned| {
-            walk.step(direction, pinned, |pinned, found| {
-                if found.deadline.has_passed(self.now) {
-                    // So that a write which read the clock earlier cannot bring it back.
-                    pinned.end(&found, Cause::Expired, self.now);
-                } else {
-                    each(&found);
-                }
-            });
-        });
+        let table = self.set.table();
+        table.pinned(|pinned| walk.step(direction, pinned, |_, found| each(&found)));
         self.set.keep_bound();
     }
 

@@ -5,11 +5,9 @@
 //! versioned length is still as it read it. Any call may do so for any other, so nobody waits, and timers
 //! play no part.
 
-use std::ops::ControlFlow;
-
 use super::OrderedSet;
-use super::entry::{Direction, OrderKey};
-use super::order::{List, Memberships, Order, find_member};
+use super::entry::{Direction, OrderEntry, OrderKey};
+use super::order::{List, Memberships, Order, find_version};
 use super::versioned_len::Reading;
 use super::walk::Walk;
 use crate::base::report::Cause;
@@ -26,27 +24,26 @@ pub(super) fn next_to_go<'g, M: Shareable>(
     let mut best: Option<((bool, OrderKey), _)> = None;
     for list in [List::Regular, List::Exceptions, List::Deadlines] {
         // The first entry of the list that is known to be current.
-        let mut front = None;
+        let mut front = OrderKey::LAST;
         let (start, guard) = (OrderKey::FIRST, pinned.guard);
-        order.scan(list, start, Direction::Ascending, guard, |entry| {
-            let key = entry.key;
-            if front.is_some_and(|front| front < key) {
-                return ControlFlow::Break(());
+        order.scan(list, start, Direction::Ascending, guard, |run| {
+            for entry @ OrderEntry { key, locator } in run.take_while(move |e| e.key < front) {
+                // A spare entry still leads to its member, whose current one may have been passed. The sequence
+                // number comes first, since two members with one hash can have the same `locator`.
+                let moved = || pinned.find(locator.hash(), |other| locator.is_for(other.joined));
+                let Some(found) = find_version(pinned, entry).or_else(moved) else {
+                    continue;
+                };
+                let (time, sequence) = (found.timestamp(), found.value().sequence);
+                let rank = (!found.deadline.has_passed(now), OrderKey { time, sequence });
+                if best.as_ref().is_none_or(|(least, _)| rank < *least) {
+                    best = Some((rank, found));
+                }
+                if sequence == key.sequence {
+                    front = key;
+                    break;
+                }
             }
-            // A spare entry still leads to its member, whose current one may have been passed.
-            let Some(found) = find_member(pinned, entry) else {
-                return ControlFlow::Continue(());
-            };
-            let (time, sequence) = (found.timestamp(), found.value().sequence);
-            let rank = (!found.deadline.has_passed(now), OrderKey { time, sequence });
-            if best.as_ref().is_none_or(|(least, _)| rank < *least) {
-                best = Some((rank, found));
-            }
-            if sequence != key.sequence {
-                return ControlFlow::Continue(());
-            }
-            front = Some(key);
-            ControlFlow::Break(())
         });
     }
     best.map(|(_, found)| found)
@@ -56,11 +53,7 @@ impl<M: Shareable, S> OrderedSet<M, S> {
     /// Brings the set within `max_len`. Every call that may have raised the versioned length ends with this.
     #[inline]
     pub(crate) fn keep_bound(&self) {
-        let order = self.order();
-        let Some(max_len) = order.max_len else { return };
-        while let seen = order.len.read()
-            && seen.members() > max_len
-        {
+        while let Some(seen) = self.order().len.excess() {
             self.shed_one(Cause::Overflow, || Some(seen));
         }
     }
@@ -94,7 +87,8 @@ impl<M: Shareable, S> OrderedSet<M, S> {
 
     pub(crate) fn trim_before(&self, timestamp: Timestamp) {
         self.keep_bound();
-        let mut walk = Walk::new(self.order(), self.order().sequences.cutoff(), ..timestamp);
+        let newcomers = self.order().sequences.cutoff();
+        let mut walk = Walk::new(self.order(), newcomers, ..timestamp, None);
         while !walk.is_over() {
             let now = self.table().context().now();
             self.table().pinned(|pinned| {

@@ -74,6 +74,13 @@ impl VersionedLen {
         Reading { word, in_stripes }
     }
 
+    /// A reading, if it is over `max_len`.
+    #[inline]
+    pub(super) fn excess(&self) -> Option<Reading> {
+        let max_len = self.max_len?;
+        Some(self.read()).filter(|seen| seen.members() > max_len)
+    }
+
     /// Counts one member in or out. `sequence` only picks the stripe.
     #[inline]
     pub(super) fn add(&self, sequence: Sequence, members: i64) {
@@ -107,14 +114,8 @@ impl VersionedLen {
         let Some(max_len) = self.max_len else { return };
         between_seq_cst();
         // SeqCst pairs with the fence of the pin that a search takes after its reading.
-        let word = self.word.load(Ordering::SeqCst);
-        if (Reading {
-            word,
-            in_stripes: 0,
-        })
-        .members()
-            > max_len
-        {
+        let (word, in_stripes) = (self.word.load(Ordering::SeqCst), 0);
+        if (Reading { word, in_stripes }).members() > max_len {
             self.change(0);
         }
     }

@@ -1,9 +1,17 @@
 //! A walk through the members in a range of timestamps, from either end, a batch at a time.
+//!
+//! A walk of the live members starts above those that are too old to be live. That leaves expired members that had
+//! deadlines of their own, which can lie anywhere. So each step that meets one also lists some of the live
+//! exceptions, by their deadlines, and once it has them all the walk reads that list instead. Its cost then follows
+//! the expired exceptions or the live ones, whichever are fewer.
 
-use std::ops::{Bound, ControlFlow, RangeBounds};
+use std::collections::BTreeMap;
+use std::ops::{Bound, RangeBounds};
 
-use super::entry::{Direction, OrderEntry, OrderKey, Sequence};
-use super::order::{List, Memberships, Order};
+use super::entry::Direction::{self, Ascending, Descending};
+use super::entry::{Locator, OrderEntry, OrderKey, Sequence};
+use super::order::{List, Memberships, Order, find_version};
+use crate::base::report::Cause;
 use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
@@ -24,8 +32,11 @@ pub(super) struct Walk<'o> {
     batch: usize,
     /// Members that joined with this sequence number or a later one are left out.
     newcomers: Sequence,
-    /// Members that expire by `max_age` are left out below this.
-    first_live: OrderKey,
+    /// If set, members that have expired at this time are left out.
+    live_at: Option<Timestamp>,
+    live_exceptions: BTreeMap<OrderKey, Locator>,
+    /// Where in the deadlines `live_exceptions` goes on, until it is complete.
+    unlisted: Option<OrderKey>,
     /// For how many more entries the walk follows members that move ahead of it. It is set once batches are full.
     entries_left: Option<usize>,
     /// Set when `entries_left` runs out. Writes from this one on are ignored, so that the walk ends however
@@ -38,6 +49,7 @@ impl<'o> Walk<'o> {
         order: &'o Order,
         newcomers: Sequence,
         range: impl RangeBounds<Timestamp>,
+        live_at: Option<Timestamp>,
     ) -> Self {
         let low = match range.start_bound() {
             Bound::Included(&time) => OrderKey::before(time),
@@ -54,23 +66,19 @@ impl<'o> Walk<'o> {
             ahead: Some((low, high)),
             batch: 1,
             newcomers,
-            first_live: OrderKey::FIRST,
+            live_at,
+            live_exceptions: BTreeMap::new(),
+            unlisted: Some(OrderKey::FIRST),
             entries_left: None,
             cutoff: None,
         }
-    }
-
-    /// Spares it the members that have expired by `max_age` at `now`, however many those are.
-    pub(super) fn live_at(mut self, now: Timestamp) -> Self {
-        self.first_live = OrderKey::before(self.order.max_age.oldest_live(now));
-        self
     }
 
     pub(super) fn is_over(&self) -> bool {
         self.ahead.is_none()
     }
 
-    /// Shows `each` the next few members from one end, in that direction. They may have expired.
+    /// Shows `each` the next few members from one end, in that direction.
     pub(super) fn step<'g, M: Shareable>(
         &mut self,
         direction: Direction,
@@ -82,8 +90,8 @@ impl<'o> Walk<'o> {
         };
         let entries = self.nearest((low, high), direction, pinned.guard);
         self.ahead = entries.last().map(|last| match direction {
-            Direction::Ascending => (last.key.next(direction), high),
-            Direction::Descending => (low, last.key.next(direction)),
+            Ascending => (last.key.next(direction), high),
+            Descending => (low, last.key.next(direction)),
         });
         self.batch = ENTRIES_PER_STEP.min(2 * self.batch);
         if self.batch == ENTRIES_PER_STEP && self.cutoff.is_none() {
@@ -96,60 +104,70 @@ impl<'o> Walk<'o> {
         entries
             .iter()
             .for_each(|entry| pinned.prefetch(entry.locator.hash()));
-        for OrderEntry { key, locator } in entries {
-            let found = pinned.find(locator.hash(), |version| version.sequence == key.sequence);
-            if let Some(found) = found.filter(|found| found.value().joined < self.newcomers) {
-                each(pinned, found);
+        let mut has_met_expired = false;
+        for entry in entries {
+            match (find_version(pinned, entry), self.live_at) {
+                (Some(found), Some(now)) if found.deadline.has_passed(now) => {
+                    // So that a write which read the clock earlier cannot bring it back.
+                    pinned.end(&found, Cause::Expired, now);
+                    has_met_expired = true;
+                }
+                (Some(found), _) if found.value().joined < self.newcomers => each(pinned, found),
+                _ => {}
             }
+        }
+        if has_met_expired {
+            self.list_live_exceptions(pinned);
         }
     }
 
-    /// Up to a batch of the entries from `low` to `high`, from one end.
-    fn nearest(
-        &self,
-        (mut low, mut high): Keys,
-        direction: Direction,
-        guard: &Guard,
-    ) -> Vec<OrderEntry> {
-        let keep_nearest = |entries: &mut Vec<OrderEntry>| {
-            // They come in sorted runs, which a stable sort merges.
-            entries.sort_by(|a, b| match direction {
-                Direction::Ascending => a.key.cmp(&b.key),
-                Direction::Descending => b.key.cmp(&a.key),
-            });
-            entries.truncate(self.batch);
+    /// Every entry of `list` that is below this key is left out.
+    fn floor(&self, list: List) -> OrderKey {
+        (self.live_at).map_or(OrderKey::FIRST, |now| self.order.first_live(list, now))
+    }
+
+    /// Adds one step's worth to `live_exceptions`.
+    fn list_live_exceptions<M: Shareable>(&mut self, pinned: &Pinned<'_, '_, Memberships<M>>) {
+        let (order, list) = (self.order, List::Deadlines);
+        let Some(start) = self.unlisted.map(|key| key.max(self.floor(list))) else {
+            return;
         };
-        let mut entries = Vec::with_capacity(2 * self.batch);
-        let (order, mut full_at) = (self.order, self.batch);
-        for (list, floor) in [
-            (List::Regular, self.first_live),
-            (List::Exceptions, OrderKey::FIRST),
-        ] {
-            let start = match direction {
-                Direction::Ascending => low.max(floor),
-                Direction::Descending => high,
+        order.scan(list, start, Ascending, pinned.guard, |run| {
+            for entry in run.take(ENTRIES_PER_STEP) {
+                if let Some(time) = find_version(pinned, entry).map(|found| found.timestamp()) {
+                    let key = OrderKey { time, ..entry.key };
+                    self.live_exceptions.insert(key, entry.locator);
+                }
+            }
+            self.unlisted = run.next().map(|entry| entry.key);
+        });
+    }
+
+    /// Up to a batch of the entries from `low` to `high`, from one end.
+    fn nearest(&self, (low, high): Keys, direction: Direction, guard: &Guard) -> Vec<OrderEntry> {
+        let mut entries = Vec::<OrderEntry>::with_capacity(2 * self.batch);
+        for list in [List::Regular, List::Exceptions] {
+            let low = low.max(self.floor(list));
+            let mut merge = |run: &mut dyn Iterator<Item = OrderEntry>| {
+                // Nothing beyond the last of a full batch can be in it.
+                let last = entries.get(self.batch - 1).map(|entry| entry.key);
+                let is_near = |key| last.is_none_or(|last| direction.compare(key, last).is_lt());
+                let near = run.take_while(|e| (low..=high).contains(&e.key) && is_near(e.key));
+                let wanted = near.filter(|e| self.cutoff.is_none_or(|end| e.key.sequence < end));
+                entries.extend(wanted.take(self.batch));
+                // A stable sort merges the two runs.
+                entries.sort_by(|a, b| direction.compare(a.key, b.key));
+                entries.truncate(self.batch);
             };
-            order.scan(list, start, direction, guard, |entry| {
-                if !(low.max(floor)..=high).contains(&entry.key) {
-                    return ControlFlow::Break(());
-                }
-                if self.cutoff.is_none_or(|cutoff| entry.key.sequence < cutoff) {
-                    entries.push(entry);
-                }
-                if entries.len() == full_at {
-                    // Nothing beyond the last of these can be in the batch.
-                    keep_nearest(&mut entries);
-                    let last = entries[self.batch - 1].key;
-                    match direction {
-                        Direction::Ascending => high = last,
-                        Direction::Descending => low = last,
-                    }
-                    full_at = 2 * self.batch;
-                }
-                ControlFlow::Continue(())
-            });
+            let live = &self.live_exceptions;
+            let entry = |(&key, &locator)| OrderEntry { key, locator };
+            match (list, self.unlisted, direction) {
+                (List::Exceptions, None, Ascending) => merge(&mut live.range(low..).map(entry)),
+                (List::Exceptions, None, _) => merge(&mut live.range(..=high).rev().map(entry)),
+                (.., Ascending) => self.order.scan(list, low, direction, guard, merge),
+                (.., Descending) => self.order.scan(list, high, direction, guard, merge),
+            }
         }
-        keep_nearest(&mut entries);
         entries
     }
 }

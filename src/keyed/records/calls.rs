@@ -238,10 +238,14 @@ impl<K: Kind> RecordTable<K> {
                         |vacancy| Over::Nothing(vacancy.bucket),
                         |old| Over::Record(old, cause),
                     );
+                    let (timestamp, deadline) = (draft.timestamp, draft.deadline);
                     match self.put(&mut call, key, over, draft, &guard) {
                         Ok(()) => {}
                         Err((value, Setback::Full)) => break Err(value),
-                        Err((value, Setback::Retry)) => unused = Some(value),
+                        Err((value, Setback::Retry)) => {
+                            let value = unused.insert(value);
+                            self.kind().withdraw(value, timestamp, deadline, &guard);
+                        }
                     }
                     unused.is_none()
                 }

@@ -80,7 +80,10 @@ impl<K: Kind> Contents<K> {
             .sliding()
             .is_some_and(|sliding| sliding.seal(deadline));
         // SAFETY: by the contract, and the exchange won.
-        let value = unsafe { record.take_value() };
+        let mut value = unsafe { record.take_value() };
+        if let RemovedValue::Inline(value) = &mut value {
+            self.kind.withdraw(value, timestamp, deadline, editor.guard);
+        }
         if cause.is_some() && self.watchers.is_watched(removal.cause) {
             Self::post(editor.local, record.hold_key(), value, removal);
         } else {
@@ -163,7 +166,7 @@ impl<K: Kind> AnyContents for Contents<K> {
     }
 
     fn drop_queued(&self, context: &Context, limit: usize) -> bool {
-        if !K::LENDS_KEYS {
+        if !K::IS_ORDERED {
             return false;
         }
         let keys = iter::from_fn(|| self.drop_queue.pop()).take(limit);

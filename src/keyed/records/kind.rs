@@ -3,6 +3,7 @@
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::Shareable;
 use crate::per_cpu::Amount;
+use crate::reclaim::Guard;
 
 /// What a table's records hold. No method may unwind.
 pub(crate) trait Kind: Shareable + Sized {
@@ -15,8 +16,9 @@ pub(crate) trait Kind: Shareable + Sized {
     const HAS_VALUES: bool = true;
     /// Whether reads may extend a value's deadline.
     const CAN_SLIDE: bool = false;
-    /// Whether a view may hold on to a key, which must then stay where it is.
-    const LENDS_KEYS: bool = false;
+    /// Whether the store keeps an order beside the table. Its views hold on to keys, which must stay where they
+    /// are. Its values are inline and have no [`Limits`]. It must hear of each that leaves, so no rebuild drops any.
+    const IS_ORDERED: bool = false;
 
     fn lent<'a>(key: &'a Self::Key, value: &'a Self::Value) -> &'a Self::Lent;
 
@@ -26,15 +28,16 @@ pub(crate) trait Kind: Shareable + Sized {
     }
 
     /// Comes before a CAS that would take a value out. `leaves` is false for a [`Change::Amend`](super::Change::Amend).
-    ///
-    /// A rebuild that drops expired records calls neither this nor `after_swap`. It drops none whose value
-    /// has a destructor, so a kind that needs these two must have such a value.
     #[inline]
     fn before_swap(&self, _old: &Self::Value, _leaves: bool) {}
 
     /// Comes after that CAS, which `won` or lost.
     #[inline]
     fn after_swap(&self, _old: &Self::Value, _leaves: bool, _won: bool) {}
+
+    /// Is given an inline value, with its timestamp and deadline, that a CAS has taken out or failed to put in.
+    #[inline]
+    fn withdraw(&self, _value: &mut Self::Value, _: Timestamp, _: Deadline, _: &Guard) {}
 }
 
 /// The rules that were in force when a value was written.

@@ -19,7 +19,7 @@ use crate::keyed::trie::KeyHash;
 use crate::keyed::{Shareable, WhenFull};
 use crate::reclaim::{self, Guard};
 
-/// A call on a table whose values are boxed, while it is pinned.
+/// A call on a table, while it is pinned.
 pub(crate) struct Pinned<'g, 't, K: Kind> {
     pub(super) table: &'t RecordTable<K>,
     pub(super) call: &'g mut Call<'t>,
@@ -78,8 +78,12 @@ impl<'g, K: Kind> Pinned<'g, '_, K> {
         self.table.scan(from, self.guard)
     }
 
-    /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed.
-    pub(crate) fn end(&mut self, found: &Seen<'g, K>, cause: Cause, now: Timestamp) -> bool {
+    /// Removes the key for `cause`, or as expired if it is at `now`, unless its value has changed. No two writes
+    /// may have equal values.
+    pub(crate) fn end(&mut self, found: &Seen<'g, K>, cause: Cause, now: Timestamp) -> bool
+    where
+        K::Value: PartialEq,
+    {
         let (mut entry, record) = (found.entry, found.entry.record);
         let (table, guard) = (self.table, self.guard);
         self.call.now = now;
@@ -91,7 +95,7 @@ impl<'g, K: Kind> Pinned<'g, '_, K> {
             // A rebuild may only have moved it.
             let leaf = table.seek(record.hash(), guard);
             match leaf.probe(record.hash(), |other| {
-                ptr::eq(other.record.value(), record.value())
+                other.record.value() == record.value()
             }) {
                 Ok(moved) => entry = moved,
                 Err(_) => return false,

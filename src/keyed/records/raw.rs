@@ -22,7 +22,7 @@ pub(crate) struct RawTable {
     pub(super) trie: Trie<Leaves, 1>,
     pub(super) offsets: Offsets,
     pub(super) locals: Locals<Self>,
-    /// Whether its values have neither a destructor nor a weight.
+    /// Whether its values have no destructor, no weight and no place in an order.
     pub(super) has_plain_values: bool,
     pub(super) contents: Arc<dyn AnyContents>,
     pub(super) context: Context,

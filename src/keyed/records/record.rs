@@ -74,9 +74,15 @@ impl<'g, S: Shaped> Blank<'g, S> {
         // SAFETY: the room is this call's. The parts of `old` never change, and what is inline is `Copy`. A record
         // has a head and room for a pointer, so it is not shorter than `SHORT`.
         unsafe {
+            let copy_from = |offset| {
+                let bytes = old.part::<MaybeUninit<[u8; SHORT as usize]>>(offset);
+                new.part(offset).write(bytes.read());
+            };
             if next - key <= SHORT {
-                let end = old.part::<MaybeUninit<[u8; SHORT as usize]>>(next - SHORT);
-                new.part(next - SHORT).write(end.read());
+                copy_from(next - SHORT);
+            } else if next - key <= 2 * SHORT {
+                copy_from(key);
+                copy_from(next - SHORT);
             } else {
                 (new.part::<u8>(key)).copy_from_nonoverlapping(old.part(key), (next - key).into());
             }
@@ -104,7 +110,7 @@ impl<'g, K: Kind> Blank<'g, Shape<K>> {
             limits,
         } = draft;
         let form = match () {
-            () if !K::HAS_VALUES => Form::Inline,
+            () if !K::HAS_VALUES || K::IS_ORDERED => Form::Inline,
             () if K::CAN_SLIDE && limits.after_access != Span::FOREVER => Form::Sliding,
             () if weight.is_some() || limits != Limits::only(deadline) => Form::Limited,
             () if new.shape.has_inline_values() => Form::Inline,

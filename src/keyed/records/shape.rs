@@ -91,6 +91,16 @@ impl<K, V> Inlining<K, V> {
     {
         self.0 |= VALUES;
     }
+
+    /// Has values that are not `Copy` treated as if they were. Only one copy of each is ever owned: that of
+    /// whoever takes it out of the table.
+    ///
+    /// # Safety
+    ///
+    /// A `V` has no interior mutability, and any bitwise copy of one may be shared, whatever its owner does.
+    pub(crate) unsafe fn of_unique_values() -> Self {
+        Self(VALUES, PhantomData)
+    }
 }
 
 /// Knows where the parts of one table's records lie: a [`Head`], a key, and if the kind has values a value
@@ -167,19 +177,20 @@ impl<K: Kind> Shape<K> {
             _types: PhantomData,
         };
         assert!(K::HAS_VALUES || size_of::<K::Value>() == 0 && shape.has_inline_values());
+        assert!(!K::IS_ORDERED || shape.allowed & VALUES != 0 && shape.has_inline_values());
         shape
     }
 
     /// If so, the key's type is `Copy`.
     #[inline(always)]
     pub(super) fn has_inline_keys(self) -> bool {
-        !K::LENDS_KEYS && is_inline::<K::Key>(self.allowed & KEYS != 0)
+        !K::IS_ORDERED && is_inline::<K::Key>(self.allowed & KEYS != 0)
     }
 
-    /// If so, the value's type is `Copy`.
+    /// If so, the value's type is `Copy`, or [may be treated so](Inlining::of_unique_values).
     #[inline(always)]
     pub(super) fn has_inline_values(self) -> bool {
-        is_inline::<K::Value>(self.allowed & VALUES != 0)
+        is_inline::<K::Value>(K::IS_ORDERED || self.allowed & VALUES != 0)
     }
 }
 

@@ -49,7 +49,8 @@ impl<K: Kind> RecordTable<K> {
             kind,
             watchers,
         });
-        let has_plain_values = !std::mem::needs_drop::<K::Value>() && budget.is_none();
+        let has_plain_values =
+            !std::mem::needs_drop::<K::Value>() && budget.is_none() && !K::IS_ORDERED;
         Self {
             raw: RawTable::new(
                 contents.clone(),

@@ -6,8 +6,7 @@ use std::time::Duration;
 use super::WindowSet;
 use crate::base::error::ConfigError;
 use crate::base::time::Span;
-use crate::engines::window_set::{Order, OrderedSet};
-use crate::keyed::records::{self, RecordTable};
+use crate::engines::window_set::{Memberships, Order, OrderedSet};
 use crate::stores::common::{
     DefaultHashBuilder, EngineRef, Keyed, Options, builder_options, keyed_builder, listener_option,
 };
@@ -103,14 +102,8 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
             ConfigError::optional_interval("max_age", max_age)?,
             ConfigError::optional("max_len", max_len)?,
         );
-        // The order keeps the count bound.
-        let settings = records::Settings {
-            max_len: None,
-            budget: None,
-            inlining: records::Inlining::default(),
-        };
         let max_skew = self.options.max_skew(max_skew).unwrap_or(Span::FOREVER);
-        let table = RecordTable::new(order.into(), self.options.into_reporter(), settings);
+        let table = Memberships::table(order, self.options.into_reporter());
         Ok(WindowSet {
             inner: EngineRef::new(OrderedSet(Keyed::new(table, self.hasher, max_skew))),
         })

@@ -4,6 +4,7 @@ pub(crate) mod horizon;
 pub(crate) mod limiter;
 pub(crate) mod queue;
 pub(crate) mod rollup;
+pub(crate) mod rollup_map;
 pub(crate) mod watermark;
 pub(crate) mod window;
 pub(crate) mod window_map;

@@ -185,10 +185,11 @@ unsafe impl<H: Header> Counted for Thin<H> {
             let lengths = this.as_ref().lengths;
             let memory = Memory::from_raw(this.cast(), lengths.layout::<H>());
             let all = lengths.contents(this);
-            let parts = (*all.parts).iter().map(|part| ptr::read(part));
-            H::dispose(&mut *all.cells, parts, spares.as_deref_mut());
             all.trailer.inspect(|trailer| trailer.drop_in_place());
             this.drop_in_place();
+            // Last, since it may raise a panic of the user's, which would leak what came after it.
+            let parts = (*all.parts).iter().map(|part| ptr::read(part));
+            H::dispose(&mut *all.cells, parts, spares.as_deref_mut());
             memory
         };
         if let Some(spares) = spares {

@@ -4,6 +4,7 @@ pub(crate) mod common;
 mod dedup;
 mod rate_limiter;
 mod rollup;
+mod rollup_map;
 pub(crate) mod ttl_map;
 mod ttl_queue;
 mod watermark;
@@ -18,6 +19,7 @@ pub use rate_limiter::{
     Reservation,
 };
 pub use rollup::{Rollup, RollupBuilder, RollupSlots, RollupWriter};
+pub use rollup_map::{RollupMap, RollupMapBuilder, RollupMapIter, RollupMapView};
 pub use ttl_map::{TtlMap, TtlMapBuilder, TtlMapIter, Update};
 pub use ttl_queue::{Expired, Ticket, TtlQueue, TtlQueueBuilder};
 pub use watermark::{Source, Watermark, WatermarkBuilder, WatermarkPause};

@@ -12,3 +12,4 @@ pub(crate) use notice::Removal;
 pub use notice::{Cause, Delivery, Notice};
 pub(crate) use reporter::{Label, Listener, Reporter, Watchers};
 pub use stats::Stats;
+pub(crate) use stats::stripe_number;

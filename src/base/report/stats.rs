@@ -100,7 +100,7 @@ impl Stats {
 
 /// Numbers threads in the order in which they first count, so that a pool's threads differ.
 #[inline]
-fn stripe_number() -> usize {
+pub(crate) fn stripe_number() -> usize {
     static NEXT: RelaxedU64 = RelaxedU64::new(0);
     thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Ordering::Relaxed) as usize);
     NUMBER.with(|number| *number)

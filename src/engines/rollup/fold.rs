@@ -30,53 +30,53 @@ pub(super) fn fold<V, S: Summary<V>>(
         let own;
         (own, rest) = rest.split_at(rest.partition_point(|(time, _)| *time <= last));
         if range.contains(&last) {
-            fold_slot(last, own, context, |slot| {
-                tree = tree.with(&slot.into(), context)
-            });
+            let add_piece = |len, summary: Option<S>| {
+                let parts = summary.map(|summary| Arc::new(Part::new(summary)));
+                let slot = TimeSlot::new(last, len, parts.into_iter().collect());
+                tree = tree.with(&slot.into(), context);
+            };
+            let own = own.iter().map(|(_, entry)| (last, entry));
+            add_up(own, || context.count_panic(), add_piece);
         }
     }
     tree
 }
 
-/// Gives the entries to `emit` in one piece or, around values whose `add` panics, in several.
+/// Gives `emit` the number and the summary of `entries`: in one piece or, around values whose `add` panics, in several.
 ///
 /// Such a panic may leave the summary half changed. So the value is marked, for this call and all later
 /// ones to skip, and the values before it are added again to a new summary.
-fn fold_slot<V, S: Summary<V>>(
-    last: Timestamp,
-    mut entries: &[&(Timestamp, Entry<V>)],
-    context: &Context,
-    mut emit: impl FnMut(TimeSlot<S>),
+#[inline]
+pub(crate) fn add_up<'a, V: 'a, S: Summary<V>>(
+    mut entries: impl Iterator<Item = (Timestamp, &'a Entry<V>)> + Clone,
+    count_panic: impl Fn(),
+    mut emit: impl FnMut(u64, Option<S>),
 ) {
-    let mut len = entries.len();
-    while !entries.is_empty() {
-        let mut at = 0;
-        let part = panics::contain(|| {
-            let mut summary = S::default();
-            for (index, (_, entry)) in entries[..len].iter().enumerate() {
-                at = index;
+    let mut limit = usize::MAX;
+    loop {
+        let (mut rest, mut len, mut latest) = (entries.clone(), 0, None);
+        let outcome = panics::contain(|| {
+            let mut summary = None;
+            for (timestamp, entry) in rest.by_ref().take(limit) {
+                (len, latest) = (len + 1, Some(entry));
+                let summary = summary.get_or_insert_with(S::default);
                 if !entry.is_skipped.load(Ordering::Relaxed) {
-                    summary.add(last, &entry.value);
+                    summary.add(timestamp, &entry.value);
                 }
             }
-            Part::new(summary)
+            summary
         });
-        if part.is_none() {
-            if !entries[at].1.is_skipped.swap(true, Ordering::Relaxed) {
-                context.count_panic();
-            }
-            if at > 0 {
-                len = at;
-                continue;
-            }
-            len = 1;
+        let Some(latest) = latest else {
+            return;
+        };
+        if outcome.is_none() && !latest.is_skipped.swap(true, Ordering::Relaxed) {
+            count_panic();
         }
-        emit(TimeSlot::new(
-            last,
-            len as u64,
-            part.map(Arc::new).into_iter().collect(),
-        ));
-        entries = &entries[len..];
-        len = entries.len();
+        if outcome.is_none() && len > 1 {
+            limit = len - 1;
+        } else {
+            emit(len as u64, outcome.flatten());
+            (entries, limit) = (rest, usize::MAX);
+        }
     }
 }

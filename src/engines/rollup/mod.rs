@@ -29,4 +29,7 @@ mod tree;
 mod write;
 
 pub(crate) use self::engine::RollupSeries;
+pub(super) use self::fold::add_up;
 pub(crate) use self::read::TimeSlots;
+pub(super) use self::shard::Entry;
+pub(super) use self::tree::{bytes_of, should_merge};

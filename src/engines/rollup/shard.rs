@@ -18,10 +18,19 @@ use crate::series::tail::Tail;
 /// Without it `a_quiet_route_is_small` fails.
 const FILL_TIME: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(1);
 
+/// A value that has yet to be folded.
 pub(crate) struct Entry<V> {
-    pub(super) value: V,
+    pub(crate) value: V,
     /// Set by the first call that sees its `add` panic. It guards no memory.
     pub(super) is_skipped: AtomicBool,
+}
+
+impl<V> Entry<V> {
+    #[inline(always)]
+    pub(crate) fn new(value: V) -> Self {
+        let is_skipped = AtomicBool::new(false);
+        Self { value, is_skipped }
+    }
 }
 
 /// What a shard holds, for readers.

@@ -20,6 +20,18 @@ const SMALL_PART: usize = MAX_SPARE_BYTES / 2;
 /// A part counts as no larger than this, so that sums of sizes cannot overflow.
 const MOST_BYTES: usize = 1 << 30;
 
+/// The memory of a summary.
+pub(crate) fn bytes_of<V, S: Summary<V>>(summary: &S) -> usize {
+    let heap = panics::contain(|| summary.heap_bytes()).unwrap_or(0);
+    heap.saturating_add(size_of::<S>()).min(MOST_BYTES)
+}
+
+/// Whether two parts of a time slot, of these sizes, should become one. A large part waits for another of half
+/// its size, so that a summary which grows with its entries is not copied at each fold.
+pub(crate) fn should_merge(older: usize, newer: usize) -> bool {
+    older <= SMALL_PART.max(2 * newer)
+}
+
 /// A summary, and its size. A panic in its destructor goes no further.
 pub(super) struct Part<S> {
     summary: Option<S>,
@@ -31,9 +43,8 @@ impl<S> Part<S> {
     where
         S: Summary<V>,
     {
-        let heap = panics::contain(|| summary.heap_bytes()).unwrap_or(0);
         Self {
-            bytes: heap.min(MOST_BYTES) + size_of::<S>(),
+            bytes: bytes_of(&summary),
             summary: Some(summary),
         }
     }
@@ -55,8 +66,7 @@ pub(crate) struct TimeSlot<S> {
     pub(crate) last: Timestamp,
     /// How many were inserted, including those whose `add` panicked.
     pub(crate) entries: u64,
-    /// Usually one. A large part waits for another of half its size, so that a summary which grows with
-    /// its entries is not copied at each fold. Two whose merge panicked also stay apart.
+    /// Usually one. Two stay apart by [`should_merge`], or if their merge panicked.
     parts: Vec<Arc<Part<S>>>,
 }
 
@@ -82,7 +92,7 @@ impl<S> TimeSlot<S> {
         parts.extend_from_slice(&self.parts);
         for mut part in newer.parts.iter().cloned() {
             while let Some(older) = parts.last()
-                && older.bytes <= SMALL_PART.max(2 * part.bytes)
+                && should_merge(older.bytes, part.bytes)
                 && let Some(merged) = context.attempt(|| {
                     let mut summary = older.summary().clone();
                     summary.merge(part.summary());

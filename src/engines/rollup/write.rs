@@ -9,7 +9,7 @@ use super::shard::{Entry, RollupTail, Shard, WriterState};
 use super::tree::SlotTree;
 use crate::base::error::{Rejected, Rejection};
 use crate::base::summary::Summary;
-use crate::base::sync::{AtomicBool, sized};
+use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::per_cpu::{Local, Owner, Pool, nesting, pacer};
 use crate::reclaim::{self, Atomic, Weight};
@@ -62,8 +62,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Sharded for RollupSeries<V, S> {
 
     #[inline(always)]
     fn publish(tail: &mut RollupTail<V, S>, timestamp: Timestamp, value: V) {
-        let is_skipped = AtomicBool::new(false);
-        tail.push(timestamp, 0, Entry { value, is_skipped });
+        tail.push(timestamp, 0, Entry::new(value));
     }
 
     #[inline(always)]

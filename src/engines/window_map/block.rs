@@ -18,6 +18,8 @@
 //!
 //! To replace a block, a thread **freezes** the first empty link, then `head`, then the bits. All are
 //! final after that.
+//!
+//! A `RollupMap` uses the appends and the freezing of a small block, with its values in any order.
 
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
@@ -56,10 +58,10 @@ const SPARE: usize = sized(7, 1);
 /// A key with more values gets a large block, which bounds what one rebuild copies. It gets a small one again
 /// at half as many, so that a key near the line does not change back and forth. A large block has cells for
 /// that half, whose appends share the cost of copying a path of its tree.
-pub(super) const MAX_SMALL: usize = sized(256, 3);
+pub(crate) const MAX_SMALL: usize = sized(256, 3);
 
-/// The header of a block.
-pub(crate) struct Log<V> {
+/// The header of a block. `X` is what else the key has, which never changes.
+pub(crate) struct Log<V, X = ()> {
     /// The values in the tree. Unless it is zero, a [`Large`] follows the records.
     sealed: u32,
     /// How many cells appends have reserved.
@@ -70,11 +72,12 @@ pub(crate) struct Log<V> {
     last_write: HighWater,
     /// This plus the committed links counts the key's inserts and trims, wrapping.
     first_version: u64,
+    pub(crate) extra: X,
     _owns: PhantomData<V>,
 }
 
 /// A counted reference to a block.
-pub(super) type SharedBlock<V> = table::SharedBlock<Log<V>>;
+pub(crate) type SharedBlock<V, X = ()> = table::SharedBlock<Log<V, X>>;
 
 pub(crate) struct Record<V> {
     link: AtomicU32,
@@ -143,48 +146,48 @@ fn take_value<V>(records: &mut [Record<V>], link: usize) -> Option<V> {
 }
 
 /// A block, borrowed.
-pub(super) struct LogBlock<'a, V>(pub(super) Ref<'a, SharedBlock<V>>);
+pub(crate) struct LogBlock<'a, V, X = ()>(pub(crate) Ref<'a, SharedBlock<V, X>>);
 
-impl<V> Clone for LogBlock<'_, V> {
+impl<V, X> Clone for LogBlock<'_, V, X> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<V> Copy for LogBlock<'_, V> {}
+impl<V, X> Copy for LogBlock<'_, V, X> {}
 
 /// A block as one call found it.
 #[derive(Clone)]
-pub(super) struct Extent {
+pub(crate) struct Extent {
     /// The positions of the sorted values that have not been reported.
     pub(super) sorted: Range<usize>,
     /// The unsorted ones that have not.
     pub(super) unsorted: Unsorted,
     /// The committed links, and whether any is unsorted.
-    pub(super) links: usize,
+    pub(crate) links: usize,
     pub(super) has_unsorted: bool,
     /// Whether an append could follow.
-    pub(super) is_open: bool,
+    pub(crate) is_open: bool,
     pub(super) is_contended: bool,
 }
 
 /// Whether a write has already built a successor, and lost the race to install it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Attempt {
+pub(crate) enum Attempt {
     First,
     Again,
 }
 
 /// Why an append failed, with its value.
-pub(super) enum Unappended<V> {
+pub(crate) enum Unappended<V> {
     /// Another append or a freeze came first.
     Lost(V),
     NoRoom(V),
 }
 
-impl<'a, V> LogBlock<'a, V> {
+impl<'a, V, X> LogBlock<'a, V, X> {
     #[inline]
-    fn header(self) -> &'a Log<V> {
+    fn header(self) -> &'a Log<V, X> {
         self.0.get()
     }
 
@@ -220,13 +223,13 @@ impl<'a, V> LogBlock<'a, V> {
     }
 
     #[inline]
-    pub(super) fn last_write(self) -> Timestamp {
+    pub(crate) fn last_write(self) -> Timestamp {
         self.header().last_write.get()
     }
 
     /// How many inserts and trims the key had had when the block was `found`.
     #[inline]
-    pub(super) fn version(self, found: &Extent) -> u64 {
+    pub(crate) fn version(self, found: &Extent) -> u64 {
         self.header().first_version.wrapping_add(found.links as u64)
     }
 
@@ -239,7 +242,7 @@ impl<'a, V> LogBlock<'a, V> {
     }
 
     #[inline(always)]
-    pub(super) fn find(self) -> Extent {
+    pub(crate) fn find(self) -> Extent {
         let header = self.header();
         // Acquire pairs with `claim`: the links read next are no fewer than those that it saw.
         let head = header.head.load(Ordering::Acquire);
@@ -291,7 +294,7 @@ impl<'a, V> LogBlock<'a, V> {
     ///
     /// If it is not committed.
     #[inline(always)]
-    pub(super) fn linked(self, link: usize) -> &'a (Timestamp, V) {
+    pub(crate) fn linked(self, link: usize) -> &'a (Timestamp, V) {
         let cell = &self.records()[(self.link(link) & !UNSORTED) as usize].cell;
         // SAFETY: a link names only a cell that is filled, and that is never written again.
         cell.with(|cell| unsafe { (*cell).assume_init_ref() })
@@ -319,7 +322,7 @@ impl<'a, V> LogBlock<'a, V> {
     /// Commits a value after those that were `found`, as a write made at `now`. `is_sorted` must be
     /// true in a small block, and false if `found` has an unsorted link.
     #[inline(always)]
-    pub(super) fn append(
+    pub(crate) fn append(
         self,
         found: &Extent,
         (timestamp, value): (Timestamp, V),
@@ -419,7 +422,7 @@ impl<'a, V> LogBlock<'a, V> {
 
     /// Makes the block final, and returns what has been reported. `None` if it has grown or been
     /// marked since it was `found`.
-    pub(super) fn freeze(self, found: &Extent) -> Option<Cut> {
+    pub(crate) fn freeze(self, found: &Extent) -> Option<Cut> {
         self.freeze_link(found.links).then_some(())?;
         let head = self.header().head.fetch_or(FROZEN, Ordering::Relaxed);
         let freeze_bits = || Unsorted(self.reported().fetch_or(FROZEN_BITS, Ordering::Relaxed));
@@ -437,7 +440,7 @@ impl<'a, V> LogBlock<'a, V> {
 // SAFETY: the records and the tree hold values of `V`, which the header owns as far as `Send` and `Sync`
 // go. A cell is written by the one thread that reserved it, and shared only through its link.
 // Writes come only through a store, whose handle is invariant in `V`.
-unsafe impl<V> reclaim::Header for Log<V> {
+unsafe impl<V, X> reclaim::Header for Log<V, X> {
     type Cell = Record<V>;
     type Part = Large<V>;
     type Trailer = ();
@@ -463,7 +466,7 @@ unsafe impl<V> reclaim::Header for Log<V> {
     }
 }
 
-impl<V: Shareable> table::Header for Log<V> {
+impl<V: Shareable, X: Shareable> table::Header for Log<V, X> {
     /// Both ends of its values. For a large block the first is wrong.
     #[inline]
     fn ends(&self) -> [usize; 2] {
@@ -472,8 +475,8 @@ impl<V: Shareable> table::Header for Log<V> {
 }
 
 /// A block that no other thread has seen, and that is filled with plain writes.
-pub(super) struct NewBlock<V> {
-    block: NewThin<Log<V>>,
+pub(crate) struct NewBlock<V, X = ()> {
+    block: NewThin<Log<V, X>>,
     len: usize,
 }
 
@@ -484,6 +487,7 @@ impl<V> NewBlock<V> {
         Self::new(
             len + len / 2 + len.min(sized(4, 1)),
             None,
+            (),
             last_write,
             spares,
         )
@@ -505,15 +509,19 @@ impl<V> NewBlock<V> {
         Self::new(
             MAX_SMALL.div_ceil(2) + SPARE,
             Some(large),
+            (),
             last_write,
             spares,
         )
     }
+}
 
+impl<V, X> NewBlock<V, X> {
     #[inline]
-    fn new(
+    pub(crate) fn new(
         capacity: usize,
         large: Option<Large<V>>,
+        extra: X,
         last_write: Timestamp,
         spares: &mut Spares,
     ) -> Self {
@@ -530,6 +538,7 @@ impl<V> NewBlock<V> {
             head: AtomicU32::new(0),
             last_write: HighWater::new(last_write),
             first_version: 0,
+            extra,
             _owns: PhantomData::<V>,
         };
         let empty = || Record {
@@ -541,7 +550,7 @@ impl<V> NewBlock<V> {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, entry: (Timestamp, V)) {
+    pub(crate) fn push(&mut self, entry: (Timestamp, V)) {
         let record = &mut self.block.get_mut().1[self.len];
         record.cell = UnsafeCell::new(MaybeUninit::new(entry));
         record.link.store(self.len as u32, Ordering::Relaxed);
@@ -553,7 +562,7 @@ impl<V> NewBlock<V> {
         mut self,
         entry: (Timestamp, V),
         version: u64,
-    ) -> SharedBlock<V> {
+    ) -> SharedBlock<V, X> {
         assert!(self.len == 0 && self.block.get_mut().0.sealed > 0);
         self.push(entry);
         let block = self.finish(version);
@@ -565,7 +574,7 @@ impl<V> NewBlock<V> {
     }
 
     /// Sets the block's counts, and the [`version`](LogBlock::version) that it has with these values.
-    pub(super) fn finish(mut self, version: u64) -> SharedBlock<V> {
+    pub(crate) fn finish(mut self, version: u64) -> SharedBlock<V, X> {
         let (header, _) = self.block.get_mut();
         header.first_version = version.wrapping_sub(self.len as u64);
         header.reserved.store(self.len as u32, Ordering::Relaxed);
@@ -575,7 +584,7 @@ impl<V> NewBlock<V> {
 }
 
 /// Takes the value of one link back out of a block that was never published, and drops the rest.
-pub(super) fn into_value<V>(unpublished: SharedBlock<V>, link: usize) -> V {
+pub(crate) fn into_value<V, X>(unpublished: SharedBlock<V, X>, link: usize) -> V {
     let mut block = NewThin::unshared(unpublished).expect("it was never shared");
     let value = take_value(block.get_mut().1, link).expect("the link is committed");
     // A copy's destructor must not cost the caller its value.

@@ -12,7 +12,7 @@
 //! What is live follows from the bounds and the time alone. The block only records what has been
 //! reported, which is never everything: a key whose window empties is ended instead.
 
-mod block;
+pub(super) mod block;
 mod bounds;
 #[cfg(feature = "serde")]
 mod bulk;

@@ -18,7 +18,7 @@ pub(super) struct Order {
 
 /// Divides a block's values into those on its old side and the rest.
 #[derive(Clone, Copy)]
-pub(super) struct Cut {
+pub(crate) struct Cut {
     /// The sorted values before this are on the old side.
     pub(super) position: usize,
     pub(super) unsorted: Unsorted,

@@ -113,7 +113,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Rollup<V, S> {
 }
 
 /// The same timestamps, as a range that runs backwards if there are none.
-fn closed(range: impl RangeBounds<Timestamp>) -> RangeInclusive<Timestamp> {
+pub(super) fn closed(range: impl RangeBounds<Timestamp>) -> RangeInclusive<Timestamp> {
     match half_open(range) {
         (Some(from), None) => from..=Timestamp::MAX,
         (Some(from), Some(to)) if from < to => from..=to - Duration::from_nanos(1),

@@ -1,0 +1,166 @@
+//! What one key held at one moment: its tiers, and the values that its block had.
+
+use std::ops::RangeInclusive;
+
+use super::tier::{Draft, Tier, TierSlots, Tiers};
+use super::time_slot::CountPanic;
+use crate::base::summary::Summary;
+use crate::base::time::{Deadline, Timestamp};
+use crate::engines::rollup::{Entry, add_up};
+use crate::engines::window_map::block::{Log, LogBlock, SharedBlock};
+use crate::reclaim::DropQueue;
+
+/// What a key's block has besides its values.
+pub(crate) struct Folded<S> {
+    /// Empty until the key's first fold.
+    pub(super) tiers: Box<[TierSlots<S>]>,
+    /// The first nanosecond of the last tier's oldest time slot, counting the block's values.
+    pub(super) earliest: Timestamp,
+    /// When that time slot expires, or an earlier tier has all expired.
+    pub(super) due: Deadline,
+}
+
+pub(crate) type KeyLog<V, S> = Log<Entry<V>, Folded<S>>;
+
+pub(crate) type KeyBlock<V, S> = SharedBlock<Entry<V>, Folded<S>>;
+
+/// Where a view leaves a block of which it was the last holder.
+pub(crate) type Garbage<V, S> = DropQueue<KeyBlock<V, S>>;
+
+/// A block, and how many of its values a call found.
+pub(crate) struct Contents<'a, V, S> {
+    pub(super) block: LogBlock<'a, Entry<V>, Folded<S>>,
+    pub(super) len: usize,
+}
+
+impl<V, S> Clone for Contents<'_, V, S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<V, S> Copy for Contents<'_, V, S> {}
+
+impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
+    fn values(self) -> impl Iterator<Item = &'a (Timestamp, Entry<V>)> + Clone {
+        (0..self.len).map(move |link| self.block.linked(link))
+    }
+
+    /// The values whose time slot's `last` is in `range`, each stamped with that.
+    fn values_in(
+        self,
+        tier: Tier,
+        range: RangeInclusive<Timestamp>,
+    ) -> impl Iterator<Item = (Timestamp, &'a Entry<V>)> + Clone {
+        self.values()
+            .map(move |(timestamp, entry)| (tier.resolution.last(*timestamp), entry))
+            .filter(move |(last, _)| range.contains(last))
+    }
+
+    pub(super) fn sorted_values(self) -> Vec<&'a (Timestamp, Entry<V>)> {
+        let mut values: Vec<_> = self.values().collect();
+        values.sort_unstable_by_key(|(timestamp, _)| *timestamp);
+        values
+    }
+
+    /// The time slots that the tier had at the last fold.
+    pub(super) fn folded(self, tier: Tier) -> Option<&'a TierSlots<S>> {
+        self.block.0.get().extra.tiers.get(tier.index)
+    }
+
+    /// When the whole key expires.
+    pub(super) fn deadline(self, tiers: &Tiers) -> Deadline {
+        let folded = self.folded(tiers.last()).and_then(TierSlots::span);
+        let timestamps = self.values().map(|(timestamp, _)| *timestamp);
+        let newest = timestamps.chain(folded.map(|span| *span.end())).max();
+        tiers.last().deadline(newest.expect("a key has a value"))
+    }
+
+    /// How many values the time slots have whose `last` is in `range`.
+    pub(super) fn entries(self, tier: Tier, range: RangeInclusive<Timestamp>) -> usize {
+        let slots = self.folded(tier).into_iter();
+        let slots = slots.flat_map(|slots| slots.range(range.clone()));
+        slots.map(|slot| slot.entries as usize).sum::<usize>() + self.values_in(tier, range).count()
+    }
+
+    /// The summary of the time slots whose `last` is in `range`. A panic in its `merge` comes out of this.
+    pub(crate) fn summarize(
+        self,
+        tier: Tier,
+        range: RangeInclusive<Timestamp>,
+        count_panic: CountPanic<'_>,
+    ) -> S {
+        let mut total = S::default();
+        if let Some(slots) = self.folded(tier) {
+            let summaries = slots.range(range.clone()).flat_map(|slot| slot.summaries());
+            summaries.for_each(|part| total.merge(part));
+        }
+        add_up(self.values_in(tier, range), count_panic, |_, part| {
+            part.iter().for_each(|part: &S| total.merge(part));
+        });
+        total
+    }
+
+    /// The tier's time slots, of which those whose `last` is in `range` have all their values.
+    pub(crate) fn slots(
+        self,
+        tier: Tier,
+        range: RangeInclusive<Timestamp>,
+        count_panic: CountPanic<'_>,
+    ) -> TierSlots<S> {
+        let none = TierSlots::default();
+        let mut draft = self.folded(tier).unwrap_or(&none).draft(Timestamp::MIN);
+        add_values(&mut draft, tier, &self.sorted_values(), range, count_panic);
+        draft.finish()
+    }
+
+    /// Counts a reference to the block, so that the contents outlive the pin.
+    pub(super) fn share(self) -> SharedContents<V, S> {
+        SharedContents {
+            block: self.block.0.share(),
+            len: self.len,
+        }
+    }
+}
+
+/// Adds to `draft` those of the `sorted` values whose time slot's `last` is in `range`.
+pub(super) fn add_values<V, S: Summary<V>>(
+    draft: &mut Draft<'_, S>,
+    tier: Tier,
+    mut sorted: &[&(Timestamp, Entry<V>)],
+    range: RangeInclusive<Timestamp>,
+    count_panic: CountPanic<'_>,
+) {
+    while let Some((first, _)) = sorted.first() {
+        let last = tier.resolution.last(*first);
+        let own;
+        (own, sorted) = sorted.split_at(sorted.partition_point(|(time, _)| *time <= last));
+        if range.contains(&last) {
+            let own = own.iter().map(|(_, entry)| (last, entry));
+            add_up(own, count_panic, |entries, summary| {
+                draft.add(last, entries, summary, count_panic);
+            });
+        }
+    }
+}
+
+/// [`Contents`] that hold their block, and need no pin.
+pub(crate) struct SharedContents<V, S> {
+    block: KeyBlock<V, S>,
+    len: usize,
+}
+
+impl<V, S> SharedContents<V, S> {
+    pub(crate) fn get(&self) -> Contents<'_, V, S> {
+        Contents {
+            block: LogBlock(self.block.get()),
+            len: self.len,
+        }
+    }
+
+    /// Lets go, unless it is the last holder of its block, which comes back for the caller to drop.
+    #[must_use]
+    pub(crate) fn release(self) -> Option<KeyBlock<V, S>> {
+        self.block.release()
+    }
+}

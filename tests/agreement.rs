@@ -7,11 +7,12 @@ use std::iter::FusedIterator;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use transom::{
-    Dedup, ManualClock, RateLimiter, Store, Timestamp, TtlMap, TtlQueue, WeakHandle, Window,
-    WindowIter, WindowMap, WindowMapIter, WindowMapView, WindowSet, WindowSetIter, WindowSetView,
-    WindowView,
+    Dedup, ManualClock, RateLimiter, RollupMap, Store, Timestamp, TtlMap, TtlQueue, WeakHandle,
+    Window, WindowIter, WindowMap, WindowMapIter, WindowMapView, WindowSet, WindowSetIter,
+    WindowSetView, WindowView,
 };
 
+use common::kit::rollup_map::Entries;
 use common::kit::{Kind, Setup, Stores, Subject, with_builder};
 use common::{alone, at, secs};
 
@@ -209,6 +210,7 @@ fn every_keyed_store_can_be_cleared() {
     let stores = Stores::<u32>::new(secs(10), &ManualClock::default());
     (0..500).for_each(|n| stores.write(n));
     stores.get::<WindowMap<u32, u32>>().clear();
+    stores.get::<RollupMap<u32, u32, Entries<u32>>>().clear();
     stores.get::<WindowSet<u32>>().clear();
     stores.get::<RateLimiter<u32>>().clear();
     stores.get::<TtlMap<u32, u32>>().clear();

@@ -9,8 +9,8 @@ use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
 use transom::{
-    Clock, CoarseClock, Dedup, ManualClock, MonotonicClock, Rejection, Rollup, Timestamp, Totals,
-    WallClock, Watermark, Window, WindowMap, WindowSet,
+    Clock, CoarseClock, Dedup, ManualClock, MonotonicClock, Rejection, Rollup, RollupMap,
+    Timestamp, Totals, WallClock, Watermark, Window, WindowMap, WindowSet,
 };
 
 use common::secs;
@@ -19,8 +19,8 @@ const MINUTE: Duration = secs(60);
 const HOUR: Duration = secs(3_600);
 const YEAR: Duration = secs(365 * 86_400);
 
-const TAKEN: [Option<Rejection>; 6] = [None; 6];
-const REFUSED: [Option<Rejection>; 6] = [Some(Rejection::TooNew); 6];
+const TAKEN: [Option<Rejection>; 7] = [None; 7];
+const REFUSED: [Option<Rejection>; 7] = [Some(Rejection::TooNew); 7];
 
 thread_local! {
     /// In seconds.
@@ -56,7 +56,7 @@ fn system_time() -> Timestamp {
 fn stores(
     clock: impl Clock + Clone,
     max_skew: Option<Duration>,
-) -> impl Fn(Timestamp) -> [Option<Rejection>; 6] {
+) -> impl Fn(Timestamp) -> [Option<Rejection>; 7] {
     macro_rules! build {
         ($builder:expr) => {{
             let mut builder = $builder.clock(clock.clone());
@@ -72,6 +72,7 @@ fn stores(
     let set = build!(WindowSet::builder().max_age(HOUR));
     let dedup = build!(Dedup::<u32>::builder(HOUR));
     let rollup = build!(Rollup::<u32, Totals<u32>>::builder(HOUR, MINUTE));
+    let rollups = build!(RollupMap::<u32, u32, Totals<u32>>::builder(HOUR, MINUTE));
     move |at| {
         [
             by_age.insert_at(at, 1).err().map(Rejection::from),
@@ -80,6 +81,7 @@ fn stores(
             set.insert_at(at, 1).err().map(Rejection::from),
             dedup.insert_at(&1, at).err(),
             rollup.insert_at(at, 1).err().map(Rejection::from),
+            rollups.insert_at(&1, at, 1).err().map(Rejection::from),
         ]
     }
 }

@@ -20,6 +20,7 @@ mod dedup;
 mod keyed;
 mod rate_limiter;
 mod rollup;
+mod rollup_map;
 mod ttl_map;
 mod ttl_queue;
 mod window;
@@ -40,9 +41,9 @@ use self::store::{Save, load, merge, save};
 use self::stream::RecordReader;
 use crate::base::summary::Summary;
 use crate::stores::{
-    Dedup, DedupBuilder, RateLimiter, RateLimiterBuilder, Rollup, RollupBuilder, TtlMap,
-    TtlMapBuilder, TtlQueue, TtlQueueBuilder, Window, WindowBuilder, WindowMap, WindowMapBuilder,
-    WindowSet, WindowSetBuilder,
+    Dedup, DedupBuilder, RateLimiter, RateLimiterBuilder, Rollup, RollupBuilder, RollupMap,
+    RollupMapBuilder, TtlMap, TtlMapBuilder, TtlQueue, TtlQueueBuilder, Window, WindowBuilder,
+    WindowMap, WindowMapBuilder, WindowSet, WindowSetBuilder,
 };
 
 fn restore<B, S: Save, R: Read>(
@@ -214,4 +215,15 @@ snapshot_methods!(
      into the slot that holds its last nanosecond.",
     merge: "A slot gets the summaries of both, so merge a snapshot only once.",
     where V: Send + Sync + 'static, S: Summary<V> + Serialize + DeserializeOwned
+);
+snapshot_methods!(
+    by |builder, records| load(builder.build()?, records);
+    RollupMap, RollupMapBuilder, <K, V, S, H>,
+    "Each tier takes the slots of the first saved one whose `max_age` is at least its own, or else of \
+     the last, as a `Rollup` would. A higher `max_age` brings nothing back, and a lower `max_keys` evicts.",
+    where
+        K: Serialize + DeserializeOwned + Clone + Hash + Eq + Send + Sync + 'static,
+        V: Send + Sync + 'static,
+        S: Summary<V> + Serialize + DeserializeOwned,
+        H: BuildHasher + Send + Sync + 'static
 );

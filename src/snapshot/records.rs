@@ -150,3 +150,21 @@ pub(crate) struct RollupRecord<S> {
     /// `None` if all the entries were skipped.
     pub(crate) summary: Option<S>,
 }
+
+/// The tiers come first. A key's time slots follow it, by tier and then in order.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum RollupMapRecord<K, S> {
+    Slot {
+        tier: u64,
+        slot: RollupRecord<S>,
+    },
+    /// Its time slots that end before `expired_before` had expired. Only the last tier has any.
+    Key {
+        key: K,
+        last_write: u64,
+        expired_before: u64,
+    },
+    Tiers {
+        max_ages: Vec<u64>,
+    },
+}

@@ -5,8 +5,8 @@
 //! the save's is taken to have been stepped back.
 
 use super::records::{
-    DedupRecord, LogRecord, RollupRecord, TtlMapRecord, TtlQueueRecord, WindowRecord,
-    WindowSetRecord,
+    DedupRecord, LogRecord, RollupMapRecord, RollupRecord, TtlMapRecord, TtlQueueRecord,
+    WindowRecord, WindowSetRecord,
 };
 
 /// How far the system's time has been stepped, in nanoseconds.
@@ -93,6 +93,20 @@ impl<T> Timed for TtlQueueRecord<T> {
             &mut self.started_at,
         ]);
         self.grace_ends.iter_mut().for_each(|end| step.apply([end]));
+    }
+}
+
+impl<K, S> Timed for RollupMapRecord<K, S> {
+    fn shift(&mut self, step: Step) {
+        match self {
+            Self::Slot { slot, .. } => slot.shift(step),
+            Self::Key {
+                last_write,
+                expired_before,
+                ..
+            } => step.apply([last_write, expired_before]),
+            Self::Tiers { .. } => {}
+        }
     }
 }
 

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 
 use fastrand::Rng;
-use transom::{ManualClock, TtlMap, Update, WindowMap};
+use transom::{ManualClock, RollupMap, TtlMap, Update, WindowMap};
 
 use crate::blocked::{block, while_blocked};
 use crate::churn::{Churn, Footprint, Plan, assert_none};
+use crate::common::kit::rollup::Count;
 use crate::common::{Meter, Number, Opaque, alone, for_each_seed, secs, sized};
 
 #[derive(Clone, Copy, Debug)]
@@ -16,15 +17,17 @@ enum Call {
     Compute,
     Load,
     InsertIf,
+    RollupInsertIf,
 }
 
 impl Call {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::GetWith,
         Self::Update,
         Self::Compute,
         Self::Load,
         Self::InsertIf,
+        Self::RollupInsertIf,
     ];
 }
 
@@ -32,18 +35,21 @@ impl Call {
 struct Hosts<V> {
     map: TtlMap<u64, V>,
     windows: WindowMap<u64, V>,
+    rollups: RollupMap<u64, V, Count>,
 }
 
 impl<V: Number> Hosts<V> {
-    /// The keys below this are the closures' own. Each holds a count in both stores.
+    /// The keys below this are the closures' own. Each holds a count in each store.
     const OWN_KEYS: u64 = 10;
 
     fn new() -> Self {
         let map = TtlMap::builder().expire_after_write(secs(60));
         let windows = WindowMap::builder().max_age(secs(60)).max_len(4);
+        let rollups = RollupMap::builder(secs(60), secs(1));
         let hosts = Self {
             map: map.clock(ManualClock::default()).build().unwrap(),
             windows: windows.clock(ManualClock::default()).build().unwrap(),
+            rollups: rollups.clock(ManualClock::default()).build().unwrap(),
         };
         (0..Self::OWN_KEYS).for_each(|key| hosts.set(key, 0));
         hosts
@@ -58,8 +64,17 @@ impl<V: Number> Hosts<V> {
     fn write_another(&self, rng: &mut Rng) {
         let key = Self::OWN_KEYS + rng.u64(..200);
         match rng.u8(..3) {
-            0 => _ = (self.map.remove(&key), self.windows.remove(&key)),
-            _ => self.set(key, key),
+            0 => {
+                _ = (
+                    self.map.remove(&key),
+                    self.windows.remove(&key),
+                    self.rollups.remove(&key),
+                )
+            }
+            _ => {
+                self.set(key, key);
+                self.rollups.insert(&key, V::of(key));
+            }
         }
     }
 
@@ -69,6 +84,7 @@ impl<V: Number> Hosts<V> {
         let count = || -> u64 {
             match call {
                 Call::InsertIf => (*self.windows.read(&key).newest().unwrap().1).into(),
+                Call::RollupInsertIf => self.rollups.read(&key).summarize(..).0,
                 _ => self.map.get(&key).unwrap().into(),
             }
         };
@@ -93,6 +109,11 @@ impl<V: Number> Hosts<V> {
                 let inserted = self
                     .windows
                     .insert_if(&key, next, |window| run(window.newest().unwrap().1) == next);
+                assert!(inserted.is_ok());
+            }
+            Call::RollupInsertIf => {
+                let inserted = (self.rollups)
+                    .insert_if(&key, next, |view| run(&V::of(view.summarize(..).0)) == next);
                 assert!(inserted.is_ok());
             }
         }

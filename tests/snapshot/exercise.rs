@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use transom::{
-    Checkpoint, Dedup, Histogram, ManualClock, RateLimiter, Rollup, SnapshotError, Timestamp,
+    Checkpoint, Dedup, Histogram, ManualClock, RateLimiter, Rollup, RollupMap, SnapshotError, Timestamp,
     Totals, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
@@ -148,6 +148,21 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
             assert!(rollup.slots(..).is_sorted_by_key(|(start, _)| start));
             let (histogram, totals) = rollup.summarize(..);
             (histogram.quantile(0.5), totals.mean())
+        }
+    );
+    attempt!(
+        RollupMap::<u64, u64, Totals<u64>>::builder(age / 5, age / 50)
+            .and(age, age / 5)
+            .max_keys(len)
+            .on_remove(|_| {}),
+        merge,
+        |map| {
+            (0..3).for_each(|_| map.insert(&1, 1));
+            assert!(map.key_count() <= len);
+            for (_, view) in &map {
+                assert!(view.slots(..).is_sorted_by_key(|(start, _)| start));
+                view.summarize_within(age / 5);
+            }
         }
     );
     Err(SnapshotError::NotASnapshot)

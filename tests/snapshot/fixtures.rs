@@ -21,7 +21,7 @@ pub const ALL: [&[u8]; 7] = [
     include_bytes!("v1/ttl_queue.snapshot"),
     include_bytes!("v1/window_set.snapshot"),
 ];
-pub const KINDS: [&str; 8] = [
+pub const KINDS: [&str; 9] = [
     "window",
     "window_map",
     "rate_limiter",
@@ -30,6 +30,7 @@ pub const KINDS: [&str; 8] = [
     "ttl_queue",
     "window_set",
     "rollup",
+    "rollup_map",
 ];
 /// What `push` returned for item 3 of the queue, in each version.
 const TICKETS: [u128; 3] = [
@@ -48,7 +49,11 @@ pub fn versions(kind: &str) -> Vec<Vec<u8>> {
         assert_eq!(bytes[8], version);
         bytes
     };
-    let first = if kind == "rollup" { 2 } else { 1 };
+    let first = match kind {
+        "rollup" => 2,
+        "rollup_map" => 3,
+        _ => 1,
+    };
     (first..=3).map(read).collect()
 }
 

@@ -4,8 +4,9 @@
 //! no closure may run more than twice.
 
 use fastrand::Rng;
-use transom::{TtlMap, Update, WindowMap};
+use transom::{RollupMap, TtlMap, Update, WindowMap};
 
+use crate::common::kit::rollup_map::Entries;
 use crate::probe::Probe;
 use crate::workloads::{Value, key};
 
@@ -55,6 +56,23 @@ pub fn wait_in_window_map(
     let inserted = map.insert_if(&own, Box::new(own), |window| {
         run();
         window.iter().all(|(_, value)| **value == own)
+    });
+    assert!(inserted.is_ok(), "the closure read a value that was freed");
+    probe.accept(own);
+}
+
+pub fn wait_in_rollup_map(
+    map: &RollupMap<u64, Value, Entries<Value>>,
+    probe: &Probe,
+    number: u64,
+    meanwhile: &mut dyn FnMut(),
+) {
+    let (own, mut run) = (OWN | number, first_run_only(meanwhile));
+    map.insert(&own, Box::new(own));
+    probe.accept(own);
+    let inserted = map.insert_if(&own, Box::new(own), |view| {
+        run();
+        view.summarize(..).0.iter().all(|value| **value == own)
     });
     assert!(inserted.is_ok(), "the closure read a value that was freed");
     probe.accept(own);

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use transom::{
-    Cause, Dedup, Histogram, RateLimiter, Rollup, Summary, Timestamp, TtlMap, TtlQueue, Window,
-    WindowMap, WindowSet,
+    Cause, Dedup, Histogram, RateLimiter, Rollup, RollupMap, Summary, Timestamp, TtlMap, TtlQueue,
+    Window, WindowMap, WindowSet,
 };
 
 use crate::closures;
+use crate::common::kit::rollup_map::Entries;
 use crate::common::kit::{self, Kind};
 use crate::group::{Group, Plan};
 use crate::probe::Probe;
@@ -49,6 +50,7 @@ pub fn group(plan: &Plan) -> Group {
         Kind::Window => of!(kit::window::builder::<Value, _>, plan.bound),
         Kind::Rollup => of!(kit::rollup::summarizing::<Value, _, Latencies>, plan.bound),
         Kind::WindowMap => of!(kit::window_map::builder::<Value, _>, keys),
+        Kind::RollupMap => of!(kit::rollup_map::tiered::<Value, _>, keys),
         Kind::WindowSet => of!(kit::window_set::builder::<u64, _>, entries),
         Kind::TtlMap => of!(kit::ttl_map::builder::<Value, _>, entries),
         Kind::TtlQueue => of!(kit::ttl_queue::builder::<Value, _>, entries),
@@ -205,6 +207,47 @@ impl Workload for WindowMap<u64, Value> {
 
     fn call_slowly(&self, probe: &Probe, number: u64, meanwhile: &mut dyn FnMut()) {
         closures::wait_in_window_map(self, probe, number, meanwhile);
+    }
+}
+
+impl Workload for RollupMap<u64, Value, Entries<Value>> {
+    fn take_steps(&self, probe: &Probe, age: Duration, steps: Range<u64>, rng: &mut Rng) {
+        for step in steps {
+            let value = rng.u64(..);
+            let timestamp = match rng.u8(..16) {
+                0 => self.now() - age / 10 * rng.u32(..12),
+                _ => self.now() + unusual_life(age, rng).unwrap_or(age) - age,
+            };
+            match self.insert_at(&(key(step, rng) / 4), timestamp, Box::new(value)) {
+                Ok(()) => probe.accept(value),
+                Err(_) => probe.refuse(),
+            }
+            match rng.u8(..32) {
+                0 => _ = self.remove(&(key(step, rng) / 4)),
+                1 => assert!(
+                    self.read(&(step / 4))
+                        .slots(..)
+                        .is_sorted_by_key(|slot| slot.0)
+                ),
+                2 => self.call_slowly(probe, step, &mut || {
+                    self.insert(&(key(step, rng) / 4), Box::new(step));
+                    probe.accept(step);
+                }),
+                _ => {}
+            }
+        }
+    }
+
+    fn read_slowly(&self, step: u64, meanwhile: &mut dyn FnMut()) {
+        let views = [0, 1, step / 4].map(|key| self.read(&key));
+        let values = || views.each_ref().map(|view| view.summarize(..).0);
+        let before = values();
+        meanwhile();
+        assert_eq!(values(), before);
+    }
+
+    fn call_slowly(&self, probe: &Probe, number: u64, meanwhile: &mut dyn FnMut()) {
+        closures::wait_in_rollup_map(self, probe, number, meanwhile);
     }
 }
 

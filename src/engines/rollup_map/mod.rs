@@ -21,6 +21,8 @@
 //! * No value is appended that is older than the block's oldest time slot. So a block's deadline never changes.
 //! * A fold runs the summary's methods while pinned, and lets no panic of theirs out. Reads and notices are unpinned.
 
+#[cfg(feature = "serde")]
+mod bulk;
 mod calls;
 mod contents;
 mod departure;
@@ -39,6 +41,8 @@ use crate::keyed::table::{Body, EntryRef, Table};
 use crate::per_cpu::Local;
 use crate::reclaim::{Pointer, RetireList};
 
+#[cfg(feature = "serde")]
+pub(crate) use self::bulk::{SavedSlot, SavedTiers};
 pub(crate) use self::contents::{Garbage, SharedContents};
 pub(crate) use self::tier::{Tier, Tiers};
 

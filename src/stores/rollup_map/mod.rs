@@ -7,6 +7,7 @@ mod view;
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::builder::RollupMapBuilder;
 pub use self::iter::RollupMapIter;
@@ -203,6 +204,12 @@ where
     /// The keys held. It includes emptied ones until they are trimmed, so it is exact after a sweep.
     pub fn key_count(&self) -> usize {
         self.inner.table.len()
+    }
+
+    /// Each tier's `max_age` and `resolution`, shortest first.
+    pub fn tiers(&self) -> impl ExactSizeIterator<Item = (Duration, Duration)> {
+        let tiers = self.inner.table.settings.0.iter();
+        tiers.map(|tier| (tier.max_age.into(), tier.resolution.into()))
     }
 }
 

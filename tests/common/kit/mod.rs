@@ -13,6 +13,7 @@
 pub mod dedup;
 pub mod rate_limiter;
 pub mod rollup;
+pub mod rollup_map;
 pub mod ttl_map;
 pub mod ttl_queue;
 pub mod window;
@@ -99,6 +100,7 @@ pub enum Kind {
     Window,
     Rollup,
     WindowMap,
+    RollupMap,
     WindowSet,
     TtlMap,
     TtlQueue,
@@ -107,10 +109,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Window,
         Self::Rollup,
         Self::WindowMap,
+        Self::RollupMap,
         Self::WindowSet,
         Self::TtlMap,
         Self::TtlQueue,
@@ -122,7 +125,7 @@ impl Kind {
         !matches!(self, Self::Window | Self::Rollup | Self::TtlQueue)
     }
 
-    /// Whether a key has values, so that each write to it is a new entry.
+    /// Whether [`Subject::write_under`] takes its key, so that each write to one key is a new entry.
     pub fn is_map(self) -> bool {
         matches!(self, Self::WindowMap | Self::TtlMap)
     }
@@ -144,6 +147,7 @@ macro_rules! with_builder {
             Window window,
             Rollup rollup,
             WindowMap window_map,
+            RollupMap rollup_map,
             WindowSet window_set,
             TtlMap ttl_map,
             TtlQueue ttl_queue,

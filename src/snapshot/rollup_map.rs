@@ -1,0 +1,151 @@
+//! A [`RollupMap`]'s snapshot: the live time slots of each tier, and those of the last that await their notices.
+
+use std::hash::{BuildHasher, Hash};
+use std::io::Write;
+use std::iter;
+
+use super::error::{Result, SnapshotError};
+use super::keyed::{check_added, save_leaves};
+use super::portable::Portable;
+use super::records::{RollupMapRecord, RollupRecord, StoreKind};
+use super::rollup::count_entries;
+use super::store::{Load, Save};
+use super::stream::RecordWriter;
+use crate::base::summary::Summary;
+use crate::base::time::Timestamp;
+use crate::engines::rollup_map::{SavedSlot, SavedTiers, Tiers};
+use crate::keyed::{Loader, Shareable};
+use crate::per_cpu::engine::Handle;
+use crate::stores::RollupMap;
+
+impl<K, V, S, H> Save for RollupMap<K, V, S, H>
+where
+    K: Shareable + Portable + Clone,
+    V: Shareable,
+    S: Portable + Summary<V>,
+    H: Shareable,
+{
+    const KIND: StoreKind = StoreKind::RollupMap;
+    type Record = RollupMapRecord<K, S>;
+
+    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+        let table = &self.engine().table;
+        let (tiers, count_panic) = (&table.settings, || table.context().count_panic());
+        sink.start(self.now())?;
+        let max_ages = tiers.0.iter().map(|tier| tier.max_age.as_nanos()).collect();
+        sink.put(&Self::Record::Tiers { max_ages })?;
+        let copy = |from, keys: &mut _| table.saved_keys(from, keys);
+        save_leaves(table, copy, |saved| {
+            let now = self.now();
+            sink.put(&Self::Record::Key {
+                key: saved.key,
+                last_write: saved.last_write.as_nanos(),
+                expired_before: tiers.last().max_age.oldest_live(now).as_nanos(),
+            })?;
+            for &tier in &tiers.0 {
+                let range = match tier.index == tiers.last().index {
+                    true => Timestamp::MIN..=Timestamp::MAX,
+                    false => tier.max_age.oldest_live(now)..=Timestamp::MAX,
+                };
+                let whole = (saved.contents.get()).slots(tier, range.clone(), &count_panic);
+                for slot in whole.range(range) {
+                    for slot in RollupRecord::of(slot.last, slot.entries, slot.summaries()) {
+                        let tier = tier.index as u64;
+                        sink.put(&RollupMapRecord::<K, &S>::Slot { tier, slot })?;
+                    }
+                }
+            }
+            if let Some(last) = saved.contents.release() {
+                table.drop_queue.push(last);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The keys in `records`, for a map with these `tiers`. Each takes the time slots of the saved tier that
+/// `summarize_within` would have asked for its `max_age`.
+fn keys<K, S: Clone>(
+    tiers: &Tiers,
+    records: impl Iterator<Item = Result<RollupMapRecord<K, S>>>,
+) -> Result<impl Iterator<Item = Result<SavedTiers<K, S>>>> {
+    const OUT_OF_ORDER: SnapshotError = SnapshotError::Malformed("its slots are out of order");
+    let mut records = records.peekable();
+    let max_ages = match records.next().transpose()? {
+        Some(RollupMapRecord::Tiers { max_ages }) if !max_ages.is_empty() => max_ages,
+        _ => return Err(SnapshotError::Malformed("it lacks its tiers")),
+    };
+    let source = |max_age| max_ages[..max_ages.len() - 1].partition_point(|&saved| saved < max_age);
+    let sources = tiers.0.iter().map(|tier| source(tier.max_age.as_nanos()));
+    let (sources, mut total): (Vec<_>, _) = (sources.collect(), 0);
+    let mut next_key = move || {
+        let (key, last_write, expired_before) = match records.next().transpose()? {
+            None => return Ok(None),
+            Some(RollupMapRecord::Key {
+                key,
+                last_write,
+                expired_before,
+            }) => (key, Timestamp::from_nanos(last_write), expired_before),
+            Some(_) => return Err(OUT_OF_ORDER),
+        };
+        let (mut live, mut expired) = (vec![Vec::new(); sources.len()], Vec::new());
+        let mut place = (0, 0);
+        while let Some(Ok(RollupMapRecord::Slot { tier, slot })) =
+            records.next_if(|record| matches!(record, Ok(RollupMapRecord::Slot { .. })))
+        {
+            if (tier, slot.last) < place {
+                return Err(OUT_OF_ORDER);
+            }
+            place = (tier, slot.last);
+            count_entries(&mut total, slot.entries)?;
+            let saved = SavedSlot {
+                last: Timestamp::from_nanos(slot.last),
+                entries: slot.entries,
+                summary: slot.summary,
+            };
+            if slot.last < expired_before {
+                expired.push(saved);
+                continue;
+            }
+            let lists =
+                (live.iter_mut().zip(&sources)).filter(|(_, source)| **source as u64 == tier);
+            lists.for_each(|(list, _)| list.push(saved.clone()));
+        }
+        // Only a damaged snapshot has time slots that its last tier lacks, or expired ones in another.
+        let lacks_slots = live[live.len() - 1].is_empty() && !live.iter().all(Vec::is_empty);
+        if !expired.is_sorted_by_key(|slot| slot.last) || lacks_slots {
+            return Err(OUT_OF_ORDER);
+        }
+        Ok(Some(SavedTiers {
+            key,
+            last_write,
+            live,
+            expired,
+        }))
+    };
+    Ok(iter::from_fn(move || next_key().transpose()))
+}
+
+impl<K, V, S, H> Load for RollupMap<K, V, S, H>
+where
+    K: Shareable + Portable + Clone + Hash + Eq,
+    V: Shareable,
+    S: Portable + Summary<V>,
+    H: Shareable + BuildHasher,
+{
+    fn load_records(
+        &self,
+        _started_at: Timestamp,
+        records: impl Iterator<Item = Result<Self::Record>>,
+    ) -> Result<()> {
+        let keyed = self.engine();
+        let mut loader = Loader::new(&keyed.table);
+        for saved in keys(&keyed.table.settings, records)? {
+            let saved = saved?;
+            check_added(loader.tiers(keyed.hash(&saved.key), saved))?;
+        }
+        // It evicts, so it fits.
+        loader.finish();
+        Ok(())
+    }
+}

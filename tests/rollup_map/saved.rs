@@ -1,0 +1,117 @@
+//! Snapshots. The fixture is in format version 3.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use transom::{Cause, Delivery, ManualClock, RollupMap, RollupMapBuilder, SnapshotError, Totals};
+
+use crate::common::{at, secs, sized};
+use crate::{Sums, listening};
+
+const FIXTURE: &[u8] = include_bytes!("../snapshot/v3/rollup_map.snapshot");
+
+/// Each tier's `max_age` and `resolution` are in seconds.
+fn builder(tiers: &[(u64, u64)]) -> RollupMapBuilder<u64, u64, Totals<u64>> {
+    let first = Sums::builder(secs(tiers[0].0), secs(tiers[0].1));
+    let all = (tiers[1..].iter()).fold(first, |all, tier| all.and(secs(tier.0), secs(tier.1)));
+    all.clock(ManualClock::default())
+}
+
+const TIERS: [(u64, u64); 2] = [(10, 1), (60, 10)];
+
+/// Key 1 has a slot that has expired, folded values and unfolded ones. All of key 2 has expired.
+fn sample() -> Vec<u8> {
+    let clock = ManualClock::new(at(1_000));
+    let builder = builder(&TIERS).delivery(Delivery::OnSweep);
+    let sums = builder.clock(clock.clone()).build().unwrap();
+    sums.insert_at(&1, at(945), 7).unwrap();
+    sums.insert_at(&2, at(941), 9).unwrap();
+    (1..=100).for_each(|n| sums.insert_at(&1, at(971), n).unwrap());
+    (sums.insert(&1, 20), sums.insert_at(&1, at(1_007), 300))
+        .1
+        .unwrap();
+    clock.advance_to(at(1_015));
+    let mut bytes = Vec::new();
+    sums.save(&mut bytes).unwrap();
+    bytes
+}
+
+/// The start and the sum of key 1's slots, from a second on.
+fn plot(sums: &Sums, from: u64) -> Vec<(u64, u128)> {
+    let slots = sums.read(&1).slots(at(from)..);
+    Vec::from_iter(slots.map(|(start, slot)| (start.as_secs(), slot.sum())))
+}
+
+#[test]
+fn the_fixture_and_a_new_save_restore_alike_and_report_what_had_expired() {
+    for bytes in [FIXTURE, &sample()] {
+        // A higher `max_age` brings nothing back.
+        for max_age in [60, 600] {
+            let (builder, heard) = listening(builder(&[(10, 1), (max_age, 10)]));
+            let sums = builder.restore(bytes).unwrap();
+            assert_eq!((sums.now(), heard.try_recv().ok()), (at(1_015), None));
+            assert_eq!(plot(&sums, 0), [(970, 5_050), (1_000, 320)]);
+            assert_eq!(plot(&sums, 1_005), [(1_007, 300)]);
+            sums.sweep();
+            let mut heard: Vec<_> = heard.try_iter().collect();
+            heard.sort_unstable_by_key(|notice| notice.0);
+            let expired = [(1, 7), (2, 9)].map(|(key, sum)| (key, 949, sum, Cause::Expired));
+            assert_eq!(heard, expired);
+            let stats = sums.stats();
+            assert_eq!(
+                (stats.accepted, stats.expired, sums.key_count()),
+                (104, 2, 1)
+            );
+        }
+    }
+}
+
+#[test]
+fn another_tier_takes_whole_the_slots_of_the_saved_one_that_covers_it() {
+    let restored = |tiers: &[_], from| plot(&builder(tiers).restore(FIXTURE).unwrap(), from);
+    assert_eq!(restored(&[(10, 5)], 0), [(1_005, 300)]);
+    assert_eq!(restored(&[(20, 1)], 0), [(1_009, 320)]);
+    assert_eq!(restored(&[(60, 60)], 0), [(960, 5_370)]);
+    let more = [(10, 1), (60, 10), (3_600, 600)];
+    assert_eq!(restored(&more, 1_005), [(1_007, 300)]);
+    assert_eq!(
+        builder(&more).restore(FIXTURE).unwrap().stats().accepted,
+        104
+    );
+}
+
+#[test]
+fn another_summary_is_an_error() {
+    let builder = RollupMap::<u64, f64, Totals<f64>>::builder(secs(60), secs(10));
+    let outcome = builder.restore(FIXTURE);
+    assert!(matches!(outcome, Err(SnapshotError::WrongTypes)));
+}
+
+#[test]
+fn a_save_beside_a_writer_has_each_earlier_insert_once_in_every_tier() {
+    const INSERTS: u64 = sized(200_000, 50_000);
+    let (tiers, clock) = ([(100, 1), (600, 10)], ManualClock::default());
+    let sums = builder(&tiers).clock(clock.clone()).build().unwrap();
+    let returned = AtomicU64::new(0);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for n in 1..=INSERTS {
+                clock.advance(Duration::from_micros(200));
+                sums.insert(&1, n);
+                returned.store(n, SeqCst);
+            }
+        });
+        let mut before = 0;
+        while before < INSERTS {
+            before = returned.load(SeqCst);
+            let mut bytes = Vec::new();
+            sums.save(&mut bytes).unwrap();
+            let view = builder(&tiers).restore(&bytes[..]).unwrap().read(&1);
+            let [fine, all] = [100, 600].map(|age| view.summarize_within(secs(age)));
+            let count = all.count();
+            assert!(fine == all && count >= before);
+            assert_eq!(all.sum(), (count * (count + 1) / 2).into());
+        }
+    });
+}

@@ -1,7 +1,7 @@
 //! Reading a running table of rollups for a snapshot, and loading one key's tiers into a new table.
 
-use super::Rollups;
 use super::contents::SharedContents;
+use super::departure::Rollups;
 use super::fold::{KeyState, Successor};
 use super::tier::{Tier, TierSlots};
 use crate::base::report::Cause;

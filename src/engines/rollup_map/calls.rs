@@ -3,8 +3,8 @@
 use std::borrow::Borrow;
 use std::ptr;
 
-use super::Rollups;
 use super::contents::SharedContents;
+use super::departure::Rollups;
 use super::fold::{KeyState, Successor};
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Cause;

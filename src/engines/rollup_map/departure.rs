@@ -2,15 +2,18 @@
 
 use std::ops::RangeInclusive;
 
-use super::Rollups;
-use super::contents::SharedContents;
-use super::fold::{Editor, KeyState};
+use super::contents::{Contents, KeyLog, SharedContents};
 use super::time_slot::TimeSlot;
 use crate::base::report::{Cause, Removal};
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::Shareable;
+use crate::keyed::table::{EntryRef, Table};
+use crate::keyed::{self, Shareable};
 use crate::per_cpu::Local;
+
+pub(crate) type Rollups<K, V, S> = Table<K, KeyLog<V, S>>;
+
+pub(super) type Editor<'g, 't, K, V, S> = keyed::Editor<'g, 't, Rollups<K, V, S>>;
 
 /// Time slots of the last tier that left one key together.
 pub(crate) struct Departed<V, S> {
@@ -23,31 +26,32 @@ pub(crate) struct Departed<V, S> {
     now: Timestamp,
 }
 
-impl<K: Shareable, V: Shareable, S: Summary<V>> KeyState<'_, K, V, S> {
+impl<K: Shareable, V: Shareable, S: Summary<V>> Editor<'_, '_, K, V, S> {
     /// Puts in the outbox the time slots of a replaced block that end by `until`, or just counts their values
     /// if nobody is watching.
     pub(super) fn dismiss(
-        &self,
-        editor: &mut Editor<'_, '_, K, V, S>,
+        &mut self,
+        entry: EntryRef<'_, K, KeyLog<V, S>>,
+        contents: Contents<'_, V, S>,
         until: Timestamp,
         cause: Cause,
     ) {
-        let (tier, reporter) = (editor.table.settings.last(), &editor.table.reporter);
-        let (contents, now) = (self.contents(), editor.now);
+        let (tier, reporter) = (self.table.settings.last(), &self.table.reporter);
+        let now = self.now;
         if reporter.is_watched(cause) || reporter.is_watched(Cause::Expired) {
-            let first_due = tier.deadline(self.block.0.extra.earliest);
+            let first_due = tier.deadline(contents.block.0.extra.earliest);
             let departed = Departed {
                 contents: contents.share(),
                 slots: Timestamp::MIN..=until,
                 cause,
                 now,
             };
-            return editor.depart(self.entry, first_due.min(Deadline::at(now)), departed);
+            return self.depart(entry, first_due.min(Deadline::at(now)), departed);
         }
         let all = contents.entries(tier, Timestamp::MIN..=until);
         let live = contents.entries(tier, tier.max_age.oldest_live(now)..=until);
-        editor.local.count_gone(Cause::Expired, all - live);
-        editor.local.count_gone(cause, live);
+        self.local.count_gone(Cause::Expired, all - live);
+        self.local.count_gone(cause, live);
     }
 }
 

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use super::Rollups;
 use super::contents::{Contents, Folded, KeyBlock, KeyLog, add_values};
+use super::departure::Editor;
 use super::tier::{TierSlots, Tiers};
 use super::time_slot::TimeSlot;
 use crate::base::report::Cause;
@@ -15,12 +15,10 @@ use crate::engines::rollup::Entry;
 use crate::engines::window_map::block::{
     Attempt, Extent, LogBlock, MAX_SMALL, NewBlock, Record, Unappended, into_value,
 };
+use crate::keyed::Shareable;
 use crate::keyed::table::EntryRef;
-use crate::keyed::{self, Shareable};
 use crate::reclaim::{Spares, Weight};
 use crate::series::sizes::MIN_CHUNK;
-
-pub(super) type Editor<'g, 't, K, V, S> = keyed::Editor<'g, 't, Rollups<K, V, S>>;
 
 /// A key's next block, before it is allocated. Its last tier has a time slot, or it is given a value.
 pub(super) struct Successor<S> {
@@ -190,7 +188,7 @@ impl<'g, K: Shareable, V: Shareable, S: Summary<V>> KeyState<'g, K, V, S> {
         if !settings.last().reaches(old.earliest, editor.now) {
             let oldest_live = settings.last().max_age.oldest_live(editor.now);
             let until = oldest_live - Duration::from_nanos(1);
-            self.dismiss(editor, until, Cause::Expired);
+            editor.dismiss(self.entry, self.contents(), until, Cause::Expired);
         }
         if due < old.due {
             editor.file_earlier_timer(self.entry);
@@ -206,7 +204,7 @@ impl<'g, K: Shareable, V: Shareable, S: Summary<V>> KeyState<'g, K, V, S> {
         let has_ended = self.block.freeze(&self.found).is_some()
             && (editor.replace_block(self.entry, self.block.0, None, weight)).is_ok();
         if has_ended {
-            self.dismiss(editor, Timestamp::MAX, cause);
+            editor.dismiss(self.entry, self.contents(), Timestamp::MAX, cause);
         }
         has_ended
     }

@@ -31,22 +31,21 @@ mod tier;
 mod time_slot;
 
 use self::contents::{KeyBlock, KeyLog};
-use self::departure::Departed;
-use self::fold::{Editor, KeyState};
+use self::departure::{Departed, Editor};
+use self::fold::KeyState;
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::Shareable;
-use crate::keyed::table::{Body, EntryRef, Table};
+use crate::keyed::table::{Body, EntryRef};
 use crate::per_cpu::Local;
 use crate::reclaim::{Pointer, RetireList};
 
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::{SavedSlot, SavedTiers};
 pub(crate) use self::contents::{Garbage, SharedContents};
+pub(crate) use self::departure::Rollups;
 pub(crate) use self::tier::{Tier, Tiers};
-
-pub(crate) type Rollups<K, V, S> = Table<K, KeyLog<V, S>>;
 
 impl<K: Shareable, V: Shareable, S: Summary<V>> Body<K> for KeyLog<V, S> {
     type Settings = Tiers;

@@ -25,7 +25,9 @@ pub(super) struct Backlink<V, S> {
 
 /// Copies of a map's backlink, each made when a thread first wants it. With just one, every read on every core
 /// would write its reference count.
-pub(super) struct Backlinks<V, S>(Box<[OnceBox<Arc<Backlink<V, S>>>]>);
+pub(super) struct Backlinks<V, S>(Box<[Stripe<V, S>]>);
+
+type Stripe<V, S> = OnceBox<Arc<Backlink<V, S>>>;
 
 impl<V, S> Backlinks<V, S> {
     pub(super) fn new() -> Self {

@@ -218,9 +218,10 @@ snapshot_methods!(
 );
 snapshot_methods!(
     by |builder, records| load(builder.build()?, records);
-    RollupMap, RollupMapBuilder, <K, V, S, H>,
+    RollupMap, RollupMapBuilder, <K, V, S, H>, key: K,
     "Each tier takes the slots of the first saved one whose `max_age` is at least its own, or else of \
      the last, as a `Rollup` would. A higher `max_age` brings nothing back, and a lower `max_keys` evicts.",
+    merge: "A slot gets the summaries of both, so merge a snapshot only once. Keys are evicted as usual.",
     where
         K: Serialize + DeserializeOwned + Clone + Hash + Eq + Send + Sync + 'static,
         V: Send + Sync + 'static,

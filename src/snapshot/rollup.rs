@@ -1,6 +1,7 @@
 //! A [`Rollup`]'s live time slots.
 
 use std::io::Write;
+use std::iter;
 
 use super::error::{Result, SnapshotError};
 use super::portable::Portable;
@@ -16,6 +17,23 @@ use crate::stores::Rollup;
 /// More entries than a rollup can have taken. It keeps the restored counts from overflowing.
 const TOO_MANY: u64 = 1 << 63;
 
+impl<'a, S> RollupRecord<&'a S> {
+    /// The records of a time slot: one for each of its `summaries`, and at least one.
+    pub(super) fn of(
+        last: Timestamp,
+        entries: u64,
+        mut summaries: impl Iterator<Item = &'a S>,
+    ) -> impl Iterator<Item = Self> {
+        let first = (entries, summaries.next());
+        let all = iter::once(first).chain(summaries.map(|summary| (0, Some(summary))));
+        all.map(move |(entries, summary)| Self {
+            last: last.as_nanos(),
+            entries,
+            summary,
+        })
+    }
+}
+
 impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Save for Rollup<V, S> {
     const KIND: StoreKind = StoreKind::Rollup;
     type Record = RollupRecord<S>;
@@ -29,22 +47,9 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Save for Rollup<V, S> {
         let mut slots = self.engine().slots(Timestamp::MIN..=Timestamp::MAX);
         sink.start(self.now())?;
         while let Some((last, pieces)) = slots.advance() {
-            let last = last.as_nanos();
             for piece in pieces {
-                let mut summaries = piece.summaries();
-                let (entries, summary) = (piece.entries, summaries.next());
-                sink.put(&RollupRecord {
-                    last,
-                    entries,
-                    summary,
-                })?;
-                for summary in summaries.map(Some) {
-                    sink.put(&RollupRecord {
-                        last,
-                        entries: 0,
-                        summary,
-                    })?;
-                }
+                RollupRecord::of(last, piece.entries, piece.summaries())
+                    .try_for_each(|record| sink.put(&record))?;
             }
         }
         Ok(())
@@ -76,7 +81,7 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Load for Rollup<V, S> {
 }
 
 /// Adds the entries of `record` to `total`.
-fn count<S>(total: u64, record: &RollupRecord<S>) -> Result<u64> {
+pub(super) fn count<S>(total: u64, record: &RollupRecord<S>) -> Result<u64> {
     let total = Some(total.saturating_add(record.entries)).filter(|&total| total < TOO_MANY);
     total.ok_or(SnapshotError::Malformed("its slots count too many entries"))
 }

@@ -8,13 +8,13 @@ use super::error::{Result, SnapshotError};
 use super::keyed::{check_added, save_leaves};
 use super::portable::Portable;
 use super::records::{RollupMapRecord, RollupRecord, StoreKind};
-use super::rollup::count_entries;
-use super::store::{Load, Save};
+use super::rollup::count;
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::engines::rollup_map::{SavedSlot, SavedTiers, Tiers};
-use crate::keyed::{Loader, Shareable};
+use crate::engines::rollup_map::{SavedKey, SavedSlot, SavedTiers, Tiers};
+use crate::keyed::{LoadMode, Loader, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::RollupMap;
 
@@ -27,46 +27,64 @@ where
 {
     const KIND: StoreKind = StoreKind::RollupMap;
     type Record = RollupMapRecord<K, S>;
+    type Key = K;
 
-    fn save_records(&self, sink: &mut RecordWriter<impl Write, Self::Record>) -> Result<()> {
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        keep: Keep<'_, K>,
+    ) -> Result<()> {
         let table = &self.engine().table;
-        let (tiers, count_panic) = (&table.settings, || table.context().count_panic());
         sink.start(self.now())?;
-        let max_ages = tiers.0.iter().map(|tier| tier.max_age.as_nanos()).collect();
+        let max_ages = table.settings.0.iter().map(|tier| tier.max_age.as_nanos());
+        let max_ages = max_ages.collect();
         sink.put(&Self::Record::Tiers { max_ages })?;
         let copy = |from, keys: &mut _| table.saved_keys(from, keys);
-        save_leaves(table, copy, |saved| {
-            let now = self.now();
-            sink.put(&Self::Record::Key {
-                key: saved.key,
-                last_write: saved.last_write.as_nanos(),
-                expired_before: tiers.last().max_age.oldest_live(now).as_nanos(),
-            })?;
-            for &tier in &tiers.0 {
-                let range = match tier.index == tiers.last().index {
-                    true => Timestamp::MIN..=Timestamp::MAX,
-                    false => tier.max_age.oldest_live(now)..=Timestamp::MAX,
-                };
-                let whole = (saved.contents.get()).slots(tier, range.clone(), &count_panic);
-                for slot in whole.range(range) {
-                    for slot in RollupRecord::of(slot.last, slot.entries, slot.summaries()) {
-                        let tier = tier.index as u64;
-                        sink.put(&RollupMapRecord::<K, &S>::Slot { tier, slot })?;
+        save_leaves(
+            table,
+            copy,
+            |SavedKey {
+                 key,
+                 last_write,
+                 contents,
+             }| {
+                if keep(&key) {
+                    let (now, last) = (self.now(), table.settings.last());
+                    sink.put(&Self::Record::Key {
+                        key,
+                        last_write: last_write.as_nanos(),
+                        expired_before: last.max_age.oldest_live(now).as_nanos(),
+                    })?;
+                    for &tier in &table.settings.0 {
+                        let range = match tier.index == last.index {
+                            true => Timestamp::MIN..=Timestamp::MAX,
+                            false => tier.max_age.oldest_live(now)..=Timestamp::MAX,
+                        };
+                        let count_panic = || table.context().count_panic();
+                        let whole = contents.get().slots(tier, range.clone(), &count_panic);
+                        let records = (whole.range(range)).flat_map(|slot| {
+                            RollupRecord::of(slot.last, slot.entries, slot.summaries())
+                        });
+                        for slot in records {
+                            let tier = tier.index as u64;
+                            sink.put(&RollupMapRecord::<K, &S>::Slot { tier, slot })?;
+                        }
                     }
                 }
-            }
-            if let Some(last) = saved.contents.release() {
-                table.drop_queue.push(last);
-            }
-            Ok(())
-        })
+                if let Some(last) = contents.release() {
+                    table.drop_queue.push(last);
+                }
+                Ok(())
+            },
+        )
     }
 }
 
-/// The keys in `records`, for a map with these `tiers`. Each takes the time slots of the saved tier that
-/// `summarize_within` would have asked for its `max_age`.
+/// The keys in `records`, for a map with these `tiers` that has accepted `total` values. Each tier takes the time
+/// slots of the saved one that `summarize_within` would have asked for its `max_age`.
 fn keys<K, S: Clone>(
     tiers: &Tiers,
+    mut total: u64,
     records: impl Iterator<Item = Result<RollupMapRecord<K, S>>>,
 ) -> Result<impl Iterator<Item = Result<SavedTiers<K, S>>>> {
     const OUT_OF_ORDER: SnapshotError = SnapshotError::Malformed("its slots are out of order");
@@ -77,7 +95,7 @@ fn keys<K, S: Clone>(
     };
     let source = |max_age| max_ages[..max_ages.len() - 1].partition_point(|&saved| saved < max_age);
     let sources = tiers.0.iter().map(|tier| source(tier.max_age.as_nanos()));
-    let (sources, mut total): (Vec<_>, _) = (sources.collect(), 0);
+    let sources: Vec<_> = sources.collect();
     let mut next_key = move || {
         let (key, last_write, expired_before) = match records.next().transpose()? {
             None => return Ok(None),
@@ -97,7 +115,7 @@ fn keys<K, S: Clone>(
                 return Err(OUT_OF_ORDER);
             }
             place = (tier, slot.last);
-            count_entries(&mut total, slot.entries)?;
+            total = count(total, &slot)?;
             let saved = SavedSlot {
                 last: Timestamp::from_nanos(slot.last),
                 entries: slot.entries,
@@ -135,17 +153,44 @@ where
 {
     fn load_records(
         &self,
-        _started_at: Timestamp,
+        mode: LoadMode,
         records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let keyed = self.engine();
-        let mut loader = Loader::new(&keyed.table);
-        for saved in keys(&keyed.table.settings, records)? {
+        let mut loader = Loader::new(&keyed.table, mode, keyed.table.when_full);
+        for saved in keys(&keyed.table.settings, 0, records)? {
             let saved = saved?;
             check_added(loader.tiers(keyed.hash(&saved.key), saved))?;
         }
         // It evicts, so it fits.
-        loader.finish();
+        loader.fit();
         Ok(())
+    }
+
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
+        let bare = records.iter().map(|record| match record {
+            RollupMapRecord::Slot { tier, slot } => RollupMapRecord::Slot {
+                tier: *tier,
+                slot: RollupRecord {
+                    last: slot.last,
+                    entries: slot.entries,
+                    summary: None::<()>,
+                },
+            },
+            &RollupMapRecord::Key {
+                last_write,
+                expired_before,
+                ..
+            } => RollupMapRecord::Key {
+                key: (),
+                last_write,
+                expired_before,
+            },
+            RollupMapRecord::Tiers { max_ages } => RollupMapRecord::Tiers {
+                max_ages: max_ages.clone(),
+            },
+        });
+        let (tiers, accepted) = (&self.engine().table.settings, self.stats().accepted);
+        keys(tiers, accepted, bare.map(Ok))?.try_for_each(|key| key.map(drop))
     }
 }

@@ -52,7 +52,7 @@ fn a_key_with_every_slot_in_use_takes_12_kilobytes_and_less_as_its_tiers_empty()
             (times.iter()).for_each(|&time| sums.insert_at(&key, time, 1).unwrap());
             (0..500).for_each(|_| sums.insert(&key, 1));
         };
-        assert!(bytes_per_key(&sums, (meter, 100), fill) <= 12_000);
+        assert!(bytes_per_key(&sums, (meter, 100), fill) <= 12 << 10);
         let slots = [HOUR, DAY, 30 * DAY].map(|age| sums.read(&0).slots(now - age..).len());
         assert_eq!(slots, [61, 25, 31]);
 

@@ -1,6 +1,6 @@
 //! Snapshots. The fixture is in format version 3.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
@@ -114,4 +114,42 @@ fn a_save_beside_a_writer_has_each_earlier_insert_once_in_every_tier() {
             assert_eq!(all.sum(), (count * (count + 1) / 2).into());
         }
     });
+}
+
+#[test]
+fn merges_get_into_a_key_that_is_written_without_pause_and_lose_nothing() {
+    const MERGES: u64 = 20;
+    let (tiers, clock) = ([(100, 1), (600, 10)], ManualClock::new(at(1_000)));
+    let (builder_of_sums, heard) = listening(builder(&tiers));
+    let sums = builder_of_sums.clock(clock.clone()).build().unwrap();
+    let (other, mut bytes) = (
+        builder(&tiers).clock(clock.clone()).build().unwrap(),
+        Vec::new(),
+    );
+    (901..=1_000).for_each(|second| other.insert_at(&1, at(second), 1).unwrap());
+    other.save(&mut bytes).unwrap();
+
+    let (inserts, is_merging) = (AtomicU64::new(0), AtomicBool::new(true));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while is_merging.load(SeqCst) {
+                sums.insert(&1, 0);
+                inserts.fetch_add(1, SeqCst);
+            }
+        });
+        for merged in 1..=MERGES {
+            sums.merge(&bytes[..]).unwrap();
+            let seen = [100, 600].map(|age| sums.read(&1).summarize_within(secs(age)).sum());
+            let is_whole = seen == [u128::from(100 * merged); 2];
+            is_merging.store(merged < MERGES && is_whole, SeqCst);
+            assert!(is_whole, "{seen:?} after {merged}");
+        }
+    });
+    let accepted = inserts.into_inner() + 100 * MERGES;
+    assert_eq!(sums.read(&1).summarize(..).count(), accepted);
+    clock.advance(secs(700));
+    sums.sweep();
+    let windows = Vec::from_iter(heard.try_iter().map(|(_, _, sum, _)| sum as u64 / MERGES));
+    assert_eq!(windows, [9, 10, 10, 10, 10, 10, 10, 10, 10, 10, 1]);
+    assert_eq!(sums.stats().expired, accepted);
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use transom::{
-    Checkpoint, Dedup, Histogram, ManualClock, RateLimiter, Rollup, RollupMap, SnapshotError, Timestamp,
-    Totals, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
+    Checkpoint, Dedup, Histogram, ManualClock, RateLimiter, Rollup, RollupMap, SnapshotError,
+    Timestamp, Totals, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
 /// Restores `bytes` as the kind of store that they name, under tight or loose bounds. A store that

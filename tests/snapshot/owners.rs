@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use transom::{
-    Cause, Dedup, Delivery, ManualClock, RateLimiter, Store, Timestamp, TtlMap, WindowMap,
-    WindowSet,
+    Cause, Dedup, Delivery, ManualClock, RateLimiter, RollupMap, Store, Timestamp, Totals, TtlMap,
+    WindowMap, WindowSet,
 };
 
 use crate::common::{DELIVERIES, at, for_each_seed, secs};
@@ -42,7 +42,7 @@ macro_rules! owners {
     )*};
 }
 
-owners!(Dedup<u8>, TtlMap<u8, u64>, WindowMap<u8, u64>, WindowSet<u8>, RateLimiter<u8>);
+owners!(Dedup<u8>, TtlMap<u8, u64>, WindowMap<u8, u64>, WindowSet<u8>, RateLimiter<u8>, RollupMap<u8, u64, Totals<u64>>);
 
 /// What a store is built with.
 struct Parts {
@@ -239,6 +239,36 @@ fn windows_that_change_owner_answer_as_in_one_store() {
     check(|parts| build(parts, secs(18)), calls, None);
     check(
         |parts| build(parts, Duration::MAX),
+        calls,
+        Some(|map, step| _ = map.insert_at(&step.key, step.time, step.n)),
+    );
+}
+
+#[test]
+fn tiers_that_change_owner_answer_as_in_one_store() {
+    type Sums = RollupMap<u8, u64, Totals<u64>>;
+    let build = |Parts {
+                     clock,
+                     delivery,
+                     heard,
+                 }| {
+        let builder = Sums::builder(secs(8), secs(2)).and(secs(20), secs(6));
+        let builder = builder.on_remove(move |it| heard.note(it.value().sum() as u64, it.cause()));
+        builder.clock(clock).delivery(delivery).build().unwrap()
+    };
+    let calls = |map: &Sums, step: &Step| {
+        let is_done = match step.choice {
+            0 => map.remove(&step.key),
+            1..3 => false,
+            _ => map.insert_at(&step.key, step.time, step.n).is_ok(),
+        };
+        let view = map.read(&step.key);
+        let slots = Vec::from_iter(view.slots(step.time..));
+        (is_done, view.summarize_within(step.span), slots)
+    };
+    check(build, calls, None);
+    check(
+        build,
         calls,
         Some(|map, step| _ = map.insert_at(&step.key, step.time, step.n)),
     );

@@ -1,14 +1,15 @@
-//! Reading a running table of rollups for a snapshot, and loading one key's tiers into a new table.
+//! Reading a running table of rollups for a snapshot, and putting a snapshot's keys in one.
 
-use super::contents::SharedContents;
+use super::contents::{KeyBlock, SharedContents};
 use super::departure::Rollups;
 use super::fold::{KeyState, Successor};
-use super::tier::{Tier, TierSlots};
+use super::tier::{FoldCost, TierSlots};
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
+use crate::engines::window_map::block::LogBlock;
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{Editor, Key, Loader, Shareable};
+use crate::keyed::{Call, Key, Loader, Shareable};
 use crate::reclaim::{self, Spares};
 
 /// One key, as a save found it.
@@ -53,64 +54,81 @@ impl<K: Shareable + Clone, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
         next
     }
 
-    /// `base` with each of `slots` in the time slot of `tier` that holds its last nanosecond.
-    fn with_saved(
+    /// A block with a list of time slots for each tier, and how many values those have. Each goes whole into
+    /// the time slot that holds its last nanosecond.
+    fn block_of_lists(
         &self,
-        base: &TierSlots<S>,
-        tier: Tier,
-        slots: Vec<SavedSlot<S>>,
-    ) -> TierSlots<S> {
-        let (mut draft, count_panic) =
-            (base.draft(Timestamp::MIN), || self.context().count_panic());
-        for slot in slots {
-            let last = tier.resolution.last(slot.last);
-            draft.add(last, slot.entries, slot.summary, &count_panic);
-        }
-        draft.finish()
-    }
-}
-
-impl<K: Shareable + Clone + Eq, V: Shareable, S: Summary<V>> Loader<'_, Rollups<K, V, S>> {
-    /// Adds a key, unless it has been added already.
-    pub(crate) fn tiers(&mut self, hash: KeyHash, saved: SavedTiers<K, S>) -> bool {
-        let (table, key, last_write) = (self.table, saved.key, saved.last_write);
-        if !saved.expired.is_empty() {
-            let mut lists = vec![Vec::new(); table.settings.last().index];
-            lists.push(saved.expired);
-            if !self.add_lists(Key::owned(hash, key.clone()), last_write, lists) {
-                return false;
-            }
-            let (guard, mut local) = (reclaim::pin(), table.locals.claim());
-            let found = table.look_up(hash, &key, &guard).ok();
-            let mut editor = Editor::new(table, &mut local, self.now, &guard);
-            if let Some(state) = found.and_then(|(entry, _)| KeyState::load(entry))
-                && state.end(&mut editor, Cause::Expired)
-            {
-                editor.close(state.entry);
-            }
-        }
-        saved.live.iter().all(Vec::is_empty)
-            || self.add_lists(Key::owned(hash, key), last_write, saved.live)
-    }
-
-    fn add_lists(
-        &mut self,
-        key: Key<'_, K, K>,
-        last_write: Timestamp,
         lists: Vec<Vec<SavedSlot<S>>>,
-    ) -> bool {
-        let (table, none) = (self.table, TierSlots::default());
+        last_write: Timestamp,
+    ) -> (KeyBlock<V, S>, usize) {
         let entries: u64 = lists[lists.len() - 1].iter().map(|slot| slot.entries).sum();
-        let tiers = table.settings.0.iter().zip(lists);
-        let tiers = tiers.map(|(&tier, slots)| table.with_saved(&none, tier, slots));
+        let (none, count_panic) = (TierSlots::default(), || self.context().count_panic());
+        let tiers = self.settings.0.iter().zip(lists).map(|(tier, slots)| {
+            let cost = &mut FoldCost::default();
+            let mut draft = none.draft(Timestamp::MIN, cost);
+            for slot in slots {
+                let last = tier.resolution.last(slot.last);
+                draft.add(last, slot.entries, slot.summary, &count_panic);
+            }
+            draft.finish()
+        });
         let first = Successor {
             tiers: tiers.collect(),
             cells: 0,
             ..Successor::first(last_write)
         };
-        let block = first.into_block(None, &table.settings, &mut Spares::default());
+        let block = first.into_block(None, &self.settings, &mut Spares::default());
+        (block, entries as usize)
+    }
+
+    /// Attaches the tiers of `saved`, which have `entries` values, to the key's entry. Returns `false` if it has none.
+    fn merge_tiers(&self, key: &Key<'_, K, K>, saved: &KeyBlock<V, S>, entries: usize) -> bool
+    where
+        K: Eq,
+    {
+        Call::run(self, key.hash, |call, guard| {
+            let found = self.look_up(key.hash, key.get(), guard).ok();
+            let Some(state) = found.and_then(|(entry, _)| KeyState::load(entry)) else {
+                return Some(false);
+            };
+            call.read_clock();
+            let (editor, merged) = (&mut call.editor(guard), saved.extra.tiers.clone());
+            let own = state.freeze_and_fold(editor, false)?;
+            let both = Successor {
+                merged,
+                last_write: own.last_write.max(LogBlock(saved.get()).last_write()),
+                version: own.version.wrapping_add(1),
+                ..own
+            };
+            state.install(editor, both, None).ok()?;
+            editor.local.count_accepted(entries);
+            Some(true)
+        })
+    }
+}
+
+impl<K: Shareable + Clone + Eq, V: Shareable, S: Summary<V>> Loader<'_, Rollups<K, V, S>> {
+    /// Adds a key. A restore returns `false` if it has been added already.
+    pub(crate) fn tiers(&mut self, hash: KeyHash, saved: SavedTiers<K, S>) -> bool {
+        let (table, key) = (self.table, saved.key);
+        if !saved.expired.is_empty() {
+            let mut lists = vec![Vec::new(); table.settings.last().index];
+            lists.push(saved.expired);
+            let (block, entries) = table.block_of_lists(lists, saved.last_write);
+            self.discard(
+                Key::owned(hash, key.clone()),
+                block,
+                entries,
+                Cause::Expired,
+            );
+        }
+        if saved.live.iter().all(Vec::is_empty) {
+            return true;
+        }
+        let (block, entries) = table.block_of_lists(saved.live, saved.last_write);
         let due = block.extra.due;
-        table.locals.claim().count_accepted(entries as usize);
-        self.add(key, block, due)
+        self.add(Key::owned(hash, key), block, due, entries, |key, saved| {
+            table.merge_tiers(key, saved, entries)
+        })
     }
 }

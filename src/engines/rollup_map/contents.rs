@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::tier::{Draft, Tier, TierSlots, Tiers};
+use super::tier::{FoldCost, Tier, TierSlots, Tiers};
 use super::time_slot::CountPanic;
+use crate::base::report::panics;
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Timestamp};
 use crate::engines::rollup::{Entry, add_up};
@@ -14,6 +15,8 @@ use crate::reclaim::DropQueue;
 pub(crate) struct Folded<S> {
     /// Empty until the key's first fold.
     pub(super) tiers: Box<[TierSlots<S>]>,
+    /// The tiers of a snapshot that has been merged since the last fold, if any has.
+    pub(super) merged: Box<[TierSlots<S>]>,
     /// The first nanosecond of the last tier's oldest time slot, counting the block's values.
     pub(super) earliest: Timestamp,
     /// When that time slot expires, or an earlier tier has all expired.
@@ -63,14 +66,18 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
         values
     }
 
-    /// The time slots that the tier had at the last fold.
-    pub(super) fn folded(self, tier: Tier) -> Option<&'a TierSlots<S>> {
-        self.block.0.get().extra.tiers.get(tier.index)
+    /// The tier's time slots, without the block's values. A time slot may be in both.
+    fn folded(self, tier: Tier) -> impl Iterator<Item = &'a TierSlots<S>> {
+        let Folded { tiers, merged, .. } = &self.block.0.get().extra;
+        tiers
+            .get(tier.index)
+            .into_iter()
+            .chain(merged.get(tier.index))
     }
 
     /// When the whole key expires.
     pub(super) fn deadline(self, tiers: &Tiers) -> Deadline {
-        let folded = self.folded(tiers.last()).and_then(TierSlots::span);
+        let folded = self.folded(tiers.last()).filter_map(TierSlots::span);
         let timestamps = self.values().map(|(timestamp, _)| *timestamp);
         let newest = timestamps.chain(folded.map(|span| *span.end())).max();
         tiers.last().deadline(newest.expect("a key has a value"))
@@ -78,8 +85,7 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
 
     /// How many values the time slots have whose `last` is in `range`.
     pub(super) fn entries(self, tier: Tier, range: RangeInclusive<Timestamp>) -> usize {
-        let slots = self.folded(tier).into_iter();
-        let slots = slots.flat_map(|slots| slots.range(range.clone()));
+        let slots = self.folded(tier).flat_map(|all| all.range(range.clone()));
         slots.map(|slot| slot.entries as usize).sum::<usize>() + self.values_in(tier, range).count()
     }
 
@@ -91,7 +97,7 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
         count_panic: CountPanic<'_>,
     ) -> S {
         let mut total = S::default();
-        if let Some(slots) = self.folded(tier) {
+        for slots in self.folded(tier) {
             let summaries = slots.range(range.clone()).flat_map(|slot| slot.summaries());
             summaries.for_each(|part| total.merge(part));
         }
@@ -101,16 +107,51 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
         total
     }
 
-    /// The tier's time slots, of which those whose `last` is in `range` have all their values.
+    /// The tier's time slots, of which those whose `last` is in `range` are whole.
     pub(crate) fn slots(
         self,
         tier: Tier,
         range: RangeInclusive<Timestamp>,
         count_panic: CountPanic<'_>,
     ) -> TierSlots<S> {
-        let none = TierSlots::default();
-        let mut draft = self.folded(tier).unwrap_or(&none).draft(Timestamp::MIN);
-        add_values(&mut draft, tier, &self.sorted_values(), range, count_panic);
+        let (sorted, cost) = (self.sorted_values(), &mut FoldCost::default());
+        self.fold(tier, Timestamp::MIN, range, &sorted, cost, count_panic)
+    }
+
+    /// Like [`slots`](Self::slots), given the block's `sorted` values. It has no time slot before `floor`.
+    pub(super) fn fold(
+        self,
+        tier: Tier,
+        floor: Timestamp,
+        range: RangeInclusive<Timestamp>,
+        mut sorted: &[&(Timestamp, Entry<V>)],
+        cost: &mut FoldCost,
+        count_panic: CountPanic<'_>,
+    ) -> TierSlots<S> {
+        let (Folded { tiers, merged, .. }, none) =
+            (&self.block.0.get().extra, TierSlots::default());
+        let mut draft = (tiers.get(tier.index).unwrap_or(&none)).draft(floor, cost);
+        while let Some((first, _)) = sorted.first() {
+            let last = tier.resolution.last(*first);
+            let own;
+            (own, sorted) = sorted.split_at(sorted.partition_point(|(time, _)| *time <= last));
+            if range.contains(&last) {
+                let own = own.iter().map(|(_, entry)| (last, entry));
+                add_up(own, count_panic, |entries, summary| {
+                    draft.add(last, entries, summary, count_panic);
+                });
+            }
+        }
+        let own = draft.finish();
+        let Some(merged) = merged.get(tier.index) else {
+            return own;
+        };
+        let mut draft = own.draft(floor, cost);
+        for slot in merged.range(range) {
+            let copy = panics::contain(|| slot.merged());
+            copy.is_none().then(count_panic);
+            draft.add(slot.last, slot.entries, copy, count_panic);
+        }
         draft.finish()
     }
 
@@ -119,27 +160,6 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
         SharedContents {
             block: self.block.0.share(),
             len: self.len,
-        }
-    }
-}
-
-/// Adds to `draft` those of the `sorted` values whose time slot's `last` is in `range`.
-pub(super) fn add_values<V, S: Summary<V>>(
-    draft: &mut Draft<'_, S>,
-    tier: Tier,
-    mut sorted: &[&(Timestamp, Entry<V>)],
-    range: RangeInclusive<Timestamp>,
-    count_panic: CountPanic<'_>,
-) {
-    while let Some((first, _)) = sorted.first() {
-        let last = tier.resolution.last(*first);
-        let own;
-        (own, sorted) = sorted.split_at(sorted.partition_point(|(time, _)| *time <= last));
-        if range.contains(&last) {
-            let own = own.iter().map(|(_, entry)| (last, entry));
-            add_up(own, count_panic, |entries, summary| {
-                draft.add(last, entries, summary, count_panic);
-            });
         }
     }
 }

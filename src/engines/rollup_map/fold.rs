@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
-use super::contents::{Contents, Folded, KeyBlock, KeyLog, add_values};
+use super::contents::{Contents, Folded, KeyBlock, KeyLog};
 use super::departure::Editor;
-use super::tier::{TierSlots, Tiers};
+use super::tier::{FoldCost, TierSlots, Tiers};
 use super::time_slot::TimeSlot;
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
@@ -23,6 +23,7 @@ use crate::series::sizes::MIN_CHUNK;
 /// A key's next block, before it is allocated. Its last tier has a time slot, or it is given a value.
 pub(super) struct Successor<S> {
     pub(super) tiers: Box<[TierSlots<S>]>,
+    pub(super) merged: Box<[TierSlots<S>]>,
     pub(super) cells: usize,
     pub(super) last_write: Timestamp,
     /// How many writes the key has had.
@@ -36,6 +37,7 @@ impl<S> Successor<S> {
     pub(super) fn first(last_write: Timestamp) -> Self {
         Self {
             tiers: Box::default(),
+            merged: Box::default(),
             cells: 2,
             last_write,
             version: 0,
@@ -49,18 +51,20 @@ impl<S> Successor<S> {
         settings: &Tiers,
         spares: &mut Spares,
     ) -> KeyBlock<V, S> {
-        let (last, tiers) = (settings.last(), self.tiers);
-        let folded = tiers.last().and_then(TierSlots::span);
-        let oldest = (folded.map(|span| *span.start()).into_iter())
+        let (last, tiers, merged) = (settings.last(), self.tiers, self.merged);
+        let folded = tiers.last().into_iter().chain(merged.last());
+        let oldest = (folded.filter_map(|slots| Some(*slots.span()?.start())))
             .chain(added.as_ref().map(|(timestamp, _)| *timestamp))
             .min()
             .expect("a key has a value");
         let emptied = (settings.0.iter().zip(&tiers))
+            .chain(settings.0.iter().zip(&merged))
             .filter_map(|(tier, slots)| Some(tier.max_age.after(*slots.span()?.end())));
         let folded = Folded {
             earliest: last.resolution.first(oldest),
             due: emptied.fold(last.deadline(oldest), Ord::min),
             tiers,
+            merged,
         };
         let mut new = NewBlock::new(self.cells, None, folded, self.last_write, spares);
         added.into_iter().for_each(|added| new.push(added));
@@ -147,26 +151,25 @@ impl<'g, K: Shareable, V: Shareable, S: Summary<V>> KeyState<'g, K, V, S> {
     ) -> Option<Successor<S>> {
         self.block.freeze(&self.found)?;
         let (contents, context, now) = (self.contents(), editor.table.context(), editor.now);
-        let (values, none) = (contents.sorted_values(), TierSlots::default());
-        let (mut copied, mut dropped) = (0, 0);
+        let (values, mut cost) = (contents.sorted_values(), FoldCost::default());
         let tiers = editor.table.settings.0.iter().map(|&tier| {
             let floor = tier.max_age.oldest_live(now);
-            let mut draft = contents.folded(tier).unwrap_or(&none).draft(floor);
             let live = floor..=Timestamp::MAX;
-            add_values(&mut draft, tier, &values, live, &|| context.count_panic());
-            (copied, dropped) = (copied + draft.copied, dropped + draft.dropped);
-            draft.finish()
+            contents.fold(tier, floor, live, &values, &mut cost, &|| {
+                context.count_panic()
+            })
         });
         let tiers = tiers.collect();
         // Blocks double while they fill, until they are as large as what a fold copies.
-        let most = (copied / size_of::<Record<Entry<V>>>()).clamp(MIN_CHUNK, MAX_SMALL);
+        let most = (cost.copied / size_of::<Record<Entry<V>>>()).clamp(MIN_CHUNK, MAX_SMALL);
         let written = is_write.then(|| context.clock.stamp(now));
         Some(Successor {
             tiers,
+            merged: Box::default(),
             cells: most.min(2 * (values.len() + usize::from(is_write))),
             last_write: self.block.last_write().max(written.unwrap_or_default()),
             version: self.version().wrapping_add(is_write.into()),
-            garbage: copied + dropped,
+            garbage: cost.copied + cost.dropped,
         })
     }
 
@@ -198,7 +201,8 @@ impl<'g, K: Shareable, V: Shareable, S: Summary<V>> KeyState<'g, K, V, S> {
 
     /// Ends the entry, and says whether this call did. Its time slots leave for `cause`, or as expired if they are.
     pub(super) fn end(&self, editor: &mut Editor<'_, '_, K, V, S>, cause: Cause) -> bool {
-        let tiers = self.block.0.get().extra.tiers.iter();
+        let Folded { tiers, merged, .. } = &self.block.0.get().extra;
+        let tiers = tiers.iter().chain(merged);
         let slots = tiers.flat_map(|tier| tier.range(Timestamp::MIN..=Timestamp::MAX));
         let weight = self.weight(slots.map(TimeSlot::bytes).sum());
         let has_ended = self.block.freeze(&self.found).is_some()

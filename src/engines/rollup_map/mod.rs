@@ -15,6 +15,8 @@
 //!
 //! * Tiers never change, and share with their successors the pages and summaries that a fold does not touch.
 //! * Each value is either in the block, or in every tier that was still keeping its time slot at the fold.
+//! * A merge only attaches the snapshot's tiers, so that folds cannot starve it. Reads add them, and the next fold
+//!   takes them in.
 //! * A time slot leaves the last tier only with the swap of a frozen block, whose winner reports it from that
 //!   block. An insert that was judged before the slot expired has either come before the freeze, or must start
 //!   again and is refused. So the notice comes once, and is whole.
@@ -42,7 +44,7 @@ use crate::per_cpu::Local;
 use crate::reclaim::{Pointer, RetireList};
 
 #[cfg(feature = "serde")]
-pub(crate) use self::bulk::{SavedSlot, SavedTiers};
+pub(crate) use self::bulk::{SavedKey, SavedSlot, SavedTiers};
 pub(crate) use self::contents::{Garbage, SharedContents};
 pub(crate) use self::departure::Rollups;
 pub(crate) use self::tier::{Tier, Tiers};

@@ -92,6 +92,16 @@ impl<S> Default for TierSlots<S> {
     }
 }
 
+impl<S> Clone for TierSlots<S> {
+    fn clone(&self) -> Self {
+        Self {
+            older: self.older.clone(),
+            newest: self.newest.clone(),
+            oldest: self.oldest,
+        }
+    }
+}
+
 impl<S> TierSlots<S> {
     /// From the `last` of its oldest time slot to that of its newest.
     pub(super) fn span(&self) -> Option<RangeInclusive<Timestamp>> {
@@ -112,18 +122,24 @@ impl<S> TierSlots<S> {
     }
 
     /// Starts a successor that lacks the time slots whose `last` is before `floor`.
-    pub(super) fn draft(&self, floor: Timestamp) -> Draft<'_, S> {
+    pub(super) fn draft<'a>(&'a self, floor: Timestamp, cost: &'a mut FoldCost) -> Draft<'a, S> {
         let dropped = (self.oldest < floor).then(|| self.range(Timestamp::MIN..=floor));
-        let dropped = dropped.into_iter().flatten();
+        cost.dropped += dropped.map_or(0, |slots| slots.map(TimeSlot::bytes).sum());
         Draft {
             base: self,
             floor,
             changed: Vec::new(),
             newest: self.newest.clone().filter(|slot| slot.last >= floor),
-            copied: 0,
-            dropped: dropped.map(TimeSlot::bytes).sum(),
+            cost,
         }
     }
+}
+
+/// The bytes of the summaries that a fold has made, and about those of the ones that it has left out.
+#[derive(Default)]
+pub(super) struct FoldCost {
+    pub(super) copied: usize,
+    pub(super) dropped: usize,
 }
 
 /// The successor of a tier, as it is made.
@@ -133,9 +149,7 @@ pub(super) struct Draft<'a, S> {
     /// The time slots before the newest that are new or have changed, in order.
     changed: Vec<TimeSlot<S>>,
     newest: Option<TimeSlot<S>>,
-    /// The bytes of the summaries that it has made, and about those of the ones that it leaves out.
-    pub(super) copied: usize,
-    pub(super) dropped: usize,
+    cost: &'a mut FoldCost,
 }
 
 impl<S> Draft<'_, S> {
@@ -163,7 +177,7 @@ impl<S> Draft<'_, S> {
             }
         };
         slot.entries += entries;
-        self.copied += summary.map_or(0, |summary| slot.add(summary, count_panic));
+        self.cost.copied += summary.map_or(0, |summary| slot.add(summary, count_panic));
     }
 
     pub(super) fn finish(self) -> TierSlots<S> {

@@ -201,6 +201,16 @@ where
         self.inner.table.clear();
     }
 
+    /// [Removes](Self::remove) each key that `keep` turns down. One that is written meanwhile may stay.
+    ///
+    /// `keep` holds nothing up, and may use the store.
+    pub fn retain(&self, keep: impl FnMut(&K) -> bool)
+    where
+        K: Clone,
+    {
+        self.inner.table.retain(keep);
+    }
+
     /// The keys held. It includes emptied ones until they are trimmed, so it is exact after a sweep.
     pub fn key_count(&self) -> usize {
         self.inner.table.len()

@@ -39,7 +39,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `serde` | `save` on every store, and `restore` on every builder |
+//! | `serde` | `save` and `merge` on the stores, `restore` on their builders, and `Checkpoint` |
 //! | `tracing` | an audit event for each expiry, prompt, eviction, refusal for capacity and change of interval |
 //! | `metrics` | `Metrics`, which publishes statistics and the sweeper's health |
 //! | `tower` | `RateLimitLayer`, an HTTP middleware |

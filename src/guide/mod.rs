@@ -35,6 +35,7 @@ pages! {
     production = "production.md",
     #[cfg(any(not(doctest), feature = "serde"))]
     snapshots = "snapshots.md",
+    #[cfg(any(not(doctest), feature = "serde"))]
     scaling_out = "scaling-out.md",
     redis = "redis.md",
     replay = "replay.md",

@@ -1,4 +1,4 @@
-//! `save` and `restore`, in memory, on one thread. Keys and values are `u64`.
+//! `save`, `restore` and `merge`, in memory, on one thread. Keys and values are `u64`.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ const PER_KEY: u64 = 10;
 const DAY: Duration = Duration::from_hours(24);
 
 macro_rules! passes {
-    ($name:literal, $workload:literal, $builder:expr, |$store:ident, $n:ident| $write:expr) => {
+    ($name:literal, $workload:literal, $builder:expr, $($merge:ident,)? |$store:ident, $n:ident| $write:expr) => {
         Row::passes($name, $workload, ENTRIES, |entries| {
             let $store = $builder.build().expect("the settings are valid");
             (0..entries).for_each(|$n| _ = $write);
@@ -26,7 +26,17 @@ macro_rules! passes {
             let restored = $builder.restore(&bytes[..]).expect("it restores");
             let restore = start.elapsed();
             assert_eq!(restored.stats().resident, entries);
-            vec![("`save`", save), ("`restore`", restore)]
+            [("`save`", save), ("`restore`", restore), $({
+                // Into a store that has as many entries, and none of the same keys.
+                let $store = $builder.build().expect("the settings are valid");
+                (entries..2 * entries).for_each(|$n| _ = $write);
+                let start = Instant::now();
+                $store.$merge(&bytes[..]).expect("it merges");
+                let merge = start.elapsed();
+                assert_eq!($store.stats().resident, 2 * entries);
+                ("`merge`", merge)
+            })?]
+            .into()
         })
     };
 }
@@ -37,6 +47,7 @@ pub fn rows() -> Vec<Row> {
             "snapshot/window",
             "`Window`",
             Window::<u64>::builder().max_age(DAY),
+            merge,
             |window, n| window.insert(n)
         ),
         passes!(
@@ -45,12 +56,14 @@ pub fn rows() -> Vec<Row> {
             WindowMap::<u64, u64>::builder()
                 .hasher(Foldhash::default())
                 .max_age(DAY),
+            merge,
             |map, n| map.insert(&(n / PER_KEY), n)
         ),
         passes!(
             "snapshot/rate-limiter",
             "`RateLimiter`, 10 a key",
             RateLimiter::<u64>::builder(PER_KEY, DAY).hasher(Foldhash::default()),
+            merge,
             |limiter, n| limiter.check(&(n / PER_KEY))
         ),
         passes!(
@@ -59,6 +72,7 @@ pub fn rows() -> Vec<Row> {
             WindowSet::<u64>::builder()
                 .hasher(Foldhash::default())
                 .max_age(DAY),
+            merge,
             |set, n| set.insert(n)
         ),
         passes!(
@@ -67,12 +81,14 @@ pub fn rows() -> Vec<Row> {
             TtlMap::<u64, u64>::builder()
                 .hasher(Foldhash::default())
                 .expire_after_write(DAY),
+            merge,
             |map, n| map.insert(n, n)
         ),
         passes!(
             "snapshot/dedup",
             "`Dedup`",
             Dedup::<u64>::builder(DAY).hasher(Foldhash::default()),
+            merge,
             |dedup, n| dedup.insert(&n)
         ),
         passes!(

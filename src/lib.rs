@@ -10,6 +10,7 @@
 //! | drop duplicate messages | [`Dedup`] | [duplicates](guide::dedup) |
 //! | hold values that expire, or schedule a callback per key | [`TtlMap`] | [expiring state](guide::expiring_state) |
 //! | know who was seen lately, each once | [`WindowSet`] | [expiring state](guide::expiring_state#who-is-online) |
+//! | take each job once, when it is due | [`WindowSet`] | [delayed retries](guide::tasks#delayed-retries) |
 //! | queue work that goes stale | [`TtlQueue`] | [stale work](guide::stale_work) |
 //!
 //! ```

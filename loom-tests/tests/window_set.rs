@@ -1,7 +1,9 @@
 //! `WindowSet` under loom. Here a block holds two entries, and a stand-in takes the skiplist's place.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use transom::Cause::{Expired, Overflow, Removed};
@@ -72,6 +74,12 @@ impl Rig {
         self.set
             .overwrite_at(at(second), Payload::new(member))
             .unwrap()
+    }
+
+    /// The timestamp in seconds, and the member.
+    fn pop(&self, until: u64) -> Option<(u64, u64)> {
+        let (timestamp, member) = self.set.pop_until(at(until))?;
+        Some((timestamp.as_secs(), member.get()))
     }
 
     fn members(&self) -> Vec<u64> {
@@ -296,5 +304,56 @@ fn an_expired_member_takes_no_place_while_a_sweep_has_it() {
         assert!(rig.put(3, 3));
         sweeper.join();
         assert_eq!(rig.finish(), (vec![2, 3], vec![(1, Expired)]));
+    });
+}
+
+#[test]
+fn two_pops_against_a_move() {
+    model_bounded(1, || {
+        let rig = Rig::new(2, 3);
+        let mover = rig.spawn(|rig| rig.put(1, 4));
+        let other = rig.spawn(|rig| rig.pop(3));
+        let mut taken = [rig.pop(3), other.join()];
+        taken.sort_unstable();
+        // Member 1 joins again if a pop took it before its move, and is otherwise too late for both.
+        let rejoined = mover.join();
+        assert_eq!(taken, [rejoined.then_some((1, 1)), Some((2, 2))]);
+        let notices = taken.into_iter().flatten().map(|(_, name)| (name, Removed));
+        assert_eq!(rig.finish(), (vec![1], notices.collect()));
+    });
+}
+
+#[test]
+fn a_pop_takes_the_oldest_although_it_moves_behind_the_search() {
+    model_bounded(1, || {
+        let rig = Rig::new(2, 2);
+        let mover = rig.spawn(|rig| rig.put(1, 0));
+        let taken = rig.pop(3);
+        assert_eq!(taken, Some((mover.join().into(), 1)));
+        unexplored(|| drop(rig));
+    });
+}
+
+#[test]
+fn a_consumer_that_begins_to_wait_finds_a_racing_member_or_is_woken() {
+    struct Flag(AtomicBool);
+
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    model_bounded(1, || {
+        let (rig, flag) = (Rig::new(0, 1), Arc::new(Flag(false.into())));
+        let (writer, waker) = (rig.spawn(|rig| rig.put(1, 1)), Arc::clone(&flag).into());
+        let mut consumer = Box::pin(rig.set.pop_async());
+        let waker: &Waker = &waker;
+        let mut is_ready = || (consumer.as_mut().poll(&mut Context::from_waker(waker))).is_ready();
+        let found = is_ready();
+        assert!(writer.join());
+        unexplored(|| assert!(found || flag.0.load(Ordering::Relaxed) && is_ready()));
+        drop(consumer);
+        unexplored(|| drop(rig));
     });
 }

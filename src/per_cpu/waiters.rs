@@ -4,7 +4,9 @@
 //! `SeqCst` fence between the steps on both sides, one of them sees the other. Only when a task is counted
 //! does the write go on to tokio, which takes a lock.
 
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 
 use tokio::sync::Notify;
 
@@ -41,8 +43,13 @@ impl Waiters {
         }
     }
 
-    /// Waits until `take` gives an item. If it is dropped, tokio passes its wake-up on.
-    pub(crate) async fn wait_for<T>(&self, take: impl Fn() -> Option<T>) -> T {
+    /// Waits until `take` gives an item. It tries when it is woken, and when a future from `next_look` is ready.
+    /// If it is dropped, tokio passes its wake-up on.
+    pub(crate) async fn wait_for<T, F: Future<Output = ()>>(
+        &self,
+        take: impl Fn() -> Option<T>,
+        next_look: impl Fn() -> F,
+    ) -> T {
         if let Some(item) = take() {
             return item;
         }
@@ -57,7 +64,12 @@ impl Waiters {
             if let Some(item) = take() {
                 return item;
             }
-            woken.await;
+            let mut next_look = pin!(next_look());
+            poll_fn(|task| match woken.as_mut().poll(task) {
+                Poll::Pending => next_look.as_mut().poll(task),
+                ready => ready,
+            })
+            .await;
         }
     }
 }

@@ -5,6 +5,7 @@
 mod common;
 
 mod acquire;
+mod delays;
 mod due;
 mod line;
 mod pop;

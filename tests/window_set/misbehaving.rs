@@ -15,7 +15,7 @@ const MAX_LEN: usize = 6;
 fn exercise(set: &WindowSet<Tracked>, clock: &ManualClock, tracker: Tracker) {
     for step in 0..66 {
         let member = tracker.make(step * 5 % 9);
-        let _ = panic::catch_unwind(AssertUnwindSafe(|| match step % 11 {
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| match step % 12 {
             0..4 => _ = set.insert(member),
             4 => _ = set.overwrite_at(clock.now() - secs(3), member),
             5 => _ = set.insert_with_ttl(member, secs(2)),
@@ -23,6 +23,7 @@ fn exercise(set: &WindowSet<Tracked>, clock: &ManualClock, tracker: Tracker) {
             7 => _ = set.contains(&member),
             8 => _ = set.read().iter().count(),
             9 => set.trim_before(clock.now() - secs(14)),
+            10 => _ = set.pop_until(clock.now()),
             _ => set.sweep(),
         }));
         clock.advance(secs(1));
@@ -58,9 +59,23 @@ fn a_panic_in_a_members_code_leaves_the_set_whole() {
             tracker.calm();
             assert_whole(set, tracker);
         }
-        // A set never clones a member.
-        assert_eq!(tracker.panics() == 0, hook == Hook::Clone, "{hook:?}");
+        assert!(tracker.panics() > 0, "{hook:?}");
     }
+}
+
+#[test]
+fn a_member_whose_clone_panics_in_a_pop_stays() {
+    let (tracker, builder) = (Tracker::new(), WindowSet::builder().max_len(MAX_LEN));
+    let set = builder.clock(ManualClock::default()).build().unwrap();
+    set.insert(tracker.make(7));
+    tracker.panic_after(Hook::Clone, 0);
+    assert!(panic::catch_unwind(AssertUnwindSafe(|| set.pop_until(at(0)))).is_err());
+    tracker.calm();
+    assert_eq!(
+        set.pop_until(at(0)).map(|(_, member)| member.get()),
+        Some(7)
+    );
+    assert_whole(set, tracker);
 }
 
 #[test]

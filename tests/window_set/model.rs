@@ -172,7 +172,7 @@ fn step(rig: &Rig, model: &mut Model, names: u64, rng: &mut Rng) {
     let plain = |result: Result<bool, transom::Rejected<u64>>| {
         result.map_err(|refused| (refused.reason(), refused.into_inner()))
     };
-    match rng.u16(..400) {
+    match rng.u16(..430) {
         0..100 => assert_eq!(set.insert(name), model.write(name, now, None, false)),
         100..160 => assert_eq!(
             plain(set.insert_at(at(time), name)),
@@ -227,6 +227,14 @@ fn step(rig: &Rig, model: &mut Model, names: u64, rng: &mut Rng) {
             model.keep_newest(0, Cause::Removed);
         }
         392..396 => _ = set.sweep_at_most(3),
+        400.. => {
+            let oldest = model.entries(|timestamp| timestamp <= time).pop_front();
+            let expected = oldest.map(|(timestamp, name)| (at(timestamp), name));
+            assert_eq!(set.pop_until(at(time)), expected);
+            model.remove_where(Cause::Removed, |member| {
+                oldest.is_some_and(|(_, name)| member.name == name)
+            });
+        }
         _ => check_books(rig, model),
     }
 }

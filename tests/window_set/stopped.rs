@@ -9,7 +9,7 @@ const MAX_LEN: usize = 32;
 
 fn any_call(set: &WindowSet<u64>, step: u64) {
     let (member, earlier) = (step * 7 % NAMES, set.now() - secs(step % 5));
-    match step % 23 {
+    match step % 24 {
         0..10 => _ = set.insert(member),
         10..14 => _ = set.overwrite_at(earlier, member),
         14..17 => _ = set.insert_with_ttl(member, secs(step % 4)),
@@ -18,6 +18,7 @@ fn any_call(set: &WindowSet<u64>, step: u64) {
         19 => _ = set.read().iter().rev().take(5).count(),
         20 => set.trim_before(set.now() - secs(3)),
         21 => set.trim_to_len(MAX_LEN - 2),
+        22 => _ = set.pop_until(earlier),
         _ => _ = set.sweep_at_most(4),
     }
 }

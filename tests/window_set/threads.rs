@@ -1,16 +1,17 @@
 //! Racing calls, with every member accounted for.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
-use std::thread;
+use std::time::Duration;
+use std::{iter, thread};
 
 use fastrand::Rng;
-use transom::{Cause, ManualClock, WindowSet};
+use transom::{Cause, ManualClock, Timestamp, WindowSet};
 
 use crate::Rig;
-use crate::common::{Ledger, Tracked, Tracker, at, secs};
+use crate::common::{Ledger, Tracked, Tracker, at, on_threads, secs};
 
 const THREADS: u64 = 4;
 
@@ -165,4 +166,59 @@ fn a_walk_shows_every_member_that_stays_put() {
             rig.set.insert(rng.u64(..200) * 2 + 1);
         }
     });
+}
+
+#[test]
+fn racing_pops_take_each_member_once_and_in_order() {
+    const MEMBERS: u64 = 4_000;
+    let rig = Rig::new(|builder| builder.max_age(Duration::MAX));
+    // Half are in a strand, and half are ahead of the clock.
+    rig.go_to(MEMBERS / 2);
+    (0..MEMBERS).for_each(|member| _ = rig.set.overwrite_at(at(member), member));
+    let shares = on_threads(THREADS, |_| {
+        Vec::from_iter(iter::from_fn(|| rig.set.pop_until(at(MEMBERS))))
+    });
+    assert!(shares.iter().all(|share| share.is_sorted()));
+    let mut taken = shares.concat();
+    taken.sort_unstable();
+    assert!(taken.into_iter().eq((0..MEMBERS).map(|n| (at(n), n))));
+    rig.set.sweep();
+    let mut heard = rig.heard();
+    heard.sort_unstable_by_key(|&(member, ..)| member);
+    assert!((heard.into_iter()).eq((0..MEMBERS).map(|n| (n, Cause::Removed, n))));
+}
+
+#[test]
+fn each_stay_is_popped_once_under_its_last_timestamp_while_a_thread_moves_members() {
+    const NAMES: u64 = 8;
+    const DUE: u64 = 1 << 20;
+    let rig = Rig::new(|builder| builder.max_age(Duration::MAX));
+    let over = AtomicBool::new(false);
+    // Thread 0 gives the last write of each stay, and the others what they took.
+    let mut lists = on_threads(THREADS, |thread| {
+        let (mut list, mut rng) = (Vec::new(), Rng::with_seed(1));
+        if thread > 0 {
+            while !over.load(Relaxed) {
+                list.extend(rig.set.pop_until(at(DUE)));
+            }
+            return list;
+        }
+        let mut latest = HashMap::new();
+        for step in 0..5_000 {
+            // Each write has a timestamp of its own, and half of them are due.
+            let (name, time) = (rng.u64(..NAMES), at(rng.u64(..256) << 13 | step));
+            let is_new = rig.set.overwrite_at(time, name).unwrap();
+            let ended = latest.insert(name, time).filter(|_| is_new);
+            list.extend(ended.map(|time| (time, name)));
+        }
+        over.store(true, Relaxed);
+        list.extend(latest.into_iter().map(|(name, time)| (time, name)));
+        list
+    });
+    let (mut written, mut taken) = (lists.swap_remove(0), lists.concat());
+    assert!(taken.iter().all(|&(time, _)| time <= at(DUE)));
+    taken.extend(iter::from_fn(|| rig.set.pop_until(Timestamp::MAX)));
+    written.sort_unstable();
+    taken.sort_unstable();
+    assert_eq!(taken, written);
 }

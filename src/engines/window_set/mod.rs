@@ -5,8 +5,11 @@
 
 #[cfg(feature = "serde")]
 mod bulk;
+#[cfg(feature = "tokio")]
+mod consumers;
 mod entry;
 mod order;
+mod pop;
 mod reader;
 mod sequences;
 #[cfg_attr(crossbeam_loom, path = "skiplist_stand_in.rs")]
@@ -76,6 +79,11 @@ impl<M: Shareable, S> OrderedSet<M, S> {
     fn order(&self) -> &Order {
         &self.0.table.kind().0
     }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn consumers(&self) -> &consumers::Consumers {
+        &self.order().consumers
+    }
 }
 
 impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
@@ -129,6 +137,10 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         });
         if let (Ok(true), Some(sequence)) = (outcome, filed) {
             order.len.add(sequence, 1);
+        }
+        #[cfg(feature = "tokio")]
+        if filed.is_some() {
+            order.consumers.waiters.wake_one();
         }
         // There may be as many strands as the set's writers have slots.
         order.strands.spread_to(self.table().locals().spread());

@@ -20,6 +20,8 @@
 
 use std::marker::PhantomData;
 
+#[cfg(feature = "tokio")]
+use super::consumers::Consumers;
 use super::entry::{Direction, Locator, OrderEntry, OrderKey, Sequence};
 use super::sequences::Sequences;
 use super::skiplist::Ordered;
@@ -44,6 +46,8 @@ pub(crate) struct Order {
     deadlines: Ordered<Locator>,
     /// The most nanoseconds that any exception has had between its timestamp and its deadline.
     longest_life: AtomicU64,
+    #[cfg(feature = "tokio")]
+    pub(super) consumers: Consumers,
 }
 
 /// A part of the order that can be scanned alone.
@@ -127,6 +131,12 @@ impl<M: Shareable> Kind for Memberships<M> {
     }
 }
 
+/// A version's place in the order of timestamps.
+pub(super) fn key_of<M: Shareable>(version: &Seen<'_, Memberships<M>>) -> OrderKey {
+    let (time, sequence) = (version.timestamp(), version.value().sequence);
+    OrderKey { time, sequence }
+}
+
 /// The version that `entry` names, if it is current.
 #[inline]
 pub(super) fn find_version<'g, M: Shareable>(
@@ -147,6 +157,8 @@ impl Order {
             exceptions: Ordered::new(),
             deadlines: Ordered::new(),
             longest_life: AtomicU64::new(0),
+            #[cfg(feature = "tokio")]
+            consumers: Consumers::new(),
         }
     }
 

@@ -13,8 +13,8 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use super::OrderedSet;
-use super::entry::{Direction, OrderKey, Sequence};
-use super::order::Memberships;
+use super::entry::{Direction, Sequence};
+use super::order::{Memberships, key_of};
 use super::walk::Walk;
 use crate::base::number_hasher::NumberHashBuilder;
 use crate::base::sync::sized;
@@ -159,10 +159,8 @@ impl<'v, M: Shareable, S, T> Members<'v, M, S, T> {
         let is_scan_cheap = reader.set.table().len() <= SCAN_RATIO * self.met.len();
         let mut missed = Vec::new();
         let mut fetch = |found: &Seen<'_, Memberships<M>>| {
-            let (time, version) = (found.timestamp(), found.value());
-            if range.contains(&time) && self.met.insert(version.joined) {
-                let sequence = version.sequence;
-                missed.push((OrderKey { time, sequence }, item(found)));
+            if range.contains(&found.timestamp()) && self.met.insert(found.value().joined) {
+                missed.push((key_of(found), item(found)));
             }
         };
         let mut second = reader.walk(range);

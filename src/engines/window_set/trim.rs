@@ -7,7 +7,7 @@
 
 use super::OrderedSet;
 use super::entry::{Direction, OrderEntry, OrderKey};
-use super::order::{List, Memberships, Order, find_version};
+use super::order::{List, Memberships, Order, find_version, key_of};
 use super::versioned_len::Reading;
 use super::walk::Walk;
 use crate::base::report::Cause;
@@ -34,12 +34,11 @@ pub(super) fn next_to_go<'g, M: Shareable>(
                 let Some(found) = find_version(pinned, entry).or_else(moved) else {
                     continue;
                 };
-                let (time, sequence) = (found.timestamp(), found.value().sequence);
-                let rank = (!found.deadline.has_passed(now), OrderKey { time, sequence });
+                let rank = (!found.deadline.has_passed(now), key_of(&found));
                 if best.as_ref().is_none_or(|(least, _)| rank < *least) {
                     best = Some((rank, found));
                 }
-                if sequence == key.sequence {
+                if found.value().sequence == key.sequence {
                     front = key;
                     break;
                 }

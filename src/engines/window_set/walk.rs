@@ -10,7 +10,7 @@ use std::ops::{Bound, RangeBounds};
 
 use super::entry::Direction::{self, Ascending, Descending};
 use super::entry::{Locator, OrderEntry, OrderKey, Sequence};
-use super::order::{List, Memberships, Order, find_version};
+use super::order::{List, Memberships, Order, find_version, key_of};
 use crate::base::report::Cause;
 use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::time::Timestamp;
@@ -134,9 +134,8 @@ impl<'o> Walk<'o> {
         };
         order.scan(list, start, Ascending, pinned.guard, |run| {
             for entry in run.take(ENTRIES_PER_STEP) {
-                if let Some(time) = find_version(pinned, entry).map(|found| found.timestamp()) {
-                    let key = OrderKey { time, ..entry.key };
-                    self.live_exceptions.insert(key, entry.locator);
+                if let Some(found) = find_version(pinned, entry) {
+                    self.live_exceptions.insert(key_of(&found), entry.locator);
                 }
             }
             self.unlisted = run.next().map(|entry| entry.key);

@@ -19,7 +19,7 @@ use crate::per_cpu::{SweepLimit, Wake};
 /// The longest sleep between two looks at a clock that is not keeping up with tokio's, or is not known to be.
 const SHORT_NAP: Duration = Duration::from_millis(50);
 /// The longest sleep between two looks at a clock that is keeping up.
-const LONG_NAP: Duration = Duration::from_secs(1);
+pub(crate) const LONG_NAP: Duration = Duration::from_secs(1);
 /// How long `due` leaves work that another thread holds.
 const HELD_UP: Duration = Duration::from_millis(10);
 /// How long `due` lets garbage gather. Without a wait, a busy store would be swept for every write.

@@ -121,7 +121,10 @@ impl<T: Send + 'static> TtlQueue<T> {
     pub async fn pop_async(&self) -> T {
         // A consumer of a queue that is never empty must still let other tasks run.
         tokio::task::coop::consume_budget().await;
-        self.inner.consumers.wait_for(|| self.pop()).await
+        self.inner
+            .consumers
+            .wait_for(|| self.pop(), std::future::pending)
+            .await
     }
 
     /// Removes one item, unless it has expired or left. That includes one that awaits revalidation.

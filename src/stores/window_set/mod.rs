@@ -2,6 +2,7 @@
 
 mod builder;
 mod iter;
+mod pop;
 mod view;
 
 use std::borrow::Borrow;
@@ -25,7 +26,7 @@ use crate::keyed::records::{Change, Seen};
 /// last changed them.
 ///
 /// A write in timestamp order takes amortized constant time. A late one, or one with a deadline of its
-/// own, takes logarithmic time.
+/// own, takes logarithmic time. With [`pop_until`](Self::pop_until), it is also a delay queue.
 ///
 /// ```
 /// use std::time::Duration;

@@ -6,12 +6,13 @@
 //! curl localhost:3000/sessions/ada               # keeps it alive
 //! curl -i -H 'x-tenant: acme' -H 'x-user: ada' -d 'three more tokens' localhost:3000/echo
 //! curl localhost:3000/latency
-//! curl localhost:3000/metrics
+//! curl localhost:3000/metrics                    # the stores, and each route's percentiles and buckets
 //! ```
 //!
 //! Ctrl-C or SIGTERM saves the stores in the directory `state`, and the next start restores them.
 
 mod gateway;
+mod percentiles;
 mod routes;
 mod stores;
 mod sweeping;
@@ -87,6 +88,7 @@ async fn run(args: &ArgMatches) -> Result<(), Box<dyn Error>> {
     tidying.spawn(sweeping::tidy(stores.users.clone()));
     tidying.spawn(sweeping::tidy(stores.tenants.clone()));
     tidying.spawn(sweeping::tidy(stores.latencies.clone()));
+    tidying.spawn(sweeping::tidy(stores.routes.clone()));
 
     let exporter = PrometheusBuilder::new().install_recorder()?;
     let metrics = Metrics::new();
@@ -95,9 +97,11 @@ async fn run(args: &ArgMatches) -> Result<(), Box<dyn Error>> {
     metrics.add(&stores.tenants)?;
     metrics.add(&stores.sessions)?;
     metrics.add(&stores.latencies)?;
+    metrics.add(&stores.routes)?;
+    let by_route = stores.routes.clone();
     let router = routes::router(stores.clone(), move || {
         metrics.publish();
-        exporter.render()
+        exporter.render() + &percentiles::render(&by_route)
     });
 
     let stop = stop_signal()?;

@@ -1,4 +1,4 @@
-//! The routes. Those for sessions are limited and timed, and those for operators are not.
+//! The routes. Each has its percentiles. Those for sessions are also limited, and counted in `/latency`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
@@ -11,8 +11,8 @@ use axum::response::Response;
 use axum::routing::get;
 use transom::{RateLimitHeaders, RateLimitLayer};
 
-use crate::gateway;
 use crate::stores::Stores;
+use crate::{gateway, percentiles};
 
 pub fn router(
     stores: Stores,
@@ -20,6 +20,7 @@ pub fn router(
 ) -> Router {
     let gateway = gateway::router(stores.users.clone(), stores.tenants.clone());
     let by_address = RateLimitLayer::new(stores.limiter.clone(), client);
+    let by_route = middleware::from_fn_with_state(stores.routes.clone(), percentiles::time);
     Router::new()
         .route("/sessions/{user}", get(use_session).post(start_session))
         .route_layer(middleware::from_fn_with_state(stores.clone(), time))
@@ -28,6 +29,7 @@ pub fn router(
         .route("/metrics", get(async move || scrape()))
         .with_state(stores)
         .merge(gateway)
+        .route_layer(by_route)
 }
 
 /// Behind a proxy, take the key from what the proxy has authenticated instead.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use transom::{Cause, Delivery, RateLimiter, SnapshotError, TtlMap, Window};
 
 use crate::gateway::{self, UserKey};
+use crate::percentiles::{self, Routes};
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -26,6 +27,7 @@ pub struct Stores {
     pub sessions: TtlMap<String, IpAddr>,
     /// Of the last minute's requests.
     pub latencies: Window<Duration>,
+    pub routes: Routes,
 }
 
 /// Restores a store, or on the first start builds it. A damaged snapshot stops the start, since an
@@ -75,6 +77,7 @@ impl Stores {
             tenants: open!(directory, "tenants", gateway::tenant_limits()),
             sessions: open!(directory, "sessions", sessions()),
             latencies: open!(directory, "latencies", latencies()),
+            routes: open!(directory, "routes", percentiles::routes()),
         })
     }
 
@@ -90,6 +93,7 @@ impl Stores {
                 .save_to_path(directory.join(self.sessions.name())),
             self.latencies
                 .save_to_path(directory.join(self.latencies.name())),
+            self.routes.save_to_path(directory.join(self.routes.name())),
         ];
         saves.into_iter().collect()
     }

@@ -185,6 +185,33 @@ fn a_user_and_a_tenant_pay_for_what_was_served_also_across_a_restart() {
 }
 
 #[test]
+fn requests_are_counted_under_their_routes_patterns_also_across_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let service = Service::start(directory.path(), "3600");
+    for user in ["ada", "bo", "%22%7D%201%0Aforged", "over-the-limit"] {
+        service.ask("GET", &format!("/sessions/{user}"));
+    }
+    assert_eq!(service.ask("GET", "/nowhere").status(), 404);
+    assert_eq!(service.ask("POST", "/echo").status(), 401);
+    service.stop(libc::SIGTERM);
+
+    let service = Service::start(directory.path(), "3600");
+    let metrics = service.ask("GET", "/metrics").into_body();
+    let is_total = |line: &&str| line.contains(r#"window="1h",at_most="+Inf""#);
+    let mut totals: Vec<_> = metrics.lines().filter(is_total).collect();
+    totals.sort_unstable();
+    assert_eq!(
+        totals,
+        [
+            r#"route_requests{route="/echo",window="1h",at_most="+Inf"} 1"#,
+            r#"route_requests{route="/sessions/{user}",window="1h",at_most="+Inf"} 4"#
+        ]
+    );
+    let p99 = r#"route_latency_seconds{route="/echo",window="3d",percentile="99"} "#;
+    assert!(metrics.contains(p99), "{metrics}");
+}
+
+#[test]
 fn a_client_that_obeys_the_headers_is_never_refused() {
     let directory = tempfile::tempdir().unwrap();
     let service = Service::run(command(directory.path(), "1", "3600"));

@@ -1,4 +1,4 @@
-//! An axum service on loopback whose rate limit, sessions and latencies outlast a restart.
+//! An axum service on loopback whose rate limit, sessions and latencies outlast a crash and a deploy.
 //!
 //! ```text
 //! cargo run -p transom-service -- state
@@ -9,8 +9,14 @@
 //! curl localhost:3000/metrics                    # the stores, and each route's percentiles and buckets
 //! ```
 //!
-//! Ctrl-C or SIGTERM saves the stores in the directory `state`, and the next start restores them.
+//! It saves the stores to the file `state` once a period, and on Ctrl-C or SIGTERM. The next start restores them.
+//! To replace it with no pause, start another that has a file of its own, and then stop the first:
+//!
+//! ```text
+//! cargo run -p transom-service -- next --port 3001 --take-over state
+//! ```
 
+mod checkpoints;
 mod gateway;
 mod percentiles;
 mod routes;
@@ -18,12 +24,12 @@ mod stores;
 mod sweeping;
 
 use std::error::Error;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{fs, io};
 
 use clap::{ArgMatches, Command, arg, value_parser};
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -32,6 +38,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use transom::Metrics;
 
+use checkpoints::Checkpoints;
 use stores::{Settings, Stores};
 
 #[tokio::main]
@@ -39,7 +46,12 @@ async fn main() -> ExitCode {
     let command = Command::new("transom-service")
         .about("A rate-limited service that survives restarts")
         .args([
-            arg!(<DIRECTORY> "Where the snapshots are kept").value_parser(value_parser!(PathBuf)),
+            arg!(<FILE> "Where the checkpoint is kept").value_parser(value_parser!(PathBuf)),
+            arg!(--period <MILLISECONDS> "The time between checkpoints")
+                .value_parser(value_parser!(u64).range(1..))
+                .default_value("5000"),
+            arg!(--"take-over" <FILE> "Another process's checkpoint, to merge and remove once that has ended")
+                .value_parser(value_parser!(PathBuf)),
             arg!(--port <PORT> "The port on 127.0.0.1, or 0 for any")
                 .value_parser(value_parser!(u16))
                 .default_value("3000"),
@@ -63,7 +75,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: &ArgMatches) -> Result<(), Box<dyn Error>> {
-    let directory: &PathBuf = args.get_one("DIRECTORY").expect("it is required");
+    let path: &PathBuf = args.get_one("FILE").expect("it is required");
     let port: u16 = *args.get_one("port").expect("it has a default");
     let number = |name| *args.get_one::<u64>(name).expect("it has a default");
     let settings = Settings {
@@ -74,9 +86,9 @@ async fn run(args: &ArgMatches) -> Result<(), Box<dyn Error>> {
 
     // A listener must not block, so it only sends.
     let (sender, expired) = mpsc::channel();
-    fs::create_dir_all(directory)
-        .map_err(|error| format!("cannot create {directory:?}: {error}"))?;
-    let stores = Stores::open(directory, settings, &sender)?;
+    let checkpoints = Checkpoints::open(path, |last| Stores::open(last, settings, &sender))
+        .map_err(|error| format!("cannot open {path:?}: {error}"))?;
+    let stores = checkpoints.stores.clone();
     let (stop_reports, stopped) = oneshot::channel();
     let reports = tokio::spawn(sweeping::report_expiries(
         stores.sessions.clone(),
@@ -107,6 +119,8 @@ async fn run(args: &ArgMatches) -> Result<(), Box<dyn Error>> {
     let stop = stop_signal()?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     let listener = listener.map_err(|error| format!("cannot listen on port {port}: {error}"))?;
+    let period = Duration::from_millis(number("period"));
+    let checkpoints = checkpoints.start(period, args.get_one("take-over"))?;
     println!("listening on http://{}", listener.local_addr()?);
     axum::serve(
         listener,
@@ -119,11 +133,12 @@ async fn run(args: &ArgMatches) -> Result<(), Box<dyn Error>> {
     tidying.shutdown().await;
     drop(stop_reports);
     let expired = reports.await??;
-    let saved = tokio::task::block_in_place(|| stores.save(directory));
+    let checkpoints = tokio::task::block_in_place(|| checkpoints.stop());
+    let saved = tokio::task::block_in_place(|| checkpoints.save());
     // A save delivers the notices that it cannot hold.
     sweeping::report(expired.try_iter().collect()).await?;
     saved?;
-    println!("saved to {directory:?}");
+    println!("saved to {path:?}");
     Ok(())
 }
 

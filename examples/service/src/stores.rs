@@ -1,11 +1,13 @@
-//! The service's state, and its snapshots.
+//! The service's state, and its parts of a checkpoint.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::path::Path;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use transom::{Cause, Delivery, RateLimiter, SnapshotError, TtlMap, Window};
+use transom::{
+    Cause, Checkpoint, CheckpointWriter, Delivery, RateLimiter, SnapshotError, TtlMap, Window,
+};
 
 use crate::gateway::{self, UserKey};
 use crate::percentiles::{self, Routes};
@@ -30,28 +32,38 @@ pub struct Stores {
     pub routes: Routes,
 }
 
-/// Restores a store, or on the first start builds it. A damaged snapshot stops the start, since an
-/// empty store would lift every limit without a word.
+/// Restores a store from the part that has its name, or on the first start builds it.
 macro_rules! open {
-    ($directory:expr, $name:literal, $builder:expr) => {{
-        let path = $directory.join($name);
-        let store = match $builder.name($name).restore_from_path(&path) {
-            Err(error) if error.is_not_found() => {
-                $builder.name($name).build().map_err(SnapshotError::from)
-            }
-            restored => restored,
-        };
-        store.map_err(|error| format!("cannot open {path:?}: {error}"))?
+    ($checkpoint:expr, $name:literal, $builder:expr) => {
+        match ($checkpoint, $builder.name($name)) {
+            (Some(checkpoint), builder) => builder.restore(checkpoint.part($name)?)?,
+            (None, builder) => builder.build()?,
+        }
+    };
+}
+
+/// Runs `$body` on each store, whatever its type.
+macro_rules! for_each_store {
+    ($stores:expr, |$store:ident| $body:expr) => {
+        for_each_store!($stores, $store, $body; limiter, users, tenants, sessions, latencies, routes)
+    };
+    ($stores:expr, $store:ident, $body:expr; $($field:ident),*) => {{
+        // A store that is missing from the list does not compile.
+        let Stores { $($field),* } = $stores;
+        $(
+            let $store = $field;
+            $body;
+        )*
     }};
 }
 
 impl Stores {
     /// `expired` gets the user of each session that expires, also while the service was down.
     pub fn open(
-        directory: &Path,
+        checkpoint: Option<&Checkpoint>,
         settings: Settings,
         expired: &Sender<String>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, SnapshotError> {
         let limiter = || RateLimiter::builder(settings.limit, settings.per).max_keys(1_000_000);
         let sessions = || {
             let expired = expired.clone();
@@ -72,29 +84,34 @@ impl Stores {
                 .max_len(100_000)
         };
         Ok(Self {
-            limiter: open!(directory, "limiter", limiter()),
-            users: open!(directory, "users", gateway::user_limits()),
-            tenants: open!(directory, "tenants", gateway::tenant_limits()),
-            sessions: open!(directory, "sessions", sessions()),
-            latencies: open!(directory, "latencies", latencies()),
-            routes: open!(directory, "routes", percentiles::routes()),
+            limiter: open!(checkpoint, "limiter", limiter()),
+            users: open!(checkpoint, "users", gateway::user_limits()),
+            tenants: open!(checkpoint, "tenants", gateway::tenant_limits()),
+            sessions: open!(checkpoint, "sessions", sessions()),
+            latencies: open!(checkpoint, "latencies", latencies()),
+            routes: open!(checkpoint, "routes", percentiles::routes()),
         })
     }
 
-    /// Saves every store, even if one fails.
-    pub fn save(&self, directory: &Path) -> Result<(), SnapshotError> {
-        let saves = [
-            self.limiter
-                .save_to_path(directory.join(self.limiter.name())),
-            self.users.save_to_path(directory.join(self.users.name())),
-            self.tenants
-                .save_to_path(directory.join(self.tenants.name())),
-            self.sessions
-                .save_to_path(directory.join(self.sessions.name())),
-            self.latencies
-                .save_to_path(directory.join(self.latencies.name())),
-            self.routes.save_to_path(directory.join(self.routes.name())),
-        ];
-        saves.into_iter().collect()
+    pub fn save(&self, writer: &mut CheckpointWriter) -> Result<(), SnapshotError> {
+        for_each_store!(self, |store| store.save(writer.part(store.name())?)?);
+        Ok(())
+    }
+
+    /// Merges each part of the file with this `id` that is not yet in `merged`, and adds it there.
+    pub fn merge(
+        &self,
+        checkpoint: &Checkpoint,
+        id: u64,
+        merged: &mut BTreeSet<(u64, String)>,
+    ) -> Result<(), SnapshotError> {
+        for_each_store!(self, |store| {
+            let part = (id, store.name().to_owned());
+            if !merged.contains(&part) {
+                store.merge(checkpoint.part(store.name())?)?;
+                merged.insert(part);
+            }
+        });
+        Ok(())
     }
 }

@@ -1,7 +1,8 @@
-//! Starts the service, drives it over HTTP, and restarts it.
+//! Starts the service, drives it over HTTP, and restarts, kills and replaces it.
 #![cfg(unix)]
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{self, BufRead, BufReader, Lines, Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
@@ -11,23 +12,36 @@ use ureq::AsSendBody;
 use ureq::http::request::Builder;
 use ureq::http::{Request, Response};
 
+const PAYING: (&str, &str) = ("bob", "paid");
+
 struct Service {
     child: Child,
     output: Lines<BufReader<ChildStdout>>,
     url: String,
 }
 
-fn command(directory: &Path, per: &str, idle: &str) -> Command {
+/// A service whose checkpoint is the file `name` in `directory`.
+fn command_for(directory: &Path, name: &str, per: &str, idle: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_transom-service"));
+    command.current_dir(directory).args([
+        name, "--port", "0", "--limit", "3", "--per", per, "--idle", idle,
+    ]);
     command
-        .arg(directory)
-        .args(["--port", "0", "--limit", "3", "--per", per, "--idle", idle]);
-    command
+}
+
+fn command(directory: &Path, per: &str, idle: &str) -> Command {
+    command_for(directory, "state", per, idle)
 }
 
 impl Service {
     fn start(directory: &Path, idle: &str) -> Self {
         Self::run(command(directory, "3600", idle))
+    }
+
+    fn start_with(directory: &Path, name: &str, args: &[&str]) -> Self {
+        let mut command = command_for(directory, name, "3600", "3600");
+        command.args(args);
+        Self::run(command)
     }
 
     fn run(mut command: Command) -> Self {
@@ -79,10 +93,20 @@ impl Service {
         (response.status().as_u16(), response.into_body(), states)
     }
 
-    fn stop(mut self, signal: libc::c_int) {
+    /// The tokens that the tenant has spent, as a request for none shows.
+    fn spent(&self) -> u64 {
+        let (_, _, states) = self.spend(PAYING, 0);
+        500 - states.rsplit_once("a=").unwrap().1.parse::<u64>().unwrap()
+    }
+
+    fn signal(&self, signal: libc::c_int) {
         // SAFETY: the call takes no pointer, and the id is that of a child that has not been reaped.
         let sent = unsafe { libc::kill(self.child.id() as libc::pid_t, signal) };
         assert_eq!(sent, 0);
+    }
+
+    fn stop(mut self, signal: libc::c_int) {
+        self.signal(signal);
         assert!(self.line().starts_with("saved to "));
         assert!(self.child.wait().unwrap().success());
     }
@@ -242,18 +266,121 @@ fn an_expiry_reaches_the_async_task_as_text() {
 }
 
 #[test]
-fn a_damaged_snapshot_stops_the_start_and_is_left_alone() {
+fn a_damaged_checkpoint_stops_the_start_and_is_left_alone() {
     let directory = tempfile::tempdir().unwrap();
     Service::start(directory.path(), "1").stop(libc::SIGTERM);
-    let path = directory.path().join("limiter");
+    let path = directory.path().join("state");
     let half = fs::read(&path).unwrap()[..30].to_vec();
     fs::write(&path, &half).unwrap();
 
     let output = command(directory.path(), "3600", "1").output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert!(
-        !output.status.success() && message.ends_with("limiter\": the snapshot is truncated\n"),
+        !output.status.success() && message.ends_with("state\": the snapshot is truncated\n"),
         "{message}"
     );
     assert_eq!(fs::read(&path).unwrap(), half);
+}
+
+/// Returns once a checkpoint that began after this call has been committed. The first may have been under way.
+fn await_a_period(path: &Path) {
+    let written_at = || fs::metadata(path).unwrap().modified().unwrap();
+    for _ in 0..2 {
+        let before = written_at();
+        let has_changed = (0..6_000).any(|_| {
+            thread::sleep(Duration::from_millis(5));
+            written_at() != before
+        });
+        assert!(has_changed, "no checkpoint came");
+    }
+}
+
+#[test]
+fn a_kill_loses_no_more_than_one_period() {
+    let directory = tempfile::tempdir().unwrap();
+    let (mut saved, mut unsure) = (0, 0);
+    for _ in 0..3 {
+        let service = Service::start_with(directory.path(), "state", &["--period", "20"]);
+        let spent = service.spent();
+        assert!(
+            (saved..=saved + unsure).contains(&spent),
+            "{spent} of {saved}"
+        );
+        assert_eq!(service.spend(PAYING, 30).0, 200);
+        await_a_period(&directory.path().join("state"));
+        assert_eq!(service.spend(PAYING, 1).0, 200);
+        service.signal(libc::SIGKILL);
+        // A request that a checkpoint finds in flight has its estimate charged.
+        (saved, unsure) = (spent + 30, 100);
+    }
+}
+
+#[test]
+fn a_deploy_forgets_no_charge_and_counts_none_twice() {
+    let directory = tempfile::tempdir().unwrap();
+    let [blue, copy] = ["blue", "copy"].map(|name| directory.path().join(name));
+    let start_green = || Service::start_with(directory.path(), "green", &["--take-over", "blue"]);
+    let mut old = Service::start_with(directory.path(), "blue", &["--period", "20"]);
+    assert_eq!(old.ask("POST", "/sessions/ada").status(), 201);
+    assert_eq!(old.spend(PAYING, 40).0, 200);
+    await_a_period(&blue);
+
+    // The old process has a request in flight, which it finishes as it drains.
+    let mut slow = TcpStream::connect(old.url.strip_prefix("http://").unwrap()).unwrap();
+    let head = "POST /echo HTTP/1.1\r\nhost: old\r\nx-tenant: acme\r\nx-user: cy\r\n";
+    write!(
+        slow,
+        "{head}content-length: 4\r\nexpect: 100-continue\r\n\r\n"
+    )
+    .unwrap();
+    slow.read_exact(&mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()])
+        .unwrap();
+    let mut new = start_green();
+    old.signal(libc::SIGTERM);
+    assert_eq!((new.spend(PAYING, 7).0, new.spent()), (200, 7));
+    slow.write_all(b"a a ").unwrap();
+    assert!(
+        io::read_to_string(slow)
+            .unwrap()
+            .starts_with("HTTP/1.1 200")
+    );
+    assert!(old.line().starts_with("saved to "));
+
+    assert_eq!(new.line(), r#"took over "blue""#);
+    assert_eq!((new.spent(), blue.exists()), (49, false));
+    assert_eq!(new.ask("GET", "/sessions/ada").status(), 200);
+    drop(new);
+    assert_eq!(start_green().spent(), 49);
+
+    // A crash that comes after the merge has been saved leaves the old file, which is not merged again.
+    let old = Service::start_with(directory.path(), "blue", &[]);
+    assert_eq!(old.spend(PAYING, 3).0, 200);
+    old.stop(libc::SIGTERM);
+    fs::copy(&blue, &copy).unwrap();
+    for _ in 0..2 {
+        fs::copy(&copy, &blue).unwrap();
+        let mut new = start_green();
+        assert_eq!(new.line(), r#"took over "blue""#);
+        assert_eq!((new.spent(), blue.exists()), (52, false));
+        new.stop(libc::SIGTERM);
+    }
+}
+
+#[test]
+fn a_file_that_is_in_use_or_is_not_there_to_take_over_stops_the_start() {
+    let directory = tempfile::tempdir().unwrap();
+    let _running = Service::start(directory.path(), "1");
+    for (name, old, problem) in [
+        ("state", "state", "another process"),
+        ("next", "stat", "cannot take over \"stat\""),
+        ("next", "next", "own file"),
+    ] {
+        let mut command = command_for(directory.path(), name, "1", "1");
+        let output = command.args(["--take-over", old]).output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            !output.status.success() && message.contains(problem),
+            "{message}"
+        );
+    }
 }

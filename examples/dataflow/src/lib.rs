@@ -1,75 +1,95 @@
-//! Deduplication and a rolling sum for each card, on any number of Timely Dataflow workers.
+//! Three queries of the Nexmark benchmark, on any number of Timely Dataflow workers.
 //!
-//! Payments are exchanged by card, so one worker sees all that concerns a card, with every repeat
-//! delivery. That worker's stores take their time from the frontier, so the output is the same
-//! however many workers there are and however fast they run.
+//! ```text
+//!  source ─ by id ─► drop repeats ─ by auction or person ─► q5, q8, q11 ─ to one worker ─► q5's maximum
+//! ```
+//!
+//! A Timely timestamp is a second of event time. Each worker's stores take their time from the frontier, so the
+//! output is the same however many workers there are and however fast they run.
 
-use std::time::Duration;
+pub mod checkpoints;
+pub mod dataflow;
+pub mod plain;
+pub mod source;
+pub mod stores;
 
-use transom::{ConfigError, Dedup, ManualClock, Timestamp, WindowMap};
+use std::error::Error;
 
-/// The length of the made-up stream. A Timely timestamp is one of its seconds.
-pub const SECONDS: u64 = 300;
-/// How long an id is remembered. It covers the latest repeat.
-pub const HORIZON: Duration = Duration::from_secs(30);
-pub const WINDOW: Duration = Duration::from_secs(60);
+use serde::{Deserialize, Serialize};
+use transom::CheckpointWriter;
 
-/// A card, the payment's id, and its amount in cents.
-pub type Payment = (u64, u64, u64);
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// The payments that arrive in one second: some new, and some that were delivered before.
-pub fn arrivals(second: u64) -> Vec<Payment> {
-    const NEW: u64 = 20;
-    let payment = |id| {
-        let mut rng = fastrand::Rng::with_seed(id);
-        (rng.u64(..50), id, rng.u64(1..10_000))
-    };
-    let mut rng = fastrand::Rng::with_seed(!second);
-    let (first, end) = (second * NEW, (second + 1) * NEW);
-    let recent = first.saturating_sub((HORIZON.as_secs() - 1) * NEW)..end;
-    let repeats = (0..NEW / 4).map(|_| rng.u64(recent.clone()));
-    (first..end).chain(repeats).map(payment).collect()
+/// In seconds: the length of q5's and q8's windows, and the silence that ends a session of q11.
+pub const WINDOW: u64 = 10;
+/// One of q5's windows ends each this many seconds.
+pub const SLIDE: u64 = 2;
+
+/// What an event says about one auction or person, which is the `key`. Facts sort by time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fact {
+    pub millis: u64,
+    pub key: u64,
+    pub verb: Verb,
 }
 
-/// What one worker knows about the cards that it owns.
-#[derive(Debug)]
-pub struct Cards {
-    clock: ManualClock,
-    seen: Dedup<u64>,
-    spending: WindowMap<u64, u64>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Verb {
+    /// The auction got a bid.
+    GotBid,
+    /// The person made a bid, signed up, or opened an auction.
+    Bid,
+    Joined,
+    Sold,
 }
 
-impl Cards {
-    pub fn new() -> Result<Self, ConfigError> {
-        let clock = ManualClock::default();
-        Ok(Self {
-            seen: Dedup::builder(HORIZON).clock(clock.clone()).build()?,
-            spending: WindowMap::builder()
-                .max_age(WINDOW)
-                .clock(clock.clone())
-                .build()?,
-            clock,
-        })
-    }
+/// The times are in milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Session {
+    pub bids: u64,
+    pub first: u64,
+    pub last: u64,
+}
 
-    /// Moves to `second`, once the frontier shows that nothing earlier can arrive.
-    pub fn advance_to(&self, second: u64) {
-        self.clock.advance_to(Timestamp::from_secs(second));
-        self.seen.sweep();
-        self.spending.sweep();
-    }
-
-    /// Takes a payment, and returns its line of output.
-    pub fn pay(&self, (card, id, cents): Payment) -> String {
-        let second = self.clock.now().as_secs();
-        if !self.seen.insert(&id).expect("it has no capacity to reach") {
-            return format!("{second} card {card} payment {id}: duplicate");
+impl Session {
+    /// The session that has a bid at `millis` after those of `open`.
+    pub fn with_bid(open: Option<Self>, millis: u64) -> Self {
+        Self {
+            bids: open.map_or(1, |open| open.bids + 1),
+            first: open.map_or(millis, |open| open.first),
+            last: millis,
         }
-        let window = self.spending.insert_and_read(&card, cents);
-        let sum: u64 = window.iter().map(|(_, cents)| cents).sum();
-        format!(
-            "{second} card {card} payment {id}: {sum} cents in {} payments",
-            window.len()
-        )
     }
+
+    /// A bid at this time or later starts another.
+    pub fn ends_at(&self) -> u64 {
+        self.last + WINDOW * 1_000
+    }
+}
+
+/// Each is given in the second in which it becomes certain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Answer {
+    /// q5: no auction had more bids in the window that ends with this second.
+    HotItem { auction: u64, bids: usize },
+    /// q8: a person signed up and opened an auction in one tumbling window.
+    NewSeller { person: u64 },
+    /// q11.
+    Session { bidder: u64, session: Session },
+}
+
+/// One worker's state. Each of its two stages is given the seconds in order.
+pub trait Queries {
+    /// Whether this is the first delivery of an event.
+    fn is_first(&mut self, second: u64, id: u64) -> bool;
+
+    /// Takes a second's facts, in order. Its `HotItem`s are all the candidates among this worker's auctions.
+    fn answer(&mut self, second: u64, facts: &[Fact]) -> Vec<Answer>;
+
+    fn save(&self, writer: &mut CheckpointWriter) -> Result<()>;
+}
+
+/// Spreads keys over workers, alike in every process. Nexmark's busiest keys are multiples of 100.
+pub fn route(key: u64) -> u64 {
+    key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
 }

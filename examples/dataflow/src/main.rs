@@ -1,72 +1,95 @@
-//! Runs the dataflow. The arguments are Timely's own.
+//! Runs the dataflow, and prints each answer after its second. It takes Timely's own arguments too.
 //!
 //! ```text
 //! cargo run -p transom-dataflow
-//! cargo run -p transom-dataflow -- -n 2 -p 0 & cargo run -p transom-dataflow -- -n 2 -p 1
+//! cargo run -p transom-dataflow -- --state DIRECTORY -n 2 -p 0 & cargo run -p transom-dataflow -- --state DIRECTORY -n 2 -p 1
 //! ```
 
-use std::collections::BTreeMap;
-use std::env;
+use std::process::{self, ExitCode};
+use std::time::Instant;
+use std::{env, fs};
 
-use timely::dataflow::channels::pact::Exchange;
-use timely::dataflow::operators::{Inspect, Operator, Probe};
-use timely::dataflow::{InputHandle, ProbeHandle};
-use transom_dataflow::{Cards, Payment, SECONDS, arrivals};
+use getopts::Options;
+use timely::Config;
+use transom_dataflow::Result;
+use transom_dataflow::dataflow::{self, Settings};
 
-fn main() -> Result<(), String> {
-    let workers = timely::execute_from_args(env::args(), |worker| {
-        let (mut input, probe) = (InputHandle::new(), ProbeHandle::new());
-        worker.dataflow::<u64, _, _>(|scope| {
-            let by_card = Exchange::new(|(card, ..): &Payment| *card);
-            input
-                .to_stream(scope)
-                .container::<Vec<Payment>>()
-                .unary_frontier(by_card, "Cards", |_, _| {
-                    let cards = Cards::new().expect("the settings are valid");
-                    let mut waiting = BTreeMap::new();
-                    move |(input, frontier), output| {
-                        input.for_each_stamp(|stamp, batches| {
-                            if let Some(capability) = stamp.retain_least(output.output_index()) {
-                                let (_, payments) = waiting
-                                    .entry(*capability.time())
-                                    .or_insert((capability, Vec::new()));
-                                batches.for_each(|batch| payments.append(batch));
-                            }
-                        });
-                        // A second is complete once the frontier has passed it.
-                        while let Some(first) = waiting.first_entry()
-                            && !frontier.less_equal(first.key())
-                        {
-                            let (second, (capability, mut payments)) = first.remove_entry();
-                            // They came in an order that depends on the network.
-                            payments.sort_unstable();
-                            cards.advance_to(second);
-                            output.session(&capability).give_iterator(
-                                payments.into_iter().map(|payment| cards.pay(payment)),
-                            );
-                        }
-                        // Also frees the state of a worker whose cards have gone quiet.
-                        if let Some(&second) = frontier.frontier().first() {
-                            cards.advance_to(second);
-                        }
-                    }
-                })
-                .container::<Vec<String>>()
-                .inspect(|line| println!("{line}"))
-                .probe_with(&probe);
-        });
-
-        // Each worker reads a share of the stream that has nothing to do with cards.
-        for second in 0..SECONDS {
-            let share = arrivals(second).into_iter().skip(worker.index());
-            share
-                .step_by(worker.peers())
-                .for_each(|payment| input.send(payment));
-            input.advance_to(second + 1);
-            while probe.less_than(&second.saturating_sub(10)) {
-                worker.step_or_park(None);
-            }
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
         }
+    }
+}
+
+fn run() -> Result<()> {
+    let mut options = Options::new();
+    options.optopt(
+        "",
+        "rate",
+        "events in a second of event time (10000)",
+        "NUM",
+    );
+    options.optopt("", "seconds", "the length of the stream (30)", "NUM");
+    options.optopt(
+        "",
+        "state",
+        "a directory for checkpoints, to resume from",
+        "DIRECTORY",
+    );
+    options.optflag(
+        "",
+        "std",
+        "use std's collections, which have no checkpoints",
+    );
+    options.optflag("", "quiet", "print no answers");
+    Config::install_options(&mut options);
+    let args = options.parse(env::args().skip(1));
+    let args = args.map_err(|error| options.usage(&error.to_string()))?;
+    let settings = Settings {
+        rate: args.opt_get_default("rate", 10_000)?,
+        end: args.opt_get_default("seconds", 30)?,
+        directory: args.opt_str("state").map(Into::into),
+        is_plain: args.opt_present("std"),
+    };
+    if settings.rate == 0 || (settings.is_plain && settings.directory.is_some()) {
+        return Err("the rate must be above zero, and --std takes no --state".into());
+    }
+    settings.directory.iter().try_for_each(fs::create_dir_all)?;
+
+    let (rate, end, is_quiet, began) = (
+        settings.rate,
+        settings.end,
+        args.opt_present("quiet"),
+        Instant::now(),
+    );
+    let workers = timely::execute(Config::from_matches(&args)?, move |worker| {
+        let outcome = dataflow::run(worker, &settings, move |second, answers| {
+            for answer in answers.iter().filter(|_| !is_quiet) {
+                println!("{second} {answer:?}");
+            }
+        });
+        // The other workers would wait for this one for ever.
+        outcome.unwrap_or_else(|error| {
+            eprintln!("error: {error}");
+            process::exit(1)
+        })
     })?;
-    workers.join().into_iter().collect()
+    let start = workers.join().into_iter().try_fold(0, |_, start| start)?;
+    let events = end.saturating_sub(start) * rate;
+    let speed = events as f64 / began.elapsed().as_secs_f64();
+    eprintln!(
+        "from second {start}: {events} events, {speed:.0} a second, peak memory {}",
+        peak_memory()
+    );
+    Ok(())
+}
+
+/// The most resident memory that this process has had, where Linux tells it.
+fn peak_memory() -> String {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    peak.unwrap_or("unknown").trim().into()
 }

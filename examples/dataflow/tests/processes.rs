@@ -1,87 +1,172 @@
-//! Two processes on loopback give the same output as one, and as a plain loop.
+//! The dataflow gives what a batch computation does, also across a kill and a change in the number of workers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::thread;
+use std::time::Duration;
 
-use transom_dataflow::{SECONDS, WINDOW, arrivals};
+use nexmark::event::Event;
+use transom_dataflow::source::{Source, generator};
+use transom_dataflow::{Answer, SLIDE, Session, WINDOW, checkpoints};
 
-fn expected() -> Vec<String> {
-    let (mut seen, mut spending, mut lines) =
-        (HashSet::new(), HashMap::<_, Vec<_>>::new(), Vec::new());
-    for second in 0..SECONDS {
-        let mut payments = arrivals(second);
-        payments.sort_unstable();
-        for (card, id, cents) in payments {
-            let mut verdict = "duplicate".to_owned();
-            if seen.insert(id) {
-                let window = spending.entry(card).or_default();
-                window.retain(|(time, _)| second < time + WINDOW.as_secs());
-                window.push((second, cents));
-                let sum: u64 = window.iter().map(|(_, cents)| cents).sum();
-                verdict = format!("{sum} cents in {} payments", window.len());
+const RATE: u64 = 500;
+
+/// Each query by its definition, over the events before second `end`, each taken once.
+fn batch(end: u64) -> Vec<String> {
+    let (mut bids, mut bids_by) = (Vec::new(), BTreeMap::<u64, Vec<u64>>::new());
+    let (mut joined, mut sold, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+    for event in generator(RATE).take_while(|event| event.timestamp() < end * 1_000) {
+        let second = event.timestamp() / 1_000;
+        match event {
+            Event::Person(person) => joined.push((second, person.id as u64)),
+            Event::Auction(auction) => sold.push((second, auction.seller as u64)),
+            Event::Bid(bid) => {
+                bids.push((second, bid.auction as u64));
+                bids_by
+                    .entry(bid.bidder as u64)
+                    .or_default()
+                    .push(bid.date_time);
             }
-            lines.push(format!("{second} card {card} payment {id}: {verdict}"));
         }
     }
-    lines.sort_unstable();
-    lines
-}
-
-/// Stops a process whose peer has failed, which would otherwise wait for it for ever.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
-/// Runs a process for each list of arguments, and returns their lines together, sorted.
-fn run(directory: &Path, processes: &[&[&str]]) -> Vec<String> {
-    let output = |process: usize| directory.join(process.to_string());
-    let start = |(process, args): (usize, &&[&str])| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_transom-dataflow"));
-        command
-            .args(*args)
-            .current_dir(directory)
-            .stdout(File::create(output(process)).unwrap());
-        Running(command.spawn().unwrap())
-    };
-    let mut lines = Vec::new();
-    let running: Vec<_> = processes.iter().enumerate().map(start).collect();
-    for (process, mut running) in running.into_iter().enumerate() {
-        assert!(running.0.wait().unwrap().success());
-        let text = fs::read_to_string(output(process)).unwrap();
-        // Timely prints a line if its peer is not listening yet.
-        let own: Vec<_> = text
-            .lines()
-            .filter(|line| line.contains(" card "))
-            .map(String::from)
-            .collect();
-        assert!(
-            own.iter().any(|line| line.ends_with("duplicate")),
-            "each process has its share"
+    for window_end in (SLIDE..=end).step_by(SLIDE as usize) {
+        let (window, mut counts) = (
+            window_end.saturating_sub(WINDOW)..window_end,
+            BTreeMap::new(),
         );
-        lines.extend(own);
+        for (_, auction) in bids.iter().filter(|(second, _)| window.contains(second)) {
+            *counts.entry(*auction).or_default() += 1;
+        }
+        let most = counts.values().max().copied();
+        let hot = counts.into_iter().filter(|&(_, bids)| Some(bids) == most);
+        answers
+            .extend(hot.map(|(auction, bids)| (window_end - 1, Answer::HotItem { auction, bids })));
     }
+    for (joined_at, person) in joined {
+        let sale = sold
+            .iter()
+            .find(|&&(at, seller)| seller == person && at / WINDOW == joined_at / WINDOW);
+        answers.extend(sale.map(|&(at, _)| (at.max(joined_at), Answer::NewSeller { person })));
+    }
+    for (bidder, times) in bids_by {
+        for times in times.chunk_by(|earlier, later| later - earlier < WINDOW * 1_000) {
+            let (bids, first, last) = (times.len() as u64, times[0], times[times.len() - 1]);
+            let session = Session { bids, first, last };
+            answers.push((last / 1_000 + WINDOW, Answer::Session { bidder, session }));
+        }
+    }
+    let lines = answers.iter().filter(|(second, _)| *second < end);
+    sorted(lines.map(|(second, answer)| format!("{second} {answer:?}")))
+}
+
+fn sorted(lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines = Vec::from_iter(lines);
     lines.sort_unstable();
     lines
+}
+
+struct Process {
+    child: Child,
+    output: PathBuf,
+}
+
+impl Process {
+    fn start(directory: &Path, name: &str, args: &str) -> Self {
+        let output = directory.join(name);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_transom-dataflow"));
+        command.args(format!("--rate {RATE} {args}").split(' '));
+        command
+            .current_dir(directory)
+            .stdout(File::create(&output).unwrap());
+        let child = command.spawn().unwrap();
+        Self { child, output }
+    }
+
+    /// Its answers for the seconds before `end`. A kill may have cut a later line, and Timely prints some of its own.
+    fn lines_before(&self, end: u64) -> Vec<String> {
+        let is_wanted = |line: &&str| {
+            let second = line
+                .split_once(' ')
+                .and_then(|(second, _)| second.parse().ok());
+            second.is_some_and(|second: u64| second < end)
+        };
+        let text = fs::read_to_string(&self.output).unwrap();
+        text.lines().filter(is_wanted).map(String::from).collect()
+    }
+
+    fn finish(mut self) -> Vec<String> {
+        assert!(self.child.wait().unwrap().success());
+        self.lines_before(u64::MAX)
+    }
+
+    fn kill(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
 }
 
 #[test]
-fn two_processes_give_the_same_output_as_one() {
-    let directory = tempfile::tempdir().unwrap();
-    let one = run(directory.path(), &[&[]]);
-    assert!(one == expected());
+fn the_stores_and_stds_collections_drop_the_repeats_and_give_the_batchs_answers() {
+    let delivered = Source::new(RATE, 20, 0, 1).deliveries(20).len() as u64;
+    assert!(delivered > RATE * 11 / 10, "{delivered}");
+    let (directory, expected) = (tempfile::tempdir().unwrap(), batch(45));
+    for query in ["HotItem", "NewSeller", "Session"] {
+        assert!(
+            expected.iter().filter(|line| line.contains(query)).count() > 10,
+            "{query}"
+        );
+    }
+    for args in ["--seconds 45", "--seconds 45 -w 2 --std"] {
+        let lines = Process::start(directory.path(), "output", args).finish();
+        assert!(sorted(lines) == expected, "{args}");
+    }
+}
 
+#[test]
+fn two_processes_of_which_one_is_killed_resume_as_three_workers() {
+    let directory = tempfile::tempdir().unwrap();
+    let (directory, state) = (directory.path(), directory.path().join("state"));
+    fs::create_dir(&state).unwrap();
     let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let hosts = free.map(|listener| format!("{}\n", listener.local_addr().unwrap()));
-    fs::write(directory.path().join("hosts"), hosts.concat()).unwrap();
-    let [first, second] =
-        ["0", "1"].map(|process| ["-n", "2", "-w", "2", "-h", "hosts", "-p", process]);
-    assert!(run(directory.path(), &[&first, &second]) == one);
+    fs::write(directory.join("hosts"), hosts.concat()).unwrap();
+
+    let mut processes = ["0", "1"].map(|process| {
+        let args = format!("--state state --seconds 1000000 -n 2 -h hosts -p {process}");
+        Process::start(directory, process, &args)
+    });
+    let latest = || checkpoints::latest(&state).unwrap();
+    let has_progressed = (0..12_000).any(|_| {
+        thread::sleep(Duration::from_millis(5));
+        latest().0 > 2 * WINDOW
+    });
+    assert!(has_progressed);
+    processes[1].kill();
+    // A dataflow cannot go on without one of its processes.
+    processes[0].kill();
+
+    let (start, files) = latest();
+    assert_eq!(files.len(), 2);
+    let before = processes
+        .each_ref()
+        .map(|process| process.lines_before(start));
+    assert!(before.iter().all(|lines| !lines.is_empty()));
+    let end = start + 3 * WINDOW;
+    let after = Process::start(
+        directory,
+        "resumed",
+        &format!("--state state --seconds {end} -w 3"),
+    )
+    .finish();
+    assert!(sorted([before.concat(), after].concat()) == batch(end));
+    assert_eq!(latest().1.len(), 3);
 }

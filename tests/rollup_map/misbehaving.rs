@@ -146,3 +146,29 @@ fn values_whose_destructors_panic_leak_no_tier() {
         assert!(meter.live() < 10_000, "{}", meter.live());
     });
 }
+
+#[test]
+fn a_summary_whose_default_panics_skips_each_value_and_counts_it_once() {
+    #[derive(Clone)]
+    struct Unmade;
+
+    impl Default for Unmade {
+        fn default() -> Self {
+            quiet_panic()
+        }
+    }
+
+    impl Summary<u64> for Unmade {
+        fn add(&mut self, _: Timestamp, _: &u64) {}
+
+        fn merge(&mut self, _: &Self) {}
+    }
+
+    let clock = ManualClock::default();
+    let unmade = month::<u64, Unmade>(&clock).build().unwrap();
+    (0..100).for_each(|value| unmade.insert(&1, value));
+    // The first tier's timer folds the last of them.
+    clock.advance(DAY);
+    unmade.sweep();
+    assert_eq!((unmade.stats().panics, unmade.stats().resident), (100, 100));
+}

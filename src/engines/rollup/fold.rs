@@ -53,30 +53,29 @@ pub(crate) fn add_up<'a, V: 'a, S: Summary<V>>(
     mut emit: impl FnMut(u64, Option<S>),
 ) {
     let mut limit = usize::MAX;
-    loop {
-        let (mut rest, mut len, mut latest) = (entries.clone(), 0, None);
-        let outcome = panics::contain(|| {
-            let mut summary = None;
+    while let Some((_, mut latest)) = entries.clone().next() {
+        let (mut rest, mut len) = (entries.clone(), 0);
+        let summary = panics::contain(|| {
+            let mut summary = S::default();
             for (timestamp, entry) in rest.by_ref().take(limit) {
-                (len, latest) = (len + 1, Some(entry));
-                let summary = summary.get_or_insert_with(S::default);
+                (len, latest) = (len + 1, entry);
                 if !entry.is_skipped.load(Ordering::Relaxed) {
                     summary.add(timestamp, &entry.value);
                 }
             }
             summary
         });
-        let Some(latest) = latest else {
-            return;
-        };
-        if outcome.is_none() && !latest.is_skipped.swap(true, Ordering::Relaxed) {
+        if summary.is_none() && !latest.is_skipped.swap(true, Ordering::Relaxed) {
             count_panic();
         }
-        if outcome.is_none() && len > 1 {
+        if summary.is_none() && len > 1 {
             limit = len - 1;
-        } else {
-            emit(len as u64, outcome.flatten());
-            (entries, limit) = (rest, usize::MAX);
+            continue;
+        } else if len == 0 {
+            // `default` has panicked, which counts against the first value.
+            rest.next();
         }
+        emit(len.max(1) as u64, summary);
+        (entries, limit) = (rest, usize::MAX);
     }
 }

@@ -8,6 +8,7 @@ mod recorder;
 
 mod dedup;
 mod rate_limiter;
+mod rollup_map;
 mod ttl_map;
 mod ttl_queue;
 mod window_map;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use transom::{
-    Dedup, DefaultHasher, RateLimiter, Rollup, Totals, TtlMap, TtlMapBuilder, TtlQueue, Window,
-    WindowBuilder, WindowMap, WindowSet,
+    Dedup, DefaultHasher, RateLimiter, Rollup, RollupMap, Totals, TtlMap, TtlMapBuilder, TtlQueue,
+    Window, WindowBuilder, WindowMap, WindowSet,
 };
 
 use crate::calls::{CallClock, count};
@@ -256,6 +256,19 @@ pub const ROWS: &[Row] = &[
             let map = window_map(HOUR);
             (0..50_000).for_each(|n| _ = map.insert(&(n % 1_000), n));
             count(1_000, |input| map.read(&input.key).len() == 50);
+        },
+    },
+    Row {
+        name: "rollup-map/insert",
+        workload: "1,000 keys, three tiers of Totals, the first of 50 ms",
+        run: || {
+            let map = RollupMap::<u64, u64, Totals<u64>>::builder(INTERVAL, INTERVAL);
+            let map = map.and(2 * INTERVAL, INTERVAL).and(HOUR, HOUR / 24);
+            let map = map.hasher(HASHER).clock(CallClock).build().unwrap();
+            count(1_000, |input| {
+                map.insert(&input.key, input.serial);
+                true
+            });
         },
     },
     Row {

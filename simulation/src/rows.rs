@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use transom::{
-    Dedup, RateLimiter, Rollup, Totals, TtlMap, TtlQueue, Window, WindowBuilder, WindowMap,
-    WindowSet,
+    Dedup, RateLimiter, Rollup, RollupMap, Totals, TtlMap, TtlQueue, Window, WindowBuilder,
+    WindowMap, WindowSet,
 };
 
 use crate::caches::CORES;
@@ -160,12 +160,28 @@ fn rollups() -> Vec<Row> {
         builder.clock(CallClock).build().unwrap()
     };
     let insert = |rollup: &Rollup<_, _>, _, n| rollup.insert(n);
+    let rollup_map = || {
+        let builder = RollupMap::<u64, u64, Totals<u64>>::builder(LONG / 60, LONG / 3_600);
+        let builder = builder.and(LONG, LONG / 60).and(24 * LONG, LONG);
+        builder.clock(CallClock).build().unwrap()
+    };
     vec![
         Row::new(
             "rollup/insert",
             "shared handle, 100 k calls a slot",
             rollup,
             insert,
+        )
+        .scales(),
+        Row::new(
+            "rollup-map/insert-if",
+            "100 k keys, three tiers, on a key's sum",
+            rollup_map,
+            |map, random, n| {
+                map.insert_if(&(random % KEYS), n, |key| {
+                    key.summarize(..).sum() < u128::MAX
+                })
+            },
         )
         .scales(),
     ]

@@ -8,6 +8,8 @@ mod queue;
 mod rate_limiter;
 #[cfg(feature = "rollup")]
 mod rollup;
+#[cfg(feature = "rollup-map")]
+mod rollup_map;
 #[cfg(feature = "snapshot")]
 mod snapshot;
 #[cfg(feature = "summary")]
@@ -44,6 +46,8 @@ pub fn all() -> Vec<Row> {
         summary::rows,
         #[cfg(feature = "rollup")]
         rollup::rows,
+        #[cfg(feature = "rollup-map")]
+        rollup_map::rows,
         #[cfg(feature = "window-set")]
         window_set::rows,
         #[cfg(feature = "queue")]

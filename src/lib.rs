@@ -6,6 +6,7 @@
 //! | ask for a sum or a p99 | [`Totals`], [`Histogram`] or your own [`Summary`] | [latencies](guide::latencies) |
 //! | keep only those, for a span too long or too busy to keep entries | [`Rollup`] | [latencies](guide::latencies#a-day-of-percentiles) |
 //! | keep a window for each user, card or address | [`WindowMap`] | [velocity rules](guide::velocity) |
+//! | keep each key's sums or percentiles over an hour, a day and a month | [`RollupMap`] | [velocity rules](guide::velocity#rules-over-30-days) |
 //! | limit each key's rate, exactly, with refunds and several limits | [`RateLimiter`] | [rate limits](guide::rate_limits) |
 //! | drop duplicate messages | [`Dedup`] | [duplicates](guide::dedup) |
 //! | hold values that expire, or schedule a callback per key | [`TtlMap`] | [expiring state](guide::expiring_state) |

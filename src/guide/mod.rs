@@ -2,8 +2,8 @@
 //!
 //! | Start from your job | Stores |
 //! |---|---|
-//! | [Latencies and error rates](latencies) | `Window`, `Rollup` |
-//! | [Velocity rules](velocity) | `WindowMap` |
+//! | [Latencies and error rates](latencies) | `Window`, `Rollup`, `RollupMap` |
+//! | [Velocity rules](velocity) | `WindowMap`, `RollupMap` |
 //! | [Rate limits](rate_limits) | `RateLimiter` |
 //! | [Duplicates and idempotency keys](dedup) | `Dedup`, `TtlMap` |
 //! | [Expiring state](expiring_state) | `TtlMap`, `WindowSet` |

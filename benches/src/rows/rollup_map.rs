@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use transom::{Clock, MonotonicClock, RollupMap, Summary, Timestamp, Totals};
+use transom::{MonotonicClock, RollupMap, Summary, Timestamp, Totals};
 
 use crate::input::Spread;
 use crate::{Foldhash, Load, Row, Setup, Target};

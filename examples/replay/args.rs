@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -12,7 +12,8 @@ use crate::times::{TimeFormat, Unit};
 
 pub struct Args {
     pub file: PathBuf,
-    /// Their values are joined with a space.
+    pub is_gzip: bool,
+    /// Their values are joined with a space. An access log needs none.
     pub time: Vec<String>,
     pub times: TimeFormat,
     pub max_age: Option<Duration>,
@@ -21,6 +22,8 @@ pub struct Args {
     pub dedup: Option<Duration>,
     pub limits: Vec<Limit>,
     pub delimiter: u8,
+    /// `None` follows CSV, but stops where that may misread the file.
+    pub quoting: Option<Quoting>,
     pub skip: u64,
     pub layout: Layout,
     pub json: bool,
@@ -31,6 +34,14 @@ pub enum Layout {
     Csv,
     CsvWithoutHeader,
     JsonLines,
+    AccessLog,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Quoting {
+    Csv,
+    /// A quote is a character like any other.
+    Text,
 }
 
 #[derive(Clone, Copy)]
@@ -45,11 +56,15 @@ impl Args {
         let unit = given.remove_one("unit").map(TimeFormat::Unix);
         let pattern = given.remove_one("format").map(TimeFormat::Pattern);
         let file: PathBuf = given.remove_one("file").expect("it is required");
-        let is_named = |extension| {
-            file.extension()
-                .is_some_and(|it| it.eq_ignore_ascii_case(extension))
+        let is_gzip = has_extension(&file, "gz");
+        let unpacked = match is_gzip {
+            true => file.with_extension(""),
+            false => file.clone(),
         };
-        let layout = if given.get_flag("no-header") {
+        let is_named = |extension| has_extension(&unpacked, extension);
+        let layout = if given.get_flag("access-log") {
+            Layout::AccessLog
+        } else if given.get_flag("no-header") {
             Layout::CsvWithoutHeader
         } else if given.get_flag("jsonl") || is_named("jsonl") || is_named("ndjson") {
             Layout::JsonLines
@@ -58,15 +73,19 @@ impl Args {
         };
         Ok(Self {
             file,
+            is_gzip,
             layout,
-            time: given.remove_many("time").expect("it is required").collect(),
-            times: unit.or(pattern).unwrap_or(TimeFormat::Iso),
+            time: given.remove_many("time").into_iter().flatten().collect(),
+            times: unit
+                .or(pattern)
+                .unwrap_or(TimeFormat::Unambiguous(None.into())),
             max_age: given.remove_one("max-age"),
             max_len: given.remove_one("max-len"),
             key: given.remove_one("key"),
             dedup: given.remove_one("dedup"),
             limits: given.remove_many("limit").into_iter().flatten().collect(),
             delimiter: given.remove_one("delimiter").unwrap_or(b','),
+            quoting: given.remove_one("quoting"),
             skip: given.remove_one("skip").unwrap_or(0),
             json: given.get_flag("json"),
         })
@@ -88,6 +107,11 @@ impl Args {
     }
 }
 
+fn has_extension(file: &Path, extension: &str) -> bool {
+    file.extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
 fn command() -> Command {
     let option = |name, value, help| Arg::new(name).long(name).value_name(value).help(help);
     let units = PossibleValuesParser::new(Unit::ALL.map(|unit| unit.name)).try_map(|name| {
@@ -95,6 +119,10 @@ fn command() -> Command {
             .into_iter()
             .find(|unit| unit.name == name)
             .ok_or("unknown unit")
+    });
+    let quotings = PossibleValuesParser::new(["csv", "none"]).map(|name| match &*name {
+        "csv" => Quoting::Csv,
+        _ => Quoting::Text,
     });
     Command::new("replay")
         .about(
@@ -104,7 +132,7 @@ fn command() -> Command {
         .args([
             Arg::new("file")
                 .value_name("FILE")
-                .help("A CSV file with a header line, a .jsonl or .ndjson file, or - for standard input")
+                .help("CSV with a header line, a log with a #Fields: line, a .jsonl or .ndjson file, or - for standard input. A .gz file is unpacked")
                 .value_parser(value_parser!(PathBuf))
                 .required(true),
             option(
@@ -113,7 +141,7 @@ fn command() -> Command {
                 "The column of times: ISO 8601, UTC if no zone is given. Repeat it to join a date and a time",
             )
             .action(ArgAction::Append)
-            .required(true),
+            .required_unless_present("access-log"),
             option("unit", "UNIT", "Times are Unix numbers").value_parser(units),
             option(
                 "format",
@@ -127,6 +155,12 @@ fn command() -> Command {
                 "What separates fields, such as ';' or tab [default: ,]",
             )
             .value_parser(delimiter),
+            option(
+                "quoting",
+                "RULE",
+                "Whether double quotes enclose values (csv), or are part of the text (none)",
+            )
+            .value_parser(quotings),
             option("skip", "N", "Ignore N lines above the header").value_parser(value_parser!(u64)),
             Arg::new("no-header")
                 .long("no-header")
@@ -135,7 +169,12 @@ fn command() -> Command {
             Arg::new("jsonl")
                 .long("jsonl")
                 .help("The file has a JSON object on each line. Name a nested field as a.b")
-                .conflicts_with_all(["no-header", "delimiter"])
+                .conflicts_with_all(["no-header", "delimiter", "quoting"])
+                .action(ArgAction::SetTrue),
+            Arg::new("access-log")
+                .long("access-log")
+                .help("The file is an Apache or nginx access log. Its columns are host, user, request, status and bytes")
+                .conflicts_with_all(["time", "jsonl", "no-header", "delimiter", "quoting"])
                 .action(ArgAction::SetTrue),
             Arg::new("json")
                 .long("json")

@@ -1,15 +1,17 @@
 //! Finds the named columns, or works out why they are not there.
 
-use std::io::Read;
 use std::mem;
 
 use csv::ByteRecord;
 
 use crate::Result;
 use crate::args::{Args, Layout};
-use crate::log::Fields;
+use crate::log::{Fields, Input};
+use crate::quotes;
 use crate::records::Records;
 use crate::text::{listed, quoted};
+use crate::text_lines::{is_line_end, without_bom};
+use crate::w3c::FIELDS;
 
 /// How far down to look for the real header, to name it in an error.
 const TITLE_ROWS: usize = 50;
@@ -22,14 +24,16 @@ pub struct Table {
     /// The number of columns, up to the last that has a name or, with no header, that an option names.
     named: usize,
     width: usize,
-    /// What the width was taken from.
-    model: &'static str,
+    /// As written. Files that were joined repeat it.
+    header: Option<Vec<u8>>,
+    /// Whether the file's writer is known to put values in quotes. With tabs, many never do.
+    expects_quotes: bool,
     /// Whether the current record is a row that has yet to be read.
     is_pending: bool,
 }
 
 impl Table {
-    pub fn open(input: Box<dyn Read>, args: &Args) -> Result<Self> {
+    pub fn open(input: Input, args: &Args) -> Result<Self> {
         let (mut records, has_header) = (Records::new(input, args), args.layout == Layout::Csv);
         if !records.advance()? {
             return Err(match args.skip {
@@ -52,24 +56,42 @@ impl Table {
             .map(|name| column("--key", name))
             .transpose()?;
         let needed = time.iter().chain(&key).max().map_or(0, |last| last + 1);
-        Ok(Self {
+        let header = has_header.then(|| records.text.clone());
+        let has_quoted_name = header.as_ref().is_some_and(|text| text.contains(&b'"'));
+        let table = Self {
             time,
             key,
             named: filled(&records.current).max(needed),
             width: records.current.len(),
-            model: if has_header { "header" } else { "first row" },
+            header,
+            expects_quotes: args.delimiter != b'\t' || has_quoted_name,
             is_pending: !has_header,
             records,
-        })
+        };
+        if has_header && args.quoting.is_none() {
+            let Records { text, line, .. } = &table.records;
+            // The header's own line counts as a row.
+            let names = text.split(is_line_end).next().unwrap_or_default();
+            let names = quotes::values(names, args);
+            quotes::check_lines(text, args, |row| row == names || table.is_row(row, args))
+                .map_err(|cause| format!("line {line}: {cause}"))?;
+        }
+        Ok(table)
     }
 
     /// Returns `false` at the end of the file.
-    pub fn read(&mut self, fields: &mut Fields) -> Result<bool> {
-        if !mem::take(&mut self.is_pending) && !self.records.advance()? {
-            return Ok(false);
+    pub fn read(&mut self, args: &Args, fields: &mut Fields) -> Result<bool> {
+        loop {
+            if !mem::take(&mut self.is_pending) && !self.records.advance()? {
+                return Ok(false);
+            }
+            if !self.is_at_header(args) {
+                break;
+            }
         }
         let Records { current, line, .. } = &self.records;
-        self.check_width(current)
+        self.check_quotes(args)
+            .and_then(|()| self.check_width(args))
             .map_err(|cause| format!("line {line}: {cause}"))?;
         fields.line = *line;
         for &column in &self.time {
@@ -84,16 +106,52 @@ impl Table {
         Ok(true)
     }
 
+    fn is_at_header(&self, args: &Args) -> bool {
+        let text = without_bom(&self.records.text);
+        self.header.as_deref() == Some(text) && !self.is_row(&quotes::values(text, args), args)
+    }
+
+    /// Whether there are enough `values`, and a time among them.
+    fn is_row(&self, values: &[&[u8]], args: &Args) -> bool {
+        values.len() >= self.named && {
+            let parts = self.time.iter().map(|&column| values[column].trim_ascii());
+            let mut time = parts.collect::<Vec<_>>().join(&b' ');
+            time.retain(|&byte| byte != b'"');
+            args.times.can_read(&time)
+        }
+    }
+
+    /// With no `--quoting`, a quote must cost neither a row nor a difference between keys.
+    fn check_quotes(&self, args: &Args) -> std::result::Result<(), String> {
+        let Records { current, text, .. } = &self.records;
+        if args.quoting.is_some() || !text.contains(&b'"') {
+            return Ok(());
+        }
+        quotes::check_lines(text, args, |row| self.is_row(row, args))?;
+        let written = quotes::values(text, args);
+        match self.key {
+            // With more values than fields, quotes enclose a delimiter, and so are CSV's.
+            Some(key) if key < current.len() && written.len() == current.len() => {
+                quotes::check_key(&current[key], written[key], self.expects_quotes)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A row of another width may have been cut short, or have its values under the wrong names.
-    fn check_width(&self, row: &ByteRecord) -> std::result::Result<(), String> {
-        let cause = if row.len() < self.named {
+    fn check_width(&self, args: &Args) -> std::result::Result<(), String> {
+        let (row, text) = (&self.records.current, &self.records.text);
+        let cause = if row.len() < self.named && quotes::values(text, args).len() >= self.named {
+            &format!("a quote joins some of them: {}", quotes::AS_TEXT)
+        } else if row.len() < self.named {
             "it is cut short, or is not a row of data"
         } else if row.len() > self.width && filled(row) > self.width {
             "a value that contains the delimiter must be in double quotes"
         } else {
             return Ok(());
         };
-        let (fields, width, model) = (row.len(), self.width, self.model);
+        let (fields, width) = (row.len(), self.width);
+        let model = self.header.as_ref().map_or("first row", |_| "header");
         let noun = if fields == 1 { "field" } else { "fields" };
         Err(format!(
             "the row has {fields} {noun} and the {model} has {width}: {cause}"
@@ -130,44 +188,52 @@ fn numbered(records: &Records, flag: &str, number: &str) -> Result<usize> {
     }
 }
 
+/// The name that a field of the header gives its column.
+fn name_in(field: &[u8]) -> &[u8] {
+    field.strip_prefix(FIELDS).unwrap_or(field).trim_ascii()
+}
+
 fn is_named(field: &[u8], name: &str) -> bool {
-    field
-        .trim_ascii()
-        .eq_ignore_ascii_case(name.trim().as_bytes())
+    name_in(field).eq_ignore_ascii_case(name.trim().as_bytes())
+}
+
+/// The one column that is called `name`, if any is.
+fn search(names: &[&[u8]], name: &str) -> Result<Option<usize>> {
+    let mut found: Vec<_> = (0..names.len())
+        .filter(|&i| is_named(names[i], name))
+        .collect();
+    // Case matters only between columns that differ in nothing else.
+    let is_exact = |&i: &usize| name_in(names[i]) == name.trim().as_bytes();
+    if found.iter().any(is_exact) {
+        found.retain(is_exact);
+    }
+    if found.len() > 1 {
+        let (count, shown) = (found.len(), quoted(name));
+        return Err(format!("{count} columns are named {shown}: rename all but one").into());
+    }
+    Ok(found.pop())
+}
+
+/// Where `name` is, in a format that leaves no doubt about its `names`.
+pub fn position(names: &[&[u8]], flag: &str, name: &str) -> Result<usize> {
+    search(names, name)?.ok_or_else(|| {
+        let (shown, names) = (quoted(name), listed(names.into()));
+        format!("no column is named {shown}: give {flag} one of {names}").into()
+    })
 }
 
 fn find(records: &mut Records, flag: &str, name: &str, args: &Args) -> Result<usize> {
     let (header, line) = (&records.current, records.line);
-    let mut found: Vec<_> = (0..header.len())
-        .filter(|&i| is_named(&header[i], name))
-        .collect();
-    // Case matters only between columns that differ in nothing else.
-    let is_exact = |&i: &usize| header[i].trim_ascii() == name.trim().as_bytes();
-    if found.iter().any(is_exact) {
-        found.retain(is_exact);
-    }
-    let shown = quoted(name);
-    match found[..] {
-        [column] if column < filled(header) => Ok(column),
-        [_, _, ..] => {
-            let count = found.len();
-            Err(
-                format!("line {line}: {count} columns are named {shown}: rename all but one")
-                    .into(),
-            )
-        }
-        _ => {
-            let advice = advice(records, flag, name, args);
-            Err(format!("line {line}: no column is named {shown}: {advice}").into())
-        }
-    }
+    let names: Vec<_> = header.iter().take(filled(header)).collect();
+    let found = search(&names, name).map_err(|cause| format!("line {line}: {cause}"))?;
+    found.ok_or_else(|| {
+        let (shown, advice) = (quoted(name), advice(records, flag, name, args));
+        format!("line {line}: no column is named {shown}: {advice}").into()
+    })
 }
 
 fn advice(records: &mut Records, flag: &str, name: &str, args: &Args) -> String {
     let header = records.current.clone();
-    if header.as_slice().contains(&0) {
-        return "the file is not UTF-8 text: unpack it, or save it as CSV in UTF-8".into();
-    }
     if let Some(delimiter) = delimiter_around(&header, name, args) {
         return format!("the fields seem to have another separator: try --delimiter {delimiter}");
     }

@@ -2,63 +2,42 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read};
 
 use serde_json::value::RawValue;
 
 use crate::Result;
 use crate::args::Args;
-use crate::log::Fields;
+use crate::log::{Fields, Input};
 use crate::text::{listed, printable, quoted};
+use crate::text_lines::TextLines;
 
 /// Values stay text, since a float would round a long number.
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 pub struct JsonLines {
-    input: BufReader<Box<dyn Read>>,
-    skip: u64,
-    line: u64,
-    bytes: Vec<u8>,
+    lines: TextLines<Input>,
 }
 
 impl JsonLines {
-    pub fn new(input: BufReader<Box<dyn Read>>, skip: u64) -> Self {
+    pub fn new(input: Input, args: &Args) -> Self {
         Self {
-            input,
-            skip,
-            line: 0,
-            bytes: Vec::new(),
+            lines: TextLines::new(input, args.skip),
         }
     }
 
     /// Returns `false` at the end of the file.
     pub fn read(&mut self, args: &Args, fields: &mut Fields) -> Result<bool> {
-        loop {
-            self.bytes.clear();
-            let read = self.input.read_until(b'\n', &mut self.bytes);
-            if read.map_err(|error| format!("cannot read the file: {error}"))? == 0 {
-                return Ok(false);
-            }
-            self.line += 1;
-            let bytes = self
-                .bytes
-                .strip_prefix("\u{feff}".as_bytes())
-                .unwrap_or(&self.bytes);
-            if self.line > self.skip && !bytes.trim_ascii().is_empty() {
-                fields.line = self.line;
-                pick(bytes, args, fields)
-                    .map_err(|cause| format!("line {}: {cause}", self.line))?;
-                return Ok(true);
-            }
-        }
+        let Some((line, text)) = self.lines.next_line()? else {
+            return Ok(false);
+        };
+        fields.line = line;
+        pick(text, args, fields).map_err(|cause| format!("line {line}: {cause}"))?;
+        Ok(true)
     }
 }
 
 fn pick(bytes: &[u8], args: &Args, fields: &mut Fields) -> std::result::Result<(), String> {
-    let text = str::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'));
-    let text = text.ok_or("the file is not UTF-8 text: unpack it, or save it in UTF-8")?;
+    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text: save the file in UTF-8")?;
     let object: Object<'_> = serde_json::from_str(text).map_err(|error| {
         let cause = printable(&error.to_string().replace(" at line 1 ", " at "));
         format!("it is not one JSON object ({cause})")

@@ -1,10 +1,11 @@
-//! Finds the line on which a record starts.
+//! Finds the line on which a CSV record starts, and its text as written.
 //!
 //! The csv crate's own count is taken before it skips blank lines and the second half of a CRLF, so
 //! it is often short.
 
 use std::collections::VecDeque;
 use std::io::{self, Chain, Read};
+use std::ops::Range;
 
 /// Passes bytes through, and notes where lines start.
 pub struct Lines<R> {
@@ -17,6 +18,10 @@ pub struct Lines<R> {
     previous: u8,
     /// The offset and number of each line that is not empty, from the current record on.
     starts: VecDeque<(u64, u64)>,
+    /// The bytes up to `offset`, from the current record or earlier.
+    kept: Vec<u8>,
+    /// The offset at which the next record is looked for.
+    needed_from: u64,
     exhausted: bool,
 }
 
@@ -29,6 +34,8 @@ impl<R: Read> Lines<R> {
             line: 1,
             previous: b'\n',
             starts: VecDeque::new(),
+            kept: Vec::new(),
+            needed_from: 0,
             exhausted: false,
         }
     }
@@ -43,6 +50,16 @@ impl<R: Read> Lines<R> {
         self.starts.front().map_or(self.line, |&(_, line)| line)
     }
 
+    /// The bytes in `range`. Those before its end cannot be asked for again.
+    pub fn take_text(&mut self, range: Range<u64>) -> &[u8] {
+        self.needed_from = range.end;
+        &self.kept[self.index(range.start)..self.index(range.end)]
+    }
+
+    fn index(&self, offset: u64) -> usize {
+        self.kept.len() - (self.offset - offset) as usize
+    }
+
     /// Whether the reader has asked for more than there is.
     pub fn is_exhausted(&self) -> bool {
         self.exhausted
@@ -53,6 +70,7 @@ impl<R: Read> Read for Lines<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.input.read(buffer)?;
         self.exhausted = len == 0;
+        self.kept.drain(..self.index(self.needed_from));
         for slot in &mut buffer[..len] {
             let byte = *slot;
             match (self.previous, byte) {
@@ -65,6 +83,7 @@ impl<R: Read> Read for Lines<R> {
             self.previous = byte;
             self.offset += 1;
         }
+        self.kept.extend(&buffer[..len]);
         Ok(len)
     }
 }

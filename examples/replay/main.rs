@@ -6,6 +6,7 @@
 //!
 //! `docs/replay.md` is the manual.
 
+mod access;
 mod args;
 mod dedup;
 mod header;
@@ -14,12 +15,15 @@ mod limit;
 mod lines;
 mod log;
 mod plot;
+mod quotes;
 mod records;
 mod report;
 #[cfg(test)]
 mod tests;
 mod text;
+mod text_lines;
 mod times;
+mod w3c;
 mod window;
 
 use std::error::Error;

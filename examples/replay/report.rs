@@ -55,7 +55,7 @@ pub fn text(out: &mut impl Write, replay: &Replay, args: &Args) -> io::Result<()
         Some((earliest, latest)) => {
             writeln!(out, "Log from {} to {}", time(earliest), time(latest))?
         }
-        None => writeln!(out, "Log with a header and no rows")?,
+        None => writeln!(out, "Log with no rows")?,
     }
     figure(out, "rows", count(replay.rows))?;
     if replay.rows_without_key > 0 {

@@ -1,5 +1,8 @@
 //! The program from its arguments and a file to its output.
 
+mod formats;
+mod quotes;
+
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fs, process};
 
@@ -231,6 +234,59 @@ fn an_unreadable_time_names_the_cause_and_the_likely_flag() {
         report.starts_with("warning: ") && report.contains("mean --unit s?"),
         "{report}"
     );
+}
+
+#[test]
+fn advice_on_digits_shows_the_date_that_each_option_would_give() {
+    let file = "t\n970916105432\n";
+    let as_date = "--format '%y%m%d%H%M%S' to read it as 1997-09-16T10:54:32Z";
+    let as_number = "--unit ms to read it as 2000-10-07T10:55:05.432Z";
+    assert_fails(file, "--time t", &[as_date, as_number]);
+    assert_fails(file, "--time t --unit s", &[as_date, as_number]);
+    let report = run(file, "--time t --unit ms").unwrap();
+    assert!(report.starts_with("warning: ") && report.contains(as_date));
+    let report = run(file, "--time t --format %y%m%d%H%M%S").unwrap();
+    assert!(report.starts_with("Log from 1997-09-16T10:54:32Z"));
+
+    for (time, advice) in [
+        ("050916105432", "as 2005-09-16T10:54:32Z"),
+        (
+            "202401312359",
+            "'%Y%m%d%H%M' to read it as 2024-01-31T23:59:00Z",
+        ),
+        ("20240131235958", "as 2024-01-31T23:59:58Z"),
+        ("1706745598", "--unit s to read it as 2024-01-31T23:59:58Z"),
+    ] {
+        assert_fails(format!("t\n{time}\n"), "--time t", &[advice, "--format"]);
+    }
+}
+
+#[test]
+fn a_date_that_has_one_reading_needs_no_format() {
+    for time in [
+        "2024-01-31 23:59:00 UTC",
+        "2024-01-31 18:59:00.000 -0500",
+        "2024-01-31 18:59:00 -05:00",
+        "2024-01-31  23:59",
+        "2024/1/31 23:59",
+        "2024/01/31 11:59:00 PM",
+        "31/Jan/2024:23:59:00 +0000",
+        "31-Jan-2024 23:59:00",
+        "31 January 2024 23:59",
+        "Jan 31, 2024 11:59 PM",
+        "Wed, 31 Jan 2024 23:59:00 GMT",
+    ] {
+        let report = run(format!("t\n\"{time}\"\n"), "--time t").unwrap();
+        assert!(
+            report.starts_with("Log from 2024-01-31T23:59:00Z"),
+            "{time}: {report}"
+        );
+    }
+    for time in ["01/02/24 10:00", "01-Feb-24 10:00", "2024-01-31 10:00 CST"] {
+        assert_fails(format!("t\n{time}\n"), "--time t", &["--format"]);
+    }
+    let report = run("t\n2024/01/31\n", "--time t").unwrap();
+    assert!(report.contains("dates alone"), "{report}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Reads a time, or says which flag would.
 
+use std::cell::RefCell;
+
 use jiff::civil::Time;
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
@@ -8,8 +10,40 @@ use transom::Timestamp;
 
 use crate::text;
 
+/// The layouts other than ISO 8601 that have one reading, each with the times of day that may follow.
+const DATES: [(&str, &[&str]); 8] = [
+    ("%d/%b/%Y", &[":%T%.f %z"]),
+    ("%Y-%m-%d", TIMES_OF_DAY),
+    ("%Y/%m/%d", TIMES_OF_DAY),
+    ("%d %b %Y", TIMES_OF_DAY),
+    ("%d %B %Y", TIMES_OF_DAY),
+    ("%d-%b-%Y", TIMES_OF_DAY),
+    ("%b %d, %Y", TIMES_OF_DAY),
+    ("%a, %d %b %Y", TIMES_OF_DAY),
+];
+const TIMES_OF_DAY: &[&str] = &[
+    " %T%.f",
+    " %T%.f %z",
+    " %T%.f %:z",
+    " %T%.f UTC",
+    " %T%.f GMT",
+    " %H:%M",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+    "",
+];
+/// The layouts of a time that is all digits, and so looks like a Unix number, by its length.
+const DIGITS: [(usize, &str); 5] = [
+    (8, "%Y%m%d"),
+    (10, "%Y%m%d%H"),
+    (12, "%Y%m%d%H%M"),
+    (12, "%y%m%d%H%M%S"),
+    (14, "%Y%m%d%H%M%S"),
+];
+
 pub enum TimeFormat {
-    Iso,
+    /// ISO 8601, or one of `DATES`. It holds the pattern that last fitted, to try that one first.
+    Unambiguous(RefCell<Option<String>>),
     Unix(Unit),
     /// For `strptime`.
     Pattern(String),
@@ -53,6 +87,7 @@ impl Unit {
 
 /// Digits, with or without a fraction. It never passes through a float, which would round it.
 struct Number<'a> {
+    digits: &'a str,
     whole: u64,
     fraction: &'a str,
 }
@@ -62,6 +97,7 @@ impl<'a> Number<'a> {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
         (!whole.is_empty() && is_digits(whole) && is_digits(fraction)).then(|| Self {
+            digits: whole,
             whole: whole.parse().unwrap_or(u64::MAX),
             fraction,
         })
@@ -74,15 +110,35 @@ impl<'a> Number<'a> {
         i128::from(self.whole) * i128::from(unit.nanos) + i128::from(fraction)
     }
 
+    /// Each option that would read it, with the date that would come of that.
     fn advice(&self) -> String {
-        match Unit::likely(self.whole) {
-            Some(unit) => format!("try --unit {}", unit.name),
+        let as_date = self.as_date();
+        let as_number = Unit::likely(self.whole).and_then(|unit| {
+            let time = text::time(in_range(self.nanos(unit)).ok()?);
+            Some(format!("--unit {} to read it as {time}", unit.name))
+        });
+        match (as_number, as_date) {
+            (Some(number), Some(date)) => format!("try {number}, or {date}"),
+            (Some(number), None) => format!("try {number}, or --format if the digits spell a date"),
+            (None, Some(date)) => format!("try {date}"),
             // The years 1982 to 2091, in days since 1900.
-            None if (30_000..70_000).contains(&self.whole) => {
+            (None, None) if (30_000..70_000).contains(&self.whole) => {
                 "if it is a spreadsheet's day number, export it as a date, and otherwise give --unit".into()
             }
-            None => "--unit takes s, ms, us or ns since 1970".into(),
+            (None, None) => {
+                "--unit takes s, ms, us or ns since 1970, and --format digits that spell a date".into()
+            }
         }
+    }
+
+    /// Each `--format` by which the digits spell a date.
+    fn as_date(&self) -> Option<String> {
+        let layouts = DIGITS.iter().filter(|(len, _)| *len == self.digits.len());
+        let options = layouts.filter_map(|(_, pattern)| {
+            let time = text::time(fitting(pattern, self.digits)?);
+            Some(format!("--format '{pattern}' to read it as {time}"))
+        });
+        options.reduce(|first, second| format!("{first}, or {second}"))
     }
 }
 
@@ -93,9 +149,12 @@ impl TimeFormat {
             return Err("it is empty, and every row needs a time".into());
         }
         match self {
-            Self::Iso => iso(text)
-                .map_err(|error| not_iso(text, &error))
-                .and_then(in_range),
+            Self::Unambiguous(last) => match iso(text) {
+                Ok(nanos) => in_range(nanos),
+                Err(error) => {
+                    unambiguous(text, &mut last.borrow_mut()).ok_or_else(|| not_iso(text, &error))
+                }
+            },
             Self::Unix(unit) => {
                 let number = Number::parse(text).ok_or_else(|| not_a_number(text))?;
                 in_range(number.nanos(*unit))
@@ -107,10 +166,16 @@ impl TimeFormat {
         }
     }
 
+    pub fn can_read(&self, text: &[u8]) -> bool {
+        self.parse(&String::from_utf8_lossy(text)).is_ok()
+    }
+
     /// Whether `text`, which it can read, gives no time of day.
     pub fn is_date_alone(&self, text: &str) -> bool {
         match self {
-            Self::Iso => Pieces::parse(text.trim()).is_ok_and(|it| it.time().is_none()),
+            Self::Unambiguous(_) => {
+                Pieces::parse(text.trim()).map_or(!text.contains(':'), |it| it.time().is_none())
+            }
             Self::Unix(_) => false,
             Self::Pattern(pattern) => strtime::parse(pattern, text.trim())
                 .is_ok_and(|it| it.hour().is_none() && it.timestamp().is_none()),
@@ -124,11 +189,16 @@ impl TimeFormat {
             return is_1970
                 .then(|| format!("the log ends at {end}: check --time, and any --format"));
         };
-        let likely = Unit::likely(latest.as_nanos() / given.nanos).filter(|unit| unit != given);
-        let advice = match likely {
-            Some(likely) => format!("did you mean --unit {}?", likely.name),
-            None if is_1970 => "unless it counts from its start, check --unit, or for digits like 20240131 give --format".into(),
-            None => return None,
+        let digits = (latest.as_nanos() / given.nanos).to_string();
+        let number = Number::parse(&digits)?;
+        let likely = Unit::likely(number.whole).filter(|unit| unit != given);
+        // Seconds of these years often spell a date by chance, and longer numbers seldom do.
+        let as_date = number.as_date().filter(|_| digits.len() > 10);
+        let advice = match (as_date, likely) {
+            (Some(date), _) => format!("if its digits spell a date, try {date}"),
+            (None, Some(likely)) => format!("did you mean --unit {}?", likely.name),
+            (None, None) if is_1970 => "unless it counts from its start, check --unit, or for digits like 20240131 give --format".into(),
+            (None, None) => return None,
         };
         Some(format!(
             "with --unit {} the log ends at {end}: {advice}",
@@ -169,6 +239,25 @@ fn patterned(pattern: &str, text: &str) -> Result<i128, jiff::Error> {
         parts.set_offset(Some(Offset::UTC));
     }
     Ok(parts.to_timestamp()?.as_nanosecond())
+}
+
+/// The time that `text` is by `pattern`. A year of two digits is out of range, and so never guessed.
+fn fitting(pattern: &str, text: &str) -> Option<Timestamp> {
+    in_range(patterned(pattern, text).ok()?).ok()
+}
+
+fn unambiguous(text: &str, last: &mut Option<String>) -> Option<Timestamp> {
+    if let Some(time) = last.as_ref().and_then(|pattern| fitting(pattern, text)) {
+        return Some(time);
+    }
+    let mut patterns = DATES
+        .iter()
+        .flat_map(|(date, times)| times.iter().map(move |time| format!("{date}{time}")));
+    patterns.find_map(|pattern| {
+        let time = fitting(&pattern, text)?;
+        *last = Some(pattern);
+        Some(time)
+    })
 }
 
 fn not_iso(text: &str, error: &jiff::Error) -> String {

@@ -8,6 +8,8 @@
 //!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.
 //! * **Credit.** A timer that stands for many entries may do more than the budget, and later trims then
 //!   fire nothing until that is used up.
+//! * **Delay.** A write may let timers wait, if they would mostly find their work done. Its trim then fires
+//!   none until the first is that late. Sweeps, and writes that need room, do not wait.
 //! * **Rounds.** Each trim looks at one other slot in turn, and visits it if it has had no write since the
 //!   last look. A visit to a slot that is in use would push its writer to another.
 //! * **Batches.** A window or a rollup does the upkeep of many writes at once, and needs no debt: it can count its
@@ -17,6 +19,7 @@ use std::mem;
 
 use super::status::{Slots, Status};
 use crate::base::sync::{Ordering, sized};
+use crate::base::time::Span;
 
 /// Enough writes to share the fixed cost of a trim, and few enough that one trim stays short.
 pub(crate) const TRIM_EVERY: usize = sized(8, 2);
@@ -104,6 +107,8 @@ pub(super) struct Pacer {
     pub(super) debt: usize,
     /// What a trim did beyond its budget, which is taken off the budgets of later trims.
     pub(super) credit: usize,
+    /// How late trims let timers be.
+    pub(super) delay: Span,
     /// Whether the last trim left so much owed that every write trims.
     pub(super) is_behind: bool,
     round: Round,

@@ -11,6 +11,7 @@
 //! * **Giving way.** A thread that loses its core while pinned holds up all freeing. So a write whose
 //!   slot is over its budget of garbage yields the core, unpinned. It waits for nobody.
 
+use std::time::Duration;
 use std::{mem, thread};
 
 use super::locals::{Local, Locals, Owner};
@@ -19,7 +20,7 @@ use super::outbox::NOTICES_PER_STEP;
 use super::pacer::{TRIM_EVERY, Trimmed, USUAL_BUDGET, with_share_of};
 use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
-use crate::base::time::Timestamp;
+use crate::base::time::{Span, Timestamp};
 use crate::reclaim;
 
 /// A write leaves fewer items of garbage than this, so freeing them pays for one.
@@ -90,11 +91,12 @@ impl<O: Owner> Locals<O> {
             self.fit();
         }
         let (debt, budget) = (local.state.pacer.debt, local.state.pacer.budget(writes));
-        let own = local.trim_timers(owner, now, budget);
+        let due_by = now - Duration::from(local.state.pacer.delay);
+        let own = local.trim_timers(owner, now, due_by, budget);
         local.free(owner, writes.max(own.paid / USUAL_BUDGET));
         let mut other = Trimmed::default();
-        self.visit(local, now, PAUSE, |quiet| {
-            other = quiet.trim_timers(owner, now, budget);
+        self.visit(local, due_by, PAUSE, |quiet| {
+            other = quiet.trim_timers(owner, now, due_by, budget);
             // A quiet slot has no writes of its own to free its garbage.
             let freed = quiet.free(owner, budget);
             other.paid = other.paid.max(freed / ITEMS_PER_WRITE);
@@ -135,6 +137,12 @@ impl<O: Owner> Local<'_, O> {
     #[inline]
     pub(super) fn owe(&mut self, work: usize) {
         self.state.pacer.debt += work;
+    }
+
+    /// Lets this slot's trims leave timers that are less than `delay` late, until a write sets another.
+    #[inline]
+    pub(crate) fn delay_timers(&mut self, delay: Span) {
+        self.state.pacer.delay = delay;
     }
 
     pub(crate) fn write_off_debt(&mut self) {
@@ -188,12 +196,19 @@ impl<O: Owner> Local<'_, O> {
         retired.free(writes * ITEMS_PER_WRITE + backlog, owner.context())
     }
 
-    fn trim_timers(&mut self, owner: &O, now: Timestamp, budget: usize) -> Trimmed {
+    /// Fires timers at `now`, while the first was `due_by` that time.
+    fn trim_timers(
+        &mut self,
+        owner: &O,
+        now: Timestamp,
+        due_by: Timestamp,
+        budget: usize,
+    ) -> Trimmed {
         let budget = with_share_of(self.state.wheel.len(), budget);
         let (mut fired, mut work) = (0, 0);
         while self.state.pacer.credit < budget
             && work < budget
-            && self.state.wheel.next_due().has_passed(now)
+            && self.state.wheel.next_due().has_passed(due_by)
         {
             let done = self.fire(owner, now, budget - work, true);
             (fired, work) = (fired + done.0, work + done.1);
@@ -209,7 +224,7 @@ impl<O: Owner> Local<'_, O> {
         Trimmed {
             paid: fired + purged + delivered,
             remains: work >= budget || purged == budget || !self.state.outbox.is_empty(),
-            is_put_off: self.status().next_timer().has_passed(now),
+            is_put_off: self.status().next_timer().has_passed(due_by),
         }
     }
 

@@ -57,6 +57,30 @@ fn a_key_gives_its_burst_back_while_it_lives_on() {
 }
 
 #[test]
+fn inserts_alone_give_a_burst_back_a_quarter_of_a_span_after_it_expires() {
+    alone(|| {
+        // The key of the burst trickles on, or goes quiet.
+        for trickling in [0, 1] {
+            let meter = Meter::new();
+            meter.watch(|| {
+                let (map, clock) = map(|b| b.max_age(secs(60)));
+                (0..20_000).for_each(|n| _ = map.insert(&0, n));
+                for second in 1..=75 {
+                    clock.advance_to(at(second));
+                    map.insert(&trickling, 0);
+                }
+                for n in 0..2_000 {
+                    map.insert(&trickling, n);
+                    map.trim_to_len(&trickling, 60);
+                }
+                assert_eq!((map.key_count(), map.stats().resident), (1, 60));
+                assert!(meter.live() < 100_000, "{} bytes", meter.live());
+            });
+        }
+    });
+}
+
+#[test]
 fn late_entries_pile_up_no_timers() {
     alone(|| {
         let meter = Meter::new();

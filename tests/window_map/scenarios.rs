@@ -129,3 +129,37 @@ fn a_sweep_counts_what_a_live_key_has_lost_although_nobody_listens() {
     assert_eq!((map.stats().expired, map.stats().resident), (1, 2));
     assert!(map.next_deadline().is_some_and(|next| next <= at(85)));
 }
+
+#[test]
+fn a_key_in_steady_use_has_its_timer_moved_a_few_times_a_span() {
+    let (map, clock) = map(|b| b.max_age(secs(1_000)));
+    let mut deadlines = Vec::new();
+    for second in 1..=5_000 {
+        clock.advance_to(at(second));
+        assert_eq!(map.insert(&0, 0) as u64, second.min(1_000));
+        deadlines.push(map.next_deadline());
+    }
+    deadlines.dedup();
+    assert!(deadlines.len() <= 20, "{} deadlines", deadlines.len());
+    clock.advance(secs(10));
+    map.sweep();
+    assert_eq!((map.stats().expired, map.stats().resident), (4_010, 990));
+}
+
+#[test]
+fn a_quiet_key_is_freed_late_only_by_unwatched_inserts_into_known_keys() {
+    for (listens, are_new, freed_at) in [(false, false, 75), (true, false, 60), (false, true, 60)] {
+        let (map, clock) = map(|b| match listens {
+            true => b.max_age(secs(60)).on_remove(|_| ()),
+            false => b.max_age(secs(60)),
+        });
+        map.insert(&0, 0);
+        for second in 50..=80 {
+            clock.advance_to(at(second));
+            for n in 0..16 {
+                map.insert(&if are_new { 16 * second + n } else { 1 }, 0);
+            }
+            assert_eq!(map.stats().expired, u64::from(second >= freed_at));
+        }
+    }
+}

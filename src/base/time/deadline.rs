@@ -6,7 +6,7 @@ use super::timestamp::{Timestamp, nanos_in};
 use crate::base::sync::{AtomicU64, Ordering};
 
 /// An interval in nanoseconds: a `Duration` cut to the range of [`Timestamp`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Span(u64);
 
 impl Span {

@@ -17,6 +17,17 @@ impl Bounds {
         let by_age = self.max_age.after(timestamp);
         by_age.min(self.max_idle.after(last_write))
     }
+
+    /// How late an insert into a key that exists lets timers be, if nobody watches expiry. A key in use trims
+    /// itself, and its timer then fires four times a span, not once for each value. A key that has gone
+    /// quiet is held for that much longer.
+    #[inline]
+    pub(super) fn timer_delay(&self) -> Span {
+        match self.max_age {
+            Span::FOREVER => Span::ZERO,
+            age => Span::from_nanos(age.min(self.max_idle).as_nanos() / 4),
+        }
+    }
 }
 
 /// A call that removes a key's oldest values.

@@ -10,7 +10,7 @@ use super::state::LogState;
 use super::unsorted::Unsorted;
 use super::values::Values;
 use crate::base::report::Cause;
-use crate::base::time::Timestamp;
+use crate::base::time::{Span, Timestamp};
 use crate::keyed::index::Vacancy;
 use crate::keyed::loan::Loan;
 use crate::keyed::table::{Admission, Entry, is_hot};
@@ -126,6 +126,14 @@ impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
         });
         if eviction == Eviction::Afterwards && is_new_key && self.locals.is_overdrawn() {
             call.repay(key.hash);
+        }
+        if let Some(local) = &mut call.local {
+            local.delay_timers(
+                match is_new_key || self.reporter.is_watched(Cause::Expired) {
+                    true => Span::ZERO,
+                    false => self.bounds().timer_delay(),
+                },
+            );
         }
         call.finish(1);
         result

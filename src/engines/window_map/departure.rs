@@ -58,6 +58,8 @@ impl<K: Shareable, V: Shareable + Clone> Editor<'_, '_, K, V> {
             let (_, since) = departure.removal(oldest, bounds).due();
             let values = values.share();
             self.depart(entry, since, Departed { values, departure });
+        } else if cause == Cause::Expired {
+            self.local.count_gone(cause, values.len());
         } else {
             let is_expired = |time| departure.removal(time, bounds).cause == Cause::Expired;
             let expired = values.count_while(is_expired);

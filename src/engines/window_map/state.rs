@@ -171,7 +171,11 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
                     let mut live = live.clone();
                     live.sorted.end += 1;
                     live = live.newest(self.bounds.max_len);
-                    self.report_all_but(editor, &live, Cause::Overflow);
+                    let cause = match found.sorted.len() < self.bounds.max_len {
+                        true => Cause::Expired,
+                        false => Cause::Overflow,
+                    };
+                    self.report_all_but(editor, &live, cause);
                     return Ok(live);
                 }
                 Ok(()) => {

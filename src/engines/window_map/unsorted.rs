@@ -38,11 +38,14 @@ impl Unsorted {
 
     #[inline]
     pub(super) fn len(self) -> usize {
-        if self.is_empty() {
-            0
-        } else {
-            self.0.count_ones() as usize
-        }
+        if self.is_empty() { 0 } else { self.count() }
+    }
+
+    /// Out of line, or every call would count the bits. That takes 20 instructions on a baseline x86-64.
+    #[cold]
+    #[inline(never)]
+    fn count(self) -> usize {
+        self.0.count_ones() as usize
     }
 
     #[inline]

@@ -118,21 +118,6 @@ impl<'a, V> Values<'a, V> {
         self.get(self.len().checked_sub(1)?)
     }
 
-    /// How many values at the front of a small block are `before`.
-    #[inline(always)]
-    fn count_small(
-        &self,
-        block: LogBlock<'a, V>,
-        before: impl Fn(&(Timestamp, V)) -> bool,
-    ) -> usize {
-        gallop(|index| {
-            self.sorted
-                .clone()
-                .nth(index)
-                .is_some_and(|link| before(block.linked(link)))
-        })
-    }
-
     /// The values after those that are `before`, which holds for a prefix of them.
     #[cold]
     fn skip_while(self, before: impl Fn(&(Timestamp, V)) -> bool) -> Self {
@@ -148,7 +133,9 @@ impl<'a, V> Values<'a, V> {
     pub(super) fn count_while(&self, before: impl Fn(Timestamp) -> bool) -> usize {
         let before = |entry: &(Timestamp, V)| before(entry.0);
         match self.small() {
-            Some(block) => self.count_small(block, before),
+            Some(block) => partition_point(self.sorted.len(), |index| {
+                before(block.linked(self.sorted.start + index))
+            }),
             None => self.len() - self.clone().skip_while(before).len(),
         }
     }
@@ -158,7 +145,9 @@ impl<'a, V> Values<'a, V> {
     pub(crate) fn since(&self, timestamp: Timestamp) -> Self {
         match self.small() {
             Some(block) => {
-                self.without_sorted(self.count_small(block, |entry| entry.0 < timestamp))
+                let Range { start, end } = self.sorted;
+                let is_older = |link| link < end && block.linked(link).0 < timestamp;
+                self.without_sorted(gallop(|index| is_older(start + index)))
             }
             None => self.clone().since_in_large(timestamp),
         }

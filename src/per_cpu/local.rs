@@ -33,10 +33,12 @@ impl<'a, O: Owner> Local<'a, O> {
         &mut self.state.retired
     }
 
-    /// Whether it has nothing to report, and nothing to free.
-    #[inline]
-    pub(crate) fn is_idle(&self) -> bool {
-        self.state.outbox.is_empty() && self.state.retired.is_empty()
+    /// Whether it has nothing to report, and at `now` nothing to fire or free.
+    #[inline(always)]
+    pub(crate) fn is_idle(&self, now: Timestamp) -> bool {
+        self.state.outbox.is_empty()
+            && !self.state.retired.has_sealed()
+            && !self.status().next_timer().has_passed(now)
     }
 
     #[inline]

@@ -68,6 +68,7 @@ impl Status {
         }
     }
 
+    #[inline]
     pub(super) fn next_timer(&self) -> Deadline {
         Deadline::from_nanos(self.next_timer.load(Ordering::Relaxed))
     }

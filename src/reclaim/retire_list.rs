@@ -210,6 +210,12 @@ impl RetireList {
         self.len() == 0
     }
 
+    /// Whether any item is outside the open batch.
+    #[inline]
+    pub(crate) fn has_sealed(&self) -> bool {
+        self.len != self.open.len()
+    }
+
     /// Whether [`free`](Self::free) would free anything.
     #[inline]
     pub(crate) fn has_reclaimable(&self) -> bool {
@@ -335,9 +341,9 @@ impl RetireList {
     /// It runs the user's destructors, so the caller should not be pinned.
     #[inline(always)]
     pub(crate) fn free(&mut self, limit: usize, context: &Context) -> usize {
-        match self.len == self.open.len() && !self.must_hurry {
-            true => 0,
-            false => self.free_sealed(limit, context),
+        match self.has_sealed() || self.must_hurry {
+            true => self.free_sealed(limit, context),
+            false => 0,
         }
     }
 

@@ -77,6 +77,25 @@ fn a_million_cancels_leave_nothing_behind() {
 }
 
 #[test]
+fn keys_whose_calls_were_all_cancelled_go_long_before_their_span_ends() {
+    alone(|| {
+        let (meter, (limiter, clock)) = (Meter::new(), build(RateLimiter::builder(10, 24 * HOUR)));
+        meter.watch(|| {
+            for key in 0..10_000 {
+                let [first, second] = [(); 2].map(|()| {
+                    clock.advance(Duration::from_millis(5));
+                    limiter.request(&key).reserve().unwrap()
+                });
+                // That files an earlier timer, and the old one then looks like a reservation.
+                second.cancel();
+                first.cancel();
+            }
+        });
+        assert!(meter.peak() < 150_000, "{}", meter.peak());
+    });
+}
+
+#[test]
 fn writes_alone_free_what_edits_of_a_large_key_replace() {
     alone(|| {
         // Late corrections, bookings, and costs that no ring has room for.

@@ -51,15 +51,15 @@ unsafe impl reclaim::Header for Calls {
 
 impl table::Header for Calls {
     /// The ring's tail, and its first limit's head.
-    #[inline]
+    #[inline(always)]
     fn ends(&self) -> [usize; 2] {
         let hints = SearchStarts(self.hints.load(Ordering::Relaxed));
-        [hints.tail(), hints.head(0)]
+        [hints.tail(), hints.head(0) + 1]
     }
 }
 
 /// The indices at which the ring's searches start: the tail, and the heads of the first three limits.
-/// A limit's *head* is the oldest call in the ring that counts against it.
+/// A limit's *head* is the oldest call in the ring that counts against it, and its search starts one cell before.
 /// Later limits share the third's.
 #[derive(Clone, Copy)]
 pub(super) struct SearchStarts(u64);
@@ -70,12 +70,9 @@ impl SearchStarts {
     /// The top bit of the third head, which no index needs.
     const URGENT: u64 = 1 << 63;
 
-    /// From the tail, and up to [`HEADS`](Self::HEADS) heads.
-    #[inline]
-    pub(super) fn new(tail: usize, heads: impl IntoIterator<Item = usize>) -> Self {
-        let fields = heads.into_iter().zip(1..);
-        let fields = fields.map(|(index, field)| (index as u64) << (Self::BITS * field));
-        Self(fields.fold(tail as u64, |hints, head| hints | head))
+    #[inline(always)]
+    pub(super) fn new(tail: usize, [first, second, third]: [usize; Self::HEADS]) -> Self {
+        Self((((third << Self::BITS | second) << Self::BITS | first) << Self::BITS | tail) as u64)
     }
 
     #[inline]
@@ -161,10 +158,12 @@ impl Calls {
         spares: &mut Spares,
     ) -> SharedBlock<Self> {
         assert!(calls.len().max(1) < capacity);
+        // The calls start at index 0, which follows the last cell.
+        let hints = SearchStarts::new(calls.len(), [capacity - 1; SearchStarts::HEADS]);
         let header = Self {
             base: format.base,
             as_of,
-            hints: AtomicU64::new(SearchStarts::new(calls.len(), []).0),
+            hints: AtomicU64::new(hints.0),
             witness: Witness::new(),
         };
         // A block with no call is born frozen, since its first call may need a permit or an earlier timer.

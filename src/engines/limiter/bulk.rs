@@ -12,7 +12,6 @@ use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Key, Loader, Shareable};
-use crate::per_cpu::{Amount, Permit};
 use crate::reclaim;
 
 /// A copy of one key's calls that had not expired at its last change.
@@ -78,7 +77,7 @@ impl<K: Shareable + Eq> Limiter<K> {
             let is_final = must_freeze && state.ring.freeze();
             saved.as_of = state.as_of;
             saved.ring.clear();
-            let unreported = state.ring.head(self.limits().oldest_live(saved.as_of), 1);
+            let unreported = state.suffix(0, self.limits().oldest_live(saved.as_of)).head;
             state.ring.copy_into(unreported, &mut saved.ring);
             if is_final || state.is_current() {
                 saved.ledgers = state.block.ledgers().to_vec();
@@ -103,16 +102,10 @@ impl<K: Shareable + Eq> Limiter<K> {
                     return Some(rest);
                 }
                 let ring = state.ring.frozen()?;
-                let state = KeyState { ring, ..state };
-                if has_lost {
-                    state.block.set_hints(state.hints.urgent());
-                }
-                let permit = (state.is_dormant()).then(|| self.locals.overdraw(Amount::ONE_ENTRY));
-                if !state.rebuild(editor, Change::Merge(added)) {
+                if !(KeyState { ring, ..state }).amend(editor, Change::Merge(added), has_lost) {
                     (batch, has_lost) = (batch.div_ceil(2), true);
                     return None;
                 }
-                permit.into_iter().for_each(Permit::keep);
                 // The statistics follow the longest limit, and no later change would count these as expired.
                 let unseen = count_before(added, limits.longest().lifetime.oldest_live(editor.now));
                 editor.local.count_accepted(added.len() - unseen);

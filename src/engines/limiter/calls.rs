@@ -6,7 +6,7 @@ use super::block::{Calls, Trailer};
 use super::change::Change;
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::judge_new;
-use super::limits::Limits;
+use super::limits::{Limit, Limits};
 use super::ring::Charge;
 use super::state::{Editor, KeyState, Limiter, Terms};
 use super::verdict::{Demand, Outcome, Purpose, Verdict};
@@ -51,6 +51,9 @@ pub(crate) struct Answer<K: Shareable> {
     pub(super) receipt: Option<Receipt<K>>,
 }
 
+/// A verdict and its time. With no destructor, unlike an [`Answer`], it can stay in registers.
+type Judged = (Verdict, Timestamp);
+
 impl<K: Shareable> Limiter<K> {
     #[inline]
     pub(crate) fn limits(&self) -> &Limits {
@@ -60,133 +63,138 @@ impl<K: Shareable> Limiter<K> {
     /// Judges a demand and, if it is allowed and [is recorded](Demand::is_recorded), records it, in one
     /// atomic step.
     #[inline(always)]
-    pub(crate) fn answer<Q>(&self, mut key: Key<'_, K, Q>, demand: Demand<'_>) -> Answer<K>
+    pub(crate) fn answer<Q>(&self, key: Key<'_, K, Q>, demand: Demand<'_>) -> Answer<K>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let mut receipt = None;
+        let (verdict, now) = if let only @ [_] = self.limits().each()
+            && let Some(judged) = self.attempt(&key, Some(only), demand, &mut receipt)
+        {
+            judged
+        } else {
+            let judged;
+            (judged, receipt) = self.answer_in_full(key, demand);
+            judged
+        };
+        Answer {
+            verdict,
+            now,
+            receipt,
+        }
+    }
+
+    /// Answers for any limits and any key.
+    #[inline(never)]
+    fn answer_in_full<Q>(
+        &self,
+        mut key: Key<'_, K, Q>,
+        demand: Demand<'_>,
+    ) -> (Judged, Option<Receipt<K>>)
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
         loop {
-            let guard = reclaim::pin();
-            let mut early = None;
-            let is_wanted = |entry: Ref<'_, Shared<Entry<K, Calls>>>| {
-                // The entry and its block are on their way from memory meanwhile.
-                entry.prefetch();
-                early.get_or_insert_with(|| self.context().now());
-                entry.key.borrow() == key.get()
-            };
-            let found = self.index.find(key.hash, &guard, is_wanted).ok();
-            let found = found
-                .and_then(|(it, cell)| Some((KeyState::load(EntryRef::new(it, &guard))?, cell)));
-            let Some((state, prefetch)) = found else {
-                drop(guard);
-                match self.answer_absent(&mut key, demand) {
-                    Some(answer) => return answer,
-                    None => continue,
-                }
-            };
-            // A reading from before the state was loaded will do, unless the key has changed since. Calls
-            // must stay in order even on a clock that is not monotonic.
-            let (reading, now) = match early.filter(|&early| early >= state.as_of) {
-                Some(early) => (early, self.context().clock.stamp(early)),
-                None => {
-                    let reading = self.context().now();
-                    let now = self.context().clock.stamp(reading);
-                    if now < state.as_of && self.forget_if_far_ahead(state.entry, now) {
-                        continue;
-                    }
-                    (reading, now.max(state.as_of))
-                }
-            };
             let mut receipt = None;
-            // The first arm has the terms as constants, so that it compiles with no loop, ledger or line.
-            let step = match self.limits().each() {
-                limits @ [_] if state.block.is_only_a_ring() => {
-                    self.attempt(state, Terms::plain(limits), demand, now, &mut receipt)
-                }
-                _ => self.attempt(state, state.terms(self.limits()), demand, now, &mut receipt),
-            };
-            let Some((verdict, local)) = step else {
-                if state.is_dormant() {
-                    drop(guard);
-                    if let Some(answer) = self.answer_absent(&mut key, demand) {
-                        return answer;
-                    }
-                }
-                continue;
-            };
-            if let Some(local) = local {
-                if !is_hot(state.as_of, now) {
-                    prefetch.refresh(|| state.entry.next_prefetch());
-                }
-                // An append files no timer and leaves no garbage, so only one in a few does any upkeep, unless its
-                // slot has something to report or free. Upkeep is about a seventh of an allowed call's instructions.
-                let is_quiet = state.ring.index(0) % TRIM_EVERY != 0 && local.is_idle();
-                drop(guard);
-                if !is_quiet {
-                    // Not `now`, which may be ahead of the time that other keys are judged at.
-                    self.locals.after_write(self, local, reading);
-                }
+            if let Some(judged) = self.attempt(&key, None, demand, &mut receipt) {
+                return (judged, receipt);
+            } else if let Some(answer) = self.answer_absent(&mut key, demand) {
+                return answer;
             }
-            return Answer {
-                verdict,
-                now,
-                receipt,
-            };
         }
     }
 
-    /// Removes a key whose last change is a span or more after `now`, and says whether to look again.
+    /// One attempt. `None` if another change came first, or the key has no entry or a dormant one.
     ///
-    /// Only a watermark leaves one so, when its first move is to a source far behind the first that it
-    /// heard. The key's time would otherwise stand still until that source had caught up.
-    #[cold]
-    fn forget_if_far_ahead(&self, entry: EntryRef<'_, K, Calls>, now: Timestamp) -> bool {
-        let Some(state) = KeyState::load(entry) else {
-            return true;
-        };
-        // It may have changed since `now` was read.
-        let now = now.max(self.context().clock.stamp_now());
-        let mut spans = self.limits().each().iter().map(|it| it.lifetime.per);
-        let is_far = spans.any(|per| per.after(now).has_passed(state.as_of));
-        let forgets = is_far && state.block.line().is_none();
-        if forgets {
-            let local = &mut self.locals.claim();
-            state.remove(&mut Editor::new(self, local, state.as_of, entry.guard));
-        }
-        forgets
-    }
-
-    /// One attempt on a key that has an entry. Returns the verdict and, if the call was recorded, the
-    /// slot that it claimed. `None` if another change came first, or the entry is dormant.
+    /// Given the limiter's `only` limit, it compiles with no loop, ledger or line, and gives up on a key
+    /// that has more than a ring.
     #[inline(always)]
-    fn attempt<'g>(
+    fn attempt<Q>(
         &self,
-        state: KeyState<'g, K>,
-        terms: Terms<'g>,
+        key: &Key<'_, K, Q>,
+        only: Option<&[Limit]>,
         demand: Demand<'_>,
-        now: Timestamp,
         receipt: &mut Option<Receipt<K>>,
-    ) -> Option<(Verdict, Option<Local<'_, Self>>)> {
+    ) -> Option<Judged>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let (hash, key) = (key.hash, key.get());
+        let (guard, clock, mut reading) = (reclaim::pin(), &self.context().clock, Timestamp::MIN);
+        let is_wanted = |entry: Ref<'_, Shared<Entry<K, Calls>>>| {
+            // The entry and its block are on their way from memory meanwhile.
+            entry.prefetch();
+            reading = clock.now();
+            entry.key.borrow() == key
+        };
+        let (entry, prefetch) = self.index.find(hash, &guard, is_wanted).ok()?;
+        let state = KeyState::load(EntryRef::new(entry, &guard))?;
+        let terms = match only {
+            Some(_) if !state.block.is_only_a_ring() => return None,
+            Some(limits) => Terms::plain(limits),
+            None => state.terms(self.limits()),
+        };
+        // A reading from before the state was loaded will do, unless the key has changed since.
+        let now = match reading >= state.as_of {
+            true => clock.stamp(reading),
+            false => self.read_again(state.entry, state.as_of)?,
+        };
         let (verdict, heads) = state.judge(terms, &demand, now);
         if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
-            return state.is_current().then_some((verdict, None));
+            return state.is_current().then_some((verdict, now));
         }
         let mut local = self.locals.claim();
         let call = verdict.charge(demand.cost, now);
         let reserved =
             Receipt::if_reserved(&demand, state.entry, state.block.removals(), local.id());
-        let mut editor = Editor::new(self, &mut local, now, state.entry.guard);
+        let mut editor = Editor::new(self, &mut local, now, &guard);
         state.add(&mut editor, call, terms, heads).then_some(())?;
         local.count_accepted(1);
-        if reserved.is_some() {
-            *receipt = reserved;
+        *receipt = reserved;
+        if !is_hot(state.as_of, now) {
+            prefetch.refresh(move || state.entry.next_prefetch());
         }
-        Some((verdict, Some(local)))
+        // An append files no timer and leaves no garbage, so only one in a few does upkeep in a slot that is idle.
+        let is_owed = state.ring.tail % TRIM_EVERY == 0 || !local.is_idle(reading);
+        drop(guard);
+        if is_owed {
+            // Not `now`, which may be ahead of the time that other keys are judged at.
+            self.locals.after_write(self, local, reading);
+        }
+        Some((verdict, now))
+    }
+
+    /// The time for a call on a key that changed at `as_of`, after the call's first reading of the clock.
+    ///
+    /// It removes a key whose last change is a span or more ahead of the clock. Only a watermark leaves one so,
+    /// when its first move is to a source far behind the first that it heard. The key's time would otherwise
+    /// stand still until that source had caught up.
+    #[cold]
+    fn read_again(&self, entry: EntryRef<'_, K, Calls>, as_of: Timestamp) -> Option<Timestamp> {
+        let now = self.context().clock.stamp_now();
+        let mut spans = self.limits().each().iter().map(|it| it.lifetime.per);
+        if spans.any(|per| per.after(now).has_passed(as_of)) {
+            // It may have changed since `now` was read.
+            let state = KeyState::load(entry).filter(|state| state.as_of == as_of)?;
+            if state.block.line().is_none() {
+                let local = &mut self.locals.claim();
+                state.remove(&mut Editor::new(self, local, as_of, entry.guard));
+                return None;
+            }
+        }
+        // Calls must stay in order even on a clock that is not monotonic.
+        Some(now.max(as_of))
     }
 
     /// Answers for a key that has no entry or a dormant one. `None` if it has got a live one meanwhile.
-    #[inline(never)]
-    fn answer_absent<Q>(&self, key: &mut Key<'_, K, Q>, demand: Demand<'_>) -> Option<Answer<K>>
+    fn answer_absent<Q>(
+        &self,
+        key: &mut Key<'_, K, Q>,
+        demand: Demand<'_>,
+    ) -> Option<(Judged, Option<Receipt<K>>)>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -227,11 +235,7 @@ impl<K: Shareable> Limiter<K> {
                     }
                 }
             }
-            Some(Some(Answer {
-                verdict,
-                now,
-                receipt,
-            }))
+            Some(Some(((verdict, now), receipt)))
         })
     }
 

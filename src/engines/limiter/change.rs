@@ -20,6 +20,7 @@ use crate::base::sync::sized;
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::keyed::table::SharedBlock;
+use crate::per_cpu::{Amount, Permit};
 use crate::reclaim::Weight;
 
 /// How often a call looks whether an [urgent](super::block::SearchStarts::is_urgent) correction has been made,
@@ -51,7 +52,7 @@ impl<K: Shareable> KeyState<'_, K> {
         editor: &mut Editor<'_, '_, K>,
         call: Charge,
         terms: Terms<'_>,
-        heads: Heads,
+        heads: Heads<'_>,
     ) -> bool {
         let now = editor.now;
         if call.time > now
@@ -61,13 +62,12 @@ impl<K: Shareable> KeyState<'_, K> {
             // A copy of the editor, so that an append keeps its own in registers.
             return !self.is_dormant() && self.rebuild(&mut editor.at(now), Change::Add(call));
         }
-        let expired = self.expired(editor, terms, heads.longest);
+        let expired = self.expired(editor, terms, &heads.longest);
         if !self.ring.append(call) {
             return false;
         }
-        let ranks = heads.ranks.into_iter().take(terms.limits.len());
-        let indices = ranks.map(|rank| self.ring.index(rank));
-        (self.block).set_hints(SearchStarts::new(self.ring.index(1), indices));
+        let tail = self.ring.after(self.ring.tail);
+        self.block.set_hints(SearchStarts::new(tail, heads.hints));
         self.dismiss(editor, expired);
         true
     }
@@ -81,8 +81,10 @@ impl<K: Shareable> KeyState<'_, K> {
     pub(super) fn remove(&self, editor: &mut Editor<'_, '_, K>) -> bool {
         let is_removed = self.rebuild(editor, Change::Remove);
         if is_removed {
-            let (_, live) = self.live(editor.table.limits(), editor.now);
-            editor.local.count_gone(Cause::Removed, live);
+            let live = self.live(editor.table.limits(), editor.now);
+            let in_ledger = (live.ledger).map_or(0, |(it, _, gone)| (it.total() - gone).calls);
+            let calls = self.ring.capacity() - live.in_ring.head + in_ledger as usize;
+            editor.local.count_gone(Cause::Removed, calls);
             if let Some(line) = self.block.line() {
                 editor.table.context().contain(|| line.wake_first());
             }
@@ -93,7 +95,7 @@ impl<K: Shareable> KeyState<'_, K> {
     /// Shrinks a block that is mostly expired. If that loses, the winner's block is as good.
     pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K>) {
         let (limits, now, capacity) = (editor.table.limits(), editor.now, self.ring.capacity());
-        let in_ring = capacity - self.head(limits.longest, limits.oldest_live(now));
+        let in_ring = capacity - self.suffix(limits.longest, limits.oldest_live(now)).head;
         let mut ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
         // A ring that feeds a ledger starts empty.
         let is_sparse = ledgers.len() == 0 && capacity > 4 * in_ring;
@@ -101,6 +103,26 @@ impl<K: Shareable> KeyState<'_, K> {
         {
             self.rebuild(editor, Change::Nothing);
         }
+    }
+
+    /// Makes a correction or a merge in a key whose ring the caller has frozen. It has priority if it `has_lost`
+    /// before, and may bring a dormant entry back beyond the table's capacity.
+    pub(super) fn amend(
+        self,
+        editor: &mut Editor<'_, '_, K>,
+        change: Change<'_>,
+        has_lost: bool,
+    ) -> bool {
+        if has_lost {
+            self.block.set_hints(self.hints.urgent());
+        }
+        let locals = &editor.table.locals;
+        let permit = (self.is_dormant()).then(|| locals.overdraw(Amount::ONE_ENTRY));
+        let is_made = self.rebuild(editor, change);
+        if is_made {
+            permit.into_iter().for_each(Permit::keep);
+        }
+        is_made
     }
 
     /// Replaces the block, or ends the entry if nothing is left to keep it. A caller that gives a dormant
@@ -175,7 +197,8 @@ impl<K: Shareable> KeyState<'_, K> {
         now: Timestamp,
     ) -> (Reason, Option<Row>) {
         if !matches!(change, Change::Remove) {
-            (self.ring).copy_into(self.head(limits.longest, limits.oldest_live(now)), calls);
+            let live = self.suffix(limits.longest, limits.oldest_live(now));
+            self.ring.copy_into(live.head, calls);
         }
         let (call, cost) = match change {
             Change::Nothing | Change::Remove | Change::Attach(_) => return (Reason::Growth, None),
@@ -230,8 +253,7 @@ impl<K: Shareable> KeyState<'_, K> {
         if (editor.replace_block(self.entry, self.block.0, new, weight)).is_err() {
             return false;
         }
-        let (head, _) = self.live(limits, now);
-        let expired = self.expired(editor, self.terms(limits), head);
+        let expired = self.expired(editor, self.terms(limits), &self.live(limits, now));
         self.dismiss(editor, expired);
         true
     }

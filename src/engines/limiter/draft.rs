@@ -82,7 +82,8 @@ impl Draft {
     fn make(&mut self, recipe: &Recipe<'_>, spares: &mut Spares) -> (SharedBlock<Calls>, Deadline) {
         let (limits, reason, as_of) = (recipe.limits, recipe.reason, recipe.as_of);
         let most = match reason {
-            _ if !limits.are_all_exact() => MOST_SLOTTED,
+            // Only a limit with time slots has a ledger of its own.
+            _ if limits.ledgers.len() > 1 => MOST_SLOTTED,
             Reason::Correction => MOST_CORRECTED,
             _ => MOST_CALLS,
         };

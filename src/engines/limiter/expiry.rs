@@ -6,9 +6,8 @@
 use std::ops::Range;
 
 use super::ledger::Ledger;
-use super::limits::{Limit, Limits};
 use super::ring::Ring;
-use super::state::{Editor, KeyState, Limiter, Terms};
+use super::state::{Editor, KeyState, Limiter, Terms, Usage};
 use crate::base::report::{Cause, Removal};
 use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
@@ -80,40 +79,25 @@ pub(super) enum Expired {
 }
 
 impl<K: Shareable> KeyState<'_, K> {
-    /// What has expired since the last change. `head` is the rank of the ring's first call that still
-    /// counts against the longest limit.
+    /// What has expired since the last change. `live` is what still counts against the longest limit.
     #[inline(always)]
     pub(super) fn expired(
         &self,
         editor: &Editor<'_, '_, K>,
         terms: Terms<'_>,
-        head: usize,
+        live: &Usage<'_>,
     ) -> Expired {
         let (table, now) = (editor.table, editor.now);
-        let Limit {
-            lifetime, ledger, ..
-        } = terms.limits[terms.longest];
-        let (from, ledger) = (lifetime.oldest_live(self.as_of), terms.ledgers.get(ledger));
-        let in_ring = self.head(terms.longest, from)..head;
-        let ranks = ledger.map_or(0..0, |it| {
-            it.before(from).calls..it.before(lifetime.oldest_live(now)).calls
-        });
-        let len = in_ring.len() + (ranks.end - ranks.start) as usize;
-        if !table.reporter.is_watched(Cause::Expired) || len == 0 {
+        let from = terms.limits[terms.longest].lifetime.oldest_live(self.as_of);
+        let in_ring = self.ring.count_before(&live.in_ring, from);
+        let (ledger, gone) = live.ledger.map(|(it, _, gone)| (it, gone.calls)).unzip();
+        let ranks = ledger.map_or(0, |it| it.before(from).calls)..gone.unwrap_or(0);
+        let len = in_ring + (ranks.end - ranks.start) as usize;
+        if len == 0 || !table.reporter.is_watched(Cause::Expired) {
             return Expired::Unwatched(len);
         }
+        let in_ring = live.in_ring.head - in_ring..live.in_ring.head;
         Expired::Watched(Departed::new(ledger, ranks, self.ring, in_ring, now))
-    }
-
-    /// The rank of the ring's first call that counts against the longest limit at `now`, and how many calls
-    /// of the ring and the ledger do.
-    pub(super) fn live(&self, limits: &Limits, now: Timestamp) -> (usize, usize) {
-        let (longest, ledgers) = (limits.longest(), self.block.ledgers());
-        let from = longest.lifetime.oldest_live(now);
-        let head = self.head(limits.longest, from);
-        let in_ledger =
-            (ledgers.get(longest.ledger)).map_or(0, |it| (it.total() - it.before(from)).calls);
-        (head, self.ring.capacity() - head + in_ledger as usize)
     }
 
     /// Counts what had `expired`, once the change has been made.

@@ -7,7 +7,7 @@ use super::gauge::Gauge;
 use super::ledger::Ledger;
 use super::limits::{EXACT, Limit, Limits};
 use super::ring::Suffix;
-use super::state::{KeyState, Terms};
+use super::state::{KeyState, Terms, Usage};
 use super::verdict::{Demand, Purpose, Verdict};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::Shareable;
@@ -48,13 +48,13 @@ pub(super) fn judge_new(limits: &Limits, demand: &Demand<'_>, now: Timestamp) ->
 
 /// What judging found out about the ring, for the append that may follow.
 #[derive(Clone, Copy)]
-pub(super) struct Heads {
+pub(super) struct Heads<'g> {
     /// The calls that count against any limit.
     pub(super) live: Suffix,
-    /// The rank of the first that counts against the longest.
-    pub(super) longest: usize,
-    /// The ranks of the heads of the limits that have a hint.
-    pub(super) ranks: [usize; SearchStarts::HEADS],
+    /// What counts against the longest.
+    pub(super) longest: Usage<'g>,
+    /// Where the next searches should start, for the limits that have a hint.
+    pub(super) hints: [usize; SearchStarts::HEADS],
 }
 
 impl<'g, K: Shareable> KeyState<'g, K> {
@@ -64,11 +64,11 @@ impl<'g, K: Shareable> KeyState<'g, K> {
         terms: Terms<'g>,
         demand: &Demand<'_>,
         now: Timestamp,
-    ) -> (Verdict, Heads) {
+    ) -> (Verdict, Heads<'g>) {
         let (ring, limits) = (&self.ring, terms.limits);
         let (mut fits_at, mut is_tied) = (Some(Deadline::PAST), false);
-        let mut ranks = [0; SearchStarts::HEADS];
-        let (mut tightest, mut live, mut longest) = (None::<Gauge<'_>>, None::<Suffix>, 0);
+        let mut hints = [0; SearchStarts::HEADS];
+        let (mut tightest, mut live, mut longest) = (None::<Gauge<'_>>, None::<Suffix>, None);
         for (index, limit) in limits.iter().enumerate() {
             let usage = self.usage(terms.ledgers, (index, limit), now);
             let this = Gauge::new((index, limit), demand, Some((ring, usage)));
@@ -78,16 +78,17 @@ impl<'g, K: Shareable> KeyState<'g, K> {
                 tightest = Some(this);
             }
             let suffix = usage.in_ring;
-            if let Some(rank) = ranks.get_mut(index) {
-                *rank = suffix.head;
+            if let Some(hint) = hints.get_mut(index) {
+                *hint = suffix.hint;
             }
             live = live.filter(|it| it.head <= suffix.head).or(Some(suffix));
             if index == terms.longest {
-                longest = suffix.head;
+                longest = Some(usage);
             }
         }
         let (mut tightest, live) = tightest.zip(live).expect("a limiter has a limit");
-        let is_queued = terms.is_queued(demand.purpose, now);
+        let is_queued =
+            terms.booked_until(now).is_some() || terms.line_ahead(demand.purpose, now).is_some();
         if is_queued {
             tightest.left = 0;
             fits_at = fits_at.map(|fits_at| self.has_turn_at(limits, *demand, fits_at, now));
@@ -101,8 +102,8 @@ impl<'g, K: Shareable> KeyState<'g, K> {
         }
         let heads = Heads {
             live,
-            longest,
-            ranks,
+            longest: longest.expect("one limit is the longest"),
+            hints,
         };
         (verdict, heads)
     }

@@ -138,10 +138,6 @@ impl Limits {
         &self.each[self.longest]
     }
 
-    pub(super) fn are_all_exact(&self) -> bool {
-        self.ledgers.len() == 1
-    }
-
     /// When a call of `time` stops counting against every limit.
     pub(crate) fn deadline(&self, time: Timestamp) -> Deadline {
         let deadlines = self.ledgers.iter().map(|it| it.deadline(time));

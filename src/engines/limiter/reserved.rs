@@ -15,7 +15,6 @@ use crate::base::time::Timestamp;
 use crate::keyed::Shareable;
 use crate::keyed::index::Item;
 use crate::keyed::table::EntryRef;
-use crate::per_cpu::{Amount, Permit};
 use crate::reclaim;
 
 /// Keeps a table alive. Its count is on a cache line of its own.
@@ -114,19 +113,11 @@ impl<K: Shareable> Limiter<K> {
             let Some(ring) = state.ring.frozen() else {
                 continue;
             };
-            let state = KeyState { ring, ..state };
-            if mem::replace(&mut has_lost, true) {
-                state.block.set_hints(state.hints.urgent());
-            }
-            state.ring.prefetch();
-            let permit = state
-                .is_dormant()
-                .then(|| self.locals.overdraw(Amount::ONE_ENTRY));
             let mut editor = Editor::new(self, &mut local, now, &guard);
-            if !state.rebuild(&mut editor, Change::Settle(call, cost)) {
+            let (state, change) = (KeyState { ring, ..state }, Change::Settle(call, cost));
+            if !state.amend(&mut editor, change, mem::replace(&mut has_lost, true)) {
                 continue;
             }
-            permit.into_iter().for_each(Permit::keep);
             if cost == 0 && call.time >= limits.longest().lifetime.oldest_live(now) {
                 local.count_gone(Cause::Removed, 1);
             }

@@ -74,13 +74,14 @@ impl Format {
     }
 
     #[inline]
-    fn offset(self, time: Timestamp) -> u64 {
-        (time.as_nanos().saturating_sub(self.base.as_nanos())).saturating_add(1)
+    fn since_base(self, time: Timestamp) -> u64 {
+        time.as_nanos().saturating_sub(self.base.as_nanos())
     }
 
+    /// Whether `cell` is empty, or has a call from before `time`.
     #[inline]
-    fn last_offset(self) -> u64 {
-        u64::MAX >> self.shift
+    fn is_before(self, cell: u64, time: Timestamp) -> bool {
+        cell >> self.shift <= self.since_base(time)
     }
 
     #[inline]
@@ -104,7 +105,7 @@ impl Format {
     #[inline]
     fn cell(self, previous: u64, call: Charge) -> u64 {
         let total = (previous >> FLAG_BITS).wrapping_add(call.cost) & self.most_cost();
-        self.offset(call.time) << self.shift | total << FLAG_BITS
+        (self.since_base(call.time) + 1) << self.shift | total << FLAG_BITS
     }
 
     /// A cell that has never had a call.
@@ -129,7 +130,7 @@ pub(super) struct Ring<'a> {
     cells: &'a [AtomicU64],
     format: Format,
     /// The tail's index, and its value.
-    tail: usize,
+    pub(super) tail: usize,
     seen: u64,
     newest: u64,
 }
@@ -139,8 +140,11 @@ pub(super) struct Ring<'a> {
 pub(super) struct Suffix {
     /// The rank of the first, or the ring's capacity.
     pub(super) head: usize,
-    /// The cell before that.
+    /// The cell before that, and its index.
     before: u64,
+    pub(super) hint: usize,
+    /// The first, or else the cell before.
+    first: u64,
     pub(super) cost: u64,
 }
 
@@ -153,9 +157,12 @@ impl<'a> Ring<'a> {
             // Acquire pairs with `append`. It keeps the cells that are read next from being older than
             // this one, and is first so that the tail vouches for its neighbour.
             let seen = cells[tail].load(Ordering::Acquire);
-            let newest =
-                cells[tail.checked_sub(1).unwrap_or(cells.len() - 1)].load(Ordering::Acquire);
-            if ((seen ^ newest) & LAP != 0) == (tail > 0) {
+            // The first cell is the tail if all are of one lap.
+            let (newest, lap_change) = match tail.checked_sub(1) {
+                Some(before) => (cells[before].load(Ordering::Acquire), LAP),
+                None => (cells[cells.len() - 1].load(Ordering::Acquire), 0),
+            };
+            if (seen ^ newest) & LAP == lap_change {
                 return Self {
                     cells,
                     format,
@@ -175,22 +182,27 @@ impl<'a> Ring<'a> {
 
     /// The index of the cell with `rank`, which is no more than the capacity.
     #[inline]
-    pub(super) fn index(&self, rank: usize) -> usize {
+    fn index(&self, rank: usize) -> usize {
         let index = self.tail + rank;
         index.checked_sub(self.capacity()).unwrap_or(index)
     }
 
-    /// The rank of the cell at `index`, but 1 for the tail.
+    /// The index that follows `index`.
     #[inline]
-    pub(super) fn rank(&self, index: usize) -> usize {
-        let rank = index.checked_sub(self.tail);
-        rank.unwrap_or(index + self.capacity() - self.tail).max(1)
+    pub(super) fn after(&self, index: usize) -> usize {
+        let next = index + 1;
+        if next < self.capacity() { next } else { 0 }
+    }
+
+    #[inline(always)]
+    fn at(&self, index: usize) -> u64 {
+        // Acquire pairs with `append`: after a cell of a later lap, `is_unchanged` sees that it is not.
+        self.cells[index].load(Ordering::Acquire)
     }
 
     #[inline(always)]
     fn cell(&self, rank: usize) -> u64 {
-        // Acquire pairs with `append`: after a cell of a later lap, `is_unchanged` sees that it is not.
-        self.cells[self.index(rank)].load(Ordering::Acquire)
+        self.at(self.index(rank))
     }
 
     #[inline(always)]
@@ -208,55 +220,62 @@ impl<'a> Ring<'a> {
         (self.newest >> self.format.shift > 0).then(|| self.latest())
     }
 
-    /// The first rank from `start` on whose cell is not `before`. A steady key's head has moved by about
-    /// one, so this tries a cache line's worth of cells in turn before it bisects.
-    #[inline(always)]
-    fn skip_while(&self, start: usize, before: impl Fn(u64) -> bool) -> usize {
-        let mut rank = start;
-        while rank < self.capacity() && before(self.cell(rank)) {
-            rank += 1;
-            if rank - start == CELLS_PER_LINE {
-                return self.bisect(rank, before);
-            }
-        }
-        rank
-    }
-
+    /// The first rank from `start` on whose cell is not `before`.
     #[cold]
     fn bisect(self, start: usize, before: impl Fn(u64) -> bool) -> usize {
-        start
-            + partition_point(self.capacity() - start, |step| {
-                before(self.cell(start + step))
-            })
+        let is_before = |step| before(self.cell(start + step));
+        start + partition_point(self.capacity() - start, is_before)
     }
 
-    /// The rank of the first call from `time` on, which is probably `guess` or soon after.
+    /// The calls from `time` on, which probably follow the cell at the index `hint`, or one soon after. A steady
+    /// key's head has moved by about one, so this tries a cache line's worth of cells in turn before it bisects.
     #[inline(always)]
-    pub(super) fn head(&self, time: Timestamp, guess: usize) -> usize {
-        let (offset, shift) = (self.format.offset(time), self.format.shift);
-        let is_before = move |cell: u64| cell >> shift < offset;
-        if guess > 1 && !is_before(self.cell(guess - 1)) {
-            return self.bisect(1, is_before);
+    pub(super) fn suffix(&self, time: Timestamp, mut hint: usize) -> Suffix {
+        let (format, mut before) = (self.format, self.at(hint));
+        let first = 'found: {
+            if format.is_before(before, time) || hint == self.tail {
+                for _ in 0..CELLS_PER_LINE {
+                    let next = self.after(hint);
+                    if next == self.tail {
+                        break 'found before;
+                    }
+                    let cell = self.at(next);
+                    if !format.is_before(cell, time) {
+                        break 'found cell;
+                    }
+                    (hint, before) = (next, cell);
+                }
+            }
+            let head = self.bisect(1, move |cell| format.is_before(cell, time));
+            (hint, before) = (self.index(head - 1), self.cell(head - 1));
+            self.cell(head.min(self.capacity() - 1))
+        };
+        let wrap = if hint < self.tail { self.capacity() } else { 0 };
+        Suffix {
+            head: hint + wrap + 1 - self.tail,
+            before,
+            hint,
+            first,
+            cost: format.cost_between(before, self.newest),
         }
-        self.skip_while(guess, is_before)
     }
 
-    /// The calls from the rank `head` on.
+    /// How many of the calls before `suffix` are from `time` on. It reads each.
     #[inline(always)]
-    pub(super) fn suffix(&self, head: usize) -> Suffix {
-        let before = self.cell(head - 1);
-        let cost = self.format.cost_between(before, self.newest);
-        Suffix { head, before, cost }
+    pub(super) fn count_before(&self, suffix: &Suffix, time: Timestamp) -> usize {
+        let (mut index, mut cell, mut count) = (suffix.hint, suffix.before, 0);
+        while !self.format.is_before(cell, time) && index != self.tail {
+            index = index.checked_sub(1).unwrap_or(self.capacity() - 1);
+            (cell, count) = (self.at(index), count + 1);
+        }
+        count
     }
 
-    /// The time of the call that brings the cost of `suffix` to `cost`.
+    /// The time of the call that brings the cost of `suffix` to `cost`, which is not zero.
     #[inline(always)]
     pub(super) fn time_of(&self, suffix: Suffix, cost: u64) -> Timestamp {
-        if suffix.head < self.capacity() {
-            let first = self.cell(suffix.head);
-            if self.format.cost_between(suffix.before, first) >= cost {
-                return self.format.time(first);
-            }
+        if self.format.cost_between(suffix.before, suffix.first) >= cost {
+            return self.format.time(suffix.first);
         }
         self.time_by_search(suffix.head, suffix.before, cost)
     }
@@ -266,12 +285,6 @@ impl<'a> Ring<'a> {
     fn time_by_search(self, start: usize, before: u64, cost: u64) -> Timestamp {
         let is_short = |cell| self.format.cost_between(before, cell) < cost;
         self.time(self.bisect(start, is_short))
-    }
-
-    /// Starts to load every cell, ahead of a copy.
-    pub(super) fn prefetch(&self) {
-        let lines = self.cells.iter().step_by(CELLS_PER_LINE);
-        lines.for_each(|cell| prefetch(cell));
     }
 
     /// Adds the calls from the rank `head` on to `calls`.
@@ -307,14 +320,14 @@ impl<'a> Ring<'a> {
     #[inline]
     pub(super) fn has_room(&self, live: &Suffix, call: Charge) -> bool {
         let format = self.format;
-        live.head > 1
+        live.hint != self.tail
             && !self.is_frozen()
             && call.cost <= format.most_cost() - live.cost
-            && format.offset(call.time) <= format.last_offset()
+            && format.since_base(call.time) < u64::MAX >> format.shift
     }
 
     /// Commits a call that it has room for, unless another call or a freeze came first.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(&self, call: Charge) -> bool {
         self.replace_tail(self.format.cell(self.newest, call) | !self.seen & LAP)
     }
@@ -324,10 +337,13 @@ impl<'a> Ring<'a> {
         self.is_frozen() || self.replace_tail(self.seen | FROZEN)
     }
 
-    /// As [`freeze`](Self::freeze), for a caller that goes on to use the ring.
+    /// As [`freeze`](Self::freeze), for a caller that goes on to copy the ring. It starts to load every cell.
     pub(super) fn frozen(self) -> Option<Self> {
+        self.freeze().then_some(())?;
+        let lines = self.cells.iter().step_by(CELLS_PER_LINE);
+        lines.for_each(|cell| prefetch(cell));
         let seen = self.seen | FROZEN;
-        self.freeze().then_some(Self { seen, ..self })
+        Some(Self { seen, ..self })
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use super::ledger::Ledger;
 use super::limits::{EXACT, Limit, Limits};
 use super::line::Line;
 use super::ring::{Ring, Suffix};
+use super::rows::Sum;
 use super::verdict::Purpose;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::table::{EntryRef, Table};
@@ -17,8 +18,8 @@ pub(crate) type Limiter<K> = Table<K, Calls>;
 
 pub(super) type Editor<'g, 't, K> = keyed::Editor<'g, 't, Limiter<K>>;
 
-/// How often the timer of an entry that has no call looks whether anything still holds it. That is
-/// soon enough to free it, and costs little beside a reservation that has outlasted a whole span.
+/// How often the timer of an entry that has no call looks whether anything still holds it. Such an entry has no
+/// permit, so if it waited a whole span, keys whose calls were cancelled would pile up beyond `max_keys`.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// One reading of a key. Its ring may be changing, so a sum that is read from it can be trusted only after a
@@ -69,12 +70,6 @@ impl<'a> Terms<'a> {
         line.filter(|line| !line.until().has_passed(now))
     }
 
-    /// Whether any booking or waiter may come before a call.
-    #[inline(always)]
-    pub(super) fn is_queued(&self, purpose: Purpose, now: Timestamp) -> bool {
-        self.booked_until(now).is_some() || self.line_ahead(purpose, now).is_some()
-    }
-
     /// The time of the latest booking, if that is after `now`.
     #[inline]
     pub(super) fn booked_until(&self, now: Timestamp) -> Option<Timestamp> {
@@ -85,23 +80,23 @@ impl<'a> Terms<'a> {
 /// The calls that count against one limit.
 #[derive(Clone, Copy)]
 pub(super) struct Usage<'g> {
-    /// The limit's ledger, with the cost of its expired calls and then of its live ones.
-    ledger: Option<(&'g Ledger, u128, u128)>,
+    /// The limit's ledger, with the cost of its live calls, and the sum of its expired ones.
+    pub(super) ledger: Option<(&'g Ledger, u128, Sum)>,
     pub(super) in_ring: Suffix,
 }
 
 impl Usage<'_> {
     #[inline]
     pub(super) fn cost(&self) -> u128 {
-        self.ledger.map_or(0, |(.., cost)| cost) + u128::from(self.in_ring.cost)
+        self.ledger.map_or(0, |(_, cost, _)| cost) + u128::from(self.in_ring.cost)
     }
 
     /// The time of the call that brings the cost, oldest first, to `cost`. That is from 1 to the whole.
     #[inline(always)]
     pub(super) fn time_of(&self, ring: &Ring<'_>, mut cost: u128) -> Timestamp {
-        if let Some((ledger, expired, live)) = self.ledger {
+        if let Some((ledger, live, expired)) = self.ledger {
             if cost <= live {
-                let record = ledger.find(|sum| sum.cost >= expired + cost);
+                let record = ledger.find(|sum| sum.cost >= expired.cost + cost);
                 return record.expect("the ledger has that cost").time;
             }
             cost -= live;
@@ -183,10 +178,10 @@ impl<'g, K: Shareable> KeyState<'g, K> {
         self.block.line().filter(|line| line.stays_open(now))
     }
 
-    /// The rank of the ring's first call from `time` on. It is near the head of the limit at `index`.
+    /// The ring's calls from `time` on. They start near the head of the limit at `index`.
     #[inline(always)]
-    pub(super) fn head(&self, index: usize, time: Timestamp) -> usize {
-        self.ring.head(time, self.ring.rank(self.hints.head(index)))
+    pub(super) fn suffix(&self, index: usize, time: Timestamp) -> Suffix {
+        self.ring.suffix(time, self.hints.head(index))
     }
 
     /// What counts at `now` against `limit`, which has that `index`. `ledgers` are the block's.
@@ -200,11 +195,17 @@ impl<'g, K: Shareable> KeyState<'g, K> {
         let from = limit.lifetime.oldest_live(now);
         Usage {
             ledger: ledgers.get(limit.ledger).map(|ledger| {
-                let expired = ledger.before(from).cost;
-                (ledger, expired, ledger.total().cost - expired)
+                let expired = ledger.before(from);
+                (ledger, ledger.total().cost - expired.cost, expired)
             }),
-            in_ring: self.ring.suffix(self.head(index, from)),
+            in_ring: self.suffix(index, from),
         }
+    }
+
+    /// What counts at `now` against the longest limit.
+    pub(super) fn live(&self, limits: &Limits, now: Timestamp) -> Usage<'g> {
+        let longest = (limits.longest, limits.longest());
+        self.usage(self.block.ledgers(), longest, now)
     }
 
     /// Whether any cost counts at `now`.

@@ -96,11 +96,11 @@ impl<T> Clone for Leaf<'_, T> {
 
 impl<T> Copy for Leaf<'_, T> {}
 
-/// The bucket at which a probe that found nothing ended, and how far the probe went.
+/// The bucket at which a probe that found nothing ended, and the one at which it began.
 #[derive(Clone, Copy)]
 pub(super) struct EmptyBucket {
     position: usize,
-    distance: usize,
+    home: usize,
 }
 
 impl<'g, T: Item> Leaf<'g, T> {
@@ -118,15 +118,13 @@ impl<'g, T: Item> Leaf<'g, T> {
     ) -> NewLeaf<Pointers<T>> {
         let size = LeafSize::about(buckets_for(count) * STRIDE);
         let words = spares.take_slice(size.get(), || AtomicUsize::new(0));
-        let len = words.len() / STRIDE;
+        let (buckets, _) = words.as_chunks::<STRIDE>();
         for (item, hint) in items {
-            let probed = (home(item.tag(), len)..len).chain(0..len);
-            let mut buckets = probed.map(|position| &words[position * STRIDE..][..STRIDE]);
+            let (earlier, later) = buckets.split_at(home(item.tag(), buckets.len()));
             let is_empty =
-                |bucket: &&[AtomicUsize]| bucket[0].load(Ordering::Relaxed) == Bucket::EMPTY.0;
-            let bucket = buckets
-                .find(is_empty)
-                .expect("it has more buckets than items");
+                |it: &&[AtomicUsize; STRIDE]| it[0].load(Ordering::Relaxed) == Bucket::EMPTY.0;
+            let bucket = later.iter().chain(earlier).find(is_empty);
+            let bucket = bucket.expect("it has more buckets than items");
             bucket[0].store(item.thawed().0, Ordering::Relaxed);
             PrefetchCell(bucket.get(1)).refresh(|| hint);
         }
@@ -145,27 +143,24 @@ impl<'g, T: Item> Leaf<'g, T> {
     }
 
     #[inline]
-    fn len(self) -> usize {
-        self.words().len() / STRIDE
+    fn buckets(self) -> &'g [[AtomicUsize; STRIDE]] {
+        self.words().as_chunks().0
     }
 
     #[inline]
-    fn bucket(self, position: usize) -> &'g AtomicUsize {
-        &self.words()[position * STRIDE]
+    fn len(self) -> usize {
+        self.buckets().len()
     }
 
     #[inline]
     pub(super) fn prefetch_cell(self, position: usize) -> PrefetchCell<'g> {
-        PrefetchCell((STRIDE > 1).then(|| &self.words()[position * STRIDE + 1]))
+        PrefetchCell(self.buckets()[position].get(1))
     }
 
     #[inline]
     fn after(self, position: usize) -> usize {
-        if position + 1 == self.len() {
-            0
-        } else {
-            position + 1
-        }
+        let next = position + 1;
+        if next < self.len() { next } else { 0 }
     }
 
     /// Starts to load the first two cache lines of a probe.
@@ -179,35 +174,38 @@ impl<'g, T: Item> Leaf<'g, T> {
     #[inline]
     fn load(self, position: usize) -> Bucket {
         // Acquire pairs with `fill`, for the item, and with `set_tombstone`, for the time of its removal.
-        Bucket(self.bucket(position).load(Ordering::Acquire))
+        Bucket(self.buckets()[position][0].load(Ordering::Acquire))
     }
 
     /// Finds the filled bucket with `tag` that `matches`, and its position. The error is `None` if the leaf is
     /// full or frozen.
-    #[inline]
+    #[inline(always)]
     pub(super) fn probe(
         self,
         tag: u16,
         mut matches: impl FnMut(usize, Bucket) -> bool,
     ) -> Result<(usize, Bucket), Option<EmptyBucket>> {
-        let mut position = home(tag, self.len());
-        for distance in 0..self.len() {
+        let home = home(tag, self.len());
+        let mut position = home;
+        loop {
             let bucket = self.load(position);
             if bucket.tag() == tag && bucket.is_filled() && matches(position, bucket) {
                 return Ok((position, bucket));
             }
             if bucket.is_empty() {
-                return Err((!bucket.is_frozen()).then_some(EmptyBucket { position, distance }));
+                return Err((!bucket.is_frozen()).then_some(EmptyBucket { position, home }));
             }
             position = self.after(position);
+            if position == home {
+                return Err(None);
+            }
         }
-        Err(None)
     }
 
     /// A bucket's word, for a count. Its item must not be read.
     #[inline]
     fn peek(self, position: usize) -> Bucket {
-        Bucket(self.bucket(position).load(Ordering::Relaxed))
+        Bucket(self.buckets()[position][0].load(Ordering::Relaxed))
     }
 
     fn count(self, wanted: impl Fn(Bucket) -> bool) -> usize {
@@ -218,13 +216,14 @@ impl<'g, T: Item> Leaf<'g, T> {
     /// Whether an insert should go where its probe ended. In a leaf just built, it always should.
     #[inline]
     pub(super) fn has_room_at(self, end: EmptyBucket) -> bool {
-        end.distance < LONG_PROBE || self.count(Bucket::is_empty) * 5 > self.len()
+        let distance = (end.position + self.len() - end.home) % self.len();
+        distance < LONG_PROBE || self.count(Bucket::is_empty) * 5 > self.len()
     }
 
     #[inline]
     fn replace(self, position: usize, old: Bucket, new: Bucket) -> bool {
         // Release pairs with `load`.
-        (self.bucket(position))
+        self.buckets()[position][0]
             .compare_exchange(old.0, new.0, Ordering::Release, Ordering::Relaxed)
             .is_ok()
     }
@@ -270,8 +269,7 @@ impl<'g, T: Item> Leaf<'g, T> {
         self.words()
             .chunks(WORDS_PER_CACHE_LINE)
             .for_each(|line| prefetch(line.as_ptr()));
-        let buckets = self.words().iter().step_by(STRIDE);
-        buckets.for_each(freeze);
+        self.buckets().iter().for_each(|words| freeze(&words[0]));
         self.count(Bucket::is_filled)
     }
 }

@@ -50,7 +50,7 @@ impl PrefetchCell<'_> {
     }
 
     /// Writes only if that changes it, since other cores read its cache line.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn refresh(self, current: impl FnOnce() -> Prefetch) {
         if let Some((word, Prefetch(new))) = self.0.map(|word| (word, current()))
             && word.load(Ordering::Relaxed) != new

@@ -125,7 +125,7 @@ impl<'g, K: Shareable, B: Header> EntryRef<'g, K, B> {
     }
 
     /// What the next call on this entry should load first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_prefetch(self) -> Prefetch {
         self.block().map_or(Prefetch::default(), |block| {
             let offset = |end: usize| Thin::<B>::cell_offset(end.saturating_sub(1));

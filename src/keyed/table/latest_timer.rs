@@ -8,7 +8,7 @@ use crate::per_cpu::SlotId;
 #[derive(Clone, Copy)]
 pub(crate) struct Filing {
     pub(super) due: Deadline,
-    number: u32,
+    pub(super) number: u32,
 }
 
 /// Names an entry's latest timer: a sequence number, and its slot in the low byte.
@@ -42,18 +42,7 @@ impl LatestTimer {
         let (Ok(old) | Err(old)) =
             self.0
                 .fetch_update(Ordering::AcqRel, Ordering::Relaxed, |old| Some(next(old)));
-        (
-            Filing {
-                due: Deadline::PAST,
-                number: next(old),
-            },
-            SlotId(old as u8),
-        )
-    }
-}
-
-impl Filing {
-    pub(super) fn moved_to(self, due: Deadline) -> Self {
-        Self { due, ..self }
+        let (due, number) = (Deadline::PAST, next(old));
+        (Filing { due, number }, SlotId(old as u8))
     }
 }

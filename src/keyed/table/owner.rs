@@ -157,12 +157,6 @@ impl<K: Shareable, B: Body<K>> Table<K, B> {
             });
         }
     }
-
-    /// The filing for the entry's present deadline, unless the entry has ended.
-    #[inline(always)]
-    fn refile(&self, entry: EntryRef<'_, K, B>, filing: Filing) -> Option<Filing> {
-        Some(filing.moved_to(B::next_due(&self.settings, entry)?))
-    }
 }
 
 impl<K: Shareable, B: Body<K>> Editor<'_, '_, Table<K, B>> {
@@ -218,8 +212,8 @@ impl<K: Shareable, B: Body<K>> Editor<'_, '_, Table<K, B>> {
         let shared = entry.counted().share();
         let (filing, old_slot) = entry.timer.supersede(self.local.id());
         self.table.locals.cancel(old_slot);
-        if let Some(filing) = self.table.refile(entry, filing) {
-            let entry = shared;
+        if let Some(due) = B::next_due(&self.table.settings, entry) {
+            let (entry, filing) = (shared, Filing { due, ..filing });
             self.local.schedule(Timer { entry, filing }, self.now);
         }
     }
@@ -275,21 +269,22 @@ impl<K: Shareable, B: Body<K>> Owner for Table<K, B> {
     #[inline(always)]
     fn refresh(
         &self,
-        timer: Timer<K, B>,
+        mut timer: Timer<K, B>,
         refresh: Refresh,
         retired: &mut RetireList,
         guard: &Guard,
     ) -> Option<Timer<K, B>> {
-        let filing = match refresh {
+        let due = match refresh {
             _ if !timer.entry.wants(timer.filing) => None,
-            Refresh::Cancellation => Some(timer.filing),
-            Refresh::Deadline => self.refile(timer.entry(guard), timer.filing),
+            Refresh::Cancellation => Some(timer.filing.due),
+            Refresh::Deadline => B::next_due(&self.settings, timer.entry(guard)),
         };
-        let Some(filing) = filing else {
+        let Some(due) = due else {
             retired.discard(timer.entry.release());
             return None;
         };
-        Some(Timer { filing, ..timer })
+        timer.filing.due = due;
+        Some(timer)
     }
 
     fn deliver(&self, parcel: Parcel<K, B>, local: &mut Local<'_, Self>) -> Option<Parcel<K, B>> {

@@ -62,7 +62,12 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        RateLimitRequest::new(self, key)
+        RateLimitRequest {
+            limiter: self,
+            key,
+            cost: 1,
+            limits: &[],
+        }
     }
 
     /// Records a call of cost 1, if it fits.

@@ -28,8 +28,8 @@ use crate::stores::common::DefaultHashBuilder;
 pub struct RateLimitRequest<'a, K, Q: ?Sized = K, S = DefaultHashBuilder> {
     pub(super) limiter: &'a RateLimiter<K, S>,
     pub(super) key: &'a Q,
-    cost: u64,
-    limits: &'a [u64],
+    pub(super) cost: u64,
+    pub(super) limits: &'a [u64],
 }
 
 impl<'a, K, Q, S> RateLimitRequest<'a, K, Q, S>
@@ -38,16 +38,6 @@ where
     Q: Hash + Eq + ?Sized,
     S: BuildHasher + Send + Sync + 'static,
 {
-    #[inline]
-    pub(super) fn new(limiter: &'a RateLimiter<K, S>, key: &'a Q) -> Self {
-        Self {
-            limiter,
-            key,
-            cost: 1,
-            limits: &[],
-        }
-    }
-
     /// What the call uses of each limit, in place of 1. A cost of 0 always passes.
     #[inline]
     pub fn cost(self, cost: u64) -> Self {
@@ -68,7 +58,9 @@ where
         K: From<Q::Owned>,
         Q: ToOwned,
     {
-        self.decide(self.ask(Purpose::Check).verdict)
+        // The rest of the answer is dropped first, so that no unwinding needs it in memory.
+        let verdict = self.ask(Purpose::Check).verdict;
+        self.decide(verdict)
     }
 
     /// Whether [`check`](Self::check) would fit now. It records nothing, so

@@ -14,12 +14,31 @@ use crate::{Foldhash, Load, Row, Setup, Target};
 
 const KEYS: u64 = 100_000;
 const KEPT: usize = 100;
+/// A key's mean length, where entries leave by age.
+const PER_SPAN: u64 = 50;
 const HOT_KEPT: usize = 500_000;
 const MAX_AGE: Duration = Duration::from_hours(1);
 
 pub(super) fn rows() -> Vec<Row> {
+    let by_age = |name, workload, keys| {
+        Row::speed(name, workload, move |setup| ours_by_age(setup, keys)).peer(
+            "`DashMap<K, VecDeque>`",
+            &[Target::Throughput(0.8)],
+            move |setup| hand_made_by_age(setup, keys),
+        )
+    };
     vec![
-        Row::speed("window-map/insert", "100 k keys, 100 kept each", |setup| {
+        by_age(
+            "window-map/insert",
+            "100 k keys, 50 entries each, which leave by age",
+            KEYS,
+        ),
+        by_age(
+            "window-map/few-keys",
+            "1 k keys, 50 entries each, which leave by age",
+            1_000,
+        ),
+        Row::speed("window-map/max-len", "100 k keys, 100 kept each", |setup| {
             ours(setup, Spread::Uniform)
         })
         .peer(
@@ -75,6 +94,57 @@ pub(super) fn rows() -> Vec<Row> {
             },
         ),
     ]
+}
+
+/// A yes is an insert that left its key with no more than the mean.
+fn aging(
+    setup: Setup,
+    keys: u64,
+    clock: WorkClock,
+    insert: impl Fn(u64, u64) -> usize + Clone + Send + 'static,
+) -> Load {
+    Load::new(setup, |thread| {
+        let (insert, clock) = (insert.clone(), clock.clone());
+        let key = Spread::Uniform.draws(keys, thread);
+        move |step| {
+            clock.tick(step);
+            insert(key(step), step) as u64 <= PER_SPAN
+        }
+    })
+    .warm(3 * keys * PER_SPAN)
+}
+
+fn ours_by_age(setup: Setup, keys: u64) -> Load {
+    let clock = WorkClock::default();
+    let map = WindowMap::<u64, u64>::builder()
+        .hasher(Foldhash::default())
+        .max_age(WorkClock::span(keys * PER_SPAN))
+        .clock(clock.clone())
+        .build()
+        .unwrap();
+    let shared = map.clone();
+    aging(setup, keys, clock, move |key, value| {
+        shared.insert(&key, value)
+    })
+    .holding(move || map.stats().resident)
+}
+
+/// It trims a key only when that key is written, and never frees one.
+fn hand_made_by_age(setup: Setup, keys: u64) -> Load {
+    let (clock, max_age) = (WorkClock::default(), WorkClock::span(keys * PER_SPAN));
+    let windows = Arc::new(DashMap::<u64, VecDeque<(Timestamp, u64)>, Foldhash>::default());
+    let shared = Arc::clone(&windows);
+    aging(setup, keys, clock.clone(), move |key, value| {
+        let now = clock.now();
+        let mut window = shared.entry(key).or_default();
+        while window
+            .pop_front_if(|(timestamp, _)| *timestamp + max_age <= now)
+            .is_some()
+        {}
+        window.push_back((now, value));
+        window.len()
+    })
+    .holding(move || windows.iter().map(|window| window.len() as u64).sum())
 }
 
 fn build(clock: impl Clock) -> WindowMap<u64, u64, Foldhash> {

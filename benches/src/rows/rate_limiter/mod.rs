@@ -1,4 +1,4 @@
-//! `RateLimiter`, against a hand-made sliding log and against governor.
+//! `RateLimiter`, against a hand-made sliding log, rate-net's, and governor.
 
 mod full;
 mod waiting;
@@ -10,11 +10,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use clock_lib::{Monotonic, Wall};
 use dashmap::DashMap;
 use governor::Quota;
 use governor::middleware::NoOpMiddleware;
 use governor::nanos::Nanos;
 use governor::state::keyed::DashMapStateStore;
+use rate_net::Algorithm;
 use transom::{Clock, ManualClock, RateLimiter, RateLimiterBuilder, Timestamp};
 
 use crate::heap::Meter;
@@ -83,7 +85,11 @@ pub(super) fn rows() -> Vec<Row> {
     vec![
         check("one-key", "one key", few(1), 1.0, &[]),
         check("few-keys", "1 k keys", few(1_000), 1.2, &[]),
-        check("uniform", "100 k keys", Traffic::UNIFORM, 1.0, &[]),
+        check("uniform", "100 k keys", Traffic::UNIFORM, 1.0, &[]).peer(
+            "rate-net's sliding log, with its own hasher",
+            &[Target::Throughput(1.2)],
+            |setup| rate_net(setup, Traffic::UNIFORM),
+        ),
         check(
             "zipf",
             "100 k keys",
@@ -279,6 +285,35 @@ fn hand_made(setup: Setup, traffic: Traffic) -> Load {
         fits
     })
     .holding(move || logs.iter().map(|log| log.len() as u64).sum())
+}
+
+#[derive(Clone)]
+struct RateNetClock {
+    work: WorkClock,
+    start: Monotonic,
+}
+
+impl clock_lib::Clock for RateNetClock {
+    fn now(&self) -> Monotonic {
+        self.start + Duration::from_nanos(self.work.now().as_nanos())
+    }
+
+    fn wall(&self) -> Wall {
+        Wall::now()
+    }
+}
+
+fn rate_net(setup: Setup, traffic: Traffic) -> Load {
+    let (clock, start) = (WorkClock::default(), Monotonic::now());
+    let work = clock.clone();
+    let builder = rate_net::RateLimiter::builder()
+        .algorithm(Algorithm::SlidingWindowLog)
+        .quota(LIMIT as u32, traffic.per())
+        .clock(RateNetClock { work, start });
+    let limiter = Arc::new(builder.try_build().unwrap());
+    load(setup, traffic, clock, move |key| {
+        limiter.check(key).is_allow()
+    })
 }
 
 struct GovernorClock(WorkClock);

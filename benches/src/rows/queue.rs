@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use crossbeam_queue::SegQueue;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 use tokio::time::Instant;
@@ -41,7 +42,12 @@ pub fn rows() -> Vec<Row> {
             "1,000 held; a call is a push and a pop",
             push_pop,
         )
-        .peer(LOCKED_DEQUE, &[Target::Throughput(0.6)], locked_deque),
+        .peer(LOCKED_DEQUE, &[Target::Throughput(0.6)], locked_deque)
+        .peer(
+            "`SegQueue` of deadlines",
+            &[Target::Throughput(0.75)],
+            seg_queue,
+        ),
         Row::speed(
             "queue/revalidate",
             "130 k held; each is prompted, half are renewed once, all expire",
@@ -309,6 +315,19 @@ fn locked_deque(setup: Setup) -> Load {
     let pop = move || {
         let (now, mut items) = (clock.now(), items.lock());
         std::iter::from_fn(|| items.pop_front())
+            .find_map(|(deadline, item)| (now < deadline).then_some(item))
+    };
+    in_and_out(setup, push, pop)
+}
+
+/// It has no tickets, and nothing leaves it but by `pop`.
+fn seg_queue(setup: Setup) -> Load {
+    let (items, clock) = (Arc::new(SegQueue::new()), MonotonicClock::new());
+    let (back, back_clock) = (Arc::clone(&items), clock.clone());
+    let push = move |item| back.push((back_clock.now() + MINUTE, item));
+    let pop = move || {
+        let now = clock.now();
+        std::iter::from_fn(|| items.pop())
             .find_map(|(deadline, item)| (now < deadline).then_some(item))
     };
     in_and_out(setup, push, pop)

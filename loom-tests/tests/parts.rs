@@ -18,6 +18,9 @@ mod keyed {
     pub mod trie;
 }
 #[allow(unused)]
+#[path = "../../src/engines/queue/cover.rs"]
+mod cover;
+#[allow(unused)]
 #[path = "../../src/engines/window_set/entry.rs"]
 mod entry;
 #[allow(unused)]
@@ -54,14 +57,15 @@ mod versioned_len;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use base::sync::{AtomicBool, Ordering};
+use base::sync::{AtomicBool, Ordering, between_seq_cst};
 use base::time::{AtomicSpan, Deadline, Span, Timestamp};
+use cover::TimerKind;
 use entry::{Direction, Locator, OrderEntry, OrderKey, Sequence};
 use horizon::HorizonHistory;
 use latest_timer::LatestTimer;
-use log::Log;
+use log::{Cursor, Log};
 use per_cpu::SlotId;
-use reclaim::Spares;
+use reclaim::{RetireList, Spares};
 use roster::{Reading, Roster, SourceState};
 use screen::Limits;
 use sequences::Sequences;
@@ -281,24 +285,106 @@ fn a_write_below_a_views_cutoff_read_the_clock_before_the_view() {
     }
 }
 
+/// A log of entries that are each wanted until that second. Its first leaf holds one, and the others two.
+fn log_of(entries: &[u64]) -> Arc<Rig<Log<u64>>> {
+    // SAFETY: each cursor here is made for one log.
+    let rig = Rig::new(|| unsafe { Log::new() });
+    unexplored(|| entries.iter().for_each(|&it| append(&rig.part, it)));
+    rig
+}
+
+fn append(log: &Log<u64>, until: u64) {
+    let (deadline, guard) = (Deadline::at(at(until)), reclaim::pin());
+    let (mut back, mut spares) = (Cursor::default(), Spares::default());
+    log.append(until, deadline, &mut back, &mut spares, &guard);
+}
+
+/// The number of the first entry that is wanted after 10 s.
+fn first_wanted(log: &Log<u64>, front: &mut Cursor) -> Option<u64> {
+    log.find(at(10), front, &reclaim::pin(), |found| {
+        (*found.entry > 10).then_some(found.leaf.number.0)
+    })
+}
+
 /// A push fences afterwards, to wake a task, and loom cannot switch threads before a fence.
 #[test]
 fn a_search_does_not_skip_a_leaf_that_a_wanted_entry_has_just_filled() {
     model(|| {
-        let rig = Rig::new(Log::<u64>::new);
-        let append = |log: &Log<u64>, until| {
-            let deadline = Deadline::at(at(until));
-            log.append(until, deadline, &mut Spares::default(), &reclaim::pin())
-        };
-        let find = || {
-            let guard = reclaim::pin();
-            (rig.part).find(at(10), &guard, |found| (*found.entry > 10).then_some(()))
-        };
-        unexplored(|| [10, 10].map(|until| append(&rig.part, until)));
-        let writer = rig.flag_and(move |log| append(log, 99));
+        let rig = log_of(&[10, 10]);
+        let find = || first_wanted(&rig.part, &mut Cursor::default());
+        let writer = rig.flag_and(|log| append(log, 99));
         let found = find();
         writer.join();
         assert!(found.or_else(find).is_some());
+    });
+}
+
+#[test]
+fn an_append_that_finds_its_leafs_bound_raised_is_not_skipped_from_above() {
+    model(|| {
+        let rig = log_of(&[10, 10]);
+        let find = || first_wanted(&rig.part, &mut Cursor::default());
+        let writers = [(); 2].map(|()| rig.flag_and(|log| append(log, 99)));
+        find();
+        writers.into_iter().for_each(JoinHandle::join);
+        assert_eq!(find(), Some(3));
+    });
+}
+
+#[test]
+fn a_cursor_does_not_keep_a_leaf_that_has_been_unlinked() {
+    model(|| {
+        let (rig, mut front) = (log_of(&[99]), Cursor::default());
+        let remover = rig.flag_and(|log| {
+            let mut retired = RetireList::default();
+            let guard = reclaim::pin();
+            (log.get(node::Number::FIRST, &guard).unwrap()).remove(&mut retired);
+            retired
+        });
+        // It stops at whatever it is shown, so that it passes nothing.
+        rig.part
+            .find(at(0), &mut front, &reclaim::pin(), |_| Some(()));
+        let retired = remover.join();
+        unexplored(|| {
+            // SAFETY: no thread is pinned.
+            unsafe { retired.free_all() };
+            append(&rig.part, 99);
+            assert_eq!(first_wanted(&rig.part, &mut front), Some(2));
+        });
+    });
+}
+
+#[test]
+fn a_timer_that_fires_sees_an_entry_that_counted_on_it() {
+    model(|| {
+        let (rig, due) = (log_of(&[10, 10]), Deadline::at(at(10)));
+        let guard = reclaim::pin();
+        let leaf = rig.part.leaf(node::Number(2), &guard).unwrap();
+        let cover = leaf.cover(TimerKind::Expiry);
+        assert!(cover.lower(due));
+        let writer = rig.flag_and(|log| {
+            // Only a thread's outermost pin has a fence.
+            let guard = reclaim::pin();
+            let leaf = log.leaf(node::Number(2), &guard).unwrap();
+            append(log, 99);
+            between_seq_cst();
+            leaf.cover(TimerKind::Expiry).due()
+        });
+        assert!(cover.take(due));
+        let seen = leaf.entries().count();
+        assert!(writer.join() == Deadline::NEVER || seen == 2);
+    });
+}
+
+#[test]
+fn a_timer_that_fires_sees_what_came_before_a_later_one_lost_to_it() {
+    model(|| {
+        let (rig, due) = (Rig::new(cover::Cover::new), Deadline::at(at(10)));
+        assert!(rig.part.lower(due));
+        let filer = rig.flag_and(|cover| cover.lower(Deadline::at(at(20))));
+        assert!(rig.part.take(due));
+        let is_seen = rig.is_flagged();
+        assert!(filer.join() || is_seen);
     });
 }
 

@@ -1,11 +1,13 @@
 //! `TtlQueue` under loom. Here a leaf of the log holds two items, and the first leaf only one.
 
+use std::panic;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use loom::sync::atomic::{AtomicBool, Ordering};
-use transom::{ManualClock, Ticket, Timestamp, TtlQueue, TtlQueueBuilder};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use transom::{Delivery, ManualClock, Ticket, Timestamp, TtlQueue, TtlQueueBuilder};
 use transom_loom_tests::{JoinHandle, Payload, flush_epoch, model, spawn, unexplored};
 
 const TTL: Duration = Duration::from_secs(10);
@@ -68,9 +70,14 @@ impl Rig {
         Self::new(true, len, |builder| builder)
     }
 
+    /// A queue whose calls do no upkeep, for a model of the search that would take a minute with it.
+    fn without_upkeep(soft: bool, len: u64) -> (Self, Vec<Ticket>) {
+        Self::new(soft, len, |builder| builder.delivery(Delivery::OnSweep))
+    }
+
     /// A soft queue with only item 2, in a full leaf that a pop cannot skip without a look at it.
     fn with_a_lone_item() -> (Self, Ticket) {
-        let (rig, tickets) = Self::soft(2);
+        let (rig, tickets) = Self::without_upkeep(true, 2);
         unexplored(|| {
             rig.take(rig.queue.push_with_ttl(Payload::new(3), 9 * TTL).unwrap());
             rig.take(tickets[0]);
@@ -248,6 +255,59 @@ fn two_pushes_race_for_an_expired_items_place() {
 }
 
 #[test]
+fn a_push_against_its_leafs_timer() {
+    model(|| {
+        let (rig, _) = Rig::hard(2);
+        rig.at(10);
+        let sweeper = rig.spawn(|rig| rig.queue.sweep());
+        assert!(rig.push(3));
+        sweeper.join();
+        assert_eq!(rig.heard_by(19).1.len(), 2);
+        assert_eq!(rig.heard_by(20).1.len(), 3);
+    });
+}
+
+#[test]
+fn two_pushes_race_to_file_a_leafs_timer() {
+    model(|| {
+        let (rig, _) = Rig::hard(1);
+        let other = rig.spawn(|rig| rig.queue.push_with_ttl(Payload::new(2), 2 * TTL).is_ok());
+        assert!(rig.queue.push_with_ttl(Payload::new(3), 3 * TTL).is_ok() && other.join());
+        assert_eq!(rig.heard_by(20).1.len(), 2);
+        assert_eq!(rig.heard_by(30).1.len(), 3);
+    });
+}
+
+#[test]
+fn a_push_against_the_purge_of_its_emptied_leafs_timer() {
+    model(|| {
+        let (rig, tickets) = Rig::hard(2);
+        unexplored(|| tickets.iter().for_each(|&ticket| _ = rig.take(ticket)));
+        let sweeper = rig.spawn(|rig| rig.queue.sweep());
+        assert!(rig.push(3));
+        sweeper.join();
+        assert_eq!(rig.heard_by(10).1, [3]);
+    });
+}
+
+#[test]
+fn a_renewal_against_the_timer_for_a_neighbours_prompt() {
+    model(|| {
+        let (rig, tickets) = Rig::soft(2);
+        unexplored(|| {
+            rig.take(tickets[0]);
+            rig.queue.push_with_ttl(Payload::new(3), 2 * TTL).unwrap();
+        });
+        assert_eq!(rig.heard_by(10).0, [2]);
+        rig.at(20);
+        let sweeper = rig.spawn(|rig| rig.queue.sweep());
+        assert!(rig.queue.renew(tickets[1]));
+        sweeper.join();
+        assert_eq!(rig.heard_by(30).0, [2, 3, 2]);
+    });
+}
+
+#[test]
 fn the_prompt_against_take() {
     model(|| {
         let (rig, tickets) = Rig::soft(1);
@@ -282,7 +342,7 @@ fn a_pop_that_skips_a_stale_item_does_not_hide_its_renewal() {
     // The second item keeps the leaf from being skipped whole, and is then gone.
     for look_at_it in [false, true] {
         model(move || {
-            let (rig, tickets) = Rig::soft(2);
+            let (rig, tickets) = Rig::without_upkeep(true, 2);
             unexplored(|| {
                 let ttl = if look_at_it { 9 * TTL } else { TTL };
                 rig.take(rig.queue.push_with_ttl(Payload::new(3), ttl).unwrap());
@@ -372,10 +432,14 @@ fn pop_prefers_the_older_of_two_items_renewed_in_order() {
 #[test]
 fn renew_against_a_pop_that_reads_a_time_set_elsewhere() {
     model(|| {
-        let (rig, tickets) = Rig::hard(1);
+        let (rig, tickets) = Rig::without_upkeep(false, 1);
         rig.at(9);
         let ticker = rig.spawn(|rig| _ = rig.at(10));
-        let consumer = rig.spawn(|rig| rig.pop().is_some());
+        let consumer = rig.spawn(|rig| {
+            // Only a thread's outermost pin has a fence, which would hide a weak ordering.
+            let _pinned = crossbeam_epoch::pin();
+            rig.pop().is_some()
+        });
         let renewed = rig.queue.renew(tickets[0]);
         assert!(consumer.join() || !renewed);
         ticker.join();
@@ -411,6 +475,53 @@ fn save_against_take() {
         unexplored(|| rig.queue.sweep());
         assert!(matches!(rig.restored(&saver.join())[..], [] | [1]));
     });
+}
+
+#[test]
+fn a_take_whose_clone_panics_gets_the_item_once_the_save_has_read_it() {
+    /// One that the taker cannot clone.
+    struct Fragile(Payload, loom::thread::ThreadId);
+
+    impl Fragile {
+        fn new(payload: Payload) -> Self {
+            Self(payload, loom::thread::current().id())
+        }
+    }
+
+    impl Clone for Fragile {
+        fn clone(&self) -> Self {
+            if loom::thread::current().id() == self.1 {
+                panic::resume_unwind(Box::new(()));
+            }
+            Self::new(self.0.clone())
+        }
+    }
+
+    impl Serialize for Fragile {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            self.0.serialize(serializer)
+        }
+    }
+
+    impl<'de> Deserialize<'de> for Fragile {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            Payload::deserialize(deserializer).map(Self::new)
+        }
+    }
+
+    let waits = Arc::new(Mutex::new(0));
+    let count = Arc::clone(&waits);
+    model(move || {
+        let builder = TtlQueue::builder(TTL).clock(ManualClock::default());
+        let queue = unexplored(|| builder.build().unwrap());
+        let ticket = unexplored(|| queue.push(Fragile::new(Payload::new(1))).ok().unwrap());
+        let saved = queue.clone();
+        let saver = spawn(move || saved.save(&mut Vec::new()).is_ok());
+        assert_eq!(queue.take(ticket).map(|item| item.0.get()), Some(1));
+        assert!(saver.join());
+        *count.lock().unwrap() += unexplored(|| queue.stats().panics);
+    });
+    assert!(*waits.lock().unwrap() > 0, "no schedule met the loan");
 }
 
 #[test]

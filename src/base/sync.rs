@@ -19,6 +19,11 @@ pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use imp::atomic::fence;
 pub(crate) use std::sync::atomic::Ordering;
 
+#[cfg(crossbeam_loom)]
+pub(crate) use loom::thread::yield_now;
+#[cfg(not(crossbeam_loom))]
+pub(crate) use std::thread::yield_now;
+
 // Aliases, so that clippy's `disallowed-types` tells them from a direct use of std.
 pub(crate) type Arc<T> = imp::Arc<T>;
 pub(crate) type AtomicBool = imp::atomic::AtomicBool;

@@ -1,4 +1,4 @@
-//! One call on a keyed table or a queue, across its attempts.
+//! One call on a keyed table, across its attempts.
 //!
 //! An **attempt** is pinned. It looks its key up, reads the clock, decides, and does one CAS. If that fails
 //! the call unpins and tries again. If the table was full, it first makes room, with no pin and no slot,
@@ -12,7 +12,7 @@ use crate::keyed::trie::KeyHash;
 use crate::per_cpu::{Amount, Expiry, Local, Locals, Owner, Permit};
 use crate::reclaim::{self, Guard};
 
-/// A record table, an index table or a queue, as a [`Call`] sees it.
+/// A record table or an index table, as a [`Call`] sees it.
 pub(crate) trait KeyedTable: Owner + Shareable {
     fn locals(&self) -> &Locals<Self>;
 

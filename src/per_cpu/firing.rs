@@ -3,7 +3,7 @@
 use super::locals::{FiringLimit, Local, Owner};
 use super::pacer::TRIM_EVERY;
 use super::wheel::{Step, Timer};
-use crate::base::time::Timestamp;
+use crate::base::time::{Deadline, Timestamp};
 use crate::reclaim;
 
 impl<O: Owner> Local<'_, O> {
@@ -53,7 +53,7 @@ impl<O: Owner> Local<'_, O> {
         firing.reverse();
         let mut work = 0;
         while work < limit
-            && let Some(timer) = self.state.firing.pop()
+            && let Some(timer) = (self.state.firing).pop_if(|timer| timer.due().has_passed(now))
         {
             let (due, state) = (timer.due(), &*self.state);
             let until = (state.firing.last()).map_or_else(|| state.wheel.next_due(), Timer::due);
@@ -67,9 +67,14 @@ impl<O: Owner> Local<'_, O> {
             let fired = owner.fire(timer, firing, self, &guard);
             work += fired.work;
             self.state.has_shared_expiry |= fired.has_shared_expiry;
-            if let Some(again) = fired.again {
+            match fired.again {
+                // It is still the first, so it keeps its turn, and need not go through the wheel's levels.
+                Some(again) if again.due() <= until && again.due() != Deadline::NEVER => {
+                    self.state.firing.push(again);
+                }
                 // The wheel's cursor must stay behind it, or it would lose its place.
-                self.schedule(again, due.timestamp());
+                Some(again) => self.schedule(again, due.timestamp()),
+                None => {}
             }
         }
         let state = &mut *self.state;

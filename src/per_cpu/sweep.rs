@@ -1,5 +1,6 @@
 //! Sweeps: the upkeep that a caller asks for.
 
+#[cfg(feature = "serde")]
 use std::time::{Duration, Instant};
 
 use super::locals::{Local, Locals, Owner};
@@ -88,6 +89,7 @@ impl<O: Owner> Locals<O> {
 
     /// Reports the departures that wait in outboxes, and expires nothing. It waits for a slot that is
     /// taken, up to `patience` in all, unless this thread may be its holder.
+    #[cfg(feature = "serde")]
     pub(crate) fn deliver(&self, owner: &O, patience: Duration) {
         let context = owner.context();
         let may_wait = !patience.is_zero() && nesting::depth(context) == 0;

@@ -135,7 +135,7 @@ impl<O: Owner> Locals<O> {
 
 impl<O: Owner> Local<'_, O> {
     #[inline]
-    pub(super) fn owe(&mut self, work: usize) {
+    pub(crate) fn owe(&mut self, work: usize) {
         self.state.pacer.debt += work;
     }
 

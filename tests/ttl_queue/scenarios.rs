@@ -83,6 +83,18 @@ fn one_late_sweep_reports_everything_and_leaves_no_timer() {
 }
 
 #[test]
+fn a_sweep_reports_mixed_ttls_in_deadline_order() {
+    let rig = Rig::hard(10, |b| b);
+    for ttl in (0..500).map(|n| n * 137 % 500 + 1) {
+        rig.queue.push_with_ttl(ttl, secs(ttl)).unwrap();
+    }
+    rig.at(250);
+    while rig.queue.sweep_at_most(7) {}
+    rig.at(500).sweep();
+    assert_eq!(rig.expired(), Vec::from_iter(1..=500));
+}
+
+#[test]
 fn the_timer_from_before_a_renewal_expires_nothing() {
     let rig = Rig::hard(10, |b| b);
     let ticket = rig.push(1);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -180,6 +180,31 @@ fn a_stuck_listener_does_not_make_the_queue_full() {
         });
         assert_eq!(drain(queue).len(), 2_000);
     }
+}
+
+#[test]
+fn a_rare_writer_whose_timers_stand_for_all_the_items_keeps_up() {
+    let rig = Rig::hard(10, |b| b);
+    let (queue, clock, turn) = (&rig.queue, &rig.clock, &Barrier::new(2));
+    let take_turns = |is_first: bool| {
+        for _ in 0..500 {
+            _ = is_first && queue.push(0).is_ok();
+            turn.wait();
+            if !is_first {
+                (0..31).for_each(|n| _ = queue.push(n));
+                clock.advance(secs(1));
+            }
+            turn.wait();
+        }
+    };
+    // Numbers count from 1, so from here on one thread has the first item of every group of 32.
+    (0..31).for_each(|n| _ = queue.push(n));
+    thread::scope(|scope| {
+        scope.spawn(|| take_turns(true));
+        take_turns(false);
+    });
+    let resident = queue.stats().resident;
+    assert!(resident < 1_000, "{resident} items, of which 320 are live");
 }
 
 #[test]

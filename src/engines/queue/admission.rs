@@ -1,50 +1,48 @@
-//! The search for an expired item, before a full queue refuses.
+//! A push's permit, and the search for an expired item before a full queue refuses.
 
 use super::node::Number;
-use super::{Call, Queue};
+use super::{Editor, Queue};
 use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::sync::Ordering;
-use crate::keyed::KeyedTable;
-use crate::keyed::trie::KeyHash;
-use crate::per_cpu::{Amount, Expiry, Locals};
+use crate::base::time::Timestamp;
+use crate::per_cpu::{Amount, Expiry, Permit};
 use crate::reclaim;
 
-impl<T: Send + 'static> KeyedTable for Queue<T> {
-    #[inline]
-    fn locals(&self) -> &Locals<Self> {
-        &self.expiries
-    }
-
-    #[cold]
-    fn make_room(call: &mut Call<'_, T>, wanted: Amount, _: KeyHash) {
-        let searched_to = &call.table.searched_to;
+impl<T: Send + 'static> Queue<T> {
+    /// Gives `permit` room for one item, and says whether it could. The caller is unpinned, and holds no slot.
+    pub(super) fn admit(&self, permit: &mut Permit<'_>, now: Timestamp) -> bool {
+        let mut gather = || (self.expiries.gather(permit, Amount::ONE_ENTRY, None)).is_ok();
         // The timers are with a call that may be stuck in a listener. The oldest items are the
         // likeliest to have expired, and the second search works its way through the rest.
-        if call.expire_for(wanted, call.now) == Expiry::Busy {
-            call.search_log(Number::FIRST);
-            if !call.permit.covers(wanted) {
-                let resume = Number(searched_to.load(Ordering::Relaxed));
-                let next = call.search_log(resume.max(Number::FIRST));
-                searched_to.store(next.0, Ordering::Relaxed);
+        if !gather()
+            && (self.expiries).expire_for_room(self, now, false, &mut gather) == Expiry::Busy
+        {
+            let (mut local, guard) = (self.expiries.claim(), reclaim::pin());
+            let mut editor = Editor::new(self, &mut local, now, &guard);
+            editor.search_log(Number::FIRST, &mut gather);
+            if !gather() {
+                let resume = Number(self.searched_to.load(Ordering::Relaxed));
+                let next = editor.search_log(resume.max(Number::FIRST), &mut gather);
+                self.searched_to.store(next.0, Ordering::Relaxed);
             }
-            if let Some(mut local) = call.local.take() {
-                local.deliver_and_free(call.table);
-            }
+            drop(guard);
+            local.deliver_and_free(self);
         }
+        gather()
     }
 }
 
-impl<T: Send + 'static> Call<'_, T> {
-    /// Goes through some items from `next` on, until it has expired one and taken a permit. Either
+impl<T: Send + 'static> Editor<'_, '_, T> {
+    /// Goes through some items from `next` on, until it has expired one and `gather` has a permit. Either
     /// way it returns where to go on from.
-    fn search_log(&mut self, mut next: Number) -> Number {
-        let guard = reclaim::pin();
+    #[cold]
+    fn search_log(&mut self, mut next: Number, mut gather: impl FnMut() -> bool) -> Number {
         for _ in 0..ENTRIES_PER_STEP {
-            let Some(item) = self.table.log.next(next, &guard) else {
+            let Some(item) = self.table.log.next(next, self.guard) else {
                 return Number::FIRST;
             };
-            next = item.number.after(0);
-            if self.unexpired(&item).is_none() && self.gather(Amount::ONE_ENTRY) {
+            next = item.leaf.number.after(0);
+            if self.unexpired(&item).is_none() && gather() {
                 break;
             }
         }

@@ -5,9 +5,10 @@
 //!
 //! | Call | CAS |
 //! |---|---|
-//! | `pop`, `take`, expiry | sets `CLOSED`, for good, and the first two also `TAKEN`. The winner owns the item |
-//! | `renew`, the prompt | installs a new revision, and clears `PASSED` |
-//! | `pop`, on skipping a stale item | sets `PASSED`, so that a renewal knows to relist it |
+//! | `pop`, `take`, expiry | sets `Closed`, for good, and the first two also `Taken`. The winner owns the item |
+//! | `renew`, the prompt | installs a new revision, and clears the other tags |
+//! | `pop`, on skipping a stale item | sets `Passed`, so that a renewal knows to relist it |
+//! | a timer, on finding a stale item | sets `Posted`, so that later timers leave the prompt to its outbox |
 //!
 //! The race for the value is decided separately, in `loans`, because a snapshot may be cloning it just
 //! as the winner wants to move it out. The winner does not wait: it takes a clone too, and the original is
@@ -16,19 +17,22 @@
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::thread;
 
 use super::life::{Life, Origin, Term};
 use super::log::LogEntry;
 use super::ticket::{Issuer, Ticket};
-use crate::base::report::Cause;
-use crate::base::sync::{AtomicBool, AtomicU32, Ordering, UnsafeCell};
-use crate::per_cpu::SlotId;
+use crate::base::sync::{AtomicBool, AtomicU32, Ordering, UnsafeCell, fence, yield_now};
 use crate::reclaim::{Atomic, RetireList, Tagged, Weight};
 
-const CLOSED: usize = 1;
-const PASSED: usize = 2;
-const TAKEN: usize = 4;
+/// A flag in `state`.
+#[derive(Clone, Copy)]
+pub(super) enum Tag {
+    Closed = 1,
+    Passed = 2,
+    Posted = 4,
+    /// Closed by a `pop` or a `take`.
+    Taken = 8 | 1,
+}
 
 /// In `loans`, above the count: the value has been moved out.
 const MOVED: u32 = 1 << 31;
@@ -55,25 +59,20 @@ impl<T> PromptCopy<T> {
 }
 
 /// A term after the first.
-#[repr(align(8))] // its address has room for the three tags
-pub(super) struct Revision {
+#[repr(align(16))] // its address has room for the four tags
+struct Revision {
     term: Term,
-    /// The slot that holds the timer for this term.
-    slot: SlotId,
     /// Whether searches may still be skipping the item, since its renewal has yet to relist it.
     unlisted: AtomicBool,
 }
 
 pub(super) struct Item<T> {
-    state: Atomic<Box<Revision>, { CLOSED | PASSED | TAKEN }>,
+    state: Atomic<Box<Revision>, { align_of::<Revision>() - 1 }>,
     pub(super) issuer: Issuer,
     origin: Origin,
     /// Present if the queue revalidates.
     pub(super) prompt_copy: Option<Arc<PromptCopy<T>>>,
     loans: AtomicU32,
-    /// Where the push filed the timer for its first term, and the one for its lifetime.
-    first_slot: SlotId,
-    pub(super) lifetime_slot: SlotId,
     value: UnsafeCell<ManuallyDrop<T>>,
 }
 
@@ -86,24 +85,12 @@ unsafe impl<T: Send> Sync for Item<T> {}
 pub(super) struct Seen<'g> {
     word: Tagged<'g, Box<Revision>>,
     pub(super) life: Life,
-    /// The slot that holds the timer for this term.
-    pub(super) slot: SlotId,
 }
 
 impl Seen<'_> {
     #[inline]
-    pub(super) fn is_closed(&self) -> bool {
-        self.word.tags & CLOSED != 0
-    }
-
-    /// Whether a `pop` or a `take` has won it.
-    #[cfg(any(feature = "serde", test))]
-    pub(super) fn is_taken(&self) -> bool {
-        self.word.tags & TAKEN != 0
-    }
-
-    pub(super) fn is_passed(&self) -> bool {
-        self.word.tags & PASSED != 0
+    pub(super) fn is(&self, tag: Tag) -> bool {
+        self.word.tags & tag as usize == tag as usize
     }
 
     pub(super) fn is_unlisted(&self) -> bool {
@@ -116,13 +103,9 @@ impl Seen<'_> {
 }
 
 impl Revision {
-    pub(super) fn new(term: Term, slot: SlotId, unlisted: bool) -> Box<Self> {
+    fn new(term: Term, unlisted: bool) -> Box<Self> {
         let unlisted = AtomicBool::new(unlisted);
-        Box::new(Self {
-            term,
-            slot,
-            unlisted,
-        })
+        Box::new(Self { term, unlisted })
     }
 }
 
@@ -131,56 +114,51 @@ pub(super) type ItemRef<'g, T> = LogEntry<'g, Item<T>>;
 
 impl<'g, T: Send + 'static> ItemRef<'g, T> {
     pub(super) fn ticket(&self) -> Ticket {
-        let (issuer, number) = (self.entry.issuer, self.number);
+        let (issuer, number) = (self.entry.issuer, self.leaf.number);
         Ticket { issuer, number }
     }
 
     #[inline]
     pub(super) fn see(&self) -> Seen<'g> {
         let item = self.entry;
-        let word = item.state.load_tagged(self.guard);
-        let (term, slot) = match word.target {
-            Some(revision) => (revision.term, revision.slot),
-            None => (Term::first(&item.origin), item.first_slot),
-        };
+        let word = item.state.load_tagged(self.leaf.guard);
+        let term = (word.target).map_or(Term::first(&item.origin), |revision| revision.term);
         let (origin, soft) = (item.origin, item.prompt_copy.is_some());
         let life = Life { origin, term, soft };
-        Seen { word, life, slot }
+        Seen { word, life }
     }
 
     /// The item's state, unless a call has closed it.
     #[inline]
     pub(super) fn open(&self) -> Option<Seen<'g>> {
-        Some(self.see()).filter(|seen| !seen.is_closed())
+        Some(self.see()).filter(|seen| !seen.is(Tag::Closed))
     }
 
-    /// Wins the item, if its state is still as seen.
+    /// Sets a tag, if the state is still as seen. Whoever closes the item has won it.
     #[inline]
-    pub(super) fn close(&self, seen: &Seen<'_>, cause: Cause) -> bool {
-        let taken = if cause == Cause::Removed { TAKEN } else { 0 };
-        !seen.is_closed() && self.entry.state.tag(seen.word, CLOSED | taken)
-    }
-
-    /// Notes that searches may skip the item from now on, if its state is still as seen.
-    pub(super) fn pass(&self, seen: &Seen<'_>) -> bool {
-        seen.is_passed() || self.entry.state.tag(seen.word, PASSED)
+    pub(super) fn tag(&self, seen: &Seen<'_>, tag: Tag) -> bool {
+        !seen.is(Tag::Closed) && self.entry.state.tag(seen.word, tag as usize)
     }
 
     /// Starts a new term, if the state is still as seen.
     pub(super) fn revise(
         &self,
         seen: &Seen<'g>,
-        new: Box<Revision>,
+        term: Term,
+        unlisted: bool,
         retired: &mut RetireList,
     ) -> bool {
-        // A revision would clear `CLOSED`, and the item could be won twice.
-        assert!(!seen.is_closed());
-        let Ok(replaced) = self.entry.state.replace(seen.word, Some(new), self.guard) else {
+        // A revision would clear `Closed`, and the item could be won twice.
+        assert!(!seen.is(Tag::Closed));
+        let new = Some(Revision::new(term, unlisted));
+        let Ok(replaced) = self.entry.state.replace(seen.word, new, self.leaf.guard) else {
             return false;
         };
         if let Some(old) = replaced.old {
             retired.retire(old, Weight::plain(size_of::<Revision>()));
         }
+        // Pairs with the fence in `Cover::take`.
+        fence(Ordering::SeqCst);
         true
     }
 
@@ -201,19 +179,14 @@ impl<T> Item<T> {
         prompt_copy: Option<Arc<PromptCopy<T>>>,
         issuer: Issuer,
         Life { origin, term, .. }: Life,
-        first_slot: SlotId,
-        lifetime_slot: SlotId,
     ) -> Self {
-        let revision =
-            (term != Term::first(&origin)).then(|| Revision::new(term, first_slot, false));
+        let revision = (term != Term::first(&origin)).then(|| Revision::new(term, false));
         Self {
             state: Atomic::new(revision),
             issuer,
             origin,
             prompt_copy,
             loans: AtomicU32::new(0),
-            first_slot,
-            lifetime_slot,
             value: UnsafeCell::new(ManuallyDrop::new(value)),
         }
     }
@@ -224,7 +197,7 @@ impl<T> Item<T> {
     /// # Panics
     ///
     /// If it has been called before.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_value(&self, clone: impl FnOnce(&T) -> Option<T>) -> T {
         let end_loans = |loans| match loans {
             0 => Some(MOVED),
@@ -238,9 +211,8 @@ impl<T> Item<T> {
                 return copy;
             }
             // Acquire pairs with the end of a loan.
-            // Beyond loom: no model has a clone that panics.
             while self.loans.load(Ordering::Acquire) != CLONED {
-                thread::yield_now();
+                yield_now();
             }
             self.loans.store(MOVED, Ordering::Relaxed);
         }
@@ -279,9 +251,7 @@ impl<T> Drop for Item<T> {
     fn drop(&mut self) {
         if self.loans.load(Ordering::Relaxed) & MOVED == 0 {
             // SAFETY: it has not been moved, and nothing else can reach the item.
-            let value = self
-                .value
-                .with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) });
+            let value = (self.value).with_mut(|value| unsafe { ManuallyDrop::take(&mut *value) });
             // Both destructors may panic, and a panic during unwinding would abort.
             let prompt_copy =
                 panic::catch_unwind(AssertUnwindSafe(|| drop(self.prompt_copy.take())));

@@ -77,24 +77,19 @@ impl Life {
         }
     }
 
+    /// When the item is to be prompted, unless a renewal comes first.
     #[inline]
-    pub(super) fn is_prompted(&self) -> bool {
-        self.term.grace_ends.is_some()
-    }
-
-    #[inline]
-    pub(super) fn awaits_prompt(&self) -> bool {
-        self.soft && !self.is_prompted()
+    pub(super) fn prompt_at(&self) -> Deadline {
+        match self.soft && self.term.grace_ends.is_none() && self.stale_at() < self.origin.end {
+            true => self.stale_at(),
+            false => Deadline::NEVER,
+        }
     }
 
     /// The end of its TTL, or after a prompt of its grace period.
     #[inline]
     pub(super) fn deadline(&self) -> Deadline {
-        if self.is_prompted() {
-            self.expiry()
-        } else {
-            self.stale_at()
-        }
+        (self.term.grace_ends).map_or(self.stale_at(), |_| self.expiry())
     }
 
     /// `now`, or the start of the term if a racing push or renewal read a later time.
@@ -106,14 +101,11 @@ impl Life {
     #[inline]
     pub(super) fn standing(&self, now: Timestamp) -> Standing {
         let now = self.time(now);
-        if self.expiry().has_passed(now) {
-            Standing::Expired
-        } else if self.is_prompted() {
-            Standing::Prompted
-        } else if self.stale_at().has_passed(now) {
-            Standing::Stale
-        } else {
-            Standing::Live
+        match self.term.grace_ends {
+            None if !self.stale_at().has_passed(now) => Standing::Live,
+            _ if self.expiry().has_passed(now) => Standing::Expired,
+            None => Standing::Stale,
+            Some(_) => Standing::Prompted,
         }
     }
 }

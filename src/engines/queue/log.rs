@@ -13,16 +13,19 @@
 //! - **A renewal** brings an entry back into searches. Beforehand it raises `latest` along the path,
 //!   and afterwards it clears the `passed` bits from the leaf up. A search reads a node's version
 //!   before it looks below, and sets a bit only under that version, so it cannot undo the clearing.
+//! - **A [`Cursor`]** keeps a leaf from one pin to the next, so that few calls go down from the top. It holds
+//!   while the log's `version` does, which rises between a node's unlinking and its retirement, and as a
+//!   relisting ends.
 
 use std::iter;
 use std::marker::PhantomData;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
+use super::cover::{Cover, TimerKind};
 use super::node::{FAN, Node, Number, POSITIONS, TREES};
-use crate::base::prefetch::prefetch;
 use crate::base::report::panics;
 use crate::base::sync::{AtomicU64, Ordering, fence};
 use crate::base::time::{Deadline, Timestamp};
@@ -33,23 +36,44 @@ pub(super) struct Log<E> {
     top: Address<Node>,
     /// Every number below this has been used. It moves a leaf at a time, so that few appends write it.
     tail: CachePadded<AtomicU64>,
+    version: CachePadded<AtomicU64>,
     /// As through an `Arc`, any thread reads an entry and any may drop it.
     _owns: PhantomData<Arc<E>>,
 }
 
+/// Where one caller last appended, or last searched.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cursor {
+    leaf: Option<Address<Node>>,
+    number: Number,
+    /// The log's, from before the leaf was reached.
+    version: u64,
+}
+
+/// A number, and the leaf that it was in when a pinned thread looked.
+pub(super) struct Leaf<'g, E> {
+    pub(super) number: Number,
+    pub(super) guard: &'g Guard,
+    node: &'g Node,
+    log: &'g Log<E>,
+}
+
 /// An entry that was in the log when a pinned thread looked.
 pub(super) struct LogEntry<'g, E> {
-    pub(super) number: Number,
     pub(super) entry: &'g E,
-    pub(super) guard: &'g Guard,
-    leaf: &'g Node,
+    /// It has the entry's number.
+    pub(super) leaf: Leaf<'g, E>,
 }
 
 impl<E: Send + 'static> Log<E> {
-    pub(super) fn new() -> Self {
+    /// # Safety
+    ///
+    /// It is never given a cursor that another log has moved.
+    pub(super) unsafe fn new() -> Self {
         Self {
-            top: Address(Box::leak(Box::new(Node::new(None, 0))).into()),
+            top: Address(Box::leak(Box::new(Node::new(None))).into()),
             tail: AtomicU64::new(Number::FIRST.0).into(),
+            version: AtomicU64::new(0).into(),
             _owns: PhantomData,
         }
     }
@@ -66,70 +90,110 @@ impl<E: Send + 'static> Log<E> {
         self.tail.fetch_max(to.0, Ordering::Release);
     }
 
+    /// Changes whenever an entry has been relisted, or a node unlinked.
+    #[inline]
+    pub(super) fn version(&self) -> u64 {
+        // Acquire pairs with `raise_version`, so that a descent from here on sees the change.
+        self.version.load(Ordering::Acquire)
+    }
+
+    fn raise_version(&self) {
+        // Release pairs with `version`.
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
     /// Borrows the top node, or what the caller has reached from it under `_guard`, by positions that were
-    /// not gone. `X` is `E` for the target of a leaf's position, and otherwise `Node`.
+    /// not gone or a cursor that held. `X` is `E` for the target of a leaf's position, and otherwise `Node`.
     #[inline]
     fn follow<'g, X>(&'g self, target: NonNull<()>, _guard: &'g Guard) -> &'g X {
-        // SAFETY: its `gone` bit was clear after the guard was taken, so its retire list outwaits the guard.
+        // SAFETY: it had not been retired when the guard was taken, so its retire list outwaits the guard.
         unsafe { target.cast().as_ref() }
     }
 
-    #[inline]
-    fn top<'g>(&'g self, guard: &'g Guard) -> &'g Node {
-        self.follow(self.top.0.cast(), guard)
-    }
-
-    /// The node on `level` of a number's path, made if need be, with the bounds down to it raised to
-    /// `wanted_until`. If the path is gone, it returns the next number that may not be.
-    #[inline]
-    fn reach<'g>(
+    /// The node on `level` of a number's path, or else the next number that may have one. Given `spares`, it
+    /// makes the nodes that are missing.
+    fn descend<'g>(
         &'g self,
         number: Number,
         level: usize,
-        wanted_until: Deadline,
-        spares: &mut Spares,
+        mut spares: Option<&mut Spares>,
         guard: &'g Guard,
-    ) -> Result<&'g Node, Number> {
-        let mut node = self.top(guard);
+    ) -> Result<&'g Node, Option<Number>> {
+        if number.height() >= TREES {
+            return Err(None);
+        }
+        let mut node: &Node = self.follow(self.top.0.cast(), guard);
         for above in (level + 1..number.height() + 2).rev() {
             let position = number.position(above);
             if node.is_gone(position) {
-                return Err(number.after(above));
+                return Err(Some(number.after(above)));
             }
-            let child = node.target(position);
-            node = self.follow(child.unwrap_or_else(|| grow(node, position, spares)), guard);
-            node.raise(wanted_until);
+            let child = (node.target(position)).or_else(|| grow(node, position, spares.as_mut()?));
+            node = self.follow(child.ok_or(None)?, guard);
         }
         Ok(node)
     }
 
-    /// Adds an entry that searches want until `wanted_until`.
     #[inline]
-    pub(super) fn append(
-        &self,
+    fn leaf_at<'g>(&'g self, number: Number, node: &'g Node, guard: &'g Guard) -> Leaf<'g, E> {
+        node.witness.read();
+        Leaf {
+            number,
+            guard,
+            node,
+            log: self,
+        }
+    }
+
+    /// The cursor's leaf. If the cursor no longer holds, it first moves to the one that `seek` finds.
+    #[inline]
+    fn resume<'g>(
+        &'g self,
+        cursor: &mut Cursor,
+        guard: &'g Guard,
+        seek: impl FnOnce() -> Option<(Number, &'g Node)>,
+    ) -> Option<Leaf<'g, E>> {
+        let version = self.version();
+        if cursor.leaf.is_none() || cursor.version != version {
+            let (number, node) = seek()?;
+            cursor.leaf = Some(Address(node.into()));
+            (cursor.number, cursor.version) = (number, version);
+        }
+        let node = self.follow(cursor.leaf?.0.cast(), guard);
+        Some(self.leaf_at(cursor.number, node, guard))
+    }
+
+    /// Adds an entry that searches want until `wanted_until`, and returns its number and leaf.
+    #[inline]
+    pub(super) fn append<'g>(
+        &'g self,
         entry: E,
         wanted_until: Deadline,
+        back: &mut Cursor,
         spares: &mut Spares,
-        guard: &Guard,
-    ) -> Number {
+        guard: &'g Guard,
+    ) -> Leaf<'g, E> {
         let entry = Reused::new(entry, spares).into_raw().cast();
         loop {
-            let first = Number(self.tail());
-            let leaf = match self.reach(first, 0, wanted_until, spares, guard) {
-                Ok(leaf) => leaf,
-                Err(next) => {
-                    self.advance_tail(next);
-                    continue;
-                }
+            let first = Number(self.tail()).max(back.number);
+            back.leaf = back.leaf.filter(|_| first == back.number);
+            let seek = || {
+                let found = self.descend(first, 0, Some(spares), guard);
+                let pass = |next: Option<_>| self.advance_tail(next.expect("numbers remain"));
+                Some((first, found.map_err(pass).ok()?))
             };
-            let won = (first.position(0)..FAN).find(|&position| {
-                leaf.target(position).is_none() && leaf.fill(position, entry).is_ok()
-            });
+            let Some(Leaf { node, .. }) = self.resume(back, guard, seek) else {
+                continue;
+            };
+            node.raise(wanted_until);
+            let won = (first.position(0)..FAN)
+                .find(|&position| node.target(position).is_none() && node.fill(position, entry));
             if won.is_none_or(|position| position == FAN - 1) {
                 self.advance_tail(first.after(1));
             }
             if let Some(position) = won {
-                return Number(first.0 + (position - first.position(0)) as u64);
+                back.number = first.sibling(position);
+                return self.leaf_at(back.number, node, guard);
             }
         }
     }
@@ -144,57 +208,25 @@ impl<E: Send + 'static> Log<E> {
                 from.0.is_multiple_of(Number::span(level)) && from.after(level) <= to
             };
             let level = (1..=from.height()).take_while(fits).last().unwrap_or(0);
-            if let Ok(node) = self.reach(from, level, Deadline::PAST, &mut retired.spares, &guard) {
-                unlink_path::<E>(node, from, level, retired);
+            if let Ok(node) = self.descend(from, level, Some(&mut retired.spares), &guard) {
+                // The position is empty, so nothing of either type is retired from it.
+                self.unlink::<Node>(node, from, level, retired);
             }
             from = from.after(level);
         }
         self.advance_tail(to);
     }
 
-    /// The entry with this number, or else the next number that may have one.
+    /// The leaf that has this number, unless all its entries are gone.
     #[inline]
-    fn look<'g>(
-        &'g self,
-        number: Number,
-        guard: &'g Guard,
-    ) -> Result<LogEntry<'g, E>, Option<Number>> {
-        if number.height() >= TREES {
-            return Err(None);
-        }
-        let (mut node, mut level) = (self.top(guard), number.height() + 1);
-        loop {
-            let position = number.position(level);
-            if node.is_gone(position) {
-                return Err(Some(number.after(level)));
-            }
-            let target = node.target(position).ok_or(None)?;
-            if level == 0 {
-                return Ok(self.entry(number, target, node, guard));
-            }
-            (node, level) = (self.follow(target, guard), level - 1);
-        }
-    }
-
-    #[inline]
-    fn entry<'g>(
-        &'g self,
-        number: Number,
-        target: NonNull<()>,
-        leaf: &'g Node,
-        guard: &'g Guard,
-    ) -> LogEntry<'g, E> {
-        LogEntry {
-            number,
-            entry: self.follow(target, guard),
-            guard,
-            leaf,
-        }
+    pub(super) fn leaf<'g>(&'g self, number: Number, guard: &'g Guard) -> Option<Leaf<'g, E>> {
+        let node = self.descend(number, 0, None, guard).ok()?;
+        Some(self.leaf_at(number, node, guard))
     }
 
     #[inline]
     pub(super) fn get<'g>(&'g self, number: Number, guard: &'g Guard) -> Option<LogEntry<'g, E>> {
-        self.look(number, guard).ok()
+        self.leaf(number, guard)?.get(number)
     }
 
     /// The first entry whose number is at least `from`.
@@ -204,32 +236,23 @@ impl<E: Send + 'static> Log<E> {
         guard: &'g Guard,
     ) -> Option<LogEntry<'g, E>> {
         loop {
-            match self.look(from, guard) {
-                Ok(found) => return Some(found),
-                Err(next) => from = next?,
-            }
+            from = match self.descend(from, 0, None, guard) {
+                Ok(node) if node.is_gone(from.position(0)) => from.after(0),
+                Ok(node) => return self.leaf_at(from, node, guard).entry(from.position(0)),
+                Err(next) => next?,
+            };
         }
     }
 
     /// A number above that of every append that has returned, and below which none is yet to come.
     #[cfg(any(feature = "serde", test))]
     pub(super) fn end(&self, guard: &Guard) -> Number {
-        let mut next = Number(self.tail());
-        let leaf_end = next.after(1);
-        while next < leaf_end {
-            next = match self.look(next, guard) {
-                Ok(_) => next.after(0),
-                Err(Some(beyond)) => beyond,
-                Err(None) => break,
-            };
+        let tail = Number(self.tail());
+        let unused = |leaf: &Node| leaf.linked().find(|&at| leaf.target(at).is_none());
+        match self.descend(tail, 0, None, guard) {
+            Ok(leaf) => tail.sibling(unused(leaf).unwrap_or(FAN)),
+            Err(next) => next.unwrap_or(tail),
         }
-        next
-    }
-
-    /// Changes whenever an entry has been relisted.
-    #[inline]
-    pub(super) fn relistings(&self, guard: &Guard) -> u32 {
-        self.top(guard).passed().version()
     }
 
     /// Shows `visit` the entries that may be wanted at `now`, oldest first, until it returns a result.
@@ -238,36 +261,45 @@ impl<E: Send + 'static> Log<E> {
     pub(super) fn find<'g, R>(
         &'g self,
         now: Timestamp,
+        front: &mut Cursor,
         guard: &'g Guard,
         mut visit: impl FnMut(LogEntry<'g, E>) -> Option<R>,
     ) -> Option<R> {
+        loop {
+            let leaf = self.resume(front, guard, || self.first_leaf(now, guard))?;
+            let parent = leaf.node.parent()?;
+            let passed = parent.passed();
+            for position in leaf.node.linked() {
+                if let Some(result) = visit(leaf.entry(position)?) {
+                    return Some(result);
+                }
+            }
+            parent.pass(leaf.number.position(1), passed);
+            front.leaf = None;
+        }
+    }
+
+    /// The first leaf that may have an entry that is wanted at `now`, and its first number.
+    #[cold]
+    fn first_leaf<'g>(&'g self, now: Timestamp, guard: &'g Guard) -> Option<(Number, &'g Node)> {
         let tail = self.tail();
-        // Each round goes down by the first candidates, to a result or to a node that it then passes. A round
+        // Each round goes down by the first candidates, to a leaf or to a node that it then passes. A round
         // is repeated only if a relisting defeats that.
         loop {
-            let mut parent = self.top(guard);
+            let mut parent: &Node = self.follow(self.top.0.cast(), guard);
             let mut passed = parent.passed();
-            let mut position = parent.candidates(passed, TREES).next()?;
+            let mut position = parent.candidate(passed, TREES)?;
             // The level of the node at `position`, and the first number under it.
             let (mut level, mut start) = (position, 0);
             loop {
                 let node: &Node = self.follow(parent.target(position)?, guard);
                 if start + Number::span(level + 1) <= tail && has_lapsed(node, now) {
                     break;
+                } else if level == 0 {
+                    return Some((Number(start), node));
                 }
                 let passed_here = node.passed();
-                let mut candidates = node.candidates(passed_here, FAN);
-                if level == 0 {
-                    for position in candidates {
-                        let number = Number(start + position as u64);
-                        let entry = self.entry(number, node.target(position)?, node, guard);
-                        if let Some(result) = visit(entry) {
-                            return Some(result);
-                        }
-                    }
-                    break;
-                }
-                let Some(first) = candidates.next() else {
+                let Some(first) = node.candidate(passed_here, FAN) else {
                     break;
                 };
                 (parent, passed, position) = (node, passed_here, first);
@@ -276,21 +308,42 @@ impl<E: Send + 'static> Log<E> {
             parent.pass(position, passed);
         }
     }
+
+    /// Unlinks a number's position in `node`, which is on `level`, and then each node that this empties.
+    /// `X` is as for `follow`.
+    #[inline(always)]
+    fn unlink<X: Send + 'static>(
+        &self,
+        node: &Node,
+        number: Number,
+        level: usize,
+        retired: &mut RetireList,
+    ) {
+        let position = number.position(level);
+        let (target, was_last) = (node.target(position), node.set_gone(position));
+        if level > 0 {
+            self.raise_version();
+        }
+        if let Some(target) = target {
+            // SAFETY: a target is a box, `set_gone` returns to one call for each, and no cursor holds it.
+            let target = unsafe { Unlinked::<Reused<X>>::new(target.cast()) };
+            retired.retire(target, Weight::plain(size_of::<X>()));
+        }
+        if was_last && let Some(parent) = node.parent() {
+            self.unlink::<Node>(parent, number, level + 1, retired);
+        }
+    }
 }
 
 /// Gives an empty position a new node, unless another call does so first, and returns its node.
 #[cold]
-fn grow(parent: &Node, position: usize, spares: &mut Spares) -> NonNull<()> {
-    // No number starts with a zero, so a root has no use for its first position.
-    let is_root = parent.parent.is_none();
-    let node = Node::new(Some(Address(parent.into())), usize::from(is_root));
-    let new = Reused::new(node, spares).into_raw();
-    let Err(winner) = parent.fill(position, new.cast()) else {
-        return new.cast();
-    };
-    // SAFETY: it was boxed above, and never shared.
-    drop(unsafe { Box::from_raw(new.as_ptr()) });
-    winner
+fn grow(parent: &Node, position: usize, spares: &mut Spares) -> Option<NonNull<()>> {
+    let new = Reused::new(Node::new(Some(parent)), spares).into_raw();
+    if !parent.fill(position, new.cast()) {
+        // SAFETY: it was boxed above, and never shared.
+        drop(unsafe { Box::from_raw(new.as_ptr()) });
+    }
+    parent.target(position)
 }
 
 /// Whether no entry under a full node is wanted at `now`, nor can be renewed by an earlier time.
@@ -304,73 +357,62 @@ fn has_lapsed(node: &Node, now: Timestamp) -> bool {
     }
 }
 
-/// A node that was reached under a guard, and then those above it, up to the top.
-#[inline]
-fn path(node: &Node) -> impl Iterator<Item = &Node> {
-    // SAFETY: the node was reached through them, under the guard that its borrow has.
-    iter::successors(Some(node), |node| Some(unsafe { node.parent?.0.as_ref() }))
-}
-
-/// Unlinks the position of `node`, which is on `level` of a number's path, and then each node that this empties.
-#[inline]
-fn unlink_path<E: Send + 'static>(
-    node: &Node,
-    number: Number,
-    level: usize,
-    retired: &mut RetireList,
-) {
-    for (level, node) in (level..).zip(path(node)) {
-        let was_last = match level {
-            0 => unlink::<E>(node, number.position(level), retired),
-            _ => unlink::<Node>(node, number.position(level), retired),
-        };
-        if !was_last {
-            break;
-        }
+impl<'g, E: Send + 'static> Leaf<'g, E> {
+    /// The entry at a position that the caller has seen is not gone, if it has been filled.
+    #[inline]
+    fn entry(&self, position: usize) -> Option<LogEntry<'g, E>> {
+        let entry = self.log.follow(self.node.target(position)?, self.guard);
+        let number = self.number.sibling(position);
+        let leaf = Leaf { number, ..*self };
+        Some(LogEntry { entry, leaf })
     }
-}
 
-/// Unlinks a position, retires the `X` that it has if it was filled, and says whether it was the node's last.
-#[inline]
-fn unlink<X: Send + 'static>(node: &Node, position: usize, retired: &mut RetireList) -> bool {
-    let (target, was_last) = (node.target(position), node.set_gone(position));
-    if let Some(target) = target {
-        // SAFETY: a target is a box, and `set_gone` returns to one call for each.
-        let target = unsafe { Unlinked::<Reused<X>>::new(target.cast()) };
-        retired.retire(target, Weight::plain(size_of::<X>()));
+    /// The entry with one of its numbers.
+    #[inline]
+    pub(super) fn get(&self, number: Number) -> Option<LogEntry<'g, E>> {
+        let position = number.position(0);
+        (!self.node.is_gone(position)).then(|| self.entry(position))?
     }
-    was_last
+
+    #[inline]
+    pub(super) fn entries(&self) -> impl Iterator<Item = LogEntry<'g, E>> {
+        (self.node.linked()).map_while(|position| self.entry(position))
+    }
+
+    /// Whether all that has been put in it is gone. Positions fill in order, so one look tells.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries().next().is_none()
+    }
+
+    #[inline]
+    pub(super) fn cover(&self, kind: TimerKind) -> &'g Cover {
+        &self.node.covers[kind as usize]
+    }
 }
 
 impl<E: Send + 'static> LogEntry<'_, E> {
     /// Takes the entry out of the log, and leaves it to `retired`. It panics if that has been done.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&self, retired: &mut RetireList) {
-        unlink_path::<E>(self.leaf, self.number, 0, retired);
-    }
-
-    /// Starts to load the entry's first 64 bytes, which may lie across two cache lines.
-    #[inline]
-    pub(super) fn prefetch(&self) {
-        let start = ptr::from_ref(self.entry).cast::<u8>();
-        prefetch(start);
-        prefetch(start.wrapping_add(63));
+        (self.leaf.log).unlink::<E>(self.leaf.node, self.leaf.number, 0, retired);
     }
 
     /// Comes before a renewal. A search that skipped the entry by the old bounds did so at a time no
     /// later than the caller's next reading of the clock.
     pub(super) fn raise(&self, wanted_until: Deadline) {
-        let bounded = path(self.leaf).filter(|node| node.parent.is_some());
-        bounded.for_each(|node| node.raise(wanted_until));
+        self.leaf.node.raise(wanted_until);
         // Pairs with the fence in `has_lapsed`.
         fence(Ordering::SeqCst);
     }
 
     /// Comes after a renewal, if a search may have declined or skipped the entry.
     pub(super) fn relist(&self) {
-        for (level, node) in path(self.leaf).enumerate().skip(1) {
-            node.relist(self.number.position(level));
+        let above = iter::successors(self.leaf.node.parent(), |node| node.parent());
+        for (level, node) in (1..).zip(above) {
+            node.relist(self.leaf.number.position(level));
         }
+        self.leaf.log.raise_version();
     }
 }
 

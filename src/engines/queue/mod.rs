@@ -7,12 +7,14 @@
 //! The winner of an item gives its permit back at once, but leaves it in the log until the value is
 //! handed over. So a snapshot also finds the items that have expired and await their listener.
 //!
-//! Each call is a [`Call`], as on a keyed table, and does its share of the upkeep with [`Queue::finish`].
+//! A call makes its changes through an [`Editor`], as on a keyed table, and then does its share of the upkeep
+//! with [`Queue::finish`].
 
 mod admission;
 #[cfg(any(feature = "serde", test))]
 mod bulk;
 mod calls;
+mod cover;
 mod item;
 mod life;
 mod log;
@@ -21,7 +23,6 @@ mod ticket;
 mod timers;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::{LoadError, Loader, Saved};
@@ -29,7 +30,7 @@ use self::item::{Item, PromptCopy};
 pub(crate) use self::life::Life;
 #[cfg(feature = "serde")]
 pub(crate) use self::life::{Origin, Term};
-use self::log::Log;
+use self::log::{Cursor, Log};
 use self::ticket::Issuer;
 pub use self::ticket::Ticket;
 use crate::base::report::{Context, Reporter, Stats};
@@ -96,21 +97,24 @@ pub(crate) struct Queue<T: Send + 'static> {
     pub(crate) consumers: Waiters,
 }
 
-type Call<'t, T> = crate::keyed::Call<'t, Queue<T>>;
+/// Where the calls through one slot last pushed and popped.
+#[derive(Default)]
+pub(crate) struct Cursors {
+    back: Cursor,
+    front: Cursor,
+}
+
 type Editor<'g, 't, T> = crate::keyed::Editor<'g, 't, Queue<T>>;
 
 impl<T: Send + 'static> Queue<T> {
     pub(crate) fn new(settings: Settings<T>, reporter: Reporter<Ticket, T>) -> Self {
+        let limits = [Amount::for_entries(settings.max_len), Amount::UNLIMITED];
         // SAFETY: the log, its items and their revisions are read only through a borrow of the queue.
-        let (expiries, mut prompts) = unsafe {
-            (
-                Locals::new(Amount::for_entries(settings.max_len)),
-                Locals::new(Amount::UNLIMITED),
-            )
-        };
+        let [expiries, mut prompts] = limits.map(|limit| unsafe { Locals::new(limit) });
         prompts.share_alarm_of(&expiries);
         Self {
-            log: Log::new(),
+            // SAFETY: its cursors are kept only in this queue's slots.
+            log: unsafe { Log::new() },
             prompts,
             expiries,
             searched_to: RelaxedU64::new(0),
@@ -148,12 +152,7 @@ impl<T: Send + 'static> Engine for Queue<T> {
     /// Prompts for about `limit` items, and reports about as many.
     fn sweep_at_most(&self, limit: SweepLimit) -> bool {
         let prompts_remain = self.revalidates() && self.prompts.sweep(self, limit);
-        let expiries_remain = self.expiries.sweep(self, limit);
-        if limit == SweepLimit::NONE {
-            // A listener's own calls may have found items expired, in slots already swept.
-            self.expiries.deliver(self, Duration::ZERO);
-        }
-        prompts_remain || expiries_remain
+        self.expiries.sweep(self, limit) || prompts_remain
     }
 
     fn next_deadline(&self) -> Deadline {

@@ -3,12 +3,14 @@
 use std::ptr::{self, NonNull};
 use std::{array, iter};
 
-use crate::base::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, sized};
+use super::cover::Cover;
+use crate::base::sync::{AtomicPtr, AtomicU32, AtomicU64, Ordering, Witness, sized};
 use crate::base::time::Deadline;
 use crate::reclaim::Address;
 
 /// A node has a position for each bit of its `gone` mask.
 pub(super) const FAN: usize = sized(u32::BITS as usize, 2);
+const ALL_POSITIONS: u32 = u32::MAX >> (u32::BITS as usize - FAN);
 /// The bits of a number that choose a position in one node.
 const DIGIT_BITS: u32 = FAN.ilog2();
 /// A tree for each count of digits that a number can have. The top node has a position for each.
@@ -23,7 +25,7 @@ const SLACK: u64 = sized(1 << 14, 0) as u64;
 const VERSION: u64 = 1 << 32;
 
 /// An entry's number in the log. They count up from 1, and each digit is a position in one node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Number(pub(super) u64);
 
@@ -48,6 +50,12 @@ impl Number {
         }
     }
 
+    /// The number at `position` in this one's leaf.
+    #[inline]
+    pub(super) fn sibling(self, position: usize) -> Self {
+        Self(self.0 - self.0 % FAN as u64 + position as u64)
+    }
+
     /// How many numbers one position on `level` stands for.
     #[inline]
     pub(super) fn span(level: usize) -> u64 {
@@ -65,37 +73,45 @@ impl Number {
 #[repr(C)]
 pub(super) struct Node {
     /// `None` for the top node. A node's parent is retired after it.
-    pub(super) parent: Option<Address<Node>>,
+    parent: Option<Address<Node>>,
     /// A bit for each position whose target has been unlinked, and must not be followed.
     gone: AtomicU32,
     /// A bit for each position under which `find` saw nothing that it wanted. Above them is a version,
     /// which `relist` raises.
     passed: AtomicU64,
-    /// No entry below is wanted at or after this deadline.
+    /// No entry below is wanted at or after this deadline, which is no later than the parent's.
     latest: AtomicU64,
+    /// In a leaf, one for each kind of timer.
+    pub(super) covers: [Cover; 2],
     targets: [AtomicPtr<()>; POSITIONS],
+    pub(super) witness: Witness,
 }
 
 /// A reading of a node's `passed` word.
 #[derive(Clone, Copy)]
 pub(super) struct Passed(u64);
 
-impl Passed {
-    pub(super) fn version(self) -> u32 {
-        (self.0 / VERSION) as u32
-    }
-}
-
 impl Node {
-    /// The positions before `first` are never used.
-    pub(super) fn new(parent: Option<Address<Node>>, first: usize) -> Self {
+    pub(super) fn new(parent: Option<&Self>) -> Self {
+        // No number starts with a zero, so a root has no use for its first position.
+        let is_root = parent.is_some_and(|parent| parent.parent.is_none());
+        // Nobody reads the top node's bound, so it is never raised.
+        let latest = parent.map_or(Deadline::NEVER, |_| Deadline::PAST);
         Self {
-            parent,
-            gone: AtomicU32::new((1 << first) - 1),
+            parent: parent.map(|parent| Address(parent.into())),
+            gone: AtomicU32::new(is_root.into()),
             passed: AtomicU64::new(0),
-            latest: AtomicU64::new(Deadline::PAST.as_nanos()),
+            latest: AtomicU64::new(latest.as_nanos()),
+            covers: [Cover::new(), Cover::new()],
             targets: array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
+            witness: Witness::new(),
         }
+    }
+
+    #[inline]
+    pub(super) fn parent(&self) -> Option<&Self> {
+        // SAFETY: a node is borrowed under a guard, and its parent is retired after it.
+        Some(unsafe { self.parent?.0.as_ref() })
     }
 
     #[inline]
@@ -111,18 +127,12 @@ impl Node {
         NonNull::new(self.targets[position].load(Ordering::Acquire))
     }
 
-    /// Fills an empty position, or returns what it already holds.
+    /// Fills a position, and says whether it was empty.
     #[inline]
-    pub(super) fn fill(&self, position: usize, target: NonNull<()>) -> Result<(), NonNull<()>> {
-        // Release pairs with `target`, and with the Acquire here of a call that loses.
-        self.targets[position]
-            .compare_exchange(
-                ptr::null_mut(),
-                target.as_ptr(),
-                Ordering::Release,
-                Ordering::Acquire,
-            )
-            .map_or_else(|held| NonNull::new(held).map_or(Ok(()), Err), |_| Ok(()))
+    pub(super) fn fill(&self, position: usize, target: NonNull<()>) -> bool {
+        let (word, empty, target) = (&self.targets[position], ptr::null_mut(), target.as_ptr());
+        // SeqCst pairs with the fence in `Cover::take`. It also releases to `target`, and to a call that loses here.
+        (word.compare_exchange(empty, target, Ordering::SeqCst, Ordering::Acquire)).is_ok()
     }
 
     /// Unlinks one position's target, and says whether it was the node's last.
@@ -135,7 +145,7 @@ impl Node {
         // Release pairs with `is_gone`. Acquire passes the other positions' on to the parent's bit.
         let before = self.gone.fetch_or(1 << position, Ordering::AcqRel);
         assert!(before & 1 << position == 0);
-        before | 1 << position == first_bits(FAN)
+        before | 1 << position == ALL_POSITIONS
     }
 
     #[inline]
@@ -144,11 +154,18 @@ impl Node {
         Passed(self.passed.load(Ordering::Acquire))
     }
 
-    /// Those of its first `count` positions that are neither gone nor passed, in order.
-    #[inline]
-    pub(super) fn candidates(&self, passed: Passed, count: usize) -> impl Iterator<Item = usize> {
+    /// The first of its first `count` positions that is neither gone nor passed.
+    pub(super) fn candidate(&self, passed: Passed, count: usize) -> Option<usize> {
         // Acquire pairs with `set_gone`, as in `is_gone`.
-        let mut bits = first_bits(count) & !(self.gone.load(Ordering::Acquire) | passed.0 as u32);
+        let skipped = self.gone.load(Ordering::Acquire) | passed.0 as u32;
+        Some(skipped.trailing_ones() as usize).filter(|&first| first < count)
+    }
+
+    /// The positions that are not gone, in order.
+    #[inline]
+    pub(super) fn linked(&self) -> impl Iterator<Item = usize> {
+        // Acquire pairs with `set_gone`, as in `is_gone`.
+        let mut bits = ALL_POSITIONS & !self.gone.load(Ordering::Acquire);
         iter::from_fn(move || {
             let position = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
             bits &= bits - 1;
@@ -158,7 +175,7 @@ impl Node {
 
     /// Has later searches skip a position, unless anything here was relisted since `seen` was read.
     pub(super) fn pass(&self, position: usize, seen: Passed) {
-        let set = |word| (Passed(word).version() == seen.version()).then_some(word | 1 << position);
+        let set = |word| (word / VERSION == seen.0 / VERSION).then_some(word | 1 << position);
         // Release pairs with `passed`: whoever skips the position comes after the search that passed it.
         let _ = self
             .passed
@@ -176,23 +193,28 @@ impl Node {
 
     #[inline]
     pub(super) fn latest(&self) -> Deadline {
-        Deadline::from_nanos(self.latest.load(Ordering::Relaxed))
+        // Acquire pairs with `raise_path`, so that the bounds above are seen.
+        // Beyond loom: the model of two appends and a search reaches no schedule that needs it.
+        Deadline::from_nanos(self.latest.load(Ordering::Acquire))
     }
 
-    /// Raises `latest` to `deadline` or a little beyond. A node whose entries all have one deadline
-    /// keeps it exactly.
+    /// Raises `latest` to `deadline` or a little beyond, here and above. A node whose entries all have one
+    /// deadline keeps it exactly.
     #[inline]
     pub(super) fn raise(&self, deadline: Deadline) {
-        let latest = self.latest();
-        if latest < deadline {
-            let slack = if latest == Deadline::PAST { 0 } else { SLACK };
-            let raised = deadline.as_nanos().saturating_add(slack);
-            self.latest.fetch_max(raised, Ordering::Relaxed);
+        if self.latest() < deadline {
+            self.raise_path(deadline);
         }
     }
-}
 
-#[inline]
-fn first_bits(count: usize) -> u32 {
-    u32::MAX >> (u32::BITS as usize - count)
+    fn raise_path(&self, deadline: Deadline) {
+        let is_first = self.latest() == Deadline::PAST;
+        let slack = if is_first { 0 } else { SLACK };
+        let raised = deadline.as_nanos().saturating_add(slack);
+        if let Some(parent) = self.parent() {
+            parent.raise(Deadline::from_nanos(raised));
+        }
+        // Release pairs with `latest`: whoever finds this bound high enough looks no further.
+        self.latest.fetch_max(raised, Ordering::Release);
+    }
 }

@@ -1,56 +1,39 @@
-//! Which timers an item has, and what happens when they fire.
+//! The timers of each leaf, and what happens when they fire.
 //!
-//! | Item | Timer for its term | Timer for its lifetime |
-//! |---|---|---|
-//! | hard expiry | in `expiries`, and moved on after a renewal | none: the term is cut short |
-//! | soft, not yet prompted | in `prompts`, and moved on after a renewal | in `expiries` |
-//! | soft, prompted | in `expiries`, and cancelled by a renewal | in `expiries` |
-//!
-//! A deadline that never arrives has no timer.
+//! One timer stands for a leaf's expiries, and one for its prompts. Each is for the earliest, by the rules of
+//! [`cover`](super::cover). When it fires it reads the leaf's items, and moves on to the first that is not due.
+//! So an item that leaves in time, or is given a later deadline, costs no work here.
 
-use super::item::{ItemRef, Revision, Seen};
-use super::life::{Life, Standing, Term};
-use super::node::Number;
-use super::{Editor, Lapsed, Queue};
+use super::cover::TimerKind;
+use super::item::{Item, ItemRef, Seen, Tag};
+use super::life::{Life, Standing};
+use super::log::Leaf;
+use super::node::{FAN, Number};
+use super::{Cursors, Editor, Lapsed, Queue};
 use crate::base::report::{Cause, Context, Removal};
 use crate::base::time::{Deadline, Timestamp};
 use crate::per_cpu::wheel;
 use crate::per_cpu::{Departure, Fired, FiringLimit, Local, Owner, Refresh};
 use crate::reclaim::{self, Guard, RetireList};
 
-/// Marks the timer of a prompt. The bit is above every item's number.
-const PROMPT: u64 = 1 << 63;
-
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {
     due: Deadline,
-    /// The item's number, and `PROMPT`.
-    word: u64,
+    /// Any one of its leaf's.
+    number: Number,
+    kind: TimerKind,
 }
 
 impl Timer {
+    /// When an item needs a timer of this kind.
     #[inline]
-    fn number(self) -> Number {
-        Number(self.word & !PROMPT)
-    }
-
-    #[inline]
-    fn is_prompt(self) -> bool {
-        self.word & PROMPT != 0
-    }
-
-    /// This timer as the item needs it now, if it does.
-    #[inline]
-    fn updated(self, life: &Life) -> Option<Self> {
-        let due = if self.is_prompt() {
-            life.awaits_prompt().then(|| life.stale_at())?
-        } else if life.soft {
-            let wanted = self.due == life.origin.end || self.due == life.expiry();
-            wanted.then_some(self.due)?
-        } else {
-            life.expiry()
-        };
-        (due != Deadline::NEVER).then_some(Self { due, ..self })
+    fn due_for(&self, seen: &Seen<'_>) -> Deadline {
+        match self.kind {
+            _ if seen.is(Tag::Closed) => Deadline::NEVER,
+            TimerKind::Expiry => seen.life.expiry(),
+            TimerKind::Prompt if seen.is(Tag::Posted) => Deadline::NEVER,
+            TimerKind::Prompt => seen.life.prompt_at(),
+        }
     }
 }
 
@@ -65,54 +48,38 @@ impl wheel::Timer for Timer {
 pub(crate) enum Parcel {
     /// An item that has been won. It stays in the log until this is delivered.
     Expired(Number, Timestamp),
-    /// A timer that has left its wheel. The item is prompted only as this is delivered.
-    Stale(Timer, Timestamp),
+    /// An item that is prompted only as this is delivered.
+    Stale(Number, Timestamp),
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// Files the timer for an item's term. `local` is one of `prompts` if the item awaits its prompt, and
-    /// otherwise one of `expiries`.
-    #[inline]
-    pub(super) fn file_term(
-        number: Number,
-        life: &Life,
-        local: &mut Local<'_, Self>,
+    /// Files a timer for a deadline that the caller has just given an item, unless its leaf's covers that.
+    /// `held` is the caller's slot for this kind, if it has one.
+    #[inline(always)]
+    pub(super) fn cover(
+        &self,
+        leaf: &Leaf<'_, Item<T>>,
+        kind: TimerKind,
+        due: Deadline,
+        held: Option<&mut Local<'_, Self>>,
         now: Timestamp,
     ) {
-        if has_term_timer(life) {
-            let (due, kind) = (life.deadline(), u64::from(life.awaits_prompt()) * PROMPT);
-            let word = number.0 | kind;
-            local.schedule(Timer { due, word }, now);
-        }
-    }
-
-    #[inline]
-    pub(super) fn file_lifetime(
-        number: Number,
-        life: &Life,
-        local: &mut Local<'_, Self>,
-        now: Timestamp,
-    ) {
-        if has_lifetime_timer(life) {
-            let (due, word) = (life.origin.end, number.0);
-            local.schedule(Timer { due, word }, now);
-        }
-    }
-
-    #[inline]
-    pub(super) fn cancel_term(&self, seen: &Seen<'_>) {
-        if seen.life.awaits_prompt() {
-            self.prompts.cancel(seen.slot);
-        } else {
-            self.expiries.cancel(seen.slot);
-        }
-    }
-
-    #[inline]
-    pub(super) fn cancel_timers(&self, item: &ItemRef<'_, T>, seen: &Seen<'_>) {
-        self.cancel_term(seen);
-        if has_lifetime_timer(&seen.life) {
-            self.expiries.cancel(item.entry.lifetime_slot);
+        let (cover, number) = (leaf.cover(kind), leaf.number);
+        if due < cover.due() {
+            let slots = match kind {
+                TimerKind::Expiry => &self.expiries,
+                TimerKind::Prompt => &self.prompts,
+            };
+            let file = |local: &mut Local<'_, Self>| {
+                local.schedule(Timer { due, number, kind }, now);
+                // This slot will work for the whole leaf, whoever fills it.
+                local.owe(FAN - 1);
+                slots.cancel(cover.file(due, local.id()));
+                if leaf.is_empty() {
+                    slots.cancel(local.id());
+                }
+            };
+            held.map_or_else(|| file(&mut slots.claim()), file);
         }
     }
 
@@ -145,37 +112,22 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Starts an item's grace period, and prompts for it.
-    fn prompt(&self, timer: Timer, found_at: Timestamp, retired: &mut RetireList) -> Option<()> {
+    fn prompt(&self, number: Number, found_at: Timestamp, retired: &mut RetireList) -> Option<()> {
         let revalidation = self.settings.revalidation.as_ref()?;
         // The prompts before this one may have taken a while.
         let now = self.context().attempt(|| self.context().now());
         let now = found_at.max(now.unwrap_or(found_at));
-        // Held through the prompt, so that the new timer cannot fire before the user is asked.
-        let mut local = self.expiries.claim();
         let guard = reclaim::pin();
-        let item = self.log.get(timer.number(), &guard)?;
+        let item = self.log.get(number, &guard)?;
         let life = loop {
-            let seen = item.open()?;
-            match seen.life.standing(now) {
-                Standing::Stale => {}
-                Standing::Live => {
-                    self.prompts
-                        .claim()
-                        .schedule(timer.updated(&seen.life)?, now);
-                    return None;
-                }
-                Standing::Prompted | Standing::Expired => return None,
-            }
-            let grace_ends = Some(revalidation.grace.after(seen.life.time(now)));
-            let term = Term {
-                grace_ends,
-                ..seen.life.term
-            };
-            if item.revise(&seen, Revision::new(term, local.id(), false), retired) {
-                break Life { term, ..seen.life };
+            let seen = (item.open()).filter(|seen| seen.life.standing(now) == Standing::Stale)?;
+            let mut life = seen.life;
+            life.term.grace_ends = Some(revalidation.grace.after(life.time(now)));
+            if item.revise(&seen, life.term, false, retired) {
+                break life;
             }
         };
-        Self::file_term(item.number, &life, &mut local, now);
+        self.cover(&item.leaf, TimerKind::Expiry, life.expiry(), None, now);
         let (ticket, prompt_copy) = (item.ticket(), item.entry.prompt_copy.clone()?);
         drop(guard);
         let removal = removal(&life, life.stale_at(), now);
@@ -188,10 +140,10 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> Editor<'_, '_, T> {
-    /// Wins the item and frees its permit, if its state is still as seen. The caller deals with its timers.
-    #[inline]
-    pub(super) fn win(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>, cause: Cause) -> bool {
-        let won = item.close(seen, cause);
+    /// Wins the item and frees its permit, if its state is still as seen.
+    #[inline(always)]
+    pub(super) fn win(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>, tag: Tag) -> bool {
+        let won = item.tag(seen, tag);
         if won {
             self.local.add_len(-1);
             self.local.release_permit();
@@ -201,56 +153,57 @@ impl<T: Send + 'static> Editor<'_, '_, T> {
 
     /// Wins an item that has expired, if its state is still as seen, and posts its notice.
     #[inline]
-    fn try_expire(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>) -> bool {
-        let won = self.win(item, seen, Cause::Expired);
-        if won {
-            let parcel = Parcel::Expired(item.number, seen.life.time(self.now));
+    pub(super) fn try_expire(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>) {
+        if self.win(item, seen, Tag::Closed) {
+            let parcel = Parcel::Expired(item.leaf.number, seen.life.time(self.now));
             self.local.post(seen.life.expiry(), parcel);
         }
-        won
     }
 
-    /// Like `try_expire`, for a call that got to the item before its timer did.
-    pub(super) fn expire_early(&mut self, item: &ItemRef<'_, T>, seen: &Seen<'_>) {
-        if self.try_expire(item, seen) {
-            self.table.cancel_timers(item, seen);
-        }
-    }
-
-    /// Acts on a timer that is due.
+    /// Expires an item or posts its prompt, if that is due. If not, it returns when it is.
     #[inline]
-    fn fire(&mut self, timer: Timer) {
-        let Some(item) = self.table.log.get(timer.number(), self.guard) else {
-            return;
-        };
-        while let Some(seen) = item.open()
-            && let Some(timer) = timer.updated(&seen.life)
-        {
-            if !timer.due.has_passed(self.now) {
-                return self.local.schedule(timer, self.now);
-            } else if timer.is_prompt() {
-                return self.local.post(timer.due, Parcel::Stale(timer, self.now));
-            } else if self.try_expire(&item, &seen) && seen.life.soft {
-                self.table.cancel_timers(&item, &seen);
+    fn act_on(&mut self, item: &ItemRef<'_, T>, timer: Timer) -> Deadline {
+        loop {
+            let (seen, number) = (item.see(), item.leaf.number);
+            let due = timer.due_for(&seen);
+            match timer.kind {
+                _ if !due.has_passed(self.now) => return due,
+                TimerKind::Expiry => self.try_expire(item, &seen),
+                TimerKind::Prompt if !item.tag(&seen, Tag::Posted) => {}
+                TimerKind::Prompt => self.local.post(due, Parcel::Stale(number, self.now)),
             }
         }
     }
-}
 
-#[inline]
-fn has_lifetime_timer(life: &Life) -> bool {
-    life.soft && life.origin.end != Deadline::NEVER
-}
-
-/// A term needs no timer if it never ends, or if the timer for the item's lifetime fires no later.
-#[inline]
-fn has_term_timer(life: &Life) -> bool {
-    let covered_from = if life.soft {
-        life.origin.end
-    } else {
-        Deadline::NEVER
-    };
-    life.deadline() < covered_from
+    /// Acts on a leaf's items that are due, in deadline order. The caller has taken its cover.
+    fn fire(&mut self, timer: Timer, leaf: &Leaf<'_, Item<T>>, limit: FiringLimit) -> Fired<Timer> {
+        // A sweep keeps that order across leaves too, and so may read a leaf again for each item. A write does not.
+        let until = match limit.is_paced {
+            true => self.now,
+            false => limit.until.max(timer.due).timestamp().min(self.now),
+        };
+        let mut ripe = [(Deadline::PAST, Number::default()); FAN];
+        let (mut len, mut due) = (0, Deadline::NEVER);
+        for item in leaf.entries() {
+            match timer.due_for(&item.see()) {
+                own if own.has_passed(until) => {
+                    (ripe[len], len) = ((own, item.leaf.number), len + 1)
+                }
+                own => due = due.min(own),
+            }
+        }
+        ripe[..len].sort_unstable();
+        let (first, rest) = ripe[..len].split_at(len.min(limit.entries));
+        for item in first.iter().filter_map(|&(_, number)| leaf.get(number)) {
+            due = due.min(self.act_on(&item, timer));
+        }
+        due = rest.first().map_or(due, |&(next, _)| due.min(next));
+        Fired {
+            work: first.len().max(1),
+            again: (leaf.cover(timer.kind).lower(due)).then_some(Timer { due, ..timer }),
+            ..Fired::ONE
+        }
+    }
 }
 
 #[inline]
@@ -268,7 +221,9 @@ impl Departure for Parcel {}
 impl<T: Send + 'static> Owner for Queue<T> {
     type Timer = Timer;
     type Parcel = Parcel;
-    type Scratch = ();
+    type Scratch = Cursors;
+
+    const ENTRIES_PER_TIMER: usize = FAN;
 
     #[inline]
     fn context(&self) -> &Context {
@@ -283,8 +238,12 @@ impl<T: Send + 'static> Owner for Queue<T> {
         local: &mut Local<'_, Self>,
         guard: &Guard,
     ) -> Fired<Timer> {
-        Editor::new(self, local, firing.now, guard).fire(timer);
-        Fired::ONE
+        match self.log.leaf(timer.number, guard) {
+            Some(leaf) if leaf.cover(timer.kind).take(timer.due) => {
+                Editor::new(self, local, firing.now, guard).fire(timer, &leaf, firing)
+            }
+            _ => Fired::ONE,
+        }
     }
 
     #[inline]
@@ -295,28 +254,26 @@ impl<T: Send + 'static> Owner for Queue<T> {
         _: &mut RetireList,
         guard: &Guard,
     ) -> Option<Timer> {
-        let item = self.log.get(timer.number(), guard)?;
-        match refresh {
-            // With hard expiry the log alone tells, which saves a cache miss.
-            Refresh::Cancellation if !self.revalidates() => Some(timer),
-            Refresh::Cancellation => timer.updated(&item.open()?.life).and(Some(timer)),
-            Refresh::Deadline => timer.updated(&item.open()?.life),
+        let leaf = self.log.leaf(timer.number, guard)?;
+        let cover = leaf.cover(timer.kind);
+        if refresh == Refresh::Cancellation && !leaf.is_empty() {
+            return (cover.due() == timer.due).then_some(timer);
         }
-    }
-
-    #[inline]
-    fn prefetch(&self, timers: &[Timer], guard: &Guard) {
-        let items = timers
-            .iter()
-            .filter_map(|timer| self.log.get(timer.number(), guard));
-        items.for_each(|item| item.prefetch());
+        cover.take(timer.due).then_some(())?;
+        let mut dues = leaf.entries().map(|item| timer.due_for(&item.see()));
+        let due = match refresh {
+            // A push has come meanwhile.
+            Refresh::Cancellation => dues.next().and(Some(timer.due))?,
+            Refresh::Deadline => dues.min()?,
+        };
+        cover.lower(due).then_some(Timer { due, ..timer })
     }
 
     #[inline]
     fn deliver(&self, parcel: Parcel, local: &mut Local<'_, Self>) -> Option<Parcel> {
         match parcel {
             Parcel::Expired(number, removed_at) => self.report(number, removed_at, local),
-            Parcel::Stale(timer, found_at) => self.prompt(timer, found_at, local.retired()),
+            Parcel::Stale(number, found_at) => self.prompt(number, found_at, local.retired()),
         };
         None
     }

@@ -1,12 +1,12 @@
 //! Reading a running queue for a snapshot, and loading one into a new queue.
 
+use super::item::{Item, Tag};
 use super::life::{Origin, Standing, Term};
 use super::node::Number;
-use super::{Call, Life, Queue, Settings, Ticket};
+use super::{Editor, Life, Queue, Settings, Ticket};
 use crate::base::error::ConfigError;
 use crate::base::report::Reporter;
 use crate::base::time::Timestamp;
-use crate::keyed::WhenFull;
 use crate::per_cpu::{Amount, Owner};
 use crate::reclaim;
 
@@ -52,24 +52,18 @@ impl<T: Send + 'static> Queue<T> {
         std::iter::from_fn(move || {
             loop {
                 let guard = reclaim::pin();
-                let item = self
-                    .log
-                    .next(next, &guard)
-                    .filter(|item| item.number < end)?;
-                next = item.number.after(0);
+                let item = self.log.next(next, &guard);
+                let item = item.filter(|item| item.leaf.number < end)?;
+                next = item.leaf.number.after(0);
                 // A taken item stays in the log a little longer, but its permit may be in use again.
-                if !item.see().is_taken()
+                if !item.see().is(Tag::Taken)
                     && let Some(value) = item.entry.lend(T::clone)
                 {
-                    let (ticket, seen) = (item.ticket(), item.see());
-                    let Life {
-                        mut origin,
-                        term,
-                        soft,
-                    } = seen.life;
-                    if !soft && seen.life.expiry().has_passed(now) {
+                    let (ticket, life) = (item.ticket(), item.see().life);
+                    let (mut origin, term) = (life.origin, life.term);
+                    if !life.soft && life.expiry().has_passed(now) {
                         // Past its TTL alone, it would be merely stale in a queue that revalidates.
-                        origin.end = seen.life.expiry();
+                        origin.end = life.expiry();
                     }
                     return Some(Saved {
                         ticket,
@@ -105,7 +99,7 @@ impl<T: Send + 'static> Loader<T> {
         let Queue { log, expiries, .. } = &mut self.queue;
         log.skip_to(ticket.number, expiries.claim().retired());
         self.next = ticket.number.after(0);
-        let (queue, now) = (&self.queue, self.now);
+        let (queue, expiries, now) = (&self.queue, &self.queue.expiries, self.now);
         let prompt_copy = queue.copy_for_prompts(&value);
         let soft = prompt_copy.is_some();
         if !soft && (Life { origin, term, soft }).standing(now) == Standing::Prompted {
@@ -113,19 +107,21 @@ impl<T: Send + 'static> Loader<T> {
             term.grace_ends = None;
         }
         let life = Life { origin, term, soft };
-        let mut call = Call::new(queue, WhenFull::Refuse);
-        call.now = now;
+        let mut permit = expiries.empty_permit();
         if life.standing(now) == Standing::Expired {
             // It gives the permit back at once, so a queue that was full can always be restored.
-            call.permit = queue.expiries.overdraw(Amount::ONE_ENTRY);
-        } else if !call.gather(Amount::ONE_ENTRY) {
+            permit = expiries.overdraw(Amount::ONE_ENTRY);
+        } else if (expiries.gather(&mut permit, Amount::ONE_ENTRY, None)).is_err() {
             let problem = "is less than the number of live items in the snapshot";
             return Err(LoadError::Config(ConfigError::new("max_len", problem)));
         }
-        call.append(value, prompt_copy, ticket.issuer, life);
-        // The call is never finished, so the notice of an item that has expired stays in the outbox.
-        if let Some(item) = queue.log.get(ticket.number, &reclaim::pin()) {
-            call.unexpired(&item);
+        permit.keep();
+        let (mut local, guard) = (expiries.claim(), reclaim::pin());
+        let mut editor = Editor::new(queue, &mut local, now, &guard);
+        editor.append(Item::new(value, prompt_copy, ticket.issuer, life), &life);
+        // No upkeep follows, so the notice of an item that has expired stays in the outbox.
+        if let Some(item) = queue.log.get(ticket.number, &guard) {
+            editor.unexpired(&item);
         }
         Ok(())
     }

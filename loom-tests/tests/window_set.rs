@@ -344,6 +344,10 @@ fn a_consumer_that_begins_to_wait_finds_a_racing_member_or_is_woken() {
         }
     }
 
+    // A consumer needs a timer. This one never fires, since the runtime never runs.
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().build().unwrap();
+    let _entered = runtime.enter();
     model_bounded(1, || {
         let (rig, flag) = (Rig::new(0, 1), Arc::new(Flag(false.into())));
         let (writer, waker) = (rig.spawn(|rig| rig.put(1, 1)), Arc::clone(&flag).into());

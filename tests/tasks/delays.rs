@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::task::Poll;
 use std::thread;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, advance, sleep, timeout};
 use transom::{ManualClock, TokioClock, WindowSet, WindowSetBuilder};
 
-use crate::Task;
 use crate::common::{at, secs};
+use crate::{Flag, Task};
 
 const fn millis(n: u64) -> Duration {
     Duration::from_millis(n)
@@ -124,6 +124,37 @@ async fn a_consumer_that_nobody_polls_holds_a_member_up_for_a_second_at_most() {
     schedule(&set, 7, millis(20));
     let _watching = Task::started(set.pop_async());
     assert_eq!(all_taken(consumers(&set, 1).await).await, [(7, 1_000)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_that_found_the_set_empty_stands_in_for_one_that_nobody_polls() {
+    // The write wakes the first, which is polled no more, or only until it watches.
+    for is_watching in [false, true] {
+        let set = delays();
+        let mut first = Task::started(set.pop_async());
+        let second = consumers(&set, 1).await;
+        schedule(&set, 7, millis(20));
+        assert!(!is_watching || first.poll().is_pending());
+        assert_eq!(all_taken(second).await, [(7, 1_000)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_wakes_a_consumer_before_it_runs_a_listener() {
+    let (flag, (sender, was_woken)) = (Arc::new(OnceLock::<Arc<Flag>>::new()), mpsc::channel());
+    let consumers_flag = Arc::clone(&flag);
+    let set = builder::<u64>()
+        .clock(TokioClock::new())
+        .on_remove(move |_| _ = sender.send(consumers_flag.get().map(|flag| flag.0.load(Relaxed))))
+        .build()
+        .unwrap();
+    set.insert_with_ttl(7, secs(1));
+    advance(secs(2)).await;
+    let consumer = Task::started(set.pop_async());
+    flag.get_or_init(|| Arc::clone(&consumer.flag));
+    // It takes the place of the expired member, and reports that.
+    assert!(set.insert(7));
+    assert_eq!(Vec::from_iter(was_woken.try_iter()), [Some(true)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,7 @@
 //! The tasks that wait for a member's timestamp to arrive.
 //!
-//! * Each write that adds or moves a member wakes one task, which looks at the oldest member.
+//! * Each write that adds or moves a member wakes one task, which looks at the oldest member. It does so before it
+//!   runs any listener, since that may block.
 //! * A task that finds that member still to come *watches* its timestamp, unless another is watching one that is no
 //!   later. So one task wakes for each member, however many wait.
 //! * A task gives up its watch before it looks again. One that leaves, with a member or without, wakes another to look

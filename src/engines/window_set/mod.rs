@@ -138,10 +138,6 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         if let (Ok(true), Some(sequence)) = (outcome, filed) {
             order.len.add(sequence, 1);
         }
-        #[cfg(feature = "tokio")]
-        if filed.is_some() {
-            order.consumers.waiters.wake_one();
-        }
         // There may be as many strands as the set's writers have slots.
         order.strands.spread_to(self.table().locals().spread());
         self.keep_bound();

@@ -129,6 +129,13 @@ impl<M: Shareable> Kind for Memberships<M> {
             None => order.remove_single(OrderKey { time, sequence }, due, guard),
         }
     }
+
+    #[cfg(feature = "tokio")]
+    #[inline]
+    fn after_put(&self) {
+        // A waker is the user's code, and the write has yet to count its member.
+        crate::base::report::panics::contain(|| self.0.consumers.waiters.wake_one());
+    }
 }
 
 /// A version's place in the order of timestamps.

@@ -240,14 +240,18 @@ impl<K: Kind> RecordTable<K> {
                     );
                     let (timestamp, deadline) = (draft.timestamp, draft.deadline);
                     match self.put(&mut call, key, over, draft, &guard) {
-                        Ok(()) => {}
+                        Ok(()) => {
+                            drop(guard);
+                            self.kind().after_put();
+                            break Ok(result);
+                        }
                         Err((value, Setback::Full)) => break Err(value),
                         Err((value, Setback::Retry)) => {
                             let value = unused.insert(value);
                             self.kind().withdraw(value, timestamp, deadline, &guard);
                         }
                     }
-                    unused.is_none()
+                    false
                 }
                 (Err(_), _) => true,
                 (Ok(_), Change::Keep) if is_live => true,

@@ -38,6 +38,10 @@ pub(crate) trait Kind: Shareable + Sized {
     /// Is given an inline value, with its timestamp and deadline, that a CAS has taken out or failed to put in.
     #[inline]
     fn withdraw(&self, _value: &mut Self::Value, _: Timestamp, _: Deadline, _: &Guard) {}
+
+    /// Comes after a change has put a value in, unpinned, and before its upkeep runs any listener.
+    #[inline]
+    fn after_put(&self) {}
 }
 
 /// The rules that were in force when a value was written.

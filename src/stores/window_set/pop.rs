@@ -55,12 +55,10 @@ where
         use crate::base::time::Deadline;
         use crate::stores::common::tasks::{LONG_NAP, sleep_until};
 
-        let Some(due) = self.inner.oldest_timestamp().map(Deadline::at) else {
-            return std::future::pending().await;
-        };
+        let due = (self.inner.oldest_timestamp()).map_or(Deadline::NEVER, Deadline::at);
         match self.inner.consumers().watch(due) {
             Some(_watch) => sleep_until(self.inner.table().context(), due).await,
-            // In case nobody polls the task that watches.
+            // In case nobody polls the task that watches, or the one that the next write wakes.
             None => tokio::time::sleep(LONG_NAP).await,
         }
     }

@@ -8,11 +8,13 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
 use crate::base::report::{Context, Stats};
 use crate::base::time::Deadline;
 use crate::per_cpu::{Alarm, SweepLimit};
+use crate::reclaim::Address;
 
 /// The state behind a store's handles, as maintenance sees it.
 pub(crate) trait Engine: Any + Send + Sync {
@@ -49,17 +51,13 @@ pub(crate) trait Handle: Sized {
 
 /// An `Arc<H::StoreEngine>` that is well formed, `Send` and `Sync` for any `H`.
 pub(crate) struct EngineRef<H> {
-    /// From `Arc::<H::StoreEngine>::into_raw`. `owner` holds its count.
-    typed: *const (),
+    /// From `Arc::<H::StoreEngine>::into_raw`. `owner` holds its count. Any thread may follow it, since every
+    /// `Engine` is `Send` and `Sync`.
+    typed: Address<()>,
     owner: Arc<dyn Engine>,
     /// Invariant, since a subtype of `H` could have another engine.
     _handle: PhantomData<fn(H) -> H>,
 }
-
-// SAFETY: it gives access to nothing but an `Engine`, and those are all `Send` and `Sync`.
-unsafe impl<H> Send for EngineRef<H> {}
-// SAFETY: as above.
-unsafe impl<H> Sync for EngineRef<H> {}
 
 impl<H> EngineRef<H> {
     /// The engine, for code that serves every kind.
@@ -87,8 +85,9 @@ impl<H: Handle> EngineRef<H> {
         let typed = Arc::into_raw(engine);
         // SAFETY: this takes back the count that `into_raw` gave up.
         let owner: Arc<H::StoreEngine> = unsafe { Arc::from_raw(typed) };
+        let typed = NonNull::new(typed.cast_mut()).expect("an `Arc` is never null");
         Self {
-            typed: typed.cast(),
+            typed: Address(typed.cast()),
             owner,
             _handle: PhantomData,
         }
@@ -99,7 +98,7 @@ impl<H: Handle> EngineRef<H> {
     pub(crate) fn arc(&self) -> impl Deref<Target = Arc<H::StoreEngine>> {
         // SAFETY: `typed` came from `into_raw` at this type. The result borrows `self`, whose count
         // it shares, and it can be neither dropped nor moved out of its wrapper.
-        ManuallyDrop::new(unsafe { Arc::from_raw(self.typed.cast()) })
+        ManuallyDrop::new(unsafe { Arc::from_raw(self.typed.0.cast().as_ptr()) })
     }
 }
 
@@ -109,7 +108,7 @@ impl<H: Handle> Deref for EngineRef<H> {
     #[inline(always)]
     fn deref(&self) -> &H::StoreEngine {
         // SAFETY: `typed` points to an `H::StoreEngine`, which `owner` keeps alive.
-        unsafe { &*self.typed.cast() }
+        unsafe { self.typed.0.cast().as_ref() }
     }
 }
 

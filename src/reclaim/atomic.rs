@@ -119,6 +119,21 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
         Self::unpack(word).map(|target| unsafe { P::from_raw(target) })
     }
 
+    /// Returns the old word and the new one, if the old one was `seen`. Otherwise it hands `new` back.
+    #[inline]
+    fn install(
+        &self,
+        seen: Tagged<'_, P>,
+        new: Option<P>,
+    ) -> Result<[*mut P::Target; 2], Option<P>> {
+        let new = Self::pack(new.map(P::into_raw), 0);
+        match self.exchange(seen, new) {
+            Some(old) => Ok([old, new]),
+            // SAFETY: the exchange failed, so it was never shared.
+            None => Err(unsafe { Self::into_owned(new) }),
+        }
+    }
+
     /// Installs `new`, with no tags, if the word is still as seen. Otherwise it hands `new` back.
     #[inline]
     pub(crate) fn replace<'g>(
@@ -127,11 +142,7 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
         new: Option<P>,
         guard: &'g Guard,
     ) -> Result<Replaced<'g, P>, Option<P>> {
-        let new = Self::pack(new.map(P::into_raw), 0);
-        let Some(old) = self.exchange(seen.into(), new) else {
-            // SAFETY: the exchange failed, so it was never shared.
-            return Err(unsafe { Self::into_owned(new) });
-        };
+        let [old, new] = self.install(seen.into(), new)?;
         Ok(Replaced {
             // SAFETY: this exchange took it out.
             old: Self::unpack(old).map(|old| unsafe { Unlinked::new(old) }),
@@ -142,13 +153,8 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
 
     /// Installs `new` in place of an untagged null, and if it did returns its address. It needs no guard.
     pub(crate) fn fill(&self, new: P) -> Option<NonNull<P::Target>> {
-        let new = Self::pack(Some(new.into_raw()), 0);
-        let won = self.exchange(None.into(), new).is_some();
-        if !won {
-            // SAFETY: the exchange failed, so it was never shared.
-            drop(unsafe { Self::into_owned(new) });
-        }
-        Self::unpack(new).filter(|_| won)
+        let [_, new] = self.install(None.into(), Some(new)).ok()?;
+        Self::unpack(new)
     }
 
     /// Sets more tags, if the word is still as seen.

@@ -45,13 +45,9 @@ unsafe impl<T> Pointer for Box<T> {
 
 /// A borrow of a `P`'s target that remembers the pointer.
 ///
-/// The address has no type, since `P::Target` would make it, and a view's iterator, invariant.
-pub(crate) struct Ref<'g, P: Pointer>(NonNull<()>, PhantomData<&'g P>);
-
-// SAFETY: it gives no more than a `&P` would.
-unsafe impl<P: Pointer + Sync> Send for Ref<'_, P> {}
-// SAFETY: as above.
-unsafe impl<P: Pointer + Sync> Sync for Ref<'_, P> {}
+/// It gives no more than a `&P` would. The address has no type, since `P::Target` would make it, and a view's
+/// iterator, invariant.
+pub(crate) struct Ref<'g, P: Pointer>(Address<()>, PhantomData<&'g P>);
 
 impl<'g, P: Pointer> Ref<'g, P> {
     /// # Safety
@@ -59,7 +55,7 @@ impl<'g, P: Pointer> Ref<'g, P> {
     /// `raw` came from a `P` that is not dropped during `'g`.
     #[inline]
     pub(crate) unsafe fn new(raw: NonNull<P::Target>) -> Self {
-        Self(raw.cast(), PhantomData)
+        Self(Address(raw.cast()), PhantomData)
     }
 
     #[inline]
@@ -71,7 +67,7 @@ impl<'g, P: Pointer> Ref<'g, P> {
     /// Unlike a reference, it also covers what follows the target in its allocation.
     #[inline]
     pub(crate) fn as_raw(self) -> NonNull<P::Target> {
-        self.0.cast()
+        self.0.0.cast()
     }
 }
 

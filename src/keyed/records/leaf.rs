@@ -5,7 +5,7 @@
 
 use std::alloc::Layout;
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::{iter, slice};
 
 use super::plan::{
@@ -18,7 +18,7 @@ use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, RelaxedU64, sized};
 use crate::base::time::Deadline;
 use crate::keyed::trie::{Format, KeyHash, LeafSize, NewLeaf, RawLeaf};
-use crate::reclaim::{Address, Spares};
+use crate::reclaim::Spares;
 
 /// A leaf that is rebuilt with more records than this becomes a branch. That bounds the time of one rebuild.
 pub(super) const SPLIT_ABOVE: usize = sized(448, 1);
@@ -86,8 +86,9 @@ impl Reserved {
 }
 
 /// A record that a frozen leaf was left with. It borrows nothing, so that a slot can keep a list for them.
+/// Like the trie's link to its leaf, it is an exposed address.
 #[derive(Clone, Copy)]
-pub(super) struct Frozen(Address<u8>);
+pub(super) struct Frozen(usize);
 
 impl Frozen {
     /// # Safety
@@ -95,8 +96,9 @@ impl Frozen {
     /// Its leaf has this `shape`, and was frozen under a guard that lasts for `'g`.
     #[inline(always)]
     pub(super) unsafe fn record<'g, S: Shaped>(self, shape: S) -> Record<'g, S> {
+        let start = ptr::with_exposed_provenance_mut(self.0);
         // SAFETY: by the contract, and a bucket named it.
-        unsafe { Record::new(self.0.0, shape) }
+        unsafe { Record::new(NonNull::new_unchecked(start), shape) }
     }
 }
 
@@ -334,12 +336,10 @@ impl<'g, S: Shaped> Leaf<'g, S> {
         let named = freeze_buckets(self.words(), self.plan(), named);
         // Each record is listed, and the next overwrites one that is not named. A branch would be mispredicted.
         let mut len = list.len();
-        list.resize(len + named.len(), Frozen(Address(NonNull::dangling())));
+        list.resize(len + named.len(), Frozen(0));
         let room = &mut list[..];
         for (number, &is_named) in named.iter().enumerate() {
-            // SAFETY: it is within the leaf.
-            let start = unsafe { NonNull::new_unchecked(self.record_start(number)) };
-            room[len] = Frozen(Address(start));
+            room[len] = Frozen(self.record_start(number).expose_provenance());
             len += usize::from(is_named);
         }
         list.truncate(len);

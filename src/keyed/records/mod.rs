@@ -13,7 +13,8 @@
 //!   same on the key's bucket, and a removal leaves a tombstone there for good. That CAS decides every race
 //!   over a key, and its winner owns what the old record held, and reports it.
 //! * A published record never changes. A rebuild copies it while readers use the old one, so it holds a key
-//!   or a value *inline* only if that is known to be `Copy`, and otherwise a pointer.
+//!   or a value *inline* only if that is known to be `Copy`, and otherwise a pointer. In these files that
+//!   includes a value that [may be treated so](Inlining::of_unique_values).
 //! * A write **loads the bucket, then reads the clock, then does its CAS**, and starts again if that fails.
 //!   So it never acts on a time earlier than the state that it changes.
 //! * A record that a write could extend is found expired only by that CAS, or by a rebuild that leaves it

@@ -358,7 +358,7 @@ impl<'g, K: Kind> Record<'g, Shape<K>> {
     /// The caller alone has just taken the record out of the table, and put no copy in its place.
     #[inline]
     pub(super) unsafe fn take_value(self) -> RemovedValue<K::Value> {
-        // SAFETY: by the contract, the record's count is the caller's. An inline value is `Copy`.
+        // SAFETY: by the contract, the record's count is the caller's. So is the one owned copy of an inline value.
         unsafe {
             match self.stored_value() {
                 StoredValue::Inline(value) => RemovedValue::Inline(ptr::read(value)),

@@ -96,13 +96,15 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        // Under one limit an attempt has failed already, most often because the key is new.
+        let (mut has_failed, mut receipt) = (self.limits().each().len() == 1, None);
         loop {
-            let mut receipt = None;
-            if let Some(judged) = self.attempt(&key, None, demand, &mut receipt) {
-                return (judged, receipt);
-            } else if let Some(answer) = self.answer_absent(&mut key, demand) {
+            if has_failed && let Some(answer) = self.answer_absent(&mut key, demand) {
                 return answer;
+            } else if let Some(judged) = self.attempt(&key, None, demand, &mut receipt) {
+                return (judged, receipt);
             }
+            has_failed = true;
         }
     }
 

@@ -47,6 +47,11 @@ impl<O: Owner> Local<'_, O> {
         (work, work + moves)
     }
 
+    /// No later than the next timer to fire, in this batch or after it.
+    fn next_due(&self) -> Deadline {
+        (self.state.firing.last()).map_or_else(|| self.state.wheel.next_due(), Timer::due)
+    }
+
     fn fire_batch(&mut self, owner: &O, now: Timestamp, limit: usize, is_paced: bool) -> usize {
         let (guard, firing) = (reclaim::pin(), &mut self.state.firing);
         owner.prefetch(firing, &guard);
@@ -55,8 +60,7 @@ impl<O: Owner> Local<'_, O> {
         while work < limit
             && let Some(timer) = (self.state.firing).pop_if(|timer| timer.due().has_passed(now))
         {
-            let (due, state) = (timer.due(), &*self.state);
-            let until = (state.firing.last()).map_or_else(|| state.wheel.next_due(), Timer::due);
+            let (due, until) = (timer.due(), self.next_due());
             let entries = limit - work;
             let firing = FiringLimit {
                 now,
@@ -69,7 +73,7 @@ impl<O: Owner> Local<'_, O> {
             self.state.has_shared_expiry |= fired.has_shared_expiry;
             match fired.again {
                 // It is still the first, so it keeps its turn, and need not go through the wheel's levels.
-                Some(again) if again.due() <= until && again.due() != Deadline::NEVER => {
+                Some(again) if again.due() <= self.next_due() && again.due() != Deadline::NEVER => {
                     self.state.firing.push(again);
                 }
                 // The wheel's cursor must stay behind it, or it would lose its place.

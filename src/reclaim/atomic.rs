@@ -177,7 +177,6 @@ impl<P: Pointer, const TAGS: usize> Atomic<P, TAGS> {
 impl<P: Pointer, const TAGS: usize> Drop for Atomic<P, TAGS> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: as in `take`.
-        drop(unsafe { Self::into_owned(self.word.load(Ordering::Relaxed)) });
+        drop(self.take());
     }
 }

@@ -10,6 +10,9 @@ use super::time::Timestamp;
 ///
 /// A kept summary is dropped with its entries, by whichever call frees them.
 ///
+/// That is so under [`Delivery::OnSweep`](crate::Delivery::OnSweep) too. A rollup seldom copies a summary that
+/// reports many [`heap_bytes`](Self::heap_bytes), so one that grows with its values should report them.
+///
 /// ```
 /// use transom::{Summary, Timestamp, Totals, Window};
 ///

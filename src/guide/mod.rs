@@ -25,6 +25,7 @@ pages! {
     latencies = "latencies.md",
     velocity = "velocity.md",
     rate_limits = "rate-limits.md",
+    #[cfg(any(not(doctest), feature = "serde"))]
     dedup = "dedup.md",
     expiring_state = "expiring-state.md",
     stale_work = "stale-work.md",

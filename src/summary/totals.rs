@@ -6,6 +6,8 @@ use crate::base::time::Timestamp;
 
 /// The count, sum, least, greatest and mean of some numbers. NaN is left out of all of them.
 ///
+/// Infinities of both signs make the sum NaN. A sum of `Duration`s saturates, and the mean is then too small.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::{Totals, WindowMap};

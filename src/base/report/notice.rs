@@ -59,6 +59,8 @@ pub enum Delivery {
     Inline,
     /// Only `sweep` and `sweep_at_most`. Answers are as exact, but what has left keeps its memory
     /// until the next sweep.
+    ///
+    /// A value that loses a race to be written, and so was never accepted, is still dropped by its own call.
     OnSweep,
 }
 

@@ -14,6 +14,8 @@ use crate::base::error::ConfigError;
 /// It lags by up to a tick, and for longer while that thread is not scheduled. Clones share the
 /// thread, which ends on the first tick after the last of them is dropped.
 ///
+/// A forked child has no such thread, so there the clock stands still.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::{CoarseClock, Window};

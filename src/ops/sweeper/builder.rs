@@ -67,6 +67,8 @@ impl SweeperBuilder {
     }
 
     /// Runs periodically: it does all that is due when it starts, and then once per `period`.
+    ///
+    /// Work that another call holds at that moment, even `stats`, waits for the next period.
     pub fn every(mut self, period: Duration) -> Self {
         self.pace = Pace::Periodic { period };
         self

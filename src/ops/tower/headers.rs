@@ -36,6 +36,9 @@ pub enum RateLimitHeaders {
     /// A policy has the limiter's name and, if there are several limits, a number. Stacked layers each add
     /// their own, and an inner one whose name is taken adds `#2` to it. No `w` of `RateLimit` is longer than
     /// the response's `Retry-After`.
+    ///
+    /// `w` is the time until more is left, which in a sliding span can be short although much is left. To keep a
+    /// client from spending a long span's quota at once, add a limit with a short one.
     Ietf,
     /// `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset`, which is a wait and not a date.
     /// Of stacked layers, they are those of the one that refused, or else of the one with the least left.

@@ -164,6 +164,9 @@ macro_rules! store_handle {
                 /// dropped at any time. `loop { store.due().await; store.sweep_at_most(n); .. }` is a
                 /// sweeper that does no more than the rest of its loop keeps up with.
                 ///
+                /// It returns within about 10 ms of a write that leaves something to free, and at once after a
+                /// sweep that stopped at its limit.
+                ///
                 /// # Panics
                 ///
                 /// Outside a tokio runtime that has its timer enabled.

@@ -6,6 +6,8 @@
 /// collide. For keys that you trust, pass a faster one to the builder's `hasher`. Collisions cost time,
 /// never correctness.
 ///
+/// Under a hasher that gives hundreds of thousands of keys one hash, an insert panics.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::Dedup;

@@ -123,6 +123,8 @@ macro_rules! listener_option {
         ///
         /// It may run on several threads at once, and may call back into the store. A panic in it is
         /// counted in [`Stats::panics`](crate::Stats::panics) and loses no other notice.
+        ///
+        /// Listeners that cause departures nest a few deep. Further notices wait for a later write or sweep.
         pub fn on_remove(
             mut self,
             listener: impl Fn($crate::base::report::Notice<'_, $key, $value>) + Send + Sync + 'static,

@@ -21,6 +21,8 @@ use crate::keyed::records::{BATCH, Change, Ids, RecordTable, Sighting};
 /// An id's life starts when it is first seen, and a duplicate never extends it. It is never forgotten
 /// early: at `max_len`, a new id is refused as [`Rejection::Full`].
 ///
+/// It keeps no timestamp, so its audit events count an id's age back from its deadline, by the horizon in force.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::{Dedup, ManualClock};
@@ -249,6 +251,10 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     /// After a longer horizon, a timestamp from before the change is still [`Rejection::TooOld`] once
     /// the shorter one has passed for it, since its id may have been forgotten. So is one from
     /// during this call or, if the clock panics in it, from before the next one.
+    ///
+    /// That reaches to the latest timestamp that had passed `max_skew`, rounded up by about a millisecond, even if
+    /// it was a duplicate's or found the store full. Each raise takes a few bytes, and a step in such inserts,
+    /// until its old horizon no longer decides.
     ///
     /// # Errors
     ///

@@ -34,6 +34,17 @@ type Inner<K, S> = Keyed<Arc<Limiter<K>>, S, Leases<K>>;
 /// [`stats`](Self::stats) an entry is an allowed call. It counts as expired after the longest span, at its
 /// key's next change or when the key has none left, and as removed if it is cancelled.
 ///
+/// * No call's work follows the limit, beyond a logarithm. A steady key with exact limits of up to a thousand calls
+///   does not allocate. A correction or a booking copies a bounded number of its key's calls.
+/// * A call is judged at the time that it read. If it overlaps a `peek` at a later time, it may count a call that
+///   the `peek` found too old.
+/// * A key whose calls have all expired keeps about 100 bytes while a reservation is open, and for a second after.
+///   One whose calls were all cancelled may keep them for up to a span. Neither counts towards `max_keys` or
+///   `key_count`.
+/// * An excess in [`settle`](crate::Reservation::settle) is not a call in `stats`.
+/// * On a [`Watermark`](crate::Watermark) that has yet to move, calls count from the newest timestamp heard. A key
+///   that this leaves ahead of the watermark by its shortest span or more is forgotten.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::{ManualClock, RateLimiter};

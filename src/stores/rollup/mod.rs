@@ -29,6 +29,15 @@ use crate::series::writer::Sharded;
 /// Each core writes a shard of its own. A value whose `add` panics is skipped, and counted in
 /// [`Stats::panics`](crate::Stats::panics) by the first read, sweep or write that comes to add it.
 ///
+/// * A value is also skipped if its summary's `default` panics. It stays in
+///   [`Stats::accepted`](crate::Stats::accepted).
+/// * If `merge` or `clone` panics in a write, that is counted, and both summaries are kept. If it always does,
+///   memory grows.
+/// * Under [`Delivery::OnSweep`](crate::Delivery::OnSweep), values that have destructors wait for a sweep, so
+///   memory follows the rate until then. Writes still drop summaries.
+/// * It has no listener and sends no audit event, since it has let go of the values that expire. `sweep_at_most`
+///   counts time slots.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::{Histogram, Rollup};

@@ -34,6 +34,16 @@ type Inner<K, V, S, H> = Keyed<Rollups<K, V, S>, H, Policy<V, S>>;
 /// listener is told of slots. A value whose `add` panics is skipped, and counted in
 /// [`Stats::panics`](crate::Stats::panics) by the first call that comes to add it.
 ///
+/// * A key keeps its latest values, which each read adds up. The insert that finds no place for another adds them
+///   to their time slots, and they are then dropped.
+/// * That insert, and a key's timer, run the summary's methods inside the call. One that blocks stops no other
+///   call, but holds up freeing.
+/// * A key's timer also frees an earlier tier once all of it has expired, which shows in `next_deadline` and
+///   `overdue`.
+/// * One key's notices may come out of order when several threads deliver them. If `merge` panics in making one,
+///   the time slot comes as several notices. If it panics on one from a merged snapshot, that saved summary is
+///   skipped.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::{ManualClock, RollupMap, Totals};

@@ -115,6 +115,12 @@ where
     ///
     /// An entry keeps the weight that it had when it was written. `weigh` may run more than once for a write.
     ///
+    /// One write evicts until it fits, however long that takes. Entries that weigh nothing make no room, so add a
+    /// fixed cost to every weight. With several writing threads, up to a thirty-second of the budget can go unused.
+    ///
+    /// Under steady writes, what is held and what awaits freeing stay within twice the budget, plus about one value
+    /// for every 64 threads that have called any store.
+    ///
     /// ```
     /// let pages = transom::TtlMap::<&str, Vec<u8>>::builder()
     ///     .max_weight(1_000, |_, page| page.len() as u64)

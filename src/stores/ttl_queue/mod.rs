@@ -20,6 +20,16 @@ pub use crate::engines::queue::Ticket;
 /// [prompt and a grace period](TtlQueueBuilder::revalidate). A full queue refuses, and never sheds
 /// a live item.
 ///
+/// * A `pop` may miss a renewal that comes just before it takes an item, and give the next live item.
+/// * A `pop`, or a push to a full queue, may work through a backlog of expired, renewed or removed items, each
+///   once. Later calls share the notices.
+/// * While another call holds the timers that are due, a push to a full queue searches a bounded number of items
+///   instead. It can then be refused with an expired item elsewhere.
+/// * A prompt whose thread is held up for the whole grace period may come after its item's expiry has been
+///   reported.
+/// * A call that wins an item while a snapshot is cloning it gets a clone too. If that `clone` panics, the panic is
+///   counted, and the call waits for the snapshot's to end and takes the item itself.
+///
 /// ```
 /// use std::sync::mpsc;
 /// use std::time::Duration;

@@ -21,6 +21,9 @@ use crate::engines::watermark::{Progress, SourceState};
 /// Until the sources first set its time, a write with no timestamp of its own counts from the newest
 /// timestamp heard.
 ///
+/// Under a store's `max_len`, such an entry is as new as that timestamp, and outlasts later writes until the
+/// watermark gets there.
+///
 /// Every call is lock-free. Reading the time is one load, plus a reading of real time if
 /// `idle_after` is set. Observing a timestamp takes time in the logarithm of the sources. It visits them
 /// all only when one joins, retires, goes idle or comes back.

@@ -66,6 +66,9 @@ impl<V: Clone + Send + Sync + 'static> WindowBuilder<V> {
     /// It changes no answer. The window holds about `n` dead entries for each shard, so a lower
     /// `n` saves memory and brings notices forward, and makes writes dearer. By default a busy window
     /// of plain data with no listener trims seldom, however small it is.
+    ///
+    /// With `s` shards, the notice of an overflow may wait for `s / 2` trims, unless its shard alone is over
+    /// `max_len`. Those of an idle shard may wait for `2 × s`.
     pub fn trim_every(mut self, n: usize) -> Self {
         self.trim_every = Some(n);
         self

@@ -28,6 +28,17 @@ use crate::series::writer::Sharded;
 /// writes through several shards. Values are dropped a chunk at a time, which is some time after they
 /// have left.
 ///
+/// * Ties of different threads are roughly in the order of their inserts, so at `max_len` each keeps about its
+///   share.
+/// * An entry outside `max_len` leaves as `Overflow`, or as `Expired` if its deadline has passed when it is
+///   reported.
+/// * A value is cloned up to once for each doubling of the window's size. A `Clone` that panics is counted, and the
+///   entries stay where they were.
+/// * Values in a live [`Writer`]'s open chunk are not dropped until it is full.
+/// * An entry takes 8 bytes more if it was reserved, came far out of order, or its thread keeps changing shard.
+/// * A `sweep` from the window's own listener returns at once. Any other follows up what its listener pushes out
+///   for a few rounds.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::{ManualClock, Window};

@@ -64,6 +64,9 @@ impl<V: Clone + Send + Sync + 'static> Writer<V> {
     /// Trims and allocates now, so that the next `n` inserts are wait-free. They do not allocate,
     /// pin, trim or call a listener, and they do not wake a sleeping sweeper.
     ///
+    /// The next `reserve` wakes it, as does dropping the writer. Until then a read takes a step for each chunk of
+    /// these inserts, and sorts those that are out of order.
+    ///
     /// # Panics
     ///
     /// If the size of `n` entries overflows. As with a `Vec`, the process aborts if the allocator refuses them.

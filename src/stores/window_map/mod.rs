@@ -29,6 +29,14 @@ type Inner<K, V, S> = Keyed<Logs<K, V>, S, Span>;
 /// for an insert in timestamp order, and up to a few hundred for a late one or a trim. Copies are made
 /// with `Clone`, so put a large value in an `Arc`.
 ///
+/// * One key holds fewer than 2³⁰ entries.
+/// * A value that has left is dropped when its key's entries are next copied, or with the key. In a large key, a
+///   few dozen may wait for their neighbours.
+/// * When hundreds of a key's entries expire together, each write reports a share, so notices of its later entries
+///   may come first. A removal, a trim or an eviction reports all of its own before it returns.
+/// * An insert is judged at the time that it read. If it overlaps a read at a later time, it may count an entry
+///   that the read found too old.
+///
 /// ```
 /// use std::time::Duration;
 /// use transom::WindowMap;

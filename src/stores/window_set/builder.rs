@@ -67,6 +67,8 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     /// [`Cause::Overflow`](crate::Cause::Overflow), and stay out when others are removed.
     ///
     /// It is exact at rest. Each call in flight can leave the set up to two members over.
+    ///
+    /// Any call, even a look-up, helps to push those out, and so may run the listener.
     pub fn max_len(mut self, members: usize) -> Self {
         self.settings.max_len = Some(members);
         self

@@ -21,6 +21,10 @@ use crate::stores::common::DefaultHashBuilder;
 /// A walk of the whole set gives each of them once, from either end. A member that is moved behind the
 /// walk comes last, out of order. A walk of a small part of the set can miss one that is moved meanwhile.
 ///
+/// A walk that is taken to its end makes a second pass, for members that moved, and its memory grows with those
+/// that it has met. Where members have TTLs of their own that differ, it can meet and remove expired ones: at most
+/// about as many as there are live members with such TTLs.
+///
 /// It holds up no other call. Like a handle it keeps the set alive, and also the members that it has lent.
 ///
 /// ```

@@ -17,11 +17,12 @@ use super::grace::{self, GracePeriod};
 use super::{Address, Pointer, Spares, Unlinked, collector};
 use crate::base::prefetch::{CACHE_LINE, prefetch};
 use crate::base::report::{Context, panics};
-use crate::base::sizes::SMALL_BATCH;
+use crate::base::sizes::{MAX_SPARE_BYTES, SMALL_BATCH};
 use crate::base::sync::sized;
 
 /// A batch is sealed at this many bytes, however few its items, so that large values and leaves are freed soon.
-const BATCH_BYTES: usize = 32 << 10;
+/// What one batch frees then fits among the spares.
+const BATCH_BYTES: usize = MAX_SPARE_BYTES / 2;
 /// While the epoch is moving, about this many batches are waiting.
 const USUAL_BATCHES: usize = 3;
 /// The garbage that may wait for the epoch before writes yield the core. A large store is allowed more.

@@ -14,7 +14,8 @@ use crate::base::sizes::{MAX_SPARE_BYTES, SMALL_BATCH};
 /// One slot keeps this much for each entry that it serves, up to [`MAX_SPARE_BYTES`]. Any floor would be kept in every
 /// slot of a small store, and take the soak's over their bound.
 const BYTES_PER_ENTRY: usize = 64;
-/// The most that a slot keeps of each of the few types that a store boxes. It keeps no more boxes than it has entries.
+/// The most that a slot keeps of each of the few types that a store boxes. In a small store it keeps no more
+/// boxes than one batch frees.
 const BOX_BYTES: usize = MAX_SPARE_BYTES / 8;
 
 /// An allocation that holds nothing, and is not empty.
@@ -79,7 +80,7 @@ impl Spares {
         let memory = Memory(Address(value.cast()), layout);
         // SAFETY: the box gave the value up, and `memory` drops nothing.
         unsafe { value.drop_in_place() };
-        let most = self.live.min(BOX_BYTES / layout.size());
+        let most = self.live.max(SMALL_BATCH).min(BOX_BYTES / layout.size());
         match self.boxes_of::<T>() {
             Some(list) if list.len() < most => list.push(memory),
             Some(_) => {}

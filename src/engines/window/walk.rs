@@ -14,6 +14,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::order::{ShardTree, merge_sorted, split};
+use crate::base::sizes::ENTRIES_PER_STEP;
 use crate::base::time::Timestamp;
 use crate::series::key::{Key, ShardKey};
 use crate::series::run::{Run, partition_point};
@@ -21,7 +22,7 @@ use crate::series::tree::RunTree;
 
 /// The most entries gathered from one tree at a time, so that a block stays in the cache. A walk starts with one,
 /// in case it is short.
-pub(crate) const MAX_REACH: usize = 256;
+pub(crate) const MAX_REACH: usize = ENTRIES_PER_STEP;
 
 /// An entry, as a walk finds it.
 pub(crate) struct WalkEntry<'a, V> {

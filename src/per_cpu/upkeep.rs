@@ -220,7 +220,9 @@ impl<O: Owner> Local<'_, O> {
         let live = self.state.wheel.len() * O::ENTRIES_PER_TIMER;
         let spread = self.locals.spread();
         self.retired().age(live, spread);
-        self.publish();
+        if work + purged > 0 {
+            self.publish();
+        }
         Trimmed {
             paid: fired + purged + delivered,
             remains: work >= budget || purged == budget || !self.state.outbox.is_empty(),

@@ -48,9 +48,8 @@ use crate::base::time::Timestamp;
 /// ```
 #[must_use = "nothing is saved until it is committed"]
 pub struct CheckpointWriter {
+    /// Its payload is no longer than `FRAME`.
     frames: FrameWriter<Replacement>,
-    /// What is in no frame yet. It is no longer than `FRAME`.
-    buffer: Vec<u8>,
     names: BTreeSet<String>,
 }
 
@@ -61,19 +60,17 @@ impl CheckpointWriter {
     ///
     /// If `path` is anything but a regular file or a free name in a directory that exists, or the file cannot be made.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, SnapshotError> {
-        let mut this = Self {
-            frames: FrameWriter::new(Replacement::begin(path.as_ref())?),
-            buffer: Vec::new(),
-            names: BTreeSet::new(),
-        };
-        encode(&StoreKind::Checkpoint, &mut this.buffer)?;
-        this.end_frame()?;
-        Ok(this)
+        let mut frames = FrameWriter::new(Replacement::begin(path.as_ref())?);
+        encode(&StoreKind::Checkpoint, &mut frames.payload)?;
+        frames.end_frame()?;
+        let names = BTreeSet::new();
+        Ok(Self { frames, names })
     }
 
     /// Starts a part, for a store's `save` or for any other bytes. They stream to the file, and need no buffer.
     ///
-    /// If what fills the part fails, drop the `CheckpointWriter`, since a commit keeps the part as far as it got.
+    /// `commit` can tell that a snapshot in it was cut short. If any other source of bytes fails, drop the
+    /// `CheckpointWriter`.
     ///
     /// # Errors
     ///
@@ -94,44 +91,35 @@ impl CheckpointWriter {
     ///
     /// # Errors
     ///
-    /// As for `part`, and if `value` takes more than 16 MiB, or does not deserialize from what it serializes to. No
-    /// part is added then.
+    /// As for `part`, and if `value` takes more than 16 MiB, or does not deserialize from what it serializes to.
     pub fn value<T: Serialize + DeserializeOwned>(
         &mut self,
         name: &str,
         value: &T,
     ) -> Result<(), SnapshotError> {
-        let mut bytes = Vec::new();
-        let mut records = RecordWriter::<_, T>::new(&mut bytes, StoreKind::Value, Step(0));
+        let mut records = RecordWriter::<_, T>::new(self.part(name)?, StoreKind::Value, Step(0));
         records.start(Timestamp::MIN)?;
         records.put(value)?;
-        records.finish(Timestamp::MIN)?;
-        Ok(self.part(name)?.write_all(&bytes)?)
+        records.finish(Timestamp::MIN)
     }
 
-    /// Syncs the file, and renames it to the path. A crash or a full disk leaves the last checkpoint there whole.
+    /// Reads the file back, syncs it, and renames it to the path. A crash or a full disk leaves the last checkpoint
+    /// there whole.
     ///
     /// # Errors
     ///
-    /// If the file system fails, or any earlier write to the file has failed.
+    /// If the file system fails, or an earlier write, `save` or `value` has left a part unfinished.
     pub fn commit(mut self) -> Result<(), SnapshotError> {
         self.end_part()?;
         self.frames.write(&[])?;
-        self.frames.into_inner().commit()
-    }
-
-    fn end_frame(&mut self) -> io::Result<()> {
-        if !self.buffer.is_empty() {
-            self.frames.write(&self.buffer)?;
-            self.buffer.clear();
-        }
-        Ok(())
+        let check = |file: &File| Checkpoint::read(file.try_clone()?)?.check_snapshots();
+        self.frames.writer.commit(check)
     }
 
     /// Ends the last part, if there is one.
     fn end_part(&mut self) -> io::Result<()> {
         if !self.names.is_empty() {
-            self.end_frame()?;
+            self.frames.end_frame()?;
             self.frames.write(&[])?;
         }
         Ok(())
@@ -143,15 +131,16 @@ struct PartWriter<'a>(&'a mut CheckpointWriter);
 
 impl Write for PartWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.buffer.len() == FRAME {
-            self.0.end_frame()?;
+        let frames = &mut self.0.frames;
+        if frames.payload.len() == FRAME {
+            frames.end_frame()?;
         }
-        let room = FRAME - self.0.buffer.len();
-        self.0.buffer.write(&bytes[..bytes.len().min(room)])
+        let room = FRAME - frames.payload.len();
+        frames.payload.write(&bytes[..bytes.len().min(room)])
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.end_frame()
+        self.0.frames.end_frame()
     }
 }
 
@@ -171,21 +160,39 @@ impl Checkpoint {
     /// If it is missing, truncated, altered, newer than this release, or not a checkpoint.
     /// [`SnapshotError::is_not_found`] tells a first start from a fault.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, SnapshotError> {
-        file::naming(path.as_ref(), || {
-            let file = Arc::new(file::open(path.as_ref())?);
-            let mut frames = open_frames(FileCursor { file, offset: 0 }, StoreKind::Checkpoint)?;
-            let mut parts = BTreeMap::new();
-            while !frames.advance()?.is_empty() {
-                let name = decode(frames.payload());
-                let name = name.map_err(|_| SnapshotError::Malformed("a part has no name"))?;
-                if parts.insert(name, frames.clone()).is_some() {
-                    return Err(SnapshotError::Malformed("two parts have one name"));
-                }
-                while !frames.advance()?.is_empty() {}
+        file::naming(path.as_ref(), || Self::read(file::open(path.as_ref())?))
+    }
+
+    fn read(file: File) -> Result<Self> {
+        let file = Arc::new(file);
+        let mut frames = open_frames(FileCursor { file, offset: 0 }, StoreKind::Checkpoint)?;
+        let mut parts = BTreeMap::new();
+        while !frames.advance()?.is_empty() {
+            let name = decode(frames.payload());
+            let name = name.map_err(|_| SnapshotError::Malformed("a part has no name"))?;
+            if parts.insert(name, frames.clone()).is_some() {
+                return Err(SnapshotError::Malformed("two parts have one name"));
             }
-            file::expect_end(frames.into_inner())?;
-            Ok(Self { parts })
-        })
+            frames.skip_to_empty()?;
+        }
+        file::expect_end(frames.reader)?;
+        Ok(Self { parts })
+    }
+
+    /// Fails if one of the snapshots that a part starts with has no end. A `save` cannot tell its writer that it has
+    /// failed, so only the bytes show it.
+    fn check_snapshots(&self) -> Result<()> {
+        for name in self.parts.keys() {
+            let mut part = self.part(name)?;
+            while let Ok(mut frames) = FrameReader::open(&mut part) {
+                match frames.skip_to_empty().and_then(|()| frames.advance()) {
+                    Ok(_) => {}
+                    Err(error @ SnapshotError::Io(_)) => return Err(error),
+                    Err(_) => return Err(SnapshotError::UnfinishedPart(name.clone())),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Streams a part's bytes, for a builder's `restore` or a store's `merge`.

@@ -81,6 +81,8 @@ pub enum SnapshotError {
     MissingPart(String),
     /// The checkpoint that is being written already has a part of this name.
     DuplicatePart(String),
+    /// The checkpoint was not committed, because the save to this part had failed or panicked.
+    UnfinishedPart(String),
 }
 
 impl SnapshotError {
@@ -114,7 +116,7 @@ impl fmt::Display for SnapshotError {
             Self::WrongTypes => f.write_str(
                 "the snapshot was saved with other key or value types, or a variant or a field of theirs \
                  has moved; restore it with the types that saved it, and add variants only at the end",
-),
+            ),
             Self::RecordTooLarge { limit } => write!(
                 f,
                 "an entry is too large: a snapshot's records have a limit of {limit} bytes"
@@ -128,6 +130,10 @@ impl fmt::Display for SnapshotError {
             ),
             Self::MissingPart(name) => write!(f, "the checkpoint has no part named {name:?}"),
             Self::DuplicatePart(name) => write!(f, "the checkpoint already has a part named {name:?}"),
+            Self::UnfinishedPart(name) => write!(
+                f,
+                "the save to the part {name:?} did not finish, so the checkpoint was not committed"
+            ),
         }
     }
 }

@@ -54,13 +54,15 @@ impl Replacement {
         })
     }
 
-    pub(super) fn commit(self) -> Result<()> {
+    /// Fails, and replaces nothing, if a write has failed or `check` refuses the file.
+    pub(super) fn commit(self, check: impl FnOnce(&File) -> Result<()>) -> Result<()> {
         naming(&self.path, || {
             if let Some(kind) = self.failure {
                 return Err(
                     io::Error::new(kind, format!("an earlier write failed: {kind}")).into(),
                 );
             }
+            check(self.file.as_file())?;
             if let Some(old) = &self.old {
                 copy_access(old, self.file.as_file())?;
             }

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
+use std::mem;
 
 use crc32fast::Hasher;
 
@@ -20,7 +21,9 @@ pub(super) const MAX_RECORD: usize = 16 << 20;
 const MAX_FRAME: usize = MAX_RECORD + 16;
 
 pub(super) struct FrameWriter<W> {
-    writer: W,
+    pub(super) writer: W,
+    /// What is in no frame yet.
+    pub(super) payload: Vec<u8>,
     crc: Hasher,
     /// Gathers a frame, so that an unbuffered writer gets one call for it.
     pending: Vec<u8>,
@@ -30,6 +33,7 @@ impl<W: Write> FrameWriter<W> {
     pub(super) fn new(writer: W) -> Self {
         let mut this = Self {
             writer,
+            payload: Vec::new(),
             crc: Hasher::new(),
             pending: Vec::new(),
         };
@@ -53,19 +57,22 @@ impl<W: Write> FrameWriter<W> {
         Ok(())
     }
 
-    pub(super) fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
-    }
-
-    pub(super) fn into_inner(self) -> W {
-        self.writer
+    /// Makes a frame of `payload`, unless that is empty.
+    pub(super) fn end_frame(&mut self) -> io::Result<()> {
+        let mut payload = mem::take(&mut self.payload);
+        if !payload.is_empty() {
+            self.write(&payload)?;
+            payload.clear();
+        }
+        self.payload = payload;
+        Ok(())
     }
 }
 
 /// Reads no further than the frames that it is asked for.
 #[derive(Clone)]
 pub(super) struct FrameReader<R> {
-    reader: R,
+    pub(super) reader: R,
     crc: Hasher,
     offset: u64,
     /// The last bytes that were checked.
@@ -141,6 +148,12 @@ impl<R: Read> FrameReader<R> {
         Ok(self.payload())
     }
 
+    /// Moves on to the next empty frame.
+    pub(super) fn skip_to_empty(&mut self) -> Result<()> {
+        while !self.advance()?.is_empty() {}
+        Ok(())
+    }
+
     /// Reads into memory as far as the frame after the first empty one, and returns that frame's payload. It does
     /// not move to another frame.
     pub(super) fn read_ahead(&mut self) -> Result<Vec<u8>> {
@@ -156,10 +169,6 @@ impl<R: Read> FrameReader<R> {
 
     pub(super) fn payload(&self) -> &[u8] {
         &self.bytes
-    }
-
-    pub(super) fn into_inner(self) -> R {
-        self.reader
     }
 }
 

@@ -104,7 +104,7 @@ macro_rules! snapshot_methods {
             pub fn save_to_path(&self, path: impl AsRef<Path>) -> Result<(), SnapshotError> {
                 let mut file = Replacement::begin(path.as_ref())?;
                 self.save(&mut file)?;
-                file.commit()
+                file.commit(|_| Ok(()))
             }
 
             $(
@@ -217,7 +217,6 @@ snapshot_methods!(
     where V: Send + Sync + 'static, S: Summary<V> + Serialize + DeserializeOwned
 );
 snapshot_methods!(
-    by |builder, records| load(builder.build()?, records);
     RollupMap, RollupMapBuilder, <K, V, S, H>, key: K,
     "Each tier takes the slots of the first saved one whose `max_age` is at least its own, or else of \
      the last, as a `Rollup` would. A higher `max_age` brings nothing back, and a lower `max_keys` evicts.",

@@ -120,7 +120,6 @@ pub(super) struct RecordWriter<W, T> {
     frames: FrameWriter<W>,
     kind: StoreKind,
     step: Step,
-    frame: Vec<u8>,
     record: Vec<u8>,
     records: u64,
     coverage: Coverage,
@@ -135,7 +134,6 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
             frames: FrameWriter::new(writer),
             kind,
             step,
-            frame: Vec::new(),
             record: Vec::new(),
             records: 0,
             coverage: Coverage::default(),
@@ -144,20 +142,14 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
         }
     }
 
-    /// Writes the frame, unless it is empty.
-    fn end_frame(&mut self) -> Result<()> {
-        if !self.frame.is_empty() {
-            self.frames.write(&self.frame)?;
-            self.frame.clear();
-        }
-        Ok(())
-    }
-
     /// Starts the stream, with a time no earlier than the store's when the records were chosen.
     pub(super) fn start(&mut self, now: Timestamp) -> Result<()> {
         let (kind, time) = (self.kind, now.as_nanos());
-        encode(&(Start { kind, time }, self.step.0), &mut self.frame)?;
-        self.end_frame()
+        encode(
+            &(Start { kind, time }, self.step.0),
+            &mut self.frames.payload,
+        )?;
+        Ok(self.frames.end_frame()?)
     }
 
     /// `record` is a `T`, or one that borrows its keys and values. The caller is not pinned.
@@ -188,7 +180,7 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
         }
         let len = self.record.len() as u32;
         self.begin(Prefix::Record { len }, len)?;
-        self.frame.extend_from_slice(&self.record);
+        self.frames.payload.extend_from_slice(&self.record);
         self.records += 1;
         Ok(())
     }
@@ -238,31 +230,31 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
         encode(&survey.outline, &mut bytes)?;
         let len = bytes.len() as u32;
         self.begin(Prefix::Outline { len }, len)?;
-        self.frame.extend(bytes);
+        self.frames.payload.extend(bytes);
         Ok(())
     }
 
     /// Writes `prefix` in a frame with room for the `len` bytes that follow it.
     #[inline]
     fn begin(&mut self, prefix: Prefix, len: u32) -> Result<()> {
-        if self.frame.len() + len as usize > FRAME {
-            self.end_frame()?;
+        if self.frames.payload.len() + len as usize > FRAME {
+            self.frames.end_frame()?;
         }
-        encode(&prefix, &mut self.frame)
+        encode(&prefix, &mut self.frames.payload)
     }
 
     pub(super) fn finish(mut self, now: Timestamp) -> Result<()> {
-        self.end_frame()?;
+        self.frames.end_frame()?;
         self.frames.write(&[])?;
         encode(
             &End {
                 records: self.records,
                 time: now.as_nanos(),
             },
-            &mut self.frame,
+            &mut self.frames.payload,
         )?;
-        self.end_frame()?;
-        Ok(self.frames.flush()?)
+        self.frames.end_frame()?;
+        Ok(self.frames.writer.flush()?)
     }
 }
 

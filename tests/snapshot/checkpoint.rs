@@ -1,6 +1,7 @@
 //! Several snapshots and values in one file.
 
 use std::io::{self, Read, Write};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
@@ -171,20 +172,15 @@ fn random_damage_to_a_checkpoint_never_panics() {
 }
 
 #[test]
-fn a_name_or_a_value_that_is_refused_adds_no_part() {
+fn a_name_that_is_refused_adds_no_part() {
     let (_directory, path) = new_path();
     let mut writer = CheckpointWriter::create(&path).unwrap();
     writer.value("offset", &1_u64).unwrap();
     assert!(matches!(writer.value("offset", &2_u64), Err(DuplicatePart(name)) if name == "offset"));
-    assert!(matches!(
-        writer.value("json", &serde_json::json!(1)),
-        Err(Unserializable(_))
-    ));
     writer.commit().unwrap();
 
     let checkpoint = Checkpoint::open(&path).unwrap();
     assert_eq!(checkpoint.value::<u64>("offset").unwrap(), 1);
-    assert!(matches!(checkpoint.part("json"), Err(MissingPart(_))));
 }
 
 #[test]
@@ -273,4 +269,42 @@ fn a_checkpoint_streams_in_both_directions() {
         let restored = builder.restore(checkpoint.part("window").unwrap()).unwrap();
         assert_eq!(restored.read().len(), 60_000);
     });
+}
+
+#[test]
+fn a_save_that_fails_leaves_the_last_checkpoint_whole_even_if_its_error_is_ignored() {
+    let (directory, path) = new_path();
+    write_sample(&path);
+    let (seen, json) = (ids().build().unwrap(), serde_json::json!(1));
+    seen.insert("b").unwrap();
+    let window = Window::builder().max_len(1).build().unwrap();
+    window.insert(json.clone());
+    let failures: [&dyn Fn(&mut CheckpointWriter) -> bool; 4] = [
+        &|writer| window.save(writer.part("ids").unwrap()).is_err(),
+        &|writer| writer.value("ids", &json).is_err(),
+        &|writer| {
+            let mut part = io::BufWriter::new(writer.part("ids").unwrap());
+            seen.save(&mut part).is_ok() && window.save(&mut part).is_err()
+        },
+        &|writer| {
+            let save = || seen.save_where(writer.part("ids")?, |_| panic!("on purpose"));
+            panic::catch_unwind(AssertUnwindSafe(save)).is_err()
+        },
+    ];
+    for fail in failures {
+        let mut writer = CheckpointWriter::create(&path).unwrap();
+        assert!(fail(&mut writer));
+        writer.value("offsets", &offsets()).unwrap();
+        assert_eq!(
+            writer.commit().unwrap_err().to_string(),
+            r#"the save to the part "ids" did not finish, so the checkpoint was not committed"#
+        );
+        assert_is_sample(&Checkpoint::open(&path).unwrap());
+        assert_eq!(files_in(directory.path()), 1);
+    }
+
+    let mut writer = CheckpointWriter::create(&path).unwrap();
+    let bytes = [saved!(seen), saved!(seen), b"and more".into()].concat();
+    writer.part("ids").unwrap().write_all(&bytes).unwrap();
+    writer.commit().unwrap();
 }

@@ -87,6 +87,16 @@ impl<O: Owner> Locals<O> {
         }
     }
 
+    /// Reports the departures in free slots' outboxes, as far as what is `left` of a sweep goes. Says whether any remain.
+    pub(crate) fn deliver_at_most(&self, owner: &O, left: &mut SweepLimit) -> bool {
+        let mut remains = false;
+        for mut local in self.claim_each(Status::has_parcels) {
+            left.spend(local.deliver_backlog(owner, *left));
+            remains |= local.status().has_parcels();
+        }
+        remains
+    }
+
     /// Reports the departures that wait in outboxes, and expires nothing. It waits for a slot that is
     /// taken, up to `patience` in all, unless this thread may be its holder.
     #[cfg(feature = "serde")]

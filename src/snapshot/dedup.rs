@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
 use super::error::Result;
-use super::keyed::{check_added, check_capacity, save_leaves};
+use super::keyed::{check_added, check_capacity, check_distinct, save_record_table};
 use super::portable::Portable;
 use super::records::{DedupRecord, StoreKind};
 use super::store::{Keep, Load, Save};
@@ -17,6 +17,15 @@ use crate::per_cpu::engine::Handle;
 use crate::stores::Dedup;
 use crate::stores::common::Keyed;
 
+impl<K> DedupRecord<K> {
+    fn id(&self) -> Option<&K> {
+        match self {
+            Self::Id { id, .. } => Some(id),
+            Self::PastHorizon { .. } | Self::Settings { .. } => None,
+        }
+    }
+}
+
 impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
     const KIND: StoreKind = StoreKind::Dedup;
     type Record = DedupRecord<K>;
@@ -28,19 +37,14 @@ impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
         keep: Keep<'_, K>,
     ) -> Result<()> {
         let Keyed { table, policy, .. } = &**self.engine();
-        sink.start(self.now())?;
-        save_leaves(
+        save_record_table(
             table,
-            |from, ids| {
-                table.visit_unreported(from, |seen| ids.push((seen.key().clone(), seen.deadline)))
+            sink,
+            |seen| DedupRecord::Id {
+                id: seen.key().clone(),
+                deadline: seen.deadline.as_nanos(),
             },
-            |(id, deadline)| match keep(&id) {
-                true => sink.put(&DedupRecord::Id {
-                    id,
-                    deadline: deadline.as_nanos(),
-                }),
-                false => Ok(()),
-            },
+            |record| record.id().is_some_and(&mut *keep),
         )?;
         // The horizon is read after the ids, and its history last, so that both cover any change made meanwhile.
         let (horizon, latest) = (table.horizon().get(), policy.history.latest(self.now()));
@@ -101,5 +105,9 @@ where
             }
         }
         check_capacity(loader.fit(), table, ("max_len", saved_capacity))
+    }
+
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
+        check_distinct(records.iter().filter_map(DedupRecord::id))
     }
 }

@@ -1,5 +1,7 @@
 //! What the keyed stores' snapshots have in common.
 
+use std::collections::HashSet;
+use std::hash::Hash;
 use std::io::Write;
 use std::time::Duration;
 use std::vec::Drain;
@@ -11,12 +13,13 @@ use super::stream::RecordWriter;
 use crate::base::error::ConfigError;
 use crate::base::time::Timestamp;
 use crate::engines::window_map::SavedLog;
+use crate::keyed::records::{Kind, RecordTable, Seen};
 use crate::keyed::table::{Body, Table};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{HasTable, KeyedTable, LoadMode, Loader, Shareable};
 
 /// How long a save waits for other calls to let go of the notices that it has to deliver.
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Saves a table one leaf at a time: `copy` runs pinned, and `put` does not.
 pub(super) fn save_leaves<T>(
@@ -35,6 +38,30 @@ pub(super) fn save_leaves<T>(
         .locals()
         .deliver(table.table(), DELIVERY_TIMEOUT);
     Ok(())
+}
+
+/// Starts the snapshot of a record table, and saves the `record` of each entry, if `keep` accepts that.
+pub(super) fn save_record_table<K: Kind, T: Portable>(
+    table: &RecordTable<K>,
+    sink: &mut RecordWriter<impl Write, T>,
+    record: impl Fn(Seen<'_, K>) -> T,
+    mut keep: impl FnMut(&T) -> bool,
+) -> Result<()> {
+    sink.start(table.context().now())?;
+    save_leaves(
+        table,
+        |from, records| table.visit_unreported(from, |seen| records.push(record(seen))),
+        |record| match keep(&record) {
+            true => sink.put(&record),
+            false => Ok(()),
+        },
+    )
+}
+
+/// Fails if two of a snapshot's keys are equal, which a merge would take for one that both sides have.
+pub(super) fn check_distinct(mut keys: impl Iterator<Item: Hash + Eq>) -> Result<()> {
+    let mut seen = HashSet::with_capacity(keys.size_hint().1.unwrap_or(0));
+    check_added(keys.all(|key| seen.insert(key)))
 }
 
 /// Fails if a restore did not add a key, because it had one that is equal.
@@ -91,15 +118,15 @@ pub(super) fn load_logs<K: Shareable + Eq, V, B: Body<K>>(
 }
 
 /// Fails if [`load_logs`] would find `records` malformed.
-pub(super) fn check_logs<K, V>(records: &[LogRecord<K, V>]) -> Result<()> {
+pub(super) fn check_logs<K: Hash + Eq, V>(records: &[LogRecord<K, V>]) -> Result<()> {
     let bare = records.iter().map(|record| match *record {
         LogRecord::Settings { max_keys } => LogRecord::Settings { max_keys },
         LogRecord::Key {
+            ref key,
             last_write,
             expired,
-            ..
         } => LogRecord::Key {
-            key: (),
+            key,
             last_write,
             expired,
         },
@@ -108,7 +135,8 @@ pub(super) fn check_logs<K, V>(records: &[LogRecord<K, V>]) -> Result<()> {
             value: (),
         },
     });
-    for_each_log(bare.map(Ok), |_| Ok(())).map(drop)
+    let mut seen = HashSet::new();
+    for_each_log(bare.map(Ok), |log| check_added(seen.insert(log.key))).map(drop)
 }
 
 /// Gives `each` one key's log at a time, and returns the `max_keys` that was saved.

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::iter;
 
 use super::error::{Result, SnapshotError};
-use super::keyed::{check_added, save_leaves};
+use super::keyed::{check_added, check_distinct, save_leaves};
 use super::portable::Portable;
 use super::records::{RollupMapRecord, RollupRecord, StoreKind};
 use super::rollup::count;
@@ -158,39 +158,20 @@ where
     ) -> Result<()> {
         let keyed = self.engine();
         let mut loader = Loader::new(&keyed.table, mode, keyed.table.when_full);
-        for saved in keys(&keyed.table.settings, 0, records)? {
-            let saved = saved?;
-            check_added(loader.tiers(keyed.hash(&saved.key), saved))?;
+        let mut keys = keys(&keyed.table.settings, self.stats().accepted, records)?;
+        let mut add =
+            |saved: SavedTiers<K, S>| check_added(loader.tiers(keyed.hash(&saved.key), saved));
+        match mode {
+            LoadMode::Restore => keys.try_for_each(|saved| add(saved?))?,
+            // Gathering a key's records is what checks them, so all are gathered before the map changes.
+            LoadMode::Merge => {
+                let keys = keys.collect::<Result<Vec<_>>>()?;
+                check_distinct(keys.iter().map(|saved| &saved.key))?;
+                keys.into_iter().try_for_each(add)?;
+            }
         }
         // It evicts, so it fits.
         loader.fit();
         Ok(())
-    }
-
-    fn check(&self, records: &[Self::Record]) -> Result<()> {
-        let bare = records.iter().map(|record| match record {
-            RollupMapRecord::Slot { tier, slot } => RollupMapRecord::Slot {
-                tier: *tier,
-                slot: RollupRecord {
-                    last: slot.last,
-                    entries: slot.entries,
-                    summary: None::<()>,
-                },
-            },
-            &RollupMapRecord::Key {
-                last_write,
-                expired_before,
-                ..
-            } => RollupMapRecord::Key {
-                key: (),
-                last_write,
-                expired_before,
-            },
-            RollupMapRecord::Tiers { max_ages } => RollupMapRecord::Tiers {
-                max_ages: max_ages.clone(),
-            },
-        });
-        let (tiers, accepted) = (&self.engine().table.settings, self.stats().accepted);
-        keys(tiers, accepted, bare.map(Ok))?.try_for_each(|key| key.map(drop))
     }
 }

@@ -35,7 +35,8 @@ pub(super) trait Load: Save {
     /// Adds the entries of `records`.
     ///
     /// A restore runs no listener. The store's time is then at least the start of the save and, once `records`
-    /// has ended, its end. A merge does not fail on records that have passed [`check`](Self::check).
+    /// has ended, its end. A merge gets records that have passed [`check`](Self::check), and fails only before
+    /// it has changed anything.
     fn load_records(
         &self,
         mode: LoadMode,

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
 use super::error::Result;
-use super::keyed::{check_added, save_leaves};
+use super::keyed::{check_added, check_distinct, save_record_table};
 use super::portable::Portable;
 use super::records::{StoreKind, TtlMapRecord};
 use super::store::{Keep, Load, Save};
@@ -41,15 +41,7 @@ where
             ceiling: seen.limits().ceiling.as_nanos(),
             end_of_life: seen.limits().end_of_life.as_nanos(),
         };
-        sink.start(self.now())?;
-        save_leaves(
-            table,
-            |from, records| table.visit_unreported(from, |seen| records.push(record(seen))),
-            |record| match keep(&record.key) {
-                true => sink.put(&record),
-                false => Ok(()),
-            },
-        )
+        save_record_table(table, sink, record, |record| keep(&record.key))
     }
 }
 
@@ -83,5 +75,9 @@ where
         }
         loader.fit();
         Ok(())
+    }
+
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
+        check_distinct(records.iter().map(|record| &record.key))
     }
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::error::Result;
+use super::keyed::DELIVERY_TIMEOUT;
 use super::portable::Portable;
 use super::records::{FloorCause, StoreKind, WindowRecord};
 use super::store::{Keep, Load, Save};
@@ -24,6 +25,7 @@ impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
         sink: &mut RecordWriter<impl Write, Self::Record>,
         _: Keep<'_, ()>,
     ) -> Result<()> {
+        self.engine().deliver_merged(DELIVERY_TIMEOUT);
         self.engine().export(|record| {
             let record = match record {
                 Record::Start { now, refuse_before } => {

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 
 use super::error::Result;
-use super::keyed::{check_added, save_leaves};
+use super::keyed::{check_added, check_distinct, save_record_table};
 use super::portable::Portable;
 use super::records::{StoreKind, WindowSetRecord};
 use super::store::{Keep, Load, Save};
@@ -34,15 +34,7 @@ impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
             tie: seen.value().tie(),
             deadline: seen.deadline.as_nanos(),
         };
-        sink.start(self.now())?;
-        save_leaves(
-            table,
-            |from, records| table.visit_unreported(from, |seen| records.push(record(seen))),
-            |record| match keep(&record.member) {
-                true => sink.put(&record),
-                false => Ok(()),
-            },
-        )
+        save_record_table(table, sink, record, |record| keep(&record.member))
     }
 }
 
@@ -70,5 +62,9 @@ where
                 )
             }),
         ))
+    }
+
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
+        check_distinct(records.iter().map(|record| &record.member))
     }
 }

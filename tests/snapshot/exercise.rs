@@ -45,7 +45,10 @@ pub fn restore_and_use(bytes: &[u8], tight: bool) -> Result<(), SnapshotError> {
                     clock.advance_to($store.now());
                     let stores = [$builder.clock(clock.clone()).build().unwrap(), $store];
                     $(
-                        stores[0].$merge(bytes).expect("what restores can be merged");
+                        // A restore does not notice an equal key that has nothing left.
+                        if let Err(error) = stores[0].$merge(bytes) {
+                            assert!(error.to_string().ends_with("two keys that are equal"), "{error}");
+                        }
                         // A rollup refuses if its count would overflow.
                         let _ = stores[1].$merge(bytes);
                     )?

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use transom::Cause::{Evicted, Expired, Overflow, Removed, Replaced};
 use transom::SnapshotError::{AheadOfStore, Malformed, Truncated, WrongKind, WrongTypes};
 use transom::{
-    Dedup, Delivery, ManualClock, RateLimiter, Rejection, Rollup, Timestamp, Totals, TtlMap,
-    WeakHandle, Window, WindowMap, WindowSet,
+    Dedup, Delivery, ManualClock, RateLimiter, Rejection, Rollup, RollupMap, Timestamp, Totals,
+    TtlMap, WeakHandle, Window, WindowMap, WindowSet,
 };
 
 use crate::common::{at, secs};
@@ -159,11 +159,14 @@ fn a_map_keeps_the_later_write_and_one_that_has_expired_counts_as_absent() {
         [Some(1), Some(11), Some(20), Some(30), None]
     );
     map.sweep();
-    assert_eq!(heard.take(), [(0, Replaced), (31, Expired), (40, Expired)]);
+    let [replaced, expired] = [Replaced, Expired].map(|cause| move |value| (value, cause));
+    let notices = [0, 10].map(replaced).into_iter();
+    assert!(notices.chain([21, 31, 40].map(expired)).eq(heard.take()));
 
     map.merge(&saved!(map)[..]).unwrap();
     map.sweep();
-    assert_eq!((heard.take(), map.len()), (vec![], 4));
+    assert_eq!(heard.take(), [1, 11, 20, 30].map(replaced));
+    assert_eq!(map.len(), 4);
 }
 
 #[test]
@@ -540,4 +543,134 @@ fn retain_ends_the_loads_and_the_reservations_of_the_keys_that_it_removes() {
         .into_iter()
         .for_each(|reservation| reservation.settle(4));
     assert_eq!([0, 1].map(|key| limiter.peek(&key).used()), [3, 0]);
+}
+
+#[test]
+fn what_had_left_a_merged_window_waits_for_a_sweep_or_a_save() {
+    let (clock, heard) = (clock_at(10), Heard::default());
+    let builder = || {
+        let builder = Window::<u64>::builder().delivery(Delivery::OnSweep);
+        builder.clock(clock.clone())
+    };
+    let other = builder().max_len(1).build().unwrap();
+    let window = builder().max_len(9).on_remove(heard.listener());
+    let window = window.build().unwrap();
+    (0..4).for_each(|n| other.insert(n));
+    let overflow = [0, 1, 2].map(|n| (n, Overflow));
+
+    window.merge(&saved!(other)[..]).unwrap();
+    assert_eq!((heard.take(), window.read().len()), (vec![], 1));
+    assert_eq!(window.next_deadline(), Some(at(10)));
+    assert!(window.sweep_at_most(1));
+    assert_eq!(heard.take(), overflow[..1]);
+    assert!(!window.sweep_at_most(9));
+    assert_eq!(heard.take(), overflow[1..]);
+    assert_eq!(window.next_deadline(), None);
+
+    window.merge(&saved!(other)[..]).unwrap();
+    saved!(window);
+    assert_eq!(heard.take(), overflow);
+    assert_eq!((window.stats().accepted, window.stats().resident), (8, 2));
+}
+
+#[test]
+fn what_had_expired_unreported_is_reported_even_if_its_key_is_live_here() {
+    let (clock, heard) = (clock_at(0), Heard::default());
+    let maps = TtlMap::<u64, u64>::builder;
+    let maps = || maps().expire_after_write(secs(9)).clock(clock.clone());
+    let sets = WindowSet::<u64>::builder;
+    let sets = || sets().max_age(secs(9)).clock(clock.clone());
+    let other = (maps().build().unwrap(), sets().build().unwrap());
+    other.0.insert(1, 1);
+    other.1.insert(2);
+    clock.advance(secs(10));
+
+    let map = maps().on_remove(heard.listener()).build().unwrap();
+    let set = sets().on_remove(heard.listener()).build().unwrap();
+    map.insert(1, 10);
+    set.insert(2);
+    map.merge(&saved!(other.0)[..]).unwrap();
+    set.merge(&saved!(other.1)[..]).unwrap();
+    assert_eq!(heard.take(), [(1, Expired), (2, Expired)]);
+    assert!(map.get(&1) == Some(10) && set.contains(&2));
+    for stats in [map.stats(), set.stats()] {
+        assert_eq!((stats.accepted, stats.resident), (2, 1));
+    }
+}
+
+#[test]
+fn a_merge_is_no_read_of_a_sliding_entry() {
+    let clock = clock_at(0);
+    let build = || {
+        let builder = TtlMap::<u8, u8>::builder().expire_after_access(secs(10));
+        builder.clock(clock.clone()).build().unwrap()
+    };
+    let (other, map) = (build(), build());
+    map.insert_with_ttl(0, 0, secs(10));
+    clock.advance_to(at(1));
+    other.insert(0, 1);
+    clock.advance_to(at(8));
+    map.merge(&saved!(other)[..]).unwrap();
+    assert_eq!(map.deadline(&0), Some(at(11)));
+    assert_eq!((map.get(&0), map.deadline(&0)), (Some(1), Some(at(18))));
+}
+
+#[test]
+fn two_keys_that_have_become_equal_are_refused_as_in_a_restore() {
+    #[derive(Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+    struct Key(u8, #[serde(skip)] u8);
+
+    macro_rules! check {
+        ($builder:expr, |$store:ident, $key:ident| $write:expr) => {
+            let [$store, store] = [(); 2].map(|()| $builder.build().unwrap());
+            for $key in [Key(0, 0), Key(1, 0), Key(1, 1)] {
+                _ = $write;
+            }
+            let bytes = saved!($store);
+            assert!(matches!($builder.restore(&bytes[..]), Err(Malformed(_))));
+            assert!(matches!(store.merge(&bytes[..]), Err(Malformed(_))));
+            assert_eq!(store.stats().accepted, 0);
+        };
+    }
+    let age = secs(600);
+    check!(Dedup::<Key>::builder(age), |it, key| it.insert(&key));
+    check!(TtlMap::<Key, u8>::builder().max_len(9), |it, key| it
+        .insert(key, 0));
+    check!(WindowSet::<Key>::builder().max_len(9), |it, key| it
+        .insert(key));
+    check!(WindowMap::<Key, u8>::builder().max_len(9), |it, key| it
+        .insert(&key, 0));
+    check!(RateLimiter::<Key>::builder(9, age), |it, key| it
+        .check(&key));
+    check!(
+        RollupMap::<Key, u64, Totals<u64>>::builder(age, secs(1)),
+        |it, key| it.insert(&key, 0)
+    );
+}
+
+#[test]
+fn a_key_that_has_expired_since_the_save_evicts_no_live_one() {
+    let clock = clock_at(0);
+    macro_rules! check {
+        ($builder:expr, |$store:ident, $n:ident| $write:expr) => {
+            let build = || $builder.clock(clock.clone()).build().unwrap();
+            let $store = build();
+            (0..3).for_each(|$n| _ = $write);
+            let bytes = saved!($store);
+            clock.advance(secs(20));
+            let $store = build();
+            (5..8).for_each(|$n| _ = $write);
+            $store.merge(&bytes[..]).unwrap();
+            $store.sweep();
+            assert_eq!(($store.stats().expired, $store.stats().resident), (3, 3));
+        };
+    }
+    let maps = || TtlMap::<u64, u64>::builder().expire_after_write(secs(9));
+    check!(maps().max_len(3), |it, n| it.insert(n, n));
+    let sets = || WindowSet::<u64>::builder().max_age(secs(9));
+    check!(sets().max_len(3), |it, n| it.insert(n));
+    let windows = || WindowMap::<u64, u64>::builder().max_age(secs(9));
+    check!(windows().max_keys(3), |it, n| it.insert(&n, n));
+    let rollups = || RollupMap::<u64, u64, Totals<u64>>::builder(secs(8), secs(1));
+    check!(rollups().max_keys(3), |it, n| it.insert(&n, n));
 }

@@ -9,7 +9,7 @@ use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::engines::window_map::block::LogBlock;
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{Call, Key, Loader, Shareable};
+use crate::keyed::{Call, Key, LoadMode, Loader, Shareable};
 use crate::reclaim::{self, Spares};
 
 /// One key, as a save found it.
@@ -125,7 +125,16 @@ impl<K: Shareable + Clone + Eq, V: Shareable, S: Summary<V>> Loader<'_, Rollups<
         if saved.live.iter().all(Vec::is_empty) {
             return true;
         }
+        let last = table.settings.last();
+        let from = last.max_age.oldest_live(self.now);
+        let is_live = |slot: &SavedSlot<S>| last.resolution.last(slot.last) >= from;
+        let has_expired = !saved.live[last.index].iter().any(is_live);
         let (block, entries) = table.block_of_lists(saved.live, saved.last_write);
+        // A key that has expired since the save must not evict a live one.
+        if has_expired && self.mode == LoadMode::Merge {
+            self.discard(Key::owned(hash, key), block, entries, Cause::Expired);
+            return true;
+        }
         let due = block.extra.due;
         self.add(Key::owned(hash, key), block, due, entries, |key, saved| {
             table.merge_tiers(key, saved, entries)

@@ -1,8 +1,10 @@
 //! A window's contents as a stream, for saving, restoring and merging it.
 
+use std::time::Duration;
+
 use super::bounds::{Bounds, Change, Rise};
 use super::engine::Series;
-use super::upkeep::Task;
+use super::upkeep::{Departed, Task};
 use super::walk::Walk;
 use crate::base::report::{Cause, Removal};
 use crate::base::time::{Span, Timestamp};
@@ -123,7 +125,7 @@ impl<V: Value> Series<V> {
     }
 
     /// Adds what [`export`](Self::export) streamed to a window that is in use, which then also refuses what was too
-    /// old for the other. The entries that had left the other are reported at once, since here they might be live.
+    /// old for the other. The entries that had left the other go to an outbox, since in a shard they might be live.
     pub(crate) fn merge_exported<E>(
         &self,
         records: impl Iterator<Item = Result<Record<V>, E>>,
@@ -142,7 +144,7 @@ impl<V: Value> Series<V> {
                         oldest = oldest.max(timestamp);
                     }
                     for (timestamp, value) in entries.drain(..) {
-                        self.report_departed(timestamp, &value, cause, max_age);
+                        self.post_departed(timestamp, value, cause, max_age);
                     }
                 }
             }
@@ -154,8 +156,8 @@ impl<V: Value> Series<V> {
         Ok(())
     }
 
-    /// Counts and reports an entry that has left another window, whose bound on age was `max_age`.
-    fn report_departed(&self, timestamp: Timestamp, value: &V, cause: Cause, max_age: Span) {
+    /// Accepts an entry that has left another window, whose bound on age was `max_age`.
+    fn post_departed(&self, timestamp: Timestamp, value: V, cause: Cause, max_age: Span) {
         let removal = Removal {
             cause,
             timestamp,
@@ -164,9 +166,13 @@ impl<V: Value> Series<V> {
         };
         let mut local = self.locals.claim();
         local.count_accepted(1);
-        local.count_gone(cause, 1);
-        drop(local);
-        self.reporter.report(&(), value, removal);
+        local.post(removal.due().1, Departed { value, removal });
+        local.deliver_and_free(self);
+    }
+
+    /// Reports what merges have left in the outboxes, which an export cannot hold.
+    pub(crate) fn deliver_merged(&self, patience: Duration) {
+        self.locals.deliver(self, patience);
     }
 }
 
@@ -174,7 +180,6 @@ impl<V: Value> Series<V> {
 mod tests {
     use std::convert::Infallible;
     use std::sync::mpsc::{self, Receiver};
-    use std::time::Duration;
 
     use super::*;
     use crate::per_cpu::engine::Handle;

@@ -182,6 +182,7 @@ impl<V: Value> Engine for Series<V> {
         let expiry = oldest.map_or(Deadline::NEVER, |key| {
             moment.limits.max_age.after(key.timestamp())
         });
+        let expiry = expiry.min(self.locals.next_deadline());
         if moment.dead > 0 {
             expiry.min(Deadline::at(moment.now))
         } else {

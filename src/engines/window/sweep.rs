@@ -16,8 +16,10 @@ impl<V: Value> Series<V> {
             return false;
         }
         nesting::enter(self.context(), || {
+            let mut left = limit;
+            let has_parcels = self.locals.deliver_at_most(self, &mut left);
             let mut compactor = Compactor::new(self, 0);
-            let unreported = self.trim_in_steps(&mut compactor, limit);
+            let unreported = self.trim_in_steps(&mut compactor, left) || has_parcels;
             if limit == SweepLimit::NONE && self.reporter.is_watched(Cause::Overflow) {
                 // A listener's own writes and trims may have pushed more out. One that always does
                 // must not keep the sweep going, so it is followed only as far as nested calls are.

@@ -13,12 +13,12 @@ use super::compactor::{CHUNKS_PER_STEP, Compactor, SealScope};
 use super::engine::Series;
 use super::pace::TRIMS_PER_TURNOVER;
 use super::trim::{Caller, Trim};
-use crate::base::report::Context;
+use crate::base::report::{Context, Removal, panics};
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::Deadline;
 use crate::per_cpu::pacer::{self, Round};
-use crate::per_cpu::{Local, Owner, nesting};
-use crate::reclaim;
+use crate::per_cpu::{Departure, Local, Owner, nesting};
+use crate::reclaim::{self, RetireList};
 use crate::series::Value;
 use crate::series::chunk::drop_queued;
 use crate::series::garbage::free_share;
@@ -44,15 +44,35 @@ pub(crate) struct Turns {
     drop_queues: Round,
 }
 
-/// A series needs no timers, since its entries are in the order of their deadlines, and no parcels, since
-/// each trim reports what it takes.
+/// An entry that had left another window, and whose notice a merge has taken over.
+#[cfg_attr(not(feature = "serde"), allow(dead_code))]
+pub(crate) struct Departed<V> {
+    pub(super) value: V,
+    pub(super) removal: Removal,
+}
+
+impl<V> Departure for Departed<V> {
+    fn abandon(self, _: &mut RetireList) {
+        panics::contain(|| drop(self));
+    }
+}
+
+/// A series needs no timers, since its entries are in the order of their deadlines. Only a merge leaves parcels,
+/// since each trim reports what it takes.
 impl<V: Value> Owner for Series<V> {
     type Timer = Infallible;
-    type Parcel = Infallible;
+    type Parcel = Departed<V>;
     type Scratch = Turns;
 
     fn context(&self) -> &Context {
         &self.reporter.context
+    }
+
+    fn deliver(&self, parcel: Departed<V>, local: &mut Local<'_, Self>) -> Option<Departed<V>> {
+        local.count_gone(parcel.removal.cause, 1);
+        self.reporter.report(&(), &parcel.value, parcel.removal);
+        self.context().contain(|| drop(parcel));
+        None
     }
 
     fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {

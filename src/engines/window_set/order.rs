@@ -67,7 +67,7 @@ pub(crate) struct Membership {
     /// The sequence number of the write that made it a member. Moves keep it.
     pub(super) joined: Sequence,
     /// Its entry, if that is in a strand and has not been withdrawn.
-    in_strand: Option<EntryRef>,
+    pub(super) in_strand: Option<EntryRef>,
 }
 
 impl PartialEq for Membership {

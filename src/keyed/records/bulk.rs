@@ -1,13 +1,15 @@
 //! Reading a running table for a snapshot, and putting a snapshot's keys in one.
 
 use super::eviction::{Newcomer, Rank};
+use super::held::{HeldKey, RemovedValue};
 use super::kind::{Draft, Kind, TOO_HEAVY};
 use super::observed::Seen;
 use super::pinned::Pinned;
 use super::raw::{Call, Editor, RawTable};
 use super::table::RecordTable;
+use super::terms::Terms;
 use super::write::Over;
-use crate::base::report::Cause;
+use crate::base::report::{Cause, Removal};
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Key, LoadMode, Loadable, Loader, WhenFull};
@@ -60,7 +62,8 @@ impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
     }
 
     /// Adds a key, live or not. A restore returns `false` if the key has been added already. In a merge, a live
-    /// record stays unless `draft` is live too, and is later: by its timestamp, and then by its deadline.
+    /// record stays unless `draft` is live too, and is later: by its timestamp, and then by its deadline. A
+    /// value that gives way is reported, whichever side had it.
     pub(crate) fn insert(
         &mut self,
         mut key: Key<'_, K::Key, K::Key>,
@@ -96,11 +99,26 @@ impl<K: Kind<Key: Eq>> Loader<'_, RecordTable<K>> {
                 Ok(old) => Over::Record(old, K::HAS_VALUES.then_some(Cause::Replaced)),
             };
             let value = unused.take().expect("a failed attempt hands it back");
-            let outcome = table.put(call, &mut key, over, Draft { value, ..draft }, guard);
+            let outcome = table.put(call, &mut key, over, Draft { value, ..draft }, false, guard);
             unused = outcome.err().map(|(value, _)| value);
             unused.is_none().then_some(true)
         });
         self.end_key(call);
+        if let Some(value) = unused.filter(|_| is_merge && K::HAS_VALUES) {
+            self.discard(key, Draft { value, ..draft });
+        }
         is_loaded
+    }
+
+    /// Accepts a value that no call may see, and has it leave as expired, or else as replaced.
+    pub(crate) fn discard(&self, mut key: Key<'_, K::Key, K::Key>, draft: Draft<K::Value>) {
+        let mut call = Call::new(&self.table.raw, WhenFull::Refuse);
+        let now = call.read_clock();
+        let removal = Removal::judge(Cause::Replaced, draft.timestamp, draft.deadline, now);
+        let terms = Terms::new(draft.deadline, draft.limits, None);
+        let value = RemovedValue::unpublished(draft.value, terms);
+        let key = HeldKey::unpublished(key.take());
+        self.table.leave_at_once(&mut call, key, value, removal);
+        self.end_key(call);
     }
 }

@@ -239,7 +239,7 @@ impl<K: Kind> RecordTable<K> {
                         |old| Over::Record(old, cause),
                     );
                     let (timestamp, deadline) = (draft.timestamp, draft.deadline);
-                    match self.put(&mut call, key, over, draft, &guard) {
+                    match self.put(&mut call, key, over, draft, true, &guard) {
                         Ok(()) => {
                             drop(guard);
                             self.kind().after_put();

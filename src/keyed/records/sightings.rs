@@ -107,6 +107,7 @@ impl<K: Shareable> RecordTable<Ids<K>> {
                 key,
                 Over::Nothing(vacancy.bucket),
                 Draft::until((), now, deadline),
+                true,
                 guard,
             ) {
                 Ok(()) => Some(Ok(Sighting::First)),

@@ -99,6 +99,8 @@ impl Call<'_> {
 
 impl<K: Kind> RecordTable<K> {
     /// Writes `draft`, or hands its value back. The call has read the clock since it loaded `over`.
+    ///
+    /// A write that `is_access` counts a sliding deadline from when it takes effect. A merge is none.
     #[inline(always)]
     pub(super) fn put<Q: ?Sized>(
         &self,
@@ -106,6 +108,7 @@ impl<K: Kind> RecordTable<K> {
         key: &mut Key<'_, K::Key, Q>,
         over: Over<'_, K>,
         draft: Draft<K::Value>,
+        is_access: bool,
         guard: &Guard,
     ) -> Result<(), (K::Value, Setback)>
     where
@@ -126,7 +129,7 @@ impl<K: Kind> RecordTable<K> {
             hash,
             weight,
             is_late,
-            replaces_sliding: !is_late && over.seen().is_some_and(is_sliding),
+            replaces_sliding: !is_late && is_access && over.seen().is_some_and(is_sliding),
         };
         // An overwrite passes its permit on.
         let needs_permits = table.locals.is_limited() && (old.is_none() || self.budget.is_some());
@@ -149,7 +152,7 @@ impl<K: Kind> RecordTable<K> {
                     };
                     let terms = Terms::new(due, draft.limits, weight);
                     let value = RemovedValue::unpublished(draft.value, terms);
-                    self.evict_at_once(call, held, value, removal);
+                    self.leave_at_once(call, held, value, removal);
                     return Ok(());
                 }
                 Admission::Unwritten(setback) => return Err((draft.value, setback)),
@@ -233,9 +236,9 @@ impl<K: Kind> RecordTable<K> {
         Ok(())
     }
 
-    /// Accepts an entry that found no room, and reports it as gone.
+    /// Accepts an entry that gets no record, and reports it as gone.
     #[cold]
-    fn evict_at_once(
+    pub(super) fn leave_at_once(
         &self,
         call: &mut Call<'_>,
         key: HeldKey<K::Key>,

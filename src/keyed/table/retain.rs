@@ -12,9 +12,8 @@ impl<K: Shareable + Clone + Eq, B: Body<K>> Table<K, B> {
     pub(crate) fn keys(&self, from: KeyHash, keys: &mut Vec<(KeyHash, K)>) -> Option<KeyHash> {
         let guard = reclaim::pin();
         let (entries, next) = self.scan(from, &guard);
-        // An entry that has ended may be followed by another of its key, so that is decided first.
-        let alive: Vec<_> = entries.filter(|entry| entry.block().is_some()).collect();
-        keys.extend(alive.iter().map(|entry| (entry.hash(), entry.key.clone())));
+        let alive = entries.filter(|entry| entry.block().is_some());
+        keys.extend(alive.map(|entry| (entry.hash(), entry.key.clone())));
         next
     }
 

@@ -323,6 +323,29 @@ fn the_prompt_against_take() {
 }
 
 #[test]
+fn the_prompt_against_expiry() {
+    model(|| {
+        let (is_asked, heard) = (Arc::new(AtomicBool::new(false)), Heard::default());
+        let (asks, on_expire) = (is_asked.clone(), heard.clone());
+        let (rig, tickets) = Rig::new(false, 1, |builder| {
+            builder
+                .revalidate(GRACE, move |_, _| asks.store(true, Ordering::Relaxed))
+                .on_expire(move |_| {
+                    let is_asked = is_asked.load(Ordering::Relaxed);
+                    on_expire.lock().unwrap().push(is_asked.into());
+                })
+        });
+        rig.at(10);
+        let sweeper = rig.spawn(|rig| rig.queue.sweep());
+        rig.at(60).deadline(tickets[0]);
+        sweeper.join();
+        rig.heard_by(1_000);
+        rig.heard_by(2_000);
+        assert_eq!(*heard.lock().unwrap(), [1]);
+    });
+}
+
+#[test]
 fn the_prompt_against_renew() {
     model(|| {
         let (rig, tickets) = Rig::soft(1);

@@ -1,8 +1,9 @@
 //! Soft expiry: one prompt, then a grace period.
 
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
+use std::thread;
 
-use transom::{ManualClock, TtlQueue};
+use transom::{ManualClock, Ticket, TtlQueue};
 
 use crate::common::{at, secs};
 use crate::{Rig, drain};
@@ -53,6 +54,40 @@ fn slow_prompts_do_not_use_up_the_grace_of_those_behind_them() {
         queue.sweep();
     }
     assert_eq!(expired.try_iter().collect::<Vec<_>>(), [15, 18, 21].map(at));
+}
+
+#[test]
+fn an_expiry_is_not_reported_before_its_prompt_has_returned() {
+    let finders: [fn(&TtlQueue<u64>, Ticket); 4] = [
+        |queue, _| queue.sweep(),
+        |queue, _| assert_eq!(queue.len(), 0),
+        |queue, ticket| assert_eq!(queue.take(ticket), None),
+        |queue, _| assert!(queue.push(2).is_ok()),
+    ];
+    for find in finders {
+        let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        let released = Mutex::new(released);
+        let rig = Rig::hard(10, |b| {
+            b.max_len(1).revalidate(secs(5), move |_, _| {
+                enter.send(()).unwrap();
+                _ = released.lock().unwrap().recv();
+            })
+        });
+        let (ticket, queue) = (rig.push(1), rig.at(10));
+        thread::scope(|scope| {
+            let _release = release;
+            scope.spawn(|| queue.sweep());
+            entered.recv().unwrap();
+            find(rig.at(15), ticket);
+            queue.sweep();
+            assert_eq!((queue.deadline(ticket), rig.expired()), (None, vec![]));
+            assert!(queue.stats().overdue > secs(0));
+        });
+        let notice = rig.expired.try_recv().unwrap();
+        assert_eq!((notice.deadline(), notice.removed_at()), (at(15), at(15)));
+        queue.sweep();
+        assert_eq!((rig.expired(), queue.stats().expired), (vec![], 1));
+    }
 }
 
 #[test]

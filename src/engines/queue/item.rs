@@ -13,6 +13,9 @@
 //! The race for the value is decided separately, in `loans`, because a snapshot may be cloning it just
 //! as the winner wants to move it out. The winner does not wait: it takes a clone too, and the original is
 //! dropped with the item. Only if that clone panics does it wait for the original, which would otherwise be lost.
+//!
+//! An item expires on time even while its prompt is running, but the notice must not come before the prompt. So
+//! `notice_holds` counts each prompt under way, and one for the expiry. Whoever releases the last reports the item.
 
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
@@ -73,6 +76,7 @@ pub(super) struct Item<T> {
     /// Present if the queue revalidates.
     pub(super) prompt_copy: Option<Arc<PromptCopy<T>>>,
     loans: AtomicU32,
+    notice_holds: AtomicU32,
     value: UnsafeCell<ManuallyDrop<T>>,
 }
 
@@ -187,8 +191,23 @@ impl<T> Item<T> {
             origin,
             prompt_copy,
             loans: AtomicU32::new(0),
+            notice_holds: AtomicU32::new(1),
             value: UnsafeCell::new(ManuallyDrop::new(value)),
         }
+    }
+
+    /// Holds back the notice of its expiry, unless that is being reported.
+    pub(super) fn hold_notice(&self) -> bool {
+        let add = |holds| (holds > 0).then_some(holds + 1);
+        (self.notice_holds)
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
+            .is_ok()
+    }
+
+    /// Releases a prompt's hold or the expiry's, and says whether it was the last.
+    pub(super) fn release_notice(&self) -> bool {
+        // AcqRel pairs with itself: whoever reports comes after the expiry and every prompt.
+        self.notice_holds.fetch_sub(1, Ordering::AcqRel) == 1
     }
 
     /// Moves the value out, or if it is on loan, gives its `clone`. Either way, no new loan is made.

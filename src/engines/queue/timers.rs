@@ -46,7 +46,7 @@ impl wheel::Timer for Timer {
 
 /// Work for the user's code, with the time at which it was found.
 pub(crate) enum Parcel {
-    /// An item that has been won. It stays in the log until this is delivered.
+    /// An item that has been won. It stays in the log until it is reported.
     Expired(Number, Timestamp),
     /// An item that is prompted only as this is delivered.
     Stale(Number, Timestamp),
@@ -94,6 +94,8 @@ impl<T: Send + 'static> Queue<T> {
         let guard = reclaim::pin();
         let item = self.log.get(number, &guard)?;
         let (ticket, life) = (item.ticket(), item.see().life);
+        // The prompt that held the notice back may have found its clock behind, or panicking.
+        let removed_at = removed_at.max(life.expiry().timestamp());
         local.count_gone(Cause::Expired, 1);
         let value = self.hand_over(&item, local.retired());
         drop(guard);
@@ -111,12 +113,32 @@ impl<T: Send + 'static> Queue<T> {
         })
     }
 
-    /// Starts an item's grace period, and prompts for it.
-    fn prompt(&self, number: Number, found_at: Timestamp, retired: &mut RetireList) -> Option<()> {
-        let revalidation = self.settings.revalidation.as_ref()?;
-        // The prompts before this one may have taken a while.
+    /// Releases a hold on an item's notice, and says whether the caller is to report it.
+    fn release_notice(&self, number: Number) -> bool {
+        (self.log.get(number, &reclaim::pin())).is_some_and(|item| item.entry.release_notice())
+    }
+
+    /// The clock's time, or `earlier` if that is later or the clock panics.
+    fn time_since(&self, earlier: Timestamp) -> Timestamp {
         let now = self.context().attempt(|| self.context().now());
-        let now = found_at.max(now.unwrap_or(found_at));
+        earlier.max(now.unwrap_or(earlier))
+    }
+
+    /// Prompts for an item, and then reports it if it has expired meanwhile.
+    fn deliver_prompt(&self, number: Number, found_at: Timestamp, retired: &mut RetireList) {
+        if (self.log.get(number, &reclaim::pin())).is_some_and(|item| item.entry.hold_notice()) {
+            // The prompts before this one may have taken a while.
+            self.prompt(number, self.time_since(found_at), retired);
+            if self.release_notice(number) {
+                let now = self.time_since(found_at);
+                self.report(number, now, &mut self.expiries.claim());
+            }
+        }
+    }
+
+    /// Starts an item's grace period, and prompts for it.
+    fn prompt(&self, number: Number, now: Timestamp, retired: &mut RetireList) -> Option<()> {
+        let revalidation = self.settings.revalidation.as_ref()?;
         let guard = reclaim::pin();
         let item = self.log.get(number, &guard)?;
         let life = loop {
@@ -272,9 +294,12 @@ impl<T: Send + 'static> Owner for Queue<T> {
     #[inline]
     fn deliver(&self, parcel: Parcel, local: &mut Local<'_, Self>) -> Option<Parcel> {
         match parcel {
-            Parcel::Expired(number, removed_at) => self.report(number, removed_at, local),
-            Parcel::Stale(number, found_at) => self.prompt(number, found_at, local.retired()),
-        };
+            Parcel::Expired(number, _) if self.revalidates() && !self.release_notice(number) => {}
+            Parcel::Expired(number, removed_at) => _ = self.report(number, removed_at, local),
+            Parcel::Stale(number, found_at) => {
+                self.deliver_prompt(number, found_at, local.retired())
+            }
+        }
         None
     }
 }

@@ -25,8 +25,7 @@ pub use crate::engines::queue::Ticket;
 ///   once. Later calls share the notices.
 /// * While another call holds the timers that are due, a push to a full queue searches a bounded number of items
 ///   instead. It can then be refused with an expired item elsewhere.
-/// * A prompt whose thread is held up for the whole grace period may come after its item's expiry has been
-///   reported.
+/// * An item's expiry is reported only once its prompt has returned.
 /// * A call that wins an item while a snapshot is cloning it gets a clone too. If that `clone` panics, the panic is
 ///   counted, and the call waits for the snapshot's to end and takes the item itself.
 ///

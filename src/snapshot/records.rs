@@ -149,6 +149,9 @@ pub(crate) struct RollupRecord<S> {
     pub(crate) entries: u64,
     /// `None` if all the entries were skipped.
     pub(crate) summary: Option<S>,
+    /// Not saved. The nanoseconds by which a load has yet to move the time slot, once it knows the resolution.
+    #[serde(skip)]
+    pub(crate) step: i64,
 }
 
 /// The tiers come first. A key's time slots follow it, by tier and then in order.

@@ -6,10 +6,12 @@ use std::iter;
 use super::error::{Result, SnapshotError};
 use super::portable::Portable;
 use super::records::{RollupRecord, StoreKind};
+use super::step::Step;
 use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
+use crate::engines::rollup::TimeSlot;
 use crate::keyed::LoadMode;
 use crate::per_cpu::engine::Handle;
 use crate::stores::Rollup;
@@ -18,18 +20,16 @@ use crate::stores::Rollup;
 const TOO_MANY: u64 = 1 << 63;
 
 impl<'a, S> RollupRecord<&'a S> {
-    /// The records of a time slot: one for each of its `summaries`, and at least one.
-    pub(super) fn of(
-        last: Timestamp,
-        entries: u64,
-        mut summaries: impl Iterator<Item = &'a S>,
-    ) -> impl Iterator<Item = Self> {
-        let first = (entries, summaries.next());
+    /// The records of a time slot: one for each of its summaries, and at least one.
+    pub(super) fn of(slot: &'a TimeSlot<S>) -> impl Iterator<Item = Self> {
+        let mut summaries = slot.summaries();
+        let first = (slot.entries(), summaries.next());
         let all = iter::once(first).chain(summaries.map(|summary| (0, Some(summary))));
-        all.map(move |(entries, summary)| Self {
-            last: last.as_nanos(),
+        all.map(|(entries, summary)| Self {
+            last: slot.last.as_nanos(),
             entries,
             summary,
+            step: 0,
         })
     }
 }
@@ -46,11 +46,10 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Save for Rollup<V, S> {
     ) -> Result<()> {
         let mut slots = self.engine().slots(Timestamp::MIN..=Timestamp::MAX);
         sink.start(self.now())?;
-        while let Some((last, pieces)) = slots.advance() {
-            for piece in pieces {
-                RollupRecord::of(last, piece.entries, piece.summaries())
-                    .try_for_each(|record| sink.put(&record))?;
-            }
+        while let Some((_, pieces)) = slots.advance() {
+            pieces
+                .flat_map(RollupRecord::of)
+                .try_for_each(|record| sink.put(&record))?;
         }
         Ok(())
     }
@@ -66,7 +65,7 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Load for Rollup<V, S> {
         for record in records {
             let record = record?;
             total = count(total, &record)?;
-            let last = Timestamp::from_nanos(record.last);
+            let last = Step(record.step).apply_to_time_slot(record.last, self.engine().resolution);
             self.engine().import(last, record.entries, record.summary);
         }
         Ok(())

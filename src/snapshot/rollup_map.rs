@@ -9,11 +9,14 @@ use super::keyed::{check_added, check_distinct, save_leaves};
 use super::portable::Portable;
 use super::records::{RollupMapRecord, RollupRecord, StoreKind};
 use super::rollup::count;
+use super::step::Step;
 use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
+use crate::base::error::ConfigError;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::engines::rollup_map::{SavedKey, SavedSlot, SavedTiers, Tiers};
+use crate::engines::rollup::TimeSlot;
+use crate::engines::rollup_map::{Rollups, SavedTiers, Tier};
 use crate::keyed::{LoadMode, Loader, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::RollupMap;
@@ -39,56 +42,49 @@ where
         let max_ages = table.settings.0.iter().map(|tier| tier.max_age.as_nanos());
         let max_ages = max_ages.collect();
         sink.put(&Self::Record::Tiers { max_ages })?;
-        let copy = |from, keys: &mut _| table.saved_keys(from, keys);
-        save_leaves(
-            table,
-            copy,
-            |SavedKey {
-                 key,
-                 last_write,
-                 contents,
-             }| {
-                if keep(&key) {
-                    let (now, last) = (self.now(), table.settings.last());
-                    sink.put(&Self::Record::Key {
-                        key,
-                        last_write: last_write.as_nanos(),
-                        expired_before: last.max_age.oldest_live(now).as_nanos(),
-                    })?;
-                    for &tier in &table.settings.0 {
-                        let range = match tier.index == last.index {
-                            true => Timestamp::MIN..=Timestamp::MAX,
-                            false => tier.max_age.oldest_live(now)..=Timestamp::MAX,
-                        };
-                        let count_panic = || table.context().count_panic();
-                        let whole = contents.get().slots(tier, range.clone(), &count_panic);
-                        let records = (whole.range(range)).flat_map(|slot| {
-                            RollupRecord::of(slot.last, slot.entries, slot.summaries())
-                        });
-                        for slot in records {
-                            let tier = tier.index as u64;
-                            sink.put(&RollupMapRecord::<K, &S>::Slot { tier, slot })?;
-                        }
+        let copy = |from, keys: &mut Vec<_>| {
+            table.visit_contents(from, |key, contents| {
+                keys.push((key.clone(), contents.share()))
+            })
+        };
+        save_leaves(table, copy, |(key, contents)| {
+            if keep(&key) {
+                let (now, last) = (self.now(), table.settings.last());
+                sink.put(&Self::Record::Key {
+                    key,
+                    last_write: contents.get().last_write().as_nanos(),
+                    expired_before: last.max_age.oldest_live(now).as_nanos(),
+                })?;
+                for &tier in &table.settings.0 {
+                    let range = match tier.index == last.index {
+                        true => Timestamp::MIN..=Timestamp::MAX,
+                        false => tier.max_age.oldest_live(now)..=Timestamp::MAX,
+                    };
+                    let count_panic = || table.context().count_panic();
+                    let whole = contents.get().slots(tier, range.clone(), &count_panic);
+                    for slot in whole.range(range).flat_map(RollupRecord::of) {
+                        let tier = tier.index as u64;
+                        sink.put(&RollupMapRecord::<K, &S>::Slot { tier, slot })?;
                     }
                 }
-                if let Some(last) = contents.release() {
-                    table.drop_queue.push(last);
-                }
-                Ok(())
-            },
-        )
+            }
+            if let Some(last) = contents.release() {
+                table.drop_queue.push(last);
+            }
+            Ok(())
+        })
     }
 }
 
-/// The keys in `records`, for a map with these `tiers` that has accepted `total` values. Each tier takes the time
+/// The keys in `records`, for a `table` that has accepted `total` values. Each tier takes the time
 /// slots of the saved one that `summarize_within` would have asked for its `max_age`.
-fn keys<K, S: Clone>(
-    tiers: &Tiers,
+fn keys<K: Shareable, V: Shareable, S: Summary<V>>(
+    table: &Rollups<K, V, S>,
     mut total: u64,
     records: impl Iterator<Item = Result<RollupMapRecord<K, S>>>,
 ) -> Result<impl Iterator<Item = Result<SavedTiers<K, S>>>> {
     const OUT_OF_ORDER: SnapshotError = SnapshotError::Malformed("its slots are out of order");
-    let mut records = records.peekable();
+    let (tiers, mut records) = (&table.settings, records.peekable());
     let max_ages = match records.next().transpose()? {
         Some(RollupMapRecord::Tiers { max_ages }) if !max_ages.is_empty() => max_ages,
         _ => return Err(SnapshotError::Malformed("it lacks its tiers")),
@@ -96,6 +92,12 @@ fn keys<K, S: Clone>(
     let source = |max_age| max_ages[..max_ages.len() - 1].partition_point(|&saved| saved < max_age);
     let sources = tiers.0.iter().map(|tier| source(tier.max_age.as_nanos()));
     let sources: Vec<_> = sources.collect();
+    // A longer tier's time slots overlap those that are taken, so they cannot be reported either.
+    if table.reporter.has_listener() && !sources.contains(&(max_ages.len() - 1)) {
+        let problem = "would miss the values that only the snapshot's last tier has: \
+            keep a tier that is longer than its earlier ones, or load it with no listener";
+        return Err(ConfigError::new("on_remove", problem).into());
+    }
     let mut next_key = move || {
         let (key, last_write, expired_before) = match records.next().transpose()? {
             None => return Ok(None),
@@ -116,18 +118,21 @@ fn keys<K, S: Clone>(
             }
             place = (tier, slot.last);
             total = count(total, &slot)?;
-            let saved = SavedSlot {
-                last: Timestamp::from_nanos(slot.last),
-                entries: slot.entries,
-                summary: slot.summary,
+            let saved = TimeSlot::new(Timestamp::MIN, slot.entries, slot.summary);
+            let placed_in = |own: &Tier| {
+                let mut placed = saved.clone();
+                placed.last = Step(slot.step).apply_to_time_slot(slot.last, own.resolution);
+                placed
             };
             if slot.last < expired_before {
-                expired.push(saved);
+                expired.push(placed_in(&tiers.last()));
                 continue;
             }
-            let lists =
-                (live.iter_mut().zip(&sources)).filter(|(_, source)| **source as u64 == tier);
-            lists.for_each(|(list, _)| list.push(saved.clone()));
+            let takers = tiers
+                .0
+                .iter()
+                .filter(|own| sources[own.index] as u64 == tier);
+            takers.for_each(|own| live[own.index].push(placed_in(own)));
         }
         // Only a damaged snapshot has time slots that its last tier lacks, or expired ones in another.
         let lacks_slots = live[live.len() - 1].is_empty() && !live.iter().all(Vec::is_empty);
@@ -158,7 +163,7 @@ where
     ) -> Result<()> {
         let keyed = self.engine();
         let mut loader = Loader::new(&keyed.table, mode, keyed.table.when_full);
-        let mut keys = keys(&keyed.table.settings, self.stats().accepted, records)?;
+        let mut keys = keys(&keyed.table, self.stats().accepted, records)?;
         let mut add =
             |saved: SavedTiers<K, S>| check_added(loader.tiers(keyed.hash(&saved.key), saved));
         match mode {

@@ -4,10 +4,13 @@
 //! it by those steps. Moved by as much, each entry keeps the life that it had left. A host whose time is behind
 //! the save's is taken to have been stepped back.
 
+use std::time::Duration;
+
 use super::records::{
     DedupRecord, LogRecord, RollupMapRecord, RollupRecord, TtlMapRecord, TtlQueueRecord,
     WindowRecord, WindowSetRecord,
 };
+use crate::base::time::{Resolution, Timestamp};
 
 /// How far the system's time has been stepped, in nanoseconds.
 #[derive(Clone, Copy)]
@@ -28,6 +31,16 @@ impl Step {
         {
             *time = time.saturating_add_signed(self.0).min(u64::MAX - 1);
         }
+    }
+
+    /// The `last` that a saved time slot has in a store with this `resolution`. It moves by the nearest whole number
+    /// of time slots: by the step itself, the least drift would put it in the next one, at every restart.
+    pub(super) fn apply_to_time_slot(self, mut last: u64, resolution: Resolution) -> Timestamp {
+        let half = Duration::from(resolution) / 2;
+        let whole = resolution.first(Timestamp::from_nanos(self.0.unsigned_abs()) + half);
+        let whole = i64::try_from(whole.as_nanos()).unwrap_or(i64::MAX);
+        Self(whole * self.0.signum()).apply([&mut last]);
+        resolution.last(Timestamp::from_nanos(last))
     }
 }
 
@@ -100,11 +113,8 @@ impl<K, S> Timed for RollupMapRecord<K, S> {
     fn shift(&mut self, step: Step) {
         match self {
             Self::Slot { slot, .. } => slot.shift(step),
-            Self::Key {
-                last_write,
-                expired_before,
-                ..
-            } => step.apply([last_write, expired_before]),
+            // `expired_before` is compared with the time slots as they were saved.
+            Self::Key { last_write, .. } => step.apply([last_write]),
             Self::Tiers { .. } => {}
         }
     }
@@ -112,6 +122,6 @@ impl<K, S> Timed for RollupMapRecord<K, S> {
 
 impl<S> Timed for RollupRecord<S> {
     fn shift(&mut self, step: Step) {
-        step.apply([&mut self.last]);
+        self.step = self.step.saturating_add(step.0);
     }
 }

@@ -94,6 +94,41 @@ fn a_merge_that_panics_loses_nothing() {
     assert!(heard.try_iter().eq([1_000]));
 }
 
+#[cfg(feature = "serde")]
+#[test]
+fn a_summary_that_panics_while_a_snapshot_is_merged_loses_nothing() {
+    static FAILS: AtomicBool = AtomicBool::new(false);
+
+    #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+    struct Brittle(u64);
+
+    impl Summary<u64> for Brittle {
+        fn add(&mut self, _: Timestamp, value: &u64) {
+            self.0 += value;
+        }
+
+        fn merge(&mut self, other: &Self) {
+            if FAILS.load(SeqCst) {
+                quiet_panic();
+            }
+            self.0 += other.0;
+        }
+    }
+
+    let (clock, mut bytes) = (ManualClock::default(), Vec::new());
+    let brittle = month::<u64, Brittle>(&clock).build().unwrap();
+    brittle.insert(&1, 1_000);
+    brittle.save(&mut bytes).unwrap();
+
+    FAILS.store(true, SeqCst);
+    brittle.merge(&bytes[..]).unwrap();
+    (0..100).for_each(|_| brittle.insert(&1, 1));
+    FAILS.store(false, SeqCst);
+    assert!(brittle.stats().panics > 0);
+    let sums = [HOUR, DAY, 30 * DAY].map(|age| brittle.read(&1).summarize_within(age).0);
+    assert_eq!(sums, [2_100; 3]);
+}
+
 #[test]
 fn a_summary_whose_destructor_always_panics_stops_no_write() {
     #[derive(Clone, Default)]

@@ -4,10 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use transom::{Cause, Delivery, ManualClock, RollupMap, RollupMapBuilder, SnapshotError, Totals};
+use transom::{
+    Cause, Clock, Delivery, ManualClock, Rollup, RollupMap, RollupMapBuilder, SnapshotError,
+    Timestamp, Totals,
+};
 
 use crate::common::{at, secs, sized};
-use crate::{Sums, listening};
+use crate::{DAY, HOUR, MINUTE, Sums, listening, month};
 
 const FIXTURE: &[u8] = include_bytes!("../snapshot/v3/rollup_map.snapshot");
 
@@ -79,6 +82,77 @@ fn another_tier_takes_whole_the_slots_of_the_saved_one_that_covers_it() {
         builder(&more).restore(FIXTURE).unwrap().stats().accepted,
         104
     );
+}
+
+#[test]
+fn a_listener_that_would_miss_what_only_a_longer_saved_tier_has_is_an_error() {
+    let listened = |tiers: &[_]| listening(builder(tiers)).0;
+    let error = listened(&[(10, 1)]).restore(FIXTURE).unwrap_err();
+    assert!(
+        error.to_string().contains("`on_remove` would miss"),
+        "{error}"
+    );
+    let sums = listened(&[(10, 1)])
+        .clock(ManualClock::new(at(1_015)))
+        .build()
+        .unwrap();
+    assert!(sums.merge(FIXTURE).is_err() && sums.stats().accepted == 0);
+
+    // A last tier that is only shorter is given every value.
+    let (shorter, heard) = listening(builder(&[(11, 10)]));
+    shorter.restore(FIXTURE).unwrap().sweep();
+    assert_eq!(heard.try_iter().map(|it| it.2).sum::<u128>(), 7 + 9 + 5_050);
+}
+
+/// A system clock that has ignored a step of the system's time, in milliseconds.
+struct Stepped(ManualClock, i64);
+
+impl Clock for Stepped {
+    fn now(&self) -> Timestamp {
+        self.0.now()
+    }
+
+    fn system_step(&self) -> Option<i64> {
+        Some(self.1 * 1_000_000)
+    }
+}
+
+#[test]
+fn a_step_of_the_systems_time_moves_slots_by_the_nearest_whole_number_of_them() {
+    let written = at(0) + 100 * DAY;
+    for (step, minutes) in [
+        (20, 0),
+        (-20, 0),
+        (29_000, 0),
+        (31_000, 1),
+        (120_020, 2),
+        (-59_000, -1),
+    ] {
+        let clock = ManualClock::new(written);
+        let sums = |step| month::<u64, Totals<u64>>(&clock).clock(Stepped(clock.clone(), step));
+        let rollup = |step| {
+            Rollup::<u64, Totals<u64>>::builder(HOUR, MINUTE).clock(Stepped(clock.clone(), step))
+        };
+        let (map, series) = (sums(step).build().unwrap(), rollup(step).build().unwrap());
+        let (mut saved_map, mut saved_series) = (Vec::new(), Vec::new());
+        map.insert(&1, 5);
+        series.insert(5);
+        map.save(&mut saved_map).unwrap();
+        series.save(&mut saved_series).unwrap();
+
+        clock.advance(10 * MINUTE);
+        let minute = at(written.as_secs().strict_add_signed(minutes * 60));
+        let view = sums(0).restore(&saved_map[..]).unwrap().read(&1);
+        let starts =
+            [HOUR, DAY, 30 * DAY].map(|age| view.slots(view.now() - age..).next().unwrap().0);
+        assert_eq!(starts, [minute, written, written], "after {step} ms");
+        let series = rollup(0).restore(&saved_series[..]).unwrap();
+        assert_eq!(
+            series.slots(..).next().unwrap().0,
+            minute,
+            "after {step} ms"
+        );
+    }
 }
 
 #[test]

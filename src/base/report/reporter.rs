@@ -28,6 +28,11 @@ impl<K, V> Reporter<K, V> {
         Self { context, watchers }
     }
 
+    #[cfg(feature = "serde")]
+    pub(crate) fn has_listener(&self) -> bool {
+        self.watchers.listener.is_some()
+    }
+
     /// As [`Watchers::is_watched`].
     #[inline]
     pub(crate) fn is_watched(&self, cause: Cause) -> bool {

@@ -52,8 +52,8 @@ pub struct Stats {
     pub unfreed: u64,
     /// Panics caught in listeners, in destructors and in a rollup's summaries.
     pub panics: u64,
-    /// How long the oldest expired entry has waited to be reported, or zero. It grows while nothing
-    /// trims the store, and while a thread is stopped in the middle of trimming it.
+    /// How long the oldest expired entry has waited to be reported, or a rollup's expired slots to be freed, or
+    /// zero. It grows while nothing trims the store, and while a thread is stopped in the middle of trimming it.
     pub overdue: Duration,
 }
 

@@ -3,10 +3,11 @@
 use std::ops::RangeInclusive;
 
 use super::shard::Entry;
-use super::tree::{Part, SlotTree, TimeSlot};
+use super::time_slot::{CountPanic, TimeSlot};
+use super::tree::SlotTree;
 use crate::base::report::{Context, panics};
 use crate::base::summary::Summary;
-use crate::base::sync::{Arc, Ordering};
+use crate::base::sync::Ordering;
 use crate::base::time::{Resolution, Timestamp};
 use crate::series::chunk::Prefix;
 
@@ -24,22 +25,34 @@ pub(super) fn fold<V, S: Summary<V>>(
             entries.sort_unstable_by_key(|(time, _)| *time);
         }
     }
-    let (mut tree, mut rest) = (SlotTree::default(), &entries[..]);
-    while let Some((first, _)) = rest.first() {
+    let (mut tree, count_panic) = (SlotTree::default(), || context.count_panic());
+    for_each_time_slot(&entries, range, resolution, &count_panic, |slot| {
+        tree = tree.with(&slot.into(), context);
+    });
+    tree
+}
+
+/// Gives `emit` each time slot of `entries` whose `last` is in `range`, in order, and in pieces as [`add_up`] does.
+/// The entries are sorted by time slot.
+#[inline]
+pub(crate) fn for_each_time_slot<V, S: Summary<V>>(
+    mut entries: &[&(Timestamp, Entry<V>)],
+    range: &RangeInclusive<Timestamp>,
+    resolution: Resolution,
+    count_panic: CountPanic<'_>,
+    mut emit: impl FnMut(TimeSlot<S>),
+) {
+    while let Some((first, _)) = entries.first() {
         let last = resolution.last(*first);
         let own;
-        (own, rest) = rest.split_at(rest.partition_point(|(time, _)| *time <= last));
+        (own, entries) = entries.split_at(entries.partition_point(|(time, _)| *time <= last));
         if range.contains(&last) {
-            let add_piece = |len, summary: Option<S>| {
-                let parts = summary.map(|summary| Arc::new(Part::new(summary)));
-                let slot = TimeSlot::new(last, len, parts.into_iter().collect());
-                tree = tree.with(&slot.into(), context);
-            };
             let own = own.iter().map(|(_, entry)| (last, entry));
-            add_up(own, || context.count_panic(), add_piece);
+            add_up(own, count_panic, |len, summary| {
+                emit(TimeSlot::new(last, len, summary))
+            });
         }
     }
-    tree
 }
 
 /// Gives `emit` the number and the summary of `entries`: in one piece or, around values whose `add` panics, in several.

@@ -24,12 +24,13 @@ mod engine;
 mod fold;
 mod read;
 mod shard;
+mod time_slot;
 mod transfer;
 mod tree;
 mod write;
 
 pub(crate) use self::engine::RollupSeries;
-pub(super) use self::fold::add_up;
+pub(super) use self::fold::{add_up, for_each_time_slot};
 pub(crate) use self::read::TimeSlots;
 pub(super) use self::shard::Entry;
-pub(super) use self::tree::{bytes_of, should_merge};
+pub(crate) use self::time_slot::{CountPanic, TimeSlot};

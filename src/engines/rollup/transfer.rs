@@ -5,9 +5,9 @@ use std::mem;
 use super::archive::{Archive, Leaving};
 use super::engine::RollupSeries;
 use super::shard::Manifest;
-use super::tree::SlotTree;
 #[cfg(feature = "serde")]
-use super::tree::{Part, TimeSlot};
+use super::time_slot::TimeSlot;
+use super::tree::SlotTree;
 use crate::base::summary::Summary;
 use crate::base::sync::{Arc, Ordering};
 use crate::base::time::Timestamp;
@@ -139,16 +139,11 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         true
     }
 
-    /// Adds a saved summary of `entries` to the time slot that holds `last`. One time slot is quick to add, so
+    /// Adds a saved summary of `entries` to the time slot that ends at `last`. One time slot is quick to add, so
     /// the shards' batches cannot starve it.
     #[cfg(feature = "serde")]
     pub(crate) fn import(&self, last: Timestamp, entries: u64, summary: Option<S>) {
-        let parts = summary.map(|summary| Arc::new(Part::new(summary)));
-        let slot = TimeSlot::new(
-            self.resolution.last(last),
-            entries,
-            parts.into_iter().collect(),
-        );
+        let slot = TimeSlot::new(last, entries, summary);
         let (leaving, mut local) = (Leaving::new(slot.into()), self.locals.claim());
         while !self.try_update_archive(Some(&leaving), Timestamp::MIN, 0, &mut local) {}
         // So that the archives which were replaced do not pile up.

@@ -5,108 +5,14 @@
 
 use std::ops::RangeInclusive;
 
-use crate::base::report::{Context, panics};
-use crate::base::sizes::MAX_SPARE_BYTES;
+use super::time_slot::{Part, TimeSlot};
+use crate::base::report::Context;
 use crate::base::summary::Summary;
 use crate::base::sync::Arc;
 use crate::base::time::Timestamp;
 use crate::reclaim::OnceBox;
 use crate::series::summaries::LEAST_SAVING;
 use crate::series::tree::FANOUT;
-
-/// A part of up to this many bytes is always merged with the next, since copying it costs less than a fold.
-const SMALL_PART: usize = MAX_SPARE_BYTES / 2;
-
-/// A part counts as no larger than this, so that sums of sizes cannot overflow.
-const MOST_BYTES: usize = 1 << 30;
-
-/// The memory of a summary.
-pub(crate) fn bytes_of<V, S: Summary<V>>(summary: &S) -> usize {
-    let heap = panics::contain(|| summary.heap_bytes()).unwrap_or(0);
-    heap.saturating_add(size_of::<S>()).min(MOST_BYTES)
-}
-
-/// Whether two parts of a time slot, of these sizes, should become one. A large part waits for another of half
-/// its size, so that a summary which grows with its entries is not copied at each fold.
-pub(crate) fn should_merge(older: usize, newer: usize) -> bool {
-    older <= SMALL_PART.max(2 * newer)
-}
-
-/// A summary, and its size. A panic in its destructor goes no further.
-pub(super) struct Part<S> {
-    summary: Option<S>,
-    bytes: usize,
-}
-
-impl<S> Part<S> {
-    pub(super) fn new<V>(summary: S) -> Self
-    where
-        S: Summary<V>,
-    {
-        Self {
-            bytes: bytes_of(&summary),
-            summary: Some(summary),
-        }
-    }
-
-    fn summary(&self) -> &S {
-        self.summary.as_ref().expect("only its drop takes it")
-    }
-}
-
-impl<S> Drop for Part<S> {
-    fn drop(&mut self) {
-        panics::contain(|| self.summary = None);
-    }
-}
-
-/// The entries of one slot of time.
-pub(crate) struct TimeSlot<S> {
-    /// Its last nanosecond, which identifies it.
-    pub(crate) last: Timestamp,
-    /// How many were inserted, including those whose `add` panicked.
-    pub(crate) entries: u64,
-    /// Usually one. Two stay apart by [`should_merge`], or if their merge panicked.
-    parts: Vec<Arc<Part<S>>>,
-}
-
-impl<S> TimeSlot<S> {
-    pub(super) fn new(last: Timestamp, entries: u64, parts: Vec<Arc<Part<S>>>) -> Self {
-        Self {
-            last,
-            entries,
-            parts,
-        }
-    }
-
-    /// Summaries that together hold its entries.
-    pub(crate) fn summaries(&self) -> impl Iterator<Item = &S> {
-        self.parts.iter().map(|part| part.summary())
-    }
-
-    fn with<V>(&self, newer: &Self, context: &Context) -> Self
-    where
-        S: Summary<V>,
-    {
-        let mut parts = Vec::with_capacity(self.parts.len());
-        parts.extend_from_slice(&self.parts);
-        for mut part in newer.parts.iter().cloned() {
-            while let Some(older) = parts.last()
-                && should_merge(older.bytes, part.bytes)
-                && let Some(merged) = context.attempt(|| {
-                    let mut summary = older.summary().clone();
-                    summary.merge(part.summary());
-                    Part::new(summary)
-                })
-            {
-                parts.pop();
-                part = Arc::new(merged);
-            }
-            parts.push(part);
-        }
-        Self::new(self.last, self.entries + newer.entries, parts)
-    }
-}
 
 struct Node<S> {
     /// The `last` of its first time slot, and of its last.
@@ -140,13 +46,12 @@ impl<S> Clone for SlotTree<S> {
 
 impl<S> From<TimeSlot<S>> for SlotTree<S> {
     fn from(slot: TimeSlot<S>) -> Self {
-        let sizes = slot.parts.iter().map(|part| part.bytes);
         Self(Some(Arc::new(Node {
             first: slot.last,
             last: slot.last,
             len: 1,
-            entries: slot.entries,
-            bytes: size_of::<Node<S>>() + sizes.sum::<usize>(),
+            entries: slot.entries(),
+            bytes: size_of::<Node<S>>() + slot.bytes(),
             content: Content::Leaf(slot),
         })))
     }
@@ -212,7 +117,7 @@ impl<S> SlotTree<S> {
         if let (Content::Leaf(a), Content::Leaf(b)) = (&a.content, &b.content)
             && a.last == b.last
         {
-            return a.with(b, context).into();
+            return a.with(b, &|| context.count_panic()).into();
         }
         let bit = 1 << (a.first.min(b.first).as_nanos() ^ a.last.max(b.last).as_nanos()).ilog2();
         let ([low, high], [newer_low, newer_high]) = (self.halves(bit), newer.halves(bit));
@@ -281,7 +186,7 @@ impl<S> SlotTree<S> {
                 let mut summary = S::default();
                 gather(&mut summary);
                 total.merge(&summary);
-                let is_worth = |part: &Part<S>| part.bytes * LEAST_SAVING <= node.bytes;
+                let is_worth = |part: &Part<S>| part.bytes() * LEAST_SAVING <= node.bytes;
                 kept.set(Some(Part::new(summary)).filter(is_worth));
             }
         }

@@ -1,74 +1,42 @@
-//! Reading a running table of rollups for a snapshot, and putting a snapshot's keys in one.
+//! Putting a snapshot's keys in a table of rollups.
 
-use super::contents::{KeyBlock, SharedContents};
+use super::contents::KeyBlock;
 use super::departure::Rollups;
 use super::fold::{KeyState, Successor};
 use super::tier::{FoldCost, TierSlots};
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
+use crate::engines::rollup::TimeSlot;
 use crate::engines::window_map::block::LogBlock;
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, LoadMode, Loader, Shareable};
-use crate::reclaim::{self, Spares};
+use crate::reclaim::Spares;
 
-/// One key, as a save found it.
-pub(crate) struct SavedKey<K, V, S> {
-    pub(crate) key: K,
-    pub(crate) last_write: Timestamp,
-    pub(crate) contents: SharedContents<V, S>,
-}
-
-/// Some of a time slot's values, from a snapshot.
-#[derive(Clone)]
-pub(crate) struct SavedSlot<S> {
-    pub(crate) last: Timestamp,
-    pub(crate) entries: u64,
-    pub(crate) summary: Option<S>,
-}
-
-/// One key, from a snapshot. Each list of time slots is in order.
+/// One key, from a snapshot. Each list of time slots is in order, and has the resolution of its tier here.
 pub(crate) struct SavedTiers<K, S> {
     pub(crate) key: K,
     pub(crate) last_write: Timestamp,
-    /// A list for each of this table's tiers. If the last is empty, all are.
-    pub(crate) live: Vec<Vec<SavedSlot<S>>>,
+    /// A list for each of this table's tiers.
+    pub(crate) live: Vec<Vec<TimeSlot<S>>>,
     /// What had expired, and was yet to be reported. It stays so, whatever tiers it is loaded under.
-    pub(crate) expired: Vec<SavedSlot<S>>,
+    pub(crate) expired: Vec<TimeSlot<S>>,
 }
 
-impl<K: Shareable + Clone, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
-    /// Appends the keys of one leaf to `keys`, and returns where the next leaf starts.
-    pub(crate) fn saved_keys(
-        &self,
-        from: KeyHash,
-        keys: &mut Vec<SavedKey<K, V, S>>,
-    ) -> Option<KeyHash> {
-        let guard = reclaim::pin();
-        let (entries, next) = self.scan(from, &guard);
-        keys.extend(entries.filter_map(KeyState::load).map(|state| SavedKey {
-            key: state.entry.key.clone(),
-            last_write: state.block.last_write(),
-            contents: state.contents().share(),
-        }));
-        next
-    }
-
-    /// A block with a list of time slots for each tier, and how many values those have. Each goes whole into
-    /// the time slot that holds its last nanosecond.
+impl<K: Shareable + Eq, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
+    /// A block with a list of time slots for each tier, and how many values those have.
     fn block_of_lists(
         &self,
-        lists: Vec<Vec<SavedSlot<S>>>,
+        lists: Vec<Vec<TimeSlot<S>>>,
         last_write: Timestamp,
     ) -> (KeyBlock<V, S>, usize) {
-        let entries: u64 = lists[lists.len() - 1].iter().map(|slot| slot.entries).sum();
+        let entries: u64 = lists[lists.len() - 1].iter().map(TimeSlot::entries).sum();
         let (none, count_panic) = (TierSlots::default(), || self.context().count_panic());
-        let tiers = self.settings.0.iter().zip(lists).map(|(tier, slots)| {
+        let tiers = lists.into_iter().map(|slots| {
             let cost = &mut FoldCost::default();
             let mut draft = none.draft(Timestamp::MIN, cost);
             for slot in slots {
-                let last = tier.resolution.last(slot.last);
-                draft.add(last, slot.entries, slot.summary, &count_panic);
+                draft.add(slot, &count_panic);
             }
             draft.finish()
         });
@@ -82,10 +50,7 @@ impl<K: Shareable + Clone, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
     }
 
     /// Attaches the tiers of `saved`, which have `entries` values, to the key's entry. Returns `false` if it has none.
-    fn merge_tiers(&self, key: &Key<'_, K, K>, saved: &KeyBlock<V, S>, entries: usize) -> bool
-    where
-        K: Eq,
-    {
+    fn merge_tiers(&self, key: &Key<'_, K, K>, saved: &KeyBlock<V, S>, entries: usize) -> bool {
         Call::run(self, key.hash, |call, guard| {
             let found = self.look_up(key.hash, key.get(), guard).ok();
             let Some(state) = found.and_then(|(entry, _)| KeyState::load(entry)) else {
@@ -122,13 +87,12 @@ impl<K: Shareable + Clone + Eq, V: Shareable, S: Summary<V>> Loader<'_, Rollups<
                 Cause::Expired,
             );
         }
-        if saved.live.iter().all(Vec::is_empty) {
+        if saved.live.last().is_none_or(Vec::is_empty) {
             return true;
         }
         let last = table.settings.last();
         let from = last.max_age.oldest_live(self.now);
-        let is_live = |slot: &SavedSlot<S>| last.resolution.last(slot.last) >= from;
-        let has_expired = !saved.live[last.index].iter().any(is_live);
+        let has_expired = saved.live[last.index].iter().all(|slot| slot.last < from);
         let (block, entries) = table.block_of_lists(saved.live, saved.last_write);
         // A key that has expired since the save must not evict a live one.
         if has_expired && self.mode == LoadMode::Merge {

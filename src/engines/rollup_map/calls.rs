@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::ptr;
 
-use super::contents::SharedContents;
+use super::contents::{Contents, SharedContents};
 use super::departure::Rollups;
 use super::fold::{KeyState, Successor};
 use crate::base::error::{Rejected, Rejection};
@@ -57,7 +57,8 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
             let mut changed = None;
             let outcome = self.write(key, value, Eviction::Afterwards, |state, now| {
                 let timestamp = stamp(now)?;
-                let live = state.filter(|state| self.is_live(state, now));
+                let live =
+                    state.filter(|state| state.contents().if_live(&self.settings, now).is_some());
                 let seen = live.map(|state| (ptr::from_ref(state.entry.get()), state.version()));
                 let is_same = |approved: &Option<(Loan<'_, _, Self>, u64)>| {
                     approved.as_ref().map(|it| (ptr::from_ref(&*it.0), it.1)) == seen
@@ -146,12 +147,6 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
         outcome.map_err(|reason| Rejected::new(reason, unused.expect("it was refused").value))
     }
 
-    fn is_live(&self, state: &KeyState<'_, K, V, S>, now: Timestamp) -> bool {
-        // The first test usually spares a look at the values.
-        !state.block.0.extra.due.has_passed(now)
-            || !state.contents().deadline(&self.settings).has_passed(now)
-    }
-
     /// The key's contents if any of them is live, and the time of the call.
     pub(crate) fn contents<Q>(
         &self,
@@ -167,24 +162,21 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
         let state = found.and_then(|(entry, _)| KeyState::load(entry));
         // Read afterwards, so that nothing that has been trimmed is live at this time.
         let now = self.context().now();
-        let live = state.filter(|state| self.is_live(state, now));
-        (live.map(|state| state.contents().share()), now)
+        let live = state.and_then(|state| state.contents().if_live(&self.settings, now));
+        (live.map(Contents::share), now)
     }
 
-    /// Shows `visit` each key of one leaf that has a live time slot, with its contents and their time, while pinned.
-    /// Returns where the next leaf starts.
+    /// Shows `visit` each key of one leaf with its contents, live or not, while pinned. Returns where the next leaf
+    /// starts.
     pub(crate) fn visit_contents(
         &self,
         from: KeyHash,
-        mut visit: impl FnMut(&K, SharedContents<V, S>, Timestamp),
+        mut visit: impl FnMut(&K, Contents<'_, V, S>),
     ) -> Option<KeyHash> {
         let guard = reclaim::pin();
         let (entries, next) = self.scan(from, &guard);
         for state in entries.filter_map(KeyState::load) {
-            let now = self.context().now();
-            if self.is_live(&state, now) {
-                visit(&state.entry.key, state.contents().share(), now);
-            }
+            visit(&state.entry.key, state.contents());
         }
         next
     }
@@ -200,11 +192,11 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
             let Some(state) = found.and_then(|(entry, _)| KeyState::load(entry)) else {
                 return Some(false);
             };
-            let was_live = self.is_live(&state, call.read_clock());
+            let live = state.contents().if_live(&self.settings, call.read_clock());
             let mut editor = call.editor(guard);
             state.end(&mut editor, Cause::Removed).then_some(())?;
             editor.close(state.entry);
-            Some(was_live)
+            Some(live.is_some())
         })
     }
 }

@@ -3,11 +3,9 @@
 use std::ops::RangeInclusive;
 
 use super::tier::{FoldCost, Tier, TierSlots, Tiers};
-use super::time_slot::CountPanic;
-use crate::base::report::panics;
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Timestamp};
-use crate::engines::rollup::{Entry, add_up};
+use crate::engines::rollup::{CountPanic, Entry, add_up, for_each_time_slot};
 use crate::engines::window_map::block::{Log, LogBlock, SharedBlock};
 use crate::reclaim::DropQueue;
 
@@ -83,10 +81,23 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
         tiers.last().deadline(newest.expect("a key has a value"))
     }
 
+    /// The same, if any of its time slots is live.
+    pub(crate) fn if_live(self, tiers: &Tiers, now: Timestamp) -> Option<Self> {
+        // The first test usually spares a look at the values.
+        let is_live =
+            !self.block.0.extra.due.has_passed(now) || !self.deadline(tiers).has_passed(now);
+        is_live.then_some(self)
+    }
+
+    pub(crate) fn last_write(self) -> Timestamp {
+        self.block.last_write()
+    }
+
     /// How many values the time slots have whose `last` is in `range`.
     pub(super) fn entries(self, tier: Tier, range: RangeInclusive<Timestamp>) -> usize {
         let slots = self.folded(tier).flat_map(|all| all.range(range.clone()));
-        slots.map(|slot| slot.entries as usize).sum::<usize>() + self.values_in(tier, range).count()
+        slots.map(|slot| slot.entries() as usize).sum::<usize>()
+            + self.values_in(tier, range).count()
     }
 
     /// The summary of the time slots whose `last` is in `range`. A panic in its `merge` comes out of this.
@@ -124,39 +135,29 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
         tier: Tier,
         floor: Timestamp,
         range: RangeInclusive<Timestamp>,
-        mut sorted: &[&(Timestamp, Entry<V>)],
+        sorted: &[&(Timestamp, Entry<V>)],
         cost: &mut FoldCost,
         count_panic: CountPanic<'_>,
     ) -> TierSlots<S> {
         let (Folded { tiers, merged, .. }, none) =
             (&self.block.0.get().extra, TierSlots::default());
         let mut draft = (tiers.get(tier.index).unwrap_or(&none)).draft(floor, cost);
-        while let Some((first, _)) = sorted.first() {
-            let last = tier.resolution.last(*first);
-            let own;
-            (own, sorted) = sorted.split_at(sorted.partition_point(|(time, _)| *time <= last));
-            if range.contains(&last) {
-                let own = own.iter().map(|(_, entry)| (last, entry));
-                add_up(own, count_panic, |entries, summary| {
-                    draft.add(last, entries, summary, count_panic);
-                });
-            }
-        }
+        for_each_time_slot(sorted, &range, tier.resolution, count_panic, |slot| {
+            draft.add(slot, count_panic);
+        });
         let own = draft.finish();
         let Some(merged) = merged.get(tier.index) else {
             return own;
         };
         let mut draft = own.draft(floor, cost);
         for slot in merged.range(range) {
-            let copy = panics::contain(|| slot.merged());
-            copy.is_none().then(count_panic);
-            draft.add(slot.last, slot.entries, copy, count_panic);
+            draft.add(slot.clone(), count_panic);
         }
         draft.finish()
     }
 
     /// Counts a reference to the block, so that the contents outlive the pin.
-    pub(super) fn share(self) -> SharedContents<V, S> {
+    pub(crate) fn share(self) -> SharedContents<V, S> {
         SharedContents {
             block: self.block.0.share(),
             len: self.len,

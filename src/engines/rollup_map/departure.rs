@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use super::contents::{Contents, KeyLog, SharedContents};
-use super::time_slot::TimeSlot;
 use crate::base::report::{Cause, Removal};
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Timestamp};
+use crate::engines::rollup::TimeSlot;
 use crate::keyed::table::{EntryRef, Table};
 use crate::keyed::{self, Shareable};
 use crate::per_cpu::Local;
@@ -74,7 +74,7 @@ impl<V: Shareable, S: Summary<V>> Departed<V, S> {
         for slot in slots.by_ref().take(step) {
             let deadline = tier.max_age.after(slot.last);
             let removal = Removal::judge(self.cause, slot.last, deadline, self.now);
-            local.count_gone(removal.cause, slot.entries as usize);
+            local.count_gone(removal.cause, slot.entries() as usize);
             lend(table, slot, |summary| {
                 table.reporter.report(key, summary, removal);
             });

@@ -7,11 +7,10 @@ use std::time::Duration;
 use super::contents::{Contents, Folded, KeyBlock, KeyLog};
 use super::departure::Editor;
 use super::tier::{FoldCost, TierSlots, Tiers};
-use super::time_slot::TimeSlot;
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
-use crate::engines::rollup::Entry;
+use crate::engines::rollup::{Entry, TimeSlot};
 use crate::engines::window_map::block::{
     Attempt, Extent, LogBlock, MAX_SMALL, NewBlock, Record, Unappended, into_value,
 };

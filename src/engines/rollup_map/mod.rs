@@ -30,7 +30,6 @@ mod contents;
 mod departure;
 mod fold;
 mod tier;
-mod time_slot;
 
 use self::contents::{KeyBlock, KeyLog};
 use self::departure::{Departed, Editor};
@@ -44,7 +43,7 @@ use crate::per_cpu::Local;
 use crate::reclaim::{Pointer, RetireList};
 
 #[cfg(feature = "serde")]
-pub(crate) use self::bulk::{SavedKey, SavedSlot, SavedTiers};
+pub(crate) use self::bulk::SavedTiers;
 pub(crate) use self::contents::{Garbage, SharedContents};
 pub(crate) use self::departure::Rollups;
 pub(crate) use self::tier::{Tier, Tiers};
@@ -65,7 +64,7 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Body<K> for KeyLog<V, S> {
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)> {
         let contents = KeyState::load(entry)?.contents();
-        Some((contents.deadline(tiers), contents.block.last_write()))
+        Some((contents.deadline(tiers), contents.last_write()))
     }
 
     fn expire(editor: &mut Editor<'_, '_, K, V, S>, entry: EntryRef<'_, K, Self>) -> bool {

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::vec;
 
-use super::time_slot::{CountPanic, TimeSlot};
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Resolution, Span, Timestamp};
+use crate::engines::rollup::{CountPanic, TimeSlot};
 use crate::series::tree::{Edit, FANOUT, Fate, Leaf, SumTree};
 
 /// What the builder set for one tier.
@@ -65,7 +65,7 @@ impl<S> Leaf for Page<S> {
     type Sum = u64;
 
     fn total(&self) -> u64 {
-        self.0.iter().map(|slot| slot.entries).sum()
+        self.0.iter().map(TimeSlot::entries).sum()
     }
 
     fn last_key(&self) -> Timestamp {
@@ -153,31 +153,30 @@ pub(super) struct Draft<'a, S> {
 }
 
 impl<S> Draft<'_, S> {
-    /// Adds to the time slot that ends at `last`, which is not before the floor, or before that of an earlier call.
-    pub(super) fn add<V>(
-        &mut self,
-        last: Timestamp,
-        entries: u64,
-        summary: Option<S>,
-        count_panic: CountPanic<'_>,
-    ) where
+    /// Adds to the time slot that ends when `added` does, which is not before the floor, or before that of an
+    /// earlier call.
+    pub(super) fn add<V>(&mut self, added: TimeSlot<S>, count_panic: CountPanic<'_>)
+    where
         S: Summary<V>,
     {
-        let slot = match &mut self.newest {
-            Some(newest) if newest.last == last => newest,
-            Some(newest) if newest.last > last => {
-                let slot = (self.changed.pop_if(|slot| slot.last == last))
-                    .or_else(|| self.base.range(last..=last).next().cloned());
-                self.changed.push(slot.unwrap_or(TimeSlot::empty(last)));
-                self.changed.last_mut().expect("it was just pushed")
-            }
-            newest => {
-                self.changed.extend(newest.take());
-                newest.insert(TimeSlot::empty(last))
-            }
+        let last = added.last;
+        let is_late = self
+            .newest
+            .as_ref()
+            .is_some_and(|newest| newest.last > last);
+        let old = match is_late {
+            true => (self.changed.pop_if(|slot| slot.last == last))
+                .or_else(|| self.base.range(last..=last).next().cloned()),
+            false => self.newest.take_if(|newest| newest.last == last),
         };
-        slot.entries += entries;
-        self.cost.copied += summary.map_or(0, |summary| slot.add(summary, count_panic));
+        let slot = old
+            .map(|old| old.with(&added, count_panic))
+            .unwrap_or(added);
+        self.cost.copied += slot.latest_bytes();
+        match is_late {
+            true => self.changed.push(slot),
+            false => self.changed.extend(self.newest.replace(slot)),
+        }
     }
 
     pub(super) fn finish(self) -> TierSlots<S> {

@@ -42,9 +42,13 @@ where
     type Item = (K, RollupMapView<V, S>);
 
     fn next(&mut self) -> Option<Self::Item> {
+        let table = &self.map.inner.table;
         self.cursor.next(|from, views| {
-            (self.map.inner.table).visit_contents(from, |key, contents, now| {
-                views.push_back((key.clone(), self.map.view(Some(contents), now)));
+            table.visit_contents(from, |key, contents| {
+                let now = table.context().now();
+                if let Some(live) = contents.if_live(&table.settings, now) {
+                    views.push_back((key.clone(), self.map.view(Some(live.share()), now)));
+                }
             })
         })
     }

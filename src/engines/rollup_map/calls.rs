@@ -1,7 +1,6 @@
 //! What a store can ask of a table of rollups.
 
 use std::borrow::Borrow;
-use std::ptr;
 
 use super::contents::{Contents, SharedContents};
 use super::departure::Rollups;
@@ -13,7 +12,6 @@ use crate::base::time::Timestamp;
 use crate::engines::rollup::Entry;
 use crate::engines::window_map::Eviction;
 use crate::engines::window_map::block::into_value;
-use crate::keyed::loan::Loan;
 use crate::keyed::table::{Admission, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
@@ -21,71 +19,10 @@ use crate::per_cpu::Amount;
 use crate::reclaim;
 
 impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
-    /// Adds a value to `key`. `stamp` is given the time of each attempt, and returns a timestamp whose time slot is
-    /// then live, or refuses.
+    /// Adds a value to `key`. `decide` runs pinned, and is given the key and the time of each attempt. It returns a
+    /// timestamp whose time slot is then live, or refuses.
     #[inline]
     pub(crate) fn insert<Q>(
-        &self,
-        key: &mut Key<'_, K, Q>,
-        value: V,
-        stamp: impl Fn(Timestamp) -> Result<Timestamp, Rejection>,
-    ) -> Result<(), Rejected<V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        self.write(key, value, Eviction::Beforehand, |_, now| stamp(now))
-    }
-
-    /// Like [`insert`](Self::insert), if `condition` holds for the key's contents at some time, and the key has not
-    /// changed since. `condition` runs unpinned.
-    pub(crate) fn insert_if<Q>(
-        &self,
-        key: &mut Key<'_, K, Q>,
-        mut value: V,
-        stamp: impl Fn(Timestamp) -> Result<Timestamp, Rejection>,
-        mut condition: impl FnMut(Option<SharedContents<V, S>>, Timestamp) -> bool,
-    ) -> Result<(), Rejected<V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        // Once `condition` has held: the entry and the version that it saw, or `None` if the key was empty. The
-        // entry is held, so that no later one for the key can have its address.
-        let mut approved: Option<Option<(Loan<'_, _, Self>, u64)>> = None;
-        loop {
-            let mut changed = None;
-            let outcome = self.write(key, value, Eviction::Afterwards, |state, now| {
-                let timestamp = stamp(now)?;
-                let live =
-                    state.filter(|state| state.contents().if_live(&self.settings, now).is_some());
-                let seen = live.map(|state| (ptr::from_ref(state.entry.get()), state.version()));
-                let is_same = |approved: &Option<(Loan<'_, _, Self>, u64)>| {
-                    approved.as_ref().map(|it| (ptr::from_ref(&*it.0), it.1)) == seen
-                };
-                if approved.as_ref().is_some_and(is_same) {
-                    return Ok(timestamp);
-                }
-                let loan = |state: &KeyState<'_, K, V, S>| {
-                    let entry = Loan::new(state.entry.counted(), &self.locals);
-                    (entry, state.version())
-                };
-                let contents = live.map(|state| state.contents().share());
-                changed = Some((contents, now, live.map(loan)));
-                Err(Rejection::Declined)
-            });
-            approved =
-                changed.and_then(|(contents, now, seen)| condition(contents, now).then_some(seen));
-            match outcome {
-                Err(declined) if approved.is_some() => value = declined.into_inner(),
-                outcome => return outcome,
-            }
-        }
-    }
-
-    /// `decide` runs pinned, in each attempt.
-    #[inline]
-    fn write<Q>(
         &self,
         key: &mut Key<'_, K, Q>,
         value: V,

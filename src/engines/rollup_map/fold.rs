@@ -15,7 +15,7 @@ use crate::engines::window_map::block::{
     Attempt, Extent, LogBlock, MAX_SMALL, NewBlock, Record, Unappended, into_value,
 };
 use crate::keyed::Shareable;
-use crate::keyed::table::EntryRef;
+use crate::keyed::table::{EntryRef, Seen};
 use crate::reclaim::{Spares, Weight};
 use crate::series::sizes::MIN_CHUNK;
 
@@ -72,7 +72,7 @@ impl<S> Successor<S> {
 }
 
 /// One key's block as a call found it.
-pub(super) struct KeyState<'g, K: Shareable, V: Shareable, S: Summary<V>> {
+pub(crate) struct KeyState<'g, K: Shareable, V: Shareable, S: Summary<V>> {
     pub(super) entry: EntryRef<'g, K, KeyLog<V, S>>,
     pub(super) block: LogBlock<'g, Entry<V>, Folded<S>>,
     found: Extent,
@@ -91,15 +91,19 @@ impl<'g, K: Shareable, V: Shareable, S: Summary<V>> KeyState<'g, K, V, S> {
     }
 
     #[inline]
-    pub(super) fn contents(&self) -> Contents<'g, V, S> {
+    pub(crate) fn contents(&self) -> Contents<'g, V, S> {
         Contents {
             block: self.block,
             len: self.found.links,
         }
     }
 
+    pub(crate) fn seen(&self) -> Seen<'g, K, KeyLog<V, S>> {
+        (self.entry, self.version())
+    }
+
     /// How many writes the key has had. A fold keeps it.
-    pub(super) fn version(&self) -> u64 {
+    fn version(&self) -> u64 {
         self.block.version(&self.found)
     }
 

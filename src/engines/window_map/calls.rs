@@ -1,7 +1,7 @@
 //! What a store can ask of a table of logs.
 
 use std::borrow::Borrow;
-use std::{mem, ptr};
+use std::mem;
 
 use super::block::{Attempt, Log, LogBlock, NewBlock, into_value};
 use super::bounds::{Bounds, Trim};
@@ -12,8 +12,7 @@ use super::values::Values;
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
 use crate::keyed::index::Vacancy;
-use crate::keyed::loan::Loan;
-use crate::keyed::table::{Admission, Entry, is_hot};
+use crate::keyed::table::{self, Admission, Entry, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
 use crate::per_cpu::Amount;
@@ -27,32 +26,10 @@ pub(crate) enum Eviction {
     Afterwards,
 }
 
-/// A key with live values, as one attempt to add to it found it.
-pub(crate) struct Seen<'a, 'g, K: Shareable, V: Shareable + Clone>(&'a LogState<'g, K, V>);
-
-/// What tells, under a later pin, whether a key has had an insert, a trim or a removal since it was seen.
-pub(crate) struct Version<'t, K: Shareable, V: Shareable + Clone> {
-    /// Held, so that no later entry for the key can have its address.
-    entry: Loan<'t, Entry<K, Log<V>>, Logs<K, V>>,
-    writes: u64,
-}
-
-impl<K: Shareable, V: Shareable + Clone> Version<'_, K, V> {
-    #[inline]
-    pub(crate) fn is(&self, Seen(state): &Seen<'_, '_, K, V>) -> bool {
-        ptr::eq(&*self.entry, state.entry.get()) && self.writes == state.block.version(&state.found)
-    }
-}
+/// A key with live values, as one attempt to add to it found it. Its inserts and trims count as writes.
+pub(crate) type Seen<'g, K, V> = table::Seen<'g, K, Log<V>>;
 
 impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
-    #[inline]
-    pub(crate) fn version(&self, Seen(state): &Seen<'_, '_, K, V>) -> Version<'_, K, V> {
-        Version {
-            entry: Loan::new(state.entry.counted(), &self.locals),
-            writes: state.block.version(&state.found),
-        }
-    }
-
     pub(crate) fn bounds(&self) -> &Bounds {
         &self.settings
     }
@@ -73,7 +50,7 @@ impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
         eviction: Eviction,
         mut decide: impl FnMut(
             &Values<'_, V>,
-            Option<Seen<'_, '_, K, V>>,
+            Option<Seen<'_, K, V>>,
             Timestamp,
             Option<V>,
         ) -> Option<(Timestamp, V)>,
@@ -99,7 +76,8 @@ impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
                 return None;
             }
             let live = state.map_or(Values::NONE, |state| state.live(now));
-            let seen = state.filter(|_| live.len() > 0).map(Seen);
+            let seen = state.filter(|_| live.len() > 0);
+            let seen = seen.map(|state| (state.entry, state.block.version(&state.found)));
             let Some(new) = decide(&live, seen, now, unused.take()) else {
                 return Some(None);
             };

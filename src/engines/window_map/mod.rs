@@ -38,7 +38,7 @@ pub(crate) use self::block::Garbage;
 pub(crate) use self::bounds::{Bounds, Trim};
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedLog;
-pub(crate) use self::calls::{Eviction, Seen, Version};
+pub(crate) use self::calls::{Eviction, Seen};
 pub(crate) use self::departure::Logs;
 pub use self::iter::WindowMapIter;
 pub(crate) use self::values::{SharedValues, Values};

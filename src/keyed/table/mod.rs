@@ -16,6 +16,7 @@
 //! * An entry is reference counted. The index's reference is retired rather than dropped, so a pinned
 //!   thread may use any entry that it found, and take a reference of its own.
 
+mod approval;
 #[cfg(feature = "serde")]
 mod bulk;
 mod call;
@@ -25,6 +26,7 @@ mod latest_timer;
 mod owner;
 mod retain;
 
+pub(crate) use self::approval::Seen;
 pub(crate) use self::call::{Admission, is_hot};
 pub(crate) use self::entry::{Entry, EntryRef, Header, SharedBlock};
 pub(crate) use self::owner::{Body, FREED_AT_ONCE, Table};

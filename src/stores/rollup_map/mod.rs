@@ -18,6 +18,7 @@ use crate::base::error::{Rejected, Rejection};
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::rollup_map::{Rollups, SharedContents};
+use crate::engines::window_map::Eviction;
 
 pub(crate) struct Policy<V, S> {
     max_skew: Span,
@@ -84,7 +85,9 @@ where
         Q: Hash + Eq + ToOwned + ?Sized,
     {
         let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
-        let outcome = table.insert(&mut key, value, |now| self.stamp(None, now));
+        let outcome = table.insert(&mut key, value, Eviction::Beforehand, |_, now| {
+            self.stamp(None, now)
+        });
         outcome.expect("a value stamped now is never refused");
     }
 
@@ -100,8 +103,12 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let (table, stamp) = (&self.inner.table, |now| self.stamp(Some(timestamp), now));
-        let outcome = table.insert(&mut self.inner.borrowed(key), value, stamp);
+        let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
+        let outcome = table.insert(&mut key, value, Eviction::Beforehand, |_, now| {
+            self.stamp(Some(timestamp), now)
+        });
+        // A destructor that panicked as the call returned would leak its result.
+        drop(key);
         outcome.inspect_err(|_| table.context().count_refusal())
     }
 
@@ -153,15 +160,24 @@ where
         key: &Q,
         timestamp: Option<Timestamp>,
         value: V,
-        mut condition: impl FnMut(&RollupMapView<V, S>) -> bool,
+        condition: impl FnMut(&RollupMapView<V, S>) -> bool,
     ) -> Result<(), Rejected<V>>
     where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let (table, stamp) = (&self.inner.table, |now| self.stamp(timestamp, now));
-        let holds = |contents, now| condition(&self.view(contents, now));
-        let outcome = table.insert_if(&mut self.inner.borrowed(key), value, stamp, holds);
+        let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
+        let outcome = table.write_if(value, condition, |value, approval| {
+            table.insert(&mut key, value, Eviction::Afterwards, |state, now| {
+                let timestamp = self.stamp(timestamp, now)?;
+                let live = state.and_then(|state| state.contents().if_live(&table.settings, now));
+                let seen = live.and(state).map(|state| state.seen());
+                let is_approved =
+                    approval.covers(seen, || self.view(live.map(|it| it.share()), now));
+                is_approved.then_some(timestamp).ok_or(Rejection::Declined)
+            })
+        });
+        drop(key);
         outcome.inspect_err(|_| table.context().count_refusal())
     }
 

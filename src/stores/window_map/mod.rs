@@ -16,7 +16,7 @@ use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
 pub use crate::engines::window_map::WindowMapIter;
-use crate::engines::window_map::{Eviction, Logs, Seen, Trim, Values, Version};
+use crate::engines::window_map::{Eviction, Logs, Seen, Trim, Values};
 use crate::keyed::Key;
 
 /// The policy is `max_skew`.
@@ -210,36 +210,21 @@ where
         &self,
         key: &Q,
         timestamp: Option<Timestamp>,
-        mut value: V,
-        mut condition: impl FnMut(&WindowMapView<V>) -> bool,
+        value: V,
+        condition: impl FnMut(&WindowMapView<V>) -> bool,
     ) -> Result<usize, Rejected<V>>
     where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
         let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
-        // Once `condition` has held: the version that it saw, or `None` if the key was empty.
-        let mut approved: Option<Option<Version<'_, K, V>>> = None;
-        let outcome = loop {
-            let mut changed = None;
-            let accept = |live: &Values<'_, V>, seen: Option<Seen<'_, '_, K, V>>, now| {
-                let is_approved = match (&approved, &seen) {
-                    (Some(Some(version)), Some(seen)) => version.is(seen),
-                    (approved, seen) => matches!((approved, seen), (Some(None), None)),
-                };
-                if !is_approved {
-                    changed = Some((self.view(live, now), seen.map(|seen| table.version(&seen))));
-                }
-                is_approved
+        let outcome = table.write_if(value, condition, |value, approval| {
+            let accept = |live: &Values<'_, V>, seen: Option<Seen<'_, K, V>>, now| {
+                approval.covers(seen, || self.view(live, now))
             };
             let (eviction, len) = (Eviction::Afterwards, |live: &Values<'_, V>, _| live.len());
-            let outcome = self.try_add(&mut key, timestamp, value, eviction, accept, len);
-            approved = changed.and_then(|(view, version)| condition(&view).then_some(version));
-            match outcome {
-                Err(declined) if approved.is_some() => value = declined.into_inner(),
-                outcome => break outcome,
-            }
-        };
+            self.try_add(&mut key, timestamp, value, eviction, accept, len)
+        });
         drop(key);
         outcome.map_err(|rejected| self.refuse(rejected))
     }
@@ -258,7 +243,7 @@ where
         timestamp: Option<Timestamp>,
         value: V,
         eviction: Eviction,
-        mut accept: impl FnMut(&Values<'_, V>, Option<Seen<'_, '_, K, V>>, Timestamp) -> bool,
+        mut accept: impl FnMut(&Values<'_, V>, Option<Seen<'_, K, V>>, Timestamp) -> bool,
         read: impl Fn(&Values<'_, V>, Timestamp) -> R,
     ) -> Result<R, Rejected<V>>
     where

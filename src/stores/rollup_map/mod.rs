@@ -42,8 +42,7 @@ type Inner<K, V, S, H> = Keyed<Rollups<K, V, S>, H, Policy<V, S>>;
 /// * A key's timer also frees an earlier tier once all of it has expired, which shows in `next_deadline` and
 ///   `overdue`.
 /// * One key's notices may come out of order when several threads deliver them. If `merge` panics in making one,
-///   the time slot comes as several notices. If it panics on one from a merged snapshot, that saved summary is
-///   skipped.
+///   the time slot comes as several notices.
 ///
 /// ```
 /// use std::time::Duration;

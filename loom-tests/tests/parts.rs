@@ -53,8 +53,14 @@ mod strand;
 #[allow(unused)]
 #[path = "../../src/engines/window_set/versioned_len.rs"]
 mod versioned_len;
+#[path = "../../src/per_cpu/waiters.rs"]
+mod waiters;
 
+use std::cell::Cell;
+use std::future::pending;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use base::sync::{AtomicBool, Ordering, between_seq_cst};
@@ -73,6 +79,7 @@ use shipped::{base, per_cpu, reclaim};
 use strand::{EntryRef, Strand};
 use transom_loom_tests::{JoinHandle, model, spawn, unexplored};
 use versioned_len::VersionedLen;
+use waiters::Waiters;
 
 const fn at(secs: u64) -> Timestamp {
     Timestamp::from_secs(secs)
@@ -410,5 +417,26 @@ fn whoever_reads_a_raised_node_sees_what_came_before_the_move() {
             matches!(rig.part.update(None), Reading::Slowest(Some(it)) if it.as_nanos() == 5);
         assert!(!has_moved || rig.is_flagged());
         mover.join();
+    });
+}
+
+/// The flag stands for the item. Loom does not see tokio's atomics, so a task that has been woken may still miss it
+/// here, and the model asks only that the task looks again.
+#[test]
+fn a_task_that_begins_to_wait_finds_a_racing_item_or_is_woken() {
+    model(|| {
+        let rig = Rig::new(Waiters::new);
+        let producer = rig.flag_and(Waiters::wake_one);
+        let looks = Cell::new(0);
+        let take = || {
+            looks.set(looks.get() + 1);
+            // The first two come before it sleeps.
+            (looks.get() > 2 || rig.is_flagged()).then_some(())
+        };
+        let mut task = pin!(rig.part.wait_for(take, pending));
+        let mut context = Context::from_waker(Waker::noop());
+        let found = task.as_mut().poll(&mut context).is_ready();
+        producer.join();
+        assert!(found || task.poll(&mut context).is_ready());
     });
 }

@@ -55,8 +55,7 @@ impl Waiters {
         }
         self.count.fetch_add(1, Ordering::Relaxed);
         let _guard = CountGuard(&self.count);
-        // Beyond loom: `take` pins, which fences too. A model without that pin would need the ordering
-        // of tokio's own atomics, which loom does not see.
+        // Pairs with the fence in `wake_one`.
         fence(Ordering::SeqCst);
         loop {
             let mut woken = pin!(self.notify.notified());

@@ -58,6 +58,19 @@ pub enum SnapshotError {
     },
     /// It was saved with other key or value types, one of their variants or fields has moved, or they
     /// refused what it holds.
+    ///
+    /// These changes cannot be told from a move, and so are refused too:
+    ///
+    /// * A field moves into or out of a nested struct that stays, even in the same order.
+    /// * A field takes a name that another gives up, in any of the structs.
+    /// * A saved variant loses its name, and its enum's other names or aliases shift.
+    /// * The last saved variants lose their names, and a variant is added or removed after them.
+    ///
+    /// A variant that keeps its old name as an `alias` has not lost it. In an enum with aliases or a catch-all, a
+    /// variant may be inserted or removed where that moves no saved one. The check is unreliable for a type that
+    /// has both aliases and `rename(serialize = ..)` or `skip_serializing`, since serde does not say which names
+    /// belong together. In versions 1 and 2 it checks only the kinds of numbers and texts, in a sample of the
+    /// records.
     WrongTypes,
     /// One entry takes more bytes than a record may have.
     #[non_exhaustive]

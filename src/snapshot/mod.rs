@@ -86,6 +86,11 @@ macro_rules! snapshot_methods {
             /// Notices that were waiting for a sweep, and that it cannot hold, are delivered by this
             /// call.
             ///
+            /// It waits up to a second for notices that another call holds, and then leaves them to that call or
+            /// the next sweep. It uses a few hundred kilobytes, plus clones of about a thousand entries. It holds
+            /// up no freeing while it waits for `writer`, except that a `Window` keeps the entries that it has yet
+            /// to write.
+            ///
             /// # Errors
             ///
             /// If `writer` fails, an entry takes more than 16 MiB, or a key or value does not
@@ -96,6 +101,13 @@ macro_rules! snapshot_methods {
 
             /// Like [`save`](Self::save), to a temporary file that is synced and then renamed to
             /// `path`. A crash or a full disk leaves the last snapshot there whole.
+            ///
+            /// A crash can leave a `.transom-save-*.tmp` file, which the next save to that directory removes, if
+            /// the file system has locks. A link is followed, even to a file that does not exist yet.
+            ///
+            /// On Unix a new file is readable by its owner only. A replaced one keeps its permissions, and its
+            /// owner and group as far as the process may set them. If the group cannot stay, the new group gets no
+            /// access.
             ///
             /// # Errors
             ///
@@ -127,6 +139,16 @@ macro_rules! snapshot_methods {
                 /// [Adds a snapshot's entries](crate::guide::snapshots#merging) to this store, beside other calls.
                 /// It first reads the snapshot into memory, to its end and no further. The store's time does not move.
                 ///
+                /// * On a system clock the saved times move as in a restore, and then back, if need be, until the
+                ///   save ends now.
+                /// * An expired entry counts as absent, and a timestamp that was too old for either side stays so.
+                ///   A key that one side had removed can come back.
+                /// * Listeners run as for any write, and hear of what had left unreported, except in a `Rollup`.
+                /// * A `TtlMap`'s value that gives way leaves as `Replaced`, whichever side had it. One that stays
+                ///   keeps its deadline, since a merge is no access.
+                /// * Other calls see keys arrive one by one, and the entries of a busy key a few at a time. Among a
+                ///   `WindowMap`'s equal timestamps, the snapshot's come last.
+                ///
                 #[doc = $both]
                 ///
                 /// # Errors
@@ -146,6 +168,12 @@ macro_rules! snapshot_methods {
             /// It reads to the end of the snapshot and no further, and `reader` needs no buffer. It
             /// runs no listener: the first sweep reports what has expired. If the clock is behind the
             /// save, the saved times move back on a system clock, and any other is waited for.
+            ///
+            /// On a system clock the saved times also move by any step of the system's time that the save noted. If
+            /// the host's time is corrected only after the restore, a `WallClock` jumps with it, and entries expire
+            /// early by that much.
+            ///
+            /// A rollup's time slots move by the nearest whole number of them.
             ///
             #[doc = $other_settings]
             ///
@@ -182,7 +210,9 @@ snapshot_methods!(
 snapshot_methods!(
     RateLimiter, RateLimiterBuilder, <K>, key: K, hasher: S,
     "The builder's limits apply to the calls and bookings that still counted at the save. A lower \
-     `max_keys` with no room for the live keys is an error.",
+     `max_keys` with no room for the live keys is an error. An unchanged one is not, although keys that \
+     came and went during the save can exceed it. A call that is known only to its time slot gets the \
+     latest time that it can have had.",
     merge: "A key gets the calls of both, so merge a snapshot only once. Every key is taken, also beyond \
      `max_keys`."
 );
@@ -200,14 +230,15 @@ snapshot_methods!(
 snapshot_methods!(
     Dedup, DedupBuilder, <K>, key: K, hasher: S,
     "Ids keep their deadlines, and another horizon acts as `set_horizon` does. A lower `max_len` \
-     with no room for the live ids is an error.",
+     with no room for the live ids is an error. An unchanged one is not, although ids that came and went \
+     during the save can exceed it: new ids are then refused until there is room.",
     merge: "An id that both have keeps the later deadline. Every id is taken, also beyond `max_len`."
 );
 snapshot_methods!(
     by TtlQueueBuilder::load;
     TtlQueue, TtlQueueBuilder, <T>,
-    "Items keep their tickets, order and deadlines. A `max_len` with no room for the live items is \
-     an error."
+    "Items keep their tickets, order, deadlines and `max_lifetime`. Without `revalidate`, those that \
+     awaited revalidation have expired. A `max_len` with no room for the live items is an error."
 );
 snapshot_methods!(
     Rollup, RollupBuilder, <V, S>,
@@ -219,7 +250,9 @@ snapshot_methods!(
 snapshot_methods!(
     RollupMap, RollupMapBuilder, <K, V, S, H>, key: K,
     "Each tier takes the slots of the first saved one whose `max_age` is at least its own, or else of \
-     the last, as a `Rollup` would. A higher `max_age` brings nothing back, and a lower `max_keys` evicts.",
+     the last, as a `Rollup` would. A higher `max_age` brings nothing back, and a lower `max_keys` evicts. \
+     If no tier takes the last saved one, what only that had is dropped, which is an error in a map \
+     with a listener.",
     merge: "A slot gets the summaries of both, so merge a snapshot only once. Keys are evicted as usual.",
     where
         K: Serialize + DeserializeOwned + Clone + Hash + Eq + Send + Sync + 'static,

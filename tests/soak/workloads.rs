@@ -3,6 +3,7 @@
 //! Values are boxed, so that one that leaks shows on the heap, and one that is read after it was
 //! freed upsets the accounts.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -269,16 +270,16 @@ impl Workload for WindowSet<u64> {
     }
 
     fn read_slowly(&self, _: u64, meanwhile: &mut dyn FnMut()) {
-        let view = self.read();
+        let (began, view) = (self.now(), self.read());
         let mut walk = view.iter();
-        let begun: Vec<_> = walk.by_ref().take(100).collect();
+        let mut met: Vec<_> = walk.by_ref().take(100).collect();
         meanwhile();
-        assert!(
-            begun
-                .into_iter()
-                .chain(walk)
-                .is_sorted_by_key(|entry| entry.0)
-        );
+        met.extend(walk);
+        // One that has moved meanwhile may come last.
+        let unmoved = met.iter().filter(|entry| entry.0 < began);
+        assert!(unmoved.is_sorted_by_key(|entry| entry.0));
+        let members: HashSet<_> = met.iter().map(|entry| entry.1).collect();
+        assert_eq!(members.len(), met.len());
     }
 }
 

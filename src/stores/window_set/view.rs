@@ -18,8 +18,8 @@ use crate::stores::common::DefaultHashBuilder;
 /// It has the members that were live at [`now`](Self::now) and have not left since, each at its latest
 /// timestamp. One that expires while the view is held leaves it when it is trimmed.
 ///
-/// A walk of the whole set gives each of them once, from either end. A member that is moved behind the
-/// walk comes last, out of order. A walk of a small part of the set can miss one that is moved meanwhile.
+/// A walk of the whole set gives each of them once, from either end. A member that is moved during the
+/// walk can come last, out of order. A walk of a small part of the set can miss one that is moved meanwhile.
 ///
 /// A walk that is taken to its end makes a second pass, for members that moved, and its memory grows with those
 /// that it has met. Where members have TTLs of their own that differ, it can meet and remove expired ones: at most

@@ -1,11 +1,11 @@
 //! Summaries and values that panic.
 
-use std::panic;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use transom::{ManualClock, Summary, Timestamp, Totals};
+use transom::{ManualClock, RollupMap, Summary, Timestamp, Totals};
 
 use crate::common::kit::rollup::Count;
 use crate::common::{Hook, Meter, Tracked, Tracker, alone, at, secs};
@@ -206,4 +206,25 @@ fn a_summary_whose_default_panics_skips_each_value_and_counts_it_once() {
     clock.advance(DAY);
     unmade.sweep();
     assert_eq!((unmade.stats().panics, unmade.stats().resident), (100, 100));
+}
+
+#[test]
+fn a_view_that_drops_the_last_of_a_value_raises_that_values_own_panic() {
+    #[derive(Clone, Default)]
+    struct Nothing;
+
+    impl Summary<Tracked> for Nothing {
+        fn add(&mut self, _: Timestamp, _: &Tracked) {}
+        fn merge(&mut self, _: &Self) {}
+    }
+
+    let (tracker, builder) = (Tracker::new(), RollupMap::builder(secs(10), secs(1)));
+    let map: RollupMap<u64, Tracked, Nothing> = builder.build().unwrap();
+    (0..2).for_each(|value| map.insert(&1, tracker.make(value)));
+    let view = map.read(&1);
+    drop(map);
+    tracker.panic_after(Hook::Drop, 0);
+    let payload = panic::catch_unwind(AssertUnwindSafe(|| drop(view))).unwrap_err();
+    assert!(payload.is::<Hook>());
+    tracker.assert_all_dropped();
 }

@@ -24,6 +24,7 @@
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::slice;
 use std::sync::{Arc, Weak};
 
@@ -445,14 +446,17 @@ unsafe impl<V, X> reclaim::Header for Log<V, X> {
     type Part = Large<V>;
     type Trailer = ();
 
-    /// A value whose destructor panics stops no other. The panic is raised again at the end.
+    /// A value whose destructor panics stops no other. The first panic is raised again at the end.
     fn dispose(
         records: &mut [Record<V>],
         mut large: impl Iterator<Item = Large<V>>,
         spares: Option<&mut Spares>,
     ) {
-        let mut panicked = false;
-        let mut drop_value = |value| panicked |= panics::contain(|| drop(value)).is_none();
+        let mut first_panic = None;
+        let mut drop_value = |value| match first_panic {
+            None => first_panic = panic::catch_unwind(AssertUnwindSafe(|| drop(value))).err(),
+            Some(_) => _ = panics::contain(|| drop(value)),
+        };
         if mem::needs_drop::<V>() {
             let values = (0..records.len()).filter_map(|link| take_value(records, link));
             values.for_each(&mut drop_value);
@@ -460,8 +464,9 @@ unsafe impl<V, X> reclaim::Header for Log<V, X> {
         if let Some(large) = large.next() {
             large.free(spares, drop_value);
         }
-        if panicked && !std::thread::panicking() {
-            std::panic::resume_unwind(Box::new("a value's destructor panicked"));
+        match first_panic {
+            Some(payload) if !std::thread::panicking() => panic::resume_unwind(payload),
+            unraised => _ = panics::contain(|| drop(unraised)),
         }
     }
 }

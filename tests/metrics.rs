@@ -97,6 +97,8 @@ fn a_stores_statistics_are_published_as_they_stand() {
     window.sweep();
     window.insert_at(at(0), 0).unwrap_err();
     clock.advance(secs(17));
+    // Another test's thread may have been pinned during the sweeps.
+    let unfreed = window.stats().unfreed as f64;
 
     let metrics = Metrics::new();
     metrics.add(&window).unwrap();
@@ -117,7 +119,7 @@ fn a_stores_statistics_are_published_as_they_stand() {
         ("transom_entries_gone_total store=w cause=replaced", 0.0),
         ("transom_entries_resident store=w", 5.0),
         ("transom_overdue_seconds store=w", 7.0),
-        ("transom_unfreed_allocations store=w", 0.0),
+        ("transom_unfreed_allocations store=w", unfreed),
         ("transom_panics_total store=w", 0.0),
     ];
     assert_eq!(

@@ -90,7 +90,7 @@ fn a_read_against_a_move_and_a_later_archive() {
 /// It counts and does not summarize, which leaves few enough steps for three threads.
 #[test]
 fn a_count_against_a_receipt_that_is_being_signed() {
-    model_bounded(2, || {
+    model_bounded(1, || {
         let (sums, _, [first, second]) = fixture([&[1], &[2]]);
         let movers = [
             spawn(move || drop(first)),

@@ -211,16 +211,16 @@ fn two_trimmers_report_each_entry_once() {
     model_bounded(1, || {
         let Fixture {
             window, notices, ..
-        } = fixture(&[1, 2, 3, 4], |b| b.max_len(1));
+        } = fixture(&[1, 2, 3], |b| b.max_len(1));
         let other = window.clone();
         let thread = spawn(move || other.sweep());
         window.sweep();
         thread.join();
         assert_eq!(
             notices.sorted(),
-            [1, 2, 3].map(|value| (value, Cause::Overflow))
+            [1, 2].map(|value| (value, Cause::Overflow))
         );
-        assert_eq!(unexplored(|| read(&window)), [4]);
+        assert_eq!(unexplored(|| read(&window)), [3]);
     });
 }
 

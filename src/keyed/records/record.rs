@@ -338,8 +338,10 @@ impl<'g, K: Kind> Record<'g, Shape<K>> {
             if self.hash() != hash {
                 return false;
             }
-            // A look-up then waits for the key and the value together.
-            prefetch(self.value());
+            if K::HAS_VALUES {
+                // A look-up then waits for the key and the value together.
+                prefetch(self.value());
+            }
         }
         self.key().borrow() == key
     }

@@ -282,8 +282,8 @@ impl Editor<'_, '_> {
             && let Some(Earliest { entry, .. }) = leaf.earliest(None)
             && entry.record.sliding().is_none()
         {
-            // Expired records are left to pile up, and one rebuild drops them. Removed one at a time, they take
-            // `dedup/insert` from about 1,100 instructions to 2,800.
+            // Expired records are left to pile up, and one rebuild drops them. Removed one at a time, they more
+            // than double the instructions of `dedup/insert`.
             firing.entries = usize::MAX;
             // With under a sixth of the records expired, removing them one by one costs less than a copy.
             if leaf

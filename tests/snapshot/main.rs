@@ -24,6 +24,7 @@ mod merge_threads;
 mod model;
 mod moved;
 mod owners;
+mod retain;
 mod settings;
 mod threads;
 mod types;

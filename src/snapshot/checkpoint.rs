@@ -4,11 +4,11 @@
 //! name, frames of its bytes, and an empty frame. One more empty frame ends the file.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fmt;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, thread};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -51,6 +51,8 @@ pub struct CheckpointWriter {
     /// Its payload is no longer than `FRAME`.
     frames: FrameWriter<Replacement>,
     names: BTreeSet<String>,
+    /// A part that was open when its thread panicked.
+    interrupted: Option<String>,
 }
 
 impl CheckpointWriter {
@@ -63,14 +65,17 @@ impl CheckpointWriter {
         let mut frames = FrameWriter::new(Replacement::begin(path.as_ref())?);
         encode(&StoreKind::Checkpoint, &mut frames.payload)?;
         frames.end_frame()?;
-        let names = BTreeSet::new();
-        Ok(Self { frames, names })
+        Ok(Self {
+            frames,
+            names: BTreeSet::new(),
+            interrupted: None,
+        })
     }
 
     /// Starts a part, for a store's `save` or for any other bytes. They stream to the file, and need no buffer.
     ///
-    /// `commit` can tell that a snapshot in it was cut short. If any other source of bytes fails, drop the
-    /// `CheckpointWriter`.
+    /// `commit` fails if a snapshot in it was cut short, or if a panic dropped the part. If any other source of bytes
+    /// returns an error, drop the `CheckpointWriter`.
     ///
     /// # Errors
     ///
@@ -84,7 +89,11 @@ impl CheckpointWriter {
         self.end_part()?;
         self.frames.write(&frame)?;
         self.names.insert(name.into());
-        Ok(PartWriter(self))
+        Ok(PartWriter {
+            checkpoint: self,
+            name: name.into(),
+            was_panicking: thread::panicking(),
+        })
     }
 
     /// Adds a part that holds `value`, under the rules for a store's [keys and values](crate::guide::snapshots#keys-and-values).
@@ -108,11 +117,14 @@ impl CheckpointWriter {
     ///
     /// # Errors
     ///
-    /// If the file system fails, or an earlier write, `save` or `value` has left a part unfinished.
+    /// If the file system fails, or a panic or an earlier write, `save` or `value` has left a part unfinished.
     pub fn commit(mut self) -> Result<(), SnapshotError> {
+        if let Some(name) = self.interrupted {
+            return Err(SnapshotError::UnfinishedPart(name));
+        }
         self.end_part()?;
         self.frames.write(&[])?;
-        let check = |file: &File| Checkpoint::read(file.try_clone()?)?.check_snapshots();
+        let check = |file: &File| Checkpoint::read(file.try_clone()?, check_snapshots).map(drop);
         self.frames.writer.commit(check)
     }
 
@@ -127,11 +139,24 @@ impl CheckpointWriter {
 }
 
 #[derive(Debug)]
-struct PartWriter<'a>(&'a mut CheckpointWriter);
+struct PartWriter<'a> {
+    checkpoint: &'a mut CheckpointWriter,
+    name: String,
+    /// A destructor may write a whole part while an earlier panic unwinds.
+    was_panicking: bool,
+}
+
+impl Drop for PartWriter<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() && !self.was_panicking {
+            self.checkpoint.interrupted = Some(self.name.clone());
+        }
+    }
+}
 
 impl Write for PartWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let frames = &mut self.0.frames;
+        let frames = &mut self.checkpoint.frames;
         if frames.payload.len() == FRAME {
             frames.end_frame()?;
         }
@@ -140,7 +165,25 @@ impl Write for PartWriter<'_> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.frames.end_frame()
+        self.checkpoint.frames.end_frame()
+    }
+}
+
+/// Fails if one of the snapshots that a part starts with has no end. A `save` cannot tell its writer that it has
+/// failed, so only the bytes show it.
+fn check_snapshots(name: &str, part: &mut PartReader) -> Result<()> {
+    loop {
+        let end = match FrameReader::open(&mut *part) {
+            Ok(mut frames) => frames
+                .skip_to_empty()
+                .and_then(|()| frames.advance().map(drop)),
+            Err(error @ SnapshotError::Io(_)) => Err(error),
+            Err(_) => return Ok(()),
+        };
+        end.map_err(|error| match error {
+            SnapshotError::Io(_) => error,
+            _ => SnapshotError::UnfinishedPart(name.into()),
+        })?;
     }
 }
 
@@ -148,8 +191,8 @@ impl Write for PartWriter<'_> {
 ///
 /// It keeps the file open, so its parts all belong together even if a later checkpoint takes the path.
 pub struct Checkpoint {
-    /// Each has just read its part's name.
-    parts: BTreeMap<String, FrameReader<FileCursor>>,
+    /// Each is at the start of its part.
+    parts: BTreeMap<String, PartReader>,
 }
 
 impl Checkpoint {
@@ -160,39 +203,34 @@ impl Checkpoint {
     /// If it is missing, truncated, altered, newer than this release, or not a checkpoint.
     /// [`SnapshotError::is_not_found`] tells a first start from a fault.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, SnapshotError> {
-        file::naming(path.as_ref(), || Self::read(file::open(path.as_ref())?))
+        let path = path.as_ref();
+        file::naming(path, || Self::read(file::open(path)?, |_, _| Ok(())))
     }
 
-    fn read(file: File) -> Result<Self> {
+    /// Goes through the file once. `check` reads as much of each part as it needs.
+    fn read(file: File, check: impl Fn(&str, &mut PartReader) -> Result<()>) -> Result<Self> {
         let file = Arc::new(file);
         let mut frames = open_frames(FileCursor { file, offset: 0 }, StoreKind::Checkpoint)?;
         let mut parts = BTreeMap::new();
         while !frames.advance()?.is_empty() {
-            let name = decode(frames.payload());
+            let name = decode::<String>(frames.payload());
             let name = name.map_err(|_| SnapshotError::Malformed("a part has no name"))?;
-            if parts.insert(name, frames.clone()).is_some() {
+            let mut part = PartReader {
+                frames,
+                unread: VecDeque::new(),
+                has_ended: false,
+            };
+            if parts.insert(name.clone(), part.clone()).is_some() {
                 return Err(SnapshotError::Malformed("two parts have one name"));
             }
-            frames.skip_to_empty()?;
+            check(&name, &mut part)?;
+            frames = part.frames;
+            if !part.has_ended {
+                frames.skip_to_empty()?;
+            }
         }
         file::expect_end(frames.reader)?;
         Ok(Self { parts })
-    }
-
-    /// Fails if one of the snapshots that a part starts with has no end. A `save` cannot tell its writer that it has
-    /// failed, so only the bytes show it.
-    fn check_snapshots(&self) -> Result<()> {
-        for name in self.parts.keys() {
-            let mut part = self.part(name)?;
-            while let Ok(mut frames) = FrameReader::open(&mut part) {
-                match frames.skip_to_empty().and_then(|()| frames.advance()) {
-                    Ok(_) => {}
-                    Err(error @ SnapshotError::Io(_)) => return Err(error),
-                    Err(_) => return Err(SnapshotError::UnfinishedPart(name.clone())),
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Streams a part's bytes, for a builder's `restore` or a store's `merge`.
@@ -202,11 +240,7 @@ impl Checkpoint {
     /// [`SnapshotError::MissingPart`] if no part has this name.
     pub fn part(&self, name: &str) -> Result<impl Read + fmt::Debug + use<>, SnapshotError> {
         let missing = || SnapshotError::MissingPart(name.into());
-        Ok(PartReader {
-            frames: self.parts.get(name).ok_or_else(missing)?.clone(),
-            unread: VecDeque::new(),
-            has_ended: false,
-        })
+        self.parts.get(name).cloned().ok_or_else(missing)
     }
 
     /// Reads a part that [`CheckpointWriter::value`] wrote.
@@ -220,6 +254,7 @@ impl Checkpoint {
     }
 }
 
+#[derive(Clone)]
 struct PartReader {
     frames: FrameReader<FileCursor>,
     /// What is left of the last frame.

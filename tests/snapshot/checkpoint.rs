@@ -308,3 +308,66 @@ fn a_save_that_fails_leaves_the_last_checkpoint_whole_even_if_its_error_is_ignor
     writer.part("ids").unwrap().write_all(&bytes).unwrap();
     writer.commit().unwrap();
 }
+
+#[test]
+fn a_panic_while_a_part_is_open_leaves_the_last_checkpoint_whole() {
+    let (_directory, path) = new_path();
+    write_sample(&path);
+    // A `Dedup`'s save reads the clock before it writes its first byte.
+    let broken = Dedup::<u64>::builder(secs(60)).clock(|| panic!("on purpose"));
+    let broken = broken.build().unwrap();
+    let failures: [&dyn Fn(&mut CheckpointWriter); 2] = [
+        &|writer| _ = broken.save(writer.part("ids").unwrap()),
+        &|writer| {
+            let mut part = writer.part("ids").unwrap();
+            part.write_all(b"the first half").unwrap();
+            panic!("on purpose");
+        },
+    ];
+    for fail in failures {
+        let mut writer = CheckpointWriter::create(&path).unwrap();
+        panic::catch_unwind(AssertUnwindSafe(|| fail(&mut writer))).unwrap_err();
+        writer.value("offsets", &offsets()).unwrap();
+        assert!(matches!(writer.commit(), Err(UnfinishedPart(name)) if name == "ids"));
+        assert_is_sample(&Checkpoint::open(&path).unwrap());
+    }
+}
+
+#[test]
+fn a_destructor_can_write_a_checkpoint_while_its_thread_unwinds() {
+    struct SavesOnDrop<'a>(&'a Path);
+
+    impl Drop for SavesOnDrop<'_> {
+        fn drop(&mut self) {
+            write_sample(self.0);
+        }
+    }
+
+    let (_directory, path) = new_path();
+    let work = || {
+        let _state = SavesOnDrop(&path);
+        panic!("on purpose");
+    };
+    panic::catch_unwind(work).unwrap_err();
+    assert_is_sample(&Checkpoint::open(&path).unwrap());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_commit_reads_its_file_once() {
+    // Not every kernel counts what a thread reads.
+    let bytes_read = || -> Option<u64> {
+        let counts = fs::read_to_string("/proc/thread-self/io").ok()?;
+        counts.lines().next()?.strip_prefix("rchar: ")?.parse().ok()
+    };
+    let (_directory, path) = new_path();
+    let mut writer = CheckpointWriter::create(&path).unwrap();
+    window_of(20_000).save(writer.part("ids").unwrap()).unwrap();
+    let Some(before) = bytes_read() else { return };
+    writer.commit().unwrap();
+    let (read, len) = (
+        bytes_read().unwrap() - before,
+        fs::metadata(&path).unwrap().len(),
+    );
+    assert!(read < len * 3 / 2, "it read {read} bytes of {len}");
+}

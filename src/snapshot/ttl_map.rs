@@ -6,8 +6,8 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_added, check_distinct, save_record_table};
 use super::portable::Portable;
-use super::records::{StoreKind, TtlMapRecord};
-use super::store::{Keep, Load, Save};
+use super::records::TtlMapRecord;
+use super::store::Keep;
 use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::records::{Draft, Limits, Seen};
@@ -16,19 +16,15 @@ use crate::per_cpu::engine::Handle;
 use crate::stores::TtlMap;
 use crate::stores::ttl_map::policy::Entries;
 
-impl<K, V, S> Save for TtlMap<K, V, S>
+impl<K, V, S> TtlMap<K, V, S>
 where
-    K: Shareable + Portable + Clone,
+    K: Shareable + Portable + Clone + Hash + Eq,
     V: Shareable + Portable + Clone,
-    S: Shareable,
+    S: Shareable + BuildHasher,
 {
-    const KIND: StoreKind = StoreKind::TtlMap;
-    type Record = TtlMapRecord<K, V>;
-    type Key = K;
-
-    fn save_records(
+    pub(super) fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, Self::Record>,
+        sink: &mut RecordWriter<impl Write, TtlMapRecord<K, V>>,
         keep: Keep<'_, K>,
     ) -> Result<()> {
         let table = &self.engine().table;
@@ -43,18 +39,11 @@ where
         };
         save_record_table(table, sink, record, |record| keep(&record.key))
     }
-}
 
-impl<K, V, S> Load for TtlMap<K, V, S>
-where
-    K: Shareable + Portable + Clone + Hash + Eq,
-    V: Shareable + Portable + Clone,
-    S: Shareable + BuildHasher,
-{
-    fn load_records(
+    pub(super) fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<Self::Record>>,
+        records: impl Iterator<Item = Result<TtlMapRecord<K, V>>>,
     ) -> Result<()> {
         let mut loader = Loader::new(&self.engine().table, mode, WhenFull::Evict);
         for record in records {
@@ -77,7 +66,7 @@ where
         Ok(())
     }
 
-    fn check(&self, records: &[Self::Record]) -> Result<()> {
+    pub(super) fn check_records(&self, records: &[TtlMapRecord<K, V>]) -> Result<()> {
         check_distinct(records.iter().map(|record| &record.key))
     }
 }

@@ -5,8 +5,7 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::DELIVERY_TIMEOUT;
 use super::portable::Portable;
-use super::records::{FloorCause, StoreKind, WindowRecord};
-use super::store::{Keep, Load, Save};
+use super::records::{FloorCause, WindowRecord};
 use super::stream::RecordWriter;
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
@@ -15,15 +14,10 @@ use crate::keyed::LoadMode;
 use crate::per_cpu::engine::Handle;
 use crate::stores::Window;
 
-impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
-    const KIND: StoreKind = StoreKind::Window;
-    type Record = WindowRecord<V>;
-    type Key = ();
-
-    fn save_records(
+impl<V: Portable + Clone + Send + Sync + 'static> Window<V> {
+    pub(super) fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, Self::Record>,
-        _: Keep<'_, ()>,
+        sink: &mut RecordWriter<impl Write, WindowRecord<V>>,
     ) -> Result<()> {
         self.engine().deliver_merged(DELIVERY_TIMEOUT);
         self.engine().export(|record| {
@@ -55,13 +49,11 @@ impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
             sink.put(&record)
         })
     }
-}
 
-impl<V: Portable + Clone + Send + Sync + 'static> Load for Window<V> {
-    fn load_records(
+    pub(super) fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<Self::Record>>,
+        records: impl Iterator<Item = Result<WindowRecord<V>>>,
     ) -> Result<()> {
         let now = self.now();
         let convert = |record| match record {
@@ -91,5 +83,10 @@ impl<V: Portable + Clone + Send + Sync + 'static> Load for Window<V> {
             LoadMode::Restore => self.engine().import(records),
             LoadMode::Merge => self.engine().merge_exported(records),
         }
+    }
+
+    /// A window takes any records.
+    pub(super) fn check_records(&self, _: &[WindowRecord<V>]) -> Result<()> {
+        Ok(())
     }
 }

@@ -6,26 +6,22 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_logs, load_logs, save_leaves, start_logs};
 use super::portable::Portable;
-use super::records::{LogRecord, StoreKind};
-use super::store::{Keep, Load, Save};
+use super::records::LogRecord;
+use super::store::Keep;
 use super::stream::RecordWriter;
 use crate::keyed::{LoadMode, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::WindowMap;
 
-impl<K, V, S> Save for WindowMap<K, V, S>
+impl<K, V, S> WindowMap<K, V, S>
 where
-    K: Shareable + Portable + Clone + Eq,
+    K: Shareable + Portable + Clone + Hash + Eq,
     V: Shareable + Portable + Clone,
-    S: Shareable,
+    S: Shareable + BuildHasher,
 {
-    const KIND: StoreKind = StoreKind::WindowMap;
-    type Record = LogRecord<K, V>;
-    type Key = K;
-
-    fn save_records(
+    pub(super) fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, Self::Record>,
+        sink: &mut RecordWriter<impl Write, LogRecord<K, V>>,
         keep: Keep<'_, K>,
     ) -> Result<()> {
         let table = &self.engine().table;
@@ -33,7 +29,7 @@ where
         let copy = |from, logs: &mut _| table.unreported(from, logs);
         save_leaves(table, copy, |log| {
             if keep(&log.key) {
-                sink.put(&Self::Record::Key {
+                sink.put(&LogRecord::<K, V>::Key {
                     key: log.key,
                     last_write: log.last_write.as_nanos(),
                     expired: log.expired as u64,
@@ -49,18 +45,11 @@ where
             Ok(())
         })
     }
-}
 
-impl<K, V, S> Load for WindowMap<K, V, S>
-where
-    K: Shareable + Portable + Clone + Hash + Eq,
-    V: Shareable + Portable + Clone,
-    S: Shareable + BuildHasher,
-{
-    fn load_records(
+    pub(super) fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<Self::Record>>,
+        records: impl Iterator<Item = Result<LogRecord<K, V>>>,
     ) -> Result<()> {
         let keyed = self.engine();
         load_logs(&keyed.table, mode, records, |loader, log| {
@@ -68,7 +57,7 @@ where
         })
     }
 
-    fn check(&self, records: &[Self::Record]) -> Result<()> {
+    pub(super) fn check_records(&self, records: &[LogRecord<K, V>]) -> Result<()> {
         check_logs(records)
     }
 }

@@ -6,8 +6,8 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_added, check_distinct, save_record_table};
 use super::portable::Portable;
-use super::records::{StoreKind, WindowSetRecord};
-use super::store::{Keep, Load, Save};
+use super::records::WindowSetRecord;
+use super::store::Keep;
 use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Timestamp};
 use crate::engines::window_set::Memberships;
@@ -16,15 +16,15 @@ use crate::keyed::{LoadMode, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::WindowSet;
 
-impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
-    const KIND: StoreKind = StoreKind::WindowSet;
-    type Record = WindowSetRecord<M>;
-    type Key = M;
-
+impl<M, S> WindowSet<M, S>
+where
+    M: Shareable + Portable + Clone + Hash + Eq,
+    S: Shareable + BuildHasher,
+{
     // A walk by hash misses no member that moves, as a walk in order of time could.
-    fn save_records(
+    pub(super) fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, Self::Record>,
+        sink: &mut RecordWriter<impl Write, WindowSetRecord<M>>,
         keep: Keep<'_, M>,
     ) -> Result<()> {
         let table = self.engine().table();
@@ -36,17 +36,11 @@ impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
         };
         save_record_table(table, sink, record, |record| keep(&record.member))
     }
-}
 
-impl<M, S> Load for WindowSet<M, S>
-where
-    M: Shareable + Portable + Clone + Hash + Eq,
-    S: Shareable + BuildHasher,
-{
-    fn load_records(
+    pub(super) fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<Self::Record>>,
+        records: impl Iterator<Item = Result<WindowSetRecord<M>>>,
     ) -> Result<()> {
         // Members that are written again in order break ties as they did, and get sequence numbers that differ.
         let mut members = records.collect::<Result<Vec<_>>>()?;
@@ -64,7 +58,7 @@ where
         ))
     }
 
-    fn check(&self, records: &[Self::Record]) -> Result<()> {
+    pub(super) fn check_records(&self, records: &[WindowSetRecord<M>]) -> Result<()> {
         check_distinct(records.iter().map(|record| &record.member))
     }
 }

@@ -12,7 +12,7 @@ mod window;
 mod window_map;
 mod window_set;
 
-pub use common::{DefaultHashBuilder, DefaultHasher, Store, WeakHandle};
+pub use common::{DefaultHashBuilder, DefaultHasher, Store, StoreIter, WeakHandle};
 pub use dedup::{Dedup, DedupBuilder, DedupIter};
 pub use rate_limiter::{
     Decision, RateLimitRequest, RateLimiter, RateLimiterBuilder, RateLimiterIter, Refusal,

@@ -2,6 +2,7 @@
 
 mod handle;
 mod hasher;
+mod iter;
 mod keyed;
 mod options;
 #[cfg(feature = "tokio")]
@@ -11,6 +12,7 @@ mod view;
 pub(crate) use handle::store_handle;
 pub use handle::{Store, WeakHandle};
 pub use hasher::{DefaultHashBuilder, DefaultHasher};
+pub use iter::StoreIter;
 pub(crate) use keyed::keyed_builder;
 pub(crate) use options::{Options, builder_options, inline_keys_option, listener_option};
 pub(crate) use view::{Ranked, half_open, summary_methods, view_methods};

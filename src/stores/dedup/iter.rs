@@ -1,12 +1,8 @@
 //! The iterator of a [`Dedup`].
 
-use std::fmt;
-use std::iter::FusedIterator;
-
 use super::Dedup;
 use crate::base::time::Timestamp;
-use crate::keyed::Cursor;
-use crate::stores::common::DefaultHashBuilder;
+use crate::stores::common::{DefaultHashBuilder, StoreIter};
 
 /// Clones of the live ids, each with its deadline, from [`Dedup::iter`].
 ///
@@ -19,32 +15,7 @@ use crate::stores::common::DefaultHashBuilder;
 /// assert!(seen.iter().eq([(17, Timestamp::from_secs(60))]));
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-#[must_use = "an iterator does nothing until it is consumed"]
-pub struct DedupIter<'a, K, S = DefaultHashBuilder> {
-    dedup: &'a Dedup<K, S>,
-    cursor: Cursor<(K, Timestamp)>,
-}
-
-impl<K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> Iterator for DedupIter<'_, K, S> {
-    type Item = (K, Timestamp);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.cursor.next(|from, copies| {
-            self.dedup.inner.table.visit(from, |seen| {
-                copies.push_back((seen.key().clone(), seen.deadline.timestamp()));
-            })
-        })
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.cursor.size_hint()
-    }
-}
-
-impl<K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> FusedIterator
-    for DedupIter<'_, K, S>
-{
-}
+pub type DedupIter<'a, K, S = DefaultHashBuilder> = StoreIter<'a, Dedup<K, S>, (K, Timestamp)>;
 
 impl<'a, K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> IntoIterator
     for &'a Dedup<K, S>
@@ -53,15 +24,10 @@ impl<'a, K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> IntoIterato
     type IntoIter = DedupIter<'a, K, S>;
 
     fn into_iter(self) -> Self::IntoIter {
-        DedupIter {
-            dedup: self,
-            cursor: Cursor::new(),
-        }
-    }
-}
-
-impl<K, S> fmt::Debug for DedupIter<'_, K, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DedupIter").finish_non_exhaustive()
+        StoreIter::new(self, |dedup, from, copies| {
+            dedup.inner.table.visit(from, |seen| {
+                copies.push_back((seen.key().clone(), seen.deadline.timestamp()));
+            })
+        })
     }
 }

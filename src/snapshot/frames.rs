@@ -4,7 +4,6 @@
 //! that is moved, repeated, left out or taken from another snapshot fails like one that is altered.
 //! A frame's length has a checksum of its own, so that damage to it is not taken for truncation.
 
-use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::mem;
 
@@ -77,8 +76,6 @@ pub(super) struct FrameReader<R> {
     offset: u64,
     /// The last bytes that were checked.
     bytes: Vec<u8>,
-    /// The payloads that `read_ahead` has checked, and `advance` has yet to give.
-    ahead: VecDeque<Vec<u8>>,
 }
 
 impl<R: Read> FrameReader<R> {
@@ -88,7 +85,6 @@ impl<R: Read> FrameReader<R> {
             crc: Hasher::new(),
             offset: 0,
             bytes: Vec::new(),
-            ahead: VecDeque::new(),
         };
         let checked = this.checked(MAGIC.len() + 4);
         if this
@@ -135,10 +131,6 @@ impl<R: Read> FrameReader<R> {
 
     /// Moves to the next frame, and returns its payload.
     pub(super) fn advance(&mut self) -> Result<&[u8]> {
-        if let Some(payload) = self.ahead.pop_front() {
-            self.bytes = payload;
-            return Ok(self.payload());
-        }
         self.checked(4)?;
         let len = last_word(&self.bytes) as usize;
         if len > MAX_FRAME {
@@ -152,19 +144,6 @@ impl<R: Read> FrameReader<R> {
     pub(super) fn skip_to_empty(&mut self) -> Result<()> {
         while !self.advance()?.is_empty() {}
         Ok(())
-    }
-
-    /// Reads into memory as far as the frame after the first empty one, and returns that frame's payload. It does
-    /// not move to another frame.
-    pub(super) fn read_ahead(&mut self) -> Result<Vec<u8>> {
-        let (current, mut ahead) = (self.bytes.clone(), VecDeque::new());
-        while !ahead.back().is_some_and(Vec::is_empty) {
-            ahead.push_back(self.advance()?.to_vec());
-        }
-        let last = self.advance()?.to_vec();
-        ahead.push_back(last.clone());
-        (self.bytes, self.ahead) = (current, ahead);
-        Ok(last)
     }
 
     pub(super) fn payload(&self) -> &[u8] {

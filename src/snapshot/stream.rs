@@ -1,10 +1,9 @@
 //! The inner layer of the format: a frame for the start, frames of records, an empty frame, and a
 //! frame for the end.
 
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::fmt::Display;
 use std::io::{Read, Write};
-use std::iter;
 use std::marker::PhantomData;
 
 use serde::{Deserialize, Serialize};
@@ -275,7 +274,8 @@ pub(super) struct RecordReader<R, T> {
     step: Step,
     has_ended: bool,
     comparison: Comparison,
-    _restores: PhantomData<fn() -> T>,
+    /// The records that `read_ahead` has read, with their times as they were saved.
+    ahead: VecDeque<T>,
 }
 
 impl<R: Read, T: Portable> RecordReader<R, T> {
@@ -297,18 +297,18 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
             step,
             has_ended: false,
             comparison: Comparison::default(),
-            _restores: PhantomData,
+            ahead: VecDeque::new(),
         })
     }
 
     /// Starts to read records. From here on, times are on `clock`, which it starts no earlier than the save began.
     pub(super) fn start(&mut self, clock: &StoreClock) -> Result<()> {
         self.follow_steps_of(clock);
-        let now = clock.now().as_nanos();
+        let (began, now) = (self.time, clock.now().as_nanos());
         if clock.is_system() && self.time().as_nanos().saturating_sub(now) >= SAME_STEP {
             // This host is behind. The end of the save becomes now, or time would stand still until then.
-            let end = decode::<End>(&self.frames.read_ahead()?).map_or(0, |end| end.time);
-            self.step = Step::between(end.max(self.time), now);
+            self.read_ahead()?;
+            self.step = Step::between(self.time.max(began), now);
         }
         clock.start_no_earlier(self.time());
         Ok(())
@@ -319,7 +319,7 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
     where
         T: Timed,
     {
-        let mut records = iter::from_fn(|| self.read().transpose()).collect::<Result<Vec<_>>>()?;
+        self.read_ahead()?;
         self.follow_steps_of(clock);
         let (saved_at, now) = (self.time(), clock.now());
         if saved_at > now {
@@ -329,11 +329,17 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
             self.step = Step::between(self.time, now.as_nanos());
         }
         if self.step.0 != 0 {
-            records
-                .iter_mut()
-                .for_each(|record| record.shift(self.step));
+            self.ahead.iter_mut().for_each(|it| it.shift(self.step));
         }
-        Ok(records)
+        Ok(self.ahead.into())
+    }
+
+    /// Reads the rest of the snapshot into memory, to learn when the save ended.
+    fn read_ahead(&mut self) -> Result<()> {
+        while let Some(record) = self.read()? {
+            self.ahead.push_back(record);
+        }
+        Ok(())
     }
 
     /// Changes the step that was saved to what `clock` has yet to take.
@@ -412,7 +418,10 @@ impl<R: Read, T: Portable + Timed> Iterator for RecordReader<R, T> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        let mut record = (!self.has_ended).then(|| self.read().transpose())??;
+        let mut record = match self.has_ended {
+            true => Ok(self.ahead.pop_front()?),
+            false => self.read().transpose()?,
+        };
         if let Ok(record) = &mut record
             && self.step.0 != 0
         {

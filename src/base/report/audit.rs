@@ -24,27 +24,6 @@ macro_rules! if_subscribed {
     };
 }
 
-/// An event about one entry. It is a macro because an event's level is a constant.
-#[cfg(feature = "tracing")]
-macro_rules! entry_event {
-    ($level:expr, $cause:literal, $message:literal, $store:ident, $removal:ident, $label:ident) => {
-        tracing::event!(
-            target: TARGET,
-            $level,
-            store = escaped($store),
-            cause = $cause,
-            age_seconds = $removal.removed_at.duration_since($removal.timestamp).as_secs_f64(),
-            interval_seconds = $removal
-                .deadline
-                .arrival()
-                .map(|deadline| deadline.duration_since($removal.timestamp).as_secs_f64()),
-            lateness_seconds = $removal.deadline.lateness($removal.removed_at).as_secs_f64(),
-            label = $label.as_deref().map(escaped),
-            $message
-        )
-    };
-}
-
 /// Whether an entry that leaves for `cause` gets an event.
 #[inline]
 pub(super) fn records(cause: Cause) -> bool {
@@ -59,43 +38,35 @@ pub(super) fn records(cause: Cause) -> bool {
     false
 }
 
-pub(super) fn left(store: &str, removal: Removal, label: Option<String>) {
+/// The event about one entry: that it has left or, if `is_prompt`, that it has been prompted.
+pub(super) fn entry(store: &str, removal: Removal, is_prompt: bool, label: Option<String>) {
+    // It is a macro because an event's level is a constant.
+    #[cfg(feature = "tracing")]
+    macro_rules! entry_event {
+        ($level:expr, $cause:literal, $message:literal) => {
+            tracing::event!(
+                target: TARGET,
+                $level,
+                store = escaped(store),
+                cause = $cause,
+                age_seconds = removal.removed_at.duration_since(removal.timestamp).as_secs_f64(),
+                interval_seconds = removal
+                    .deadline
+                    .arrival()
+                    .map(|deadline| deadline.duration_since(removal.timestamp).as_secs_f64()),
+                lateness_seconds = removal.deadline.lateness(removal.removed_at).as_secs_f64(),
+                label = label.as_deref().map(escaped),
+                $message
+            )
+        };
+    }
     #[cfg(feature = "tracing")]
     match removal.cause {
-        Cause::Expired => {
-            entry_event!(
-                Level::INFO,
-                "expired",
-                "entry expired",
-                store,
-                removal,
-                label
-            );
-        }
-        Cause::Evicted => {
-            entry_event!(
-                Level::WARN,
-                "evicted",
-                "live entry shed",
-                store,
-                removal,
-                label
-            );
-        }
+        _ if is_prompt => entry_event!(Level::INFO, "prompted", "stale item prompted"),
+        Cause::Expired => entry_event!(Level::INFO, "expired", "entry expired"),
+        Cause::Evicted => entry_event!(Level::WARN, "evicted", "live entry shed"),
         _ => {}
     }
-}
-
-pub(super) fn prompted(store: &str, removal: Removal, label: Option<String>) {
-    #[cfg(feature = "tracing")]
-    entry_event!(
-        Level::INFO,
-        "prompted",
-        "stale item prompted",
-        store,
-        removal,
-        label
-    );
 }
 
 pub(super) fn refused(store: &str, interval: Span) {

@@ -52,13 +52,8 @@ impl<K, V> Reporter<K, V> {
     pub(crate) fn prompted(&self, key: &K, value: &V, removal: Removal) {
         // A prompt is logged at the level of an expiry.
         if audit::records(Cause::Expired) {
-            self.context.contain(|| {
-                audit::prompted(
-                    &self.context.name,
-                    removal,
-                    self.watchers.label(&self.context, key, value),
-                )
-            });
+            self.watchers
+                .audit(&self.context, key, value, removal, true);
         }
     }
 }
@@ -76,17 +71,16 @@ impl<K, V> Watchers<K, V> {
     #[inline]
     pub(crate) fn report(&self, context: &Context, key: &K, value: &V, removal: Removal) {
         if audit::records(removal.cause) {
-            context
-                .contain(|| audit::left(&context.name, removal, self.label(context, key, value)));
+            self.audit(context, key, value, removal, false);
         }
         if let Some(listener) = &self.listener {
             context.contain(|| listener(Notice::new(key, value, removal)));
         }
     }
 
-    /// The user's description of an entry. If making it panics, the event goes out without one.
-    fn label(&self, context: &Context, key: &K, value: &V) -> Option<String> {
-        let describe = self.label.as_ref()?;
-        context.attempt(|| describe(key, value))
+    /// Sends an entry's event, with the user's description of it. If making that panics, the event goes out without one.
+    fn audit(&self, context: &Context, key: &K, value: &V, removal: Removal, is_prompt: bool) {
+        let label = (self.label.as_ref()).and_then(|label| context.attempt(|| label(key, value)));
+        context.contain(|| audit::entry(&context.name, removal, is_prompt, label));
     }
 }

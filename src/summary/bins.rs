@@ -9,8 +9,8 @@
 
 const BIN_BITS: u32 = 6;
 const BINS: usize = 1 << BIN_BITS;
-const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
-const DROPPED_BITS: u32 = FRACTION_BITS - BIN_BITS;
+/// The bits of the fraction that no bin keeps. The first digit of the mantissa is not stored.
+const DROPPED_BITS: u32 = f64::MANTISSA_DIGITS - 1 - BIN_BITS;
 
 /// A subnormal number has no exponent of its own, so it is binned at this many powers of two higher.
 const LIFT: i32 = 64;

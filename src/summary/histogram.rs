@@ -23,7 +23,7 @@ use crate::base::time::Timestamp;
 /// assert!(p99.is_some_and(|micros| micros.abs_diff(990) <= 9));
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 #[cfg_attr(
     feature = "serde",
     derive(serde::Serialize, serde::Deserialize),
@@ -121,15 +121,6 @@ impl<T: Number> Histogram<T> {
     /// As for [`Totals::mean`].
     pub fn mean(&self) -> Option<T::Mean> {
         self.totals.mean()
-    }
-}
-
-impl<T: Number> Default for Histogram<T> {
-    fn default() -> Self {
-        Self {
-            totals: Totals::default(),
-            bins: Bins::default(),
-        }
     }
 }
 

@@ -26,7 +26,7 @@ pub trait Number: Arithmetic + Copy + PartialOrd + Debug + Send + Sync + 'static
 }
 
 /// The part of a [`Number`] that is not exported.
-pub trait Arithmetic: Sized {
+pub trait Arithmetic: Default {
     const LEAST: Self;
     const GREATEST: Self;
 

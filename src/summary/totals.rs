@@ -22,14 +22,7 @@ use crate::base::time::Timestamp;
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(bound(
-        serialize = "T: serde::Serialize, T::Sum: serde::Serialize",
-        deserialize = "T: serde::Deserialize<'de>, T::Sum: serde::Deserialize<'de>"
-    ))
-)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 // Snapshots hold these fields, in this order.
 pub struct Totals<T: Number> {
     count: u64,

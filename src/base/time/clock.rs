@@ -129,8 +129,7 @@ pub(crate) struct StoreClock {
 
 impl StoreClock {
     pub(crate) fn new(clock: Box<dyn Clock>) -> Self {
-        let latest =
-            (!clock.is_monotonic()).then(|| Box::new(HighWater::new(Timestamp::MIN).into()));
+        let latest = (!clock.is_monotonic()).then(Box::default);
         let start = clock.write_time().map_or(Timestamp::MIN, |_| clock.now());
         Self {
             is_system: clock.system_step().is_some(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Clock, HighWater, Timestamp};
 
-/// A clock for tests and replays. Clones share one time, which never moves back.
+/// A clock for tests and replays. Clones share one time, which never moves back. The default stands at the Unix epoch.
 ///
 /// ```
 /// use std::time::Duration;
@@ -16,7 +16,7 @@ use super::{Clock, HighWater, Timestamp};
 /// clock.advance_to(Timestamp::from_secs(12));
 /// assert_eq!(clock.now(), Timestamp::from_secs(15));
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ManualClock(Arc<HighWater>);
 
 impl ManualClock {
@@ -39,13 +39,6 @@ impl ManualClock {
     /// Moves the time forward to `timestamp`. An earlier one changes nothing.
     pub fn advance_to(&self, timestamp: Timestamp) {
         self.0.raise(timestamp);
-    }
-}
-
-/// Stands at the Unix epoch.
-impl Default for ManualClock {
-    fn default() -> Self {
-        Self::new(Timestamp::MIN)
     }
 }
 

@@ -80,24 +80,18 @@ impl Clock for MonotonicClock {
 /// let before = Timestamp::from(SystemTime::now());
 /// assert!(WallClock::new().now() >= before);
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct WallClock(Arc<HighWater>);
 
 impl WallClock {
     /// A clock whose clones share the latest reading.
     pub fn new() -> Self {
-        Self(Arc::new(HighWater::new(Timestamp::MIN)))
+        Self::default()
     }
 
     /// The current time.
     pub fn now(&self) -> Timestamp {
         self.0.raise(SystemTime::now().into())
-    }
-}
-
-impl Default for WallClock {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

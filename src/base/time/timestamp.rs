@@ -155,7 +155,7 @@ impl fmt::Debug for Timestamp {
 ///
 /// It publishes nothing but itself, and all threads agree on the order of one atomic's values, so
 /// every access is relaxed.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct HighWater(AtomicU64);
 
 impl HighWater {

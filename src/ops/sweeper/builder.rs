@@ -28,6 +28,7 @@ use crate::stores::Store;
 /// assert_eq!(sweeper.health().stores, 1);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
+#[derive(Debug)]
 #[must_use]
 pub struct SweeperBuilder {
     name: Box<str>,
@@ -39,9 +40,10 @@ pub struct SweeperBuilder {
     stop_timeout: Duration,
 }
 
-impl SweeperBuilder {
-    pub(super) fn new() -> Self {
-        Self {
+impl Sweeper {
+    /// Starts setting one up. By default it runs continuously.
+    pub fn builder() -> SweeperBuilder {
+        SweeperBuilder {
             name: "Sweeper".into(),
             roster: Roster::default(),
             pace: Pace::Continuous {
@@ -53,7 +55,9 @@ impl SweeperBuilder {
             stop_timeout: Duration::from_secs(1),
         }
     }
+}
 
+impl SweeperBuilder {
     /// Sweeps `store`, until its last handle is dropped. [`Sweeper::add`] adds more later.
     pub fn store(self, store: &impl Store) -> Self {
         self.roster.add(store);
@@ -141,12 +145,9 @@ impl SweeperBuilder {
         let (started, start) = mpsc::channel();
         let for_worker = Arc::clone(&shared);
         let run = move || {
-            if started
-                .send(core.map_or(Pinning::NotAsked, pin_this_thread))
-                .is_ok()
-            {
-                Worker::new(for_worker, pace, slice).run();
-            }
+            // `build` is waiting for it.
+            _ = started.send(core.map_or(Pinning::NotAsked, pin_this_thread));
+            Worker::new(for_worker, pace, slice).run();
         };
         let thread = thread::Builder::new().name("transom-sweeper".into());
         let thread = thread.spawn(run).map_err(no_thread)?;
@@ -164,15 +165,4 @@ fn no_thread(error: impl fmt::Display) -> ConfigError {
         "build",
         format!("could not start the sweeper's thread: {error}"),
     )
-}
-
-impl fmt::Debug for SweeperBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SweeperBuilder")
-            .field("name", &self.name)
-            .field("pace", &self.pace)
-            .field("slice", &self.slice)
-            .field("core", &self.core)
-            .finish_non_exhaustive()
-    }
 }

@@ -1,6 +1,5 @@
 //! A sweeper's health, worked out by whoever asks.
 
-use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -12,7 +11,8 @@ use crate::base::time::{HighWater, MonotonicClock};
 use crate::ops::Pinning;
 
 /// What the sweeper's thread shares with its handles.
-pub(super) struct SweeperState {
+#[derive(Debug)]
+pub(crate) struct SweeperState {
     pub(super) roster: Roster,
     name: Box<str>,
     /// The longest healthy gap between passes: a sleep, plus `unhealthy_after`.
@@ -64,7 +64,7 @@ impl SweeperState {
         !self.stopped.swap(true, Ordering::Relaxed)
     }
 
-    pub(super) fn is_stopped(&self) -> bool {
+    pub(crate) fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Relaxed)
     }
 
@@ -86,9 +86,9 @@ impl SweeperState {
 /// assert_eq!(monitor.health().status, SweeperStatus::Stopped);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct SweeperMonitor {
-    pub(super) shared: Arc<SweeperState>,
+    pub(crate) shared: Arc<SweeperState>,
     pub(super) pinning: Pinning,
 }
 
@@ -96,11 +96,6 @@ impl SweeperMonitor {
     /// The sweeper's name.
     pub fn name(&self) -> &str {
         &self.shared.name
-    }
-
-    /// Unlike `health`, it runs none of the user's code.
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.shared.is_stopped()
     }
 
     /// The sweeper's health at this moment. It reads each store's `stats`, and never waits for the
@@ -118,7 +113,7 @@ impl SweeperMonitor {
         // Beyond loom: as there.
         let passes = shared.passes.load(Ordering::Acquire);
         let since_last_pass = now.duration_since(shared.last_pass.get());
-        let status = if self.is_stopped() {
+        let status = if shared.is_stopped() {
             SweeperStatus::Stopped
         } else if since_last_pass > shared.max_healthy_gap {
             SweeperStatus::Stalled
@@ -136,14 +131,6 @@ impl SweeperMonitor {
             stores: stores.len(),
             pinning: self.pinning,
         }
-    }
-}
-
-impl fmt::Debug for SweeperMonitor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SweeperMonitor")
-            .field("name", &self.name())
-            .finish_non_exhaustive()
     }
 }
 

@@ -9,7 +9,6 @@ mod roster;
 mod swept_store;
 mod worker;
 
-use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -17,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use builder::SweeperBuilder;
 pub use health::{SweeperHealth, SweeperMonitor, SweeperStatus};
 
+use self::swept_store::MIN_SLEEP;
 use crate::stores::Store;
 
 /// A background thread that brings notices and freeing forward, for any mix of stores.
@@ -43,6 +43,7 @@ use crate::stores::Store;
 /// assert!(sweeper.health().is_healthy());
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
+#[derive(Debug)]
 #[must_use = "a sweeper stops when it is dropped"]
 pub struct Sweeper {
     monitor: SweeperMonitor,
@@ -51,11 +52,6 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
-    /// Starts setting one up. By default it runs continuously.
-    pub fn builder() -> SweeperBuilder {
-        SweeperBuilder::new()
-    }
-
     /// Sweeps `store` too, until its last handle is dropped. Adding it again changes nothing.
     pub fn add(&self, store: &impl Store) {
         self.monitor.shared.roster.add(store);
@@ -122,14 +118,12 @@ impl Sweeper {
 
     /// Wakes the thread, and waits up to `timeout` for it to end, unless it is this one.
     fn wait_for_thread(&self, timeout: Duration) {
-        const POLL: Duration = Duration::from_micros(200);
-
         self.thread.thread().unpark();
         let is_another = self.thread.thread().id() != thread::current().id();
         // `join` has no timeout.
         let asked = Instant::now();
         while is_another && !self.thread.is_finished() && asked.elapsed() < timeout {
-            thread::sleep(POLL);
+            thread::sleep(MIN_SLEEP);
         }
     }
 }
@@ -137,14 +131,6 @@ impl Sweeper {
 impl Drop for Sweeper {
     fn drop(&mut self) {
         self.halt();
-    }
-}
-
-impl fmt::Debug for Sweeper {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sweeper")
-            .field("name", &self.name())
-            .finish_non_exhaustive()
     }
 }
 

@@ -5,8 +5,8 @@
 )]
 
 use std::collections::HashMap;
-use std::mem;
 use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
+use std::{fmt, mem};
 
 use crate::stores::Store;
 use crate::stores::common::Engine;
@@ -54,6 +54,12 @@ impl Roster {
 
     fn lock(&self) -> MutexGuard<'_, Listed> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Roster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Roster").finish_non_exhaustive()
     }
 }
 

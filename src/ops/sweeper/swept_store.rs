@@ -17,7 +17,7 @@ use crate::base::time::{Deadline, Span};
 use crate::per_cpu::engine::Engine;
 use crate::per_cpu::{SweepLimit, Wake};
 
-/// Deadlines closer together than this share a wake-up.
+/// Deadlines closer together than this share a wake-up. It is also the pause between two looks at another thread.
 pub(super) const MIN_SLEEP: Duration = Duration::from_micros(100);
 
 /// A store is idle after this many slices that found nothing. A write to an idle store pays for waking the

@@ -1,8 +1,9 @@
 //! How much upkeep a slot's writes do, and which other slot they help.
 //!
 //! * **Debt.** Each write, and each timer that is filed or filed again, adds one to its slot's debt.
-//!   Each timer that fires or is purged pays one. Moving a timer down the wheel pays nothing. The debt
-//!   is written off when nothing more is due, and a large one only after a round of visits has shown that.
+//!   Each timer that fires or is purged pays one. Moving a timer down the wheel pays nothing. A small
+//!   debt is written off when nothing more is due. A large one fades instead, since its entries may yet expire, or
+//!   be in a slot that has not had its turn.
 //! * **Budget.** One write in [`TRIM_EVERY`] trims, by up to [`USUAL_BUDGET`]. While more than that is
 //!   owed every write trims, by what is owed, up to [`MAX_BUDGET`]. Only listeners that write more than
 //!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.
@@ -27,7 +28,8 @@ pub(crate) const TRIM_EVERY: usize = sized(8, 2);
 pub(super) const USUAL_BUDGET: usize = 2 * TRIM_EVERY;
 /// It bounds the time that one write spends on a backlog.
 pub(super) const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
-/// This much debt adds one to the budget, so that no rate of nested writes outruns the trims.
+/// This much debt adds one to the budget, so that no rate of nested writes outruns the trims. A debt fades by the
+/// same share, so under steady nested writes the extra budget comes to match their rate.
 const DEBT_PER_EXTRA: usize = 256;
 /// A write may work off one in this many items of a backlog. So the writes that work off a burst grow with the
 /// logarithm of its size, and none of them does more than a small share.
@@ -39,9 +41,14 @@ pub(crate) fn with_share_of(backlog: usize, budget: usize) -> usize {
     budget.max(backlog / BACKLOG_PER_EXTRA)
 }
 
+#[inline]
+fn usual_budget(writes: usize) -> usize {
+    writes.saturating_mul(USUAL_BUDGET / TRIM_EVERY)
+}
+
 /// The budget of upkeep that is done once for this many `writes`.
 pub(crate) fn batch_budget(writes: usize) -> usize {
-    (writes.saturating_mul(USUAL_BUDGET / TRIM_EVERY)).max(MAX_BUDGET)
+    usual_budget(writes).max(MAX_BUDGET)
 }
 
 /// The writes until the next upkeep, after one that used up `budget` and left a backlog. Each write then pays for
@@ -111,38 +118,32 @@ pub(super) struct Pacer {
     pub(super) delay: Span,
     /// Whether the last trim left so much owed that every write trims.
     pub(super) is_behind: bool,
-    round: Round,
+    pub(super) round: Round,
     /// How many more trims look at no slot.
     pause: u8,
-    /// The slots that have had their turn since work was last left undone.
-    passed: usize,
-    /// How many slots there were at the last look.
-    slots: usize,
 }
 
 impl Pacer {
     /// The budget of a trim that follows this many `writes`.
     #[inline]
     pub(super) fn budget(&self, writes: usize) -> usize {
-        let usual = writes * (USUAL_BUDGET / TRIM_EVERY);
-        self.debt.min(MAX_BUDGET).max(usual) + self.debt / DEBT_PER_EXTRA
+        self.debt.min(MAX_BUDGET).max(usual_budget(writes)) + self.debt / DEBT_PER_EXTRA
     }
 
-    /// Ends a trim that began with `debt_before`.
+    /// Ends a trim that followed this many `writes`, and began with `debt_before`.
     #[inline]
-    pub(super) fn pay(&mut self, debt_before: usize, trimmed: Trimmed) {
-        // A trim that is using up credit leaves due timers unfired, and so may seem to have run out of work. That
-        // would write the debt off. A small debt may go, but a large one is what keeps the budget up for a backlog.
+    pub(super) fn pay(&mut self, writes: usize, debt_before: usize, trimmed: Trimmed) {
         let is_large = debt_before > MAX_BUDGET;
-        let remains = trimmed.remains || trimmed.is_put_off && is_large;
-        if remains {
-            self.passed = 0;
-        }
-        let is_round_over = self.passed > self.slots;
-        self.debt = match remains || is_large && !is_round_over {
-            true => self.debt.saturating_sub(trimmed.paid),
-            false => 0,
+        // A trim that is using up credit leaves due timers unfired, and so may seem to have run out of work.
+        let paid = if trimmed.remains || is_large && trimmed.is_put_off {
+            trimmed.paid
+        } else if is_large {
+            // More than ordinary writes add, so that they do not keep a debt going.
+            usual_budget(writes) + self.debt / DEBT_PER_EXTRA
+        } else {
+            self.debt
         };
+        self.debt = self.debt.saturating_sub(paid);
         self.is_behind = self.debt >= USUAL_BUDGET;
     }
 
@@ -158,8 +159,7 @@ impl Pacer {
             self.pause -= 1;
             return None;
         }
-        self.slots = slots.len();
-        let turn = self.round.turn(self.slots);
+        let turn = self.round.turn(slots.len());
         if turn != own
             && let Some(status) = slots.status(turn)
         {
@@ -168,14 +168,7 @@ impl Pacer {
             }
             self.pause = pause;
         }
-        self.move_on();
-        None
-    }
-
-    /// Passes the turn to the next slot.
-    #[inline]
-    pub(super) fn move_on(&mut self) {
         self.round.move_on();
-        self.passed += 1;
+        None
     }
 }

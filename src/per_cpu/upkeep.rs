@@ -104,7 +104,7 @@ impl<O: Owner> Locals<O> {
             other.remains
         });
         owner.drop_queued(local, 2 * budget);
-        local.state.pacer.pay(debt, own.and(other));
+        local.state.pacer.pay(writes, debt, own.and(other));
     }
 
     /// Runs `work` on the slot whose turn it is, if that is quiet and has work, and moves its debt to
@@ -128,7 +128,7 @@ impl<O: Owner> Locals<O> {
             remains
         });
         if !remains {
-            local.state.pacer.move_on();
+            local.state.pacer.round.move_on();
         }
     }
 }

@@ -60,10 +60,18 @@ fn a_listener_that_adds_three_hundred_keys_for_each_write() {
                 .filter(|_| key < CHILD)
                 .for_each(|child| map.insert(CHILD | key << 16 | child, 0));
         });
-        assert_levels_off(sized(2_400, 1_200), |n| {
+        let resident_after = |n| {
             map.insert(n, n);
             clock.advance(secs(1));
-        });
+            map.stats().resident
+        };
+        // About 3,000 are live. A backlog builds up until the trims have learnt the listener's rate.
+        let early = (0..1_200).map(resident_after).max().unwrap();
+        let late = (1_200..sized(4_800, 1_600))
+            .map(resident_after)
+            .max()
+            .unwrap();
+        assert!(early < 40_000 && late < 12_000, "{early}, and then {late}");
     });
 }
 

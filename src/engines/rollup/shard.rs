@@ -7,7 +7,6 @@ use super::archive::Leaving;
 use super::tree::SlotTree;
 use crate::base::sync::{Arc, AtomicBool};
 use crate::base::time::Timestamp;
-use crate::per_cpu::pacer::Round;
 use crate::reclaim::Atomic;
 use crate::series::chunk::Chunk;
 use crate::series::sizes::{FULL_CHUNK, MIN_CHUNK, longest_chunk};
@@ -54,8 +53,8 @@ pub(crate) struct WriterState<S> {
     pub(super) open: SlotTree<S>,
     /// The capacity of its chunks, unless more is reserved.
     pub(super) usual: usize,
-    /// Which other shard it looks at next.
-    pub(super) round: Round,
+    /// How many times it has looked at another shard, which says whose turn is next.
+    pub(super) looks: usize,
 }
 
 impl<V, S> RollupTail<V, S> {
@@ -73,7 +72,11 @@ impl<V, S> RollupTail<V, S> {
         if took < *FILL_TIME.start() {
             self.own.usual = longest.min(self.own.usual * 2);
         } else if took > *FILL_TIME.end() {
-            self.own.usual = MIN_CHUNK.max(self.own.usual / 2);
+            self.shorten_chunks();
         }
+    }
+
+    pub(super) fn shorten_chunks(&mut self) {
+        self.own.usual = MIN_CHUNK.max(self.own.usual / 2);
     }
 }

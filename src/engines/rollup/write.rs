@@ -40,7 +40,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Sharded for RollupSeries<V, S> {
             opened_at: Timestamp::MIN,
             open: SlotTree::default(),
             usual: MIN_CHUNK,
-            round: pacer::Round::default(),
+            looks: 0,
         };
         (
             Atomic::new(None),
@@ -137,9 +137,9 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         nesting::enter(&self.context, || {
             self.replace_chunk(tail, chunk, now, &mut local);
             if is_new_time_slot {
-                let turn = tail.own.round.turn(self.shards.len());
-                tail.own.round.move_on();
-                self.empty_if_quiet((tail.index() + turn) % self.shards.len(), now, &mut local);
+                tail.own.looks += 1;
+                let other = (tail.index() + tail.own.looks) % self.shards.len();
+                self.empty_if_quiet(other, now, &mut local);
             }
         });
         let archived = || self.archive(&reclaim::pin()).slots.entries();
@@ -164,6 +164,10 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
         local: &mut Local<'_, Self>,
     ) {
         let old = Prefix::of(tail.open(chunk).chunk());
+        // Otherwise each short-lived `Writer` would leave a long chunk as garbage, for the few values that it wrote.
+        if old.len() < tail.own.usual / 2 && tail.room() == 0 {
+            tail.shorten_chunks();
+        }
         let always = Timestamp::MIN..=Timestamp::MAX;
         let folded = fold(&old, &always, self.resolution, &self.context);
         let all = tail.own.open.with(&folded, &self.context);

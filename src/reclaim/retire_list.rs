@@ -31,6 +31,9 @@ const BUDGET: Weight = Weight {
     bytes: 256 << 10,
     load: 1 << 16,
 };
+/// A slot that serves fewer entries than this gets only their share of the budget's bytes. Otherwise a process of many
+/// small stores would make the whole budget of garbage in each before any gave way, which the soak shows.
+const FULL_BUDGET_FROM: usize = 128;
 /// An epoch that has not moved for this long is held by a thread that is stopped, and not merely
 /// preempted. Yielding would not help it.
 const MAX_STALL: Duration = Duration::from_secs(1);
@@ -137,6 +140,9 @@ pub(crate) struct RetireList {
     open_age: usize,
     /// The slots that the store is large enough for, as of the last trim.
     spread: usize,
+    /// How many entries short of [`FULL_BUDGET_FROM`] the last trim found the slot. The slots of a window or a
+    /// rollup have no such trims. They keep the whole budget, since their writes give way many times at once.
+    short_of_full: usize,
     /// Oldest first.
     sealed: VecDeque<Batch>,
     sealed_weight: Weight,
@@ -193,6 +199,7 @@ impl RetireList {
     #[inline]
     pub(crate) fn age(&mut self, live: usize, spread: usize) {
         (self.spares.live, self.spread) = (live, spread);
+        self.short_of_full = FULL_BUDGET_FROM.saturating_sub(live);
         self.open_age += 1;
         // A batch that fills slowly must not put its destructors off for ever.
         if self.open_age >= self.batch_size() {
@@ -248,8 +255,9 @@ impl RetireList {
     /// Whether more is waiting than the budget allows.
     fn is_long(&self) -> bool {
         let Weight { items, bytes, load } = self.sealed_weight;
-        let is_large = items > BUDGET.items + self.spares.live / 8
-            || bytes > BUDGET.bytes + 8 * self.spares.live;
+        let (live, share) = (self.spares.live, BUDGET.bytes / FULL_BUDGET_FROM);
+        let is_large = items > BUDGET.items + live / 8
+            || bytes > BUDGET.bytes - share * self.short_of_full + 8 * live;
         load > BUDGET.load || is_large && self.sealed.len() > USUAL_BATCHES
     }
 

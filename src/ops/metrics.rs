@@ -15,6 +15,48 @@ use crate::reclaim::{self, RcuCell};
 use crate::stores::Store;
 use crate::stores::common::Engine;
 
+/// A metric's name and help text.
+struct Metric(&'static str, &'static str);
+
+const ACCEPTED: Metric = Metric("transom_entries_accepted_total", "Entries taken in.");
+const REFUSED: Metric = Metric("transom_entries_refused_total", "Entries turned away.");
+const GONE: Metric = Metric("transom_entries_gone_total", "Entries that left, by cause.");
+const RESIDENT: Metric = Metric(
+    "transom_entries_resident",
+    "Entries live or awaiting a trim.",
+);
+const UNFREED: Metric = Metric(
+    "transom_unfreed_allocations",
+    "Allocations that have left and await freeing.",
+);
+const PANICS: Metric = Metric(
+    "transom_panics_total",
+    "Panics in listeners and destructors.",
+);
+const OVERDUE: Metric = Metric(
+    "transom_overdue_seconds",
+    "Wait of the oldest expired entry.",
+);
+const HEALTHY: Metric = Metric("transom_sweeper_healthy", "1 if the sweeper is keeping up.");
+const PASS_AGE: Metric = Metric(
+    "transom_sweeper_last_pass_age_seconds",
+    "Time since a pass.",
+);
+const LAG: Metric = Metric(
+    "transom_sweeper_lag_seconds",
+    "Longest wait among its stores.",
+);
+const PASSES: Metric = Metric(
+    "transom_sweeper_passes_total",
+    "Passes over all its stores.",
+);
+const SWEEPER_PANICS: Metric = Metric("transom_sweeper_panics_total", "Panics on its thread.");
+const STORES: Metric = Metric("transom_sweeper_stores", "Stores that it serves.");
+const PUBLISHED: Metric = Metric(
+    "transom_last_publish_timestamp_seconds",
+    "Time of these values.",
+);
+
 /// How many dropped stores' counters are kept for a later store of the same name. A recorder ignores a counter that
 /// falls, but a program that gives each store a new name must not grow without end.
 const NAMES_KEPT: usize = 1_024;
@@ -117,7 +159,7 @@ impl Metrics {
             self.remove(&dropped);
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        gauge!("transom_last_publish_timestamp_seconds").set(now);
+        gauge!(PUBLISHED.0).set(now);
     }
 
     /// Stops publishing these stores. Their counters are kept, in the order that they went.
@@ -212,44 +254,33 @@ impl Registration {
             return;
         };
         self.set_counters([
-            ("transom_entries_accepted_total", None, stats.accepted),
-            ("transom_entries_refused_total", None, stats.refused),
-            ("transom_panics_total", None, stats.panics),
-            ("transom_entries_gone_total", Some("expired"), stats.expired),
-            (
-                "transom_entries_gone_total",
-                Some("overflow"),
-                stats.overflowed,
-            ),
-            ("transom_entries_gone_total", Some("evicted"), stats.evicted),
-            (
-                "transom_entries_gone_total",
-                Some("replaced"),
-                stats.replaced,
-            ),
-            ("transom_entries_gone_total", Some("removed"), stats.removed),
+            (ACCEPTED, None, stats.accepted),
+            (REFUSED, None, stats.refused),
+            (PANICS, None, stats.panics),
+            (GONE, Some("expired"), stats.expired),
+            (GONE, Some("overflow"), stats.overflowed),
+            (GONE, Some("evicted"), stats.evicted),
+            (GONE, Some("replaced"), stats.replaced),
+            (GONE, Some("removed"), stats.removed),
         ]);
-        self.set_gauge("transom_entries_resident", stats.resident as f64);
-        self.set_gauge("transom_unfreed_allocations", stats.unfreed as f64);
-        self.set_gauge("transom_overdue_seconds", stats.overdue.as_secs_f64());
+        self.set_gauge(RESIDENT, stats.resident as f64);
+        self.set_gauge(UNFREED, stats.unfreed as f64);
+        self.set_gauge(OVERDUE, stats.overdue.as_secs_f64());
     }
 
     fn publish_sweeper(&self, sweeper: &SweeperMonitor) {
         let health = sweeper.health();
         self.set_counters([
-            ("transom_sweeper_passes_total", None, health.passes),
-            ("transom_sweeper_panics_total", None, health.panics),
+            (PASSES, None, health.passes),
+            (SWEEPER_PANICS, None, health.panics),
         ]);
-        self.set_gauge("transom_sweeper_healthy", f64::from(health.is_healthy()));
-        self.set_gauge(
-            "transom_sweeper_last_pass_age_seconds",
-            health.since_last_pass.as_secs_f64(),
-        );
-        self.set_gauge("transom_sweeper_lag_seconds", health.lag.as_secs_f64());
-        self.set_gauge("transom_sweeper_stores", health.stores as f64);
+        self.set_gauge(HEALTHY, f64::from(health.is_healthy()));
+        self.set_gauge(PASS_AGE, health.since_last_pass.as_secs_f64());
+        self.set_gauge(LAG, health.lag.as_secs_f64());
+        self.set_gauge(STORES, health.stores as f64);
     }
 
-    fn set_counters<const N: usize>(&self, counts: [(&'static str, Option<&'static str>, u64); N]) {
+    fn set_counters<const N: usize>(&self, counts: [(Metric, Option<&'static str>, u64); N]) {
         for (index, (metric, cause, count)) in counts.into_iter().enumerate() {
             let total = self.inherited[index] + count;
             let total = self.published[index]
@@ -257,59 +288,26 @@ impl Registration {
                 .max(total);
             let mut labels = vec![self.label.clone()];
             labels.extend(cause.map(|cause| Label::new("cause", cause)));
-            counter!(metric, labels).absolute(total);
+            counter!(metric.0, labels).absolute(total);
         }
     }
 
-    fn set_gauge(&self, metric: &'static str, value: f64) {
-        gauge!(metric, vec![self.label.clone()]).set(value);
+    fn set_gauge(&self, metric: Metric, value: f64) {
+        gauge!(metric.0, vec![self.label.clone()]).set(value);
     }
 }
 
 /// Done at each publish, since the recorder may have been installed after the last.
 fn describe() {
-    describe_counter!("transom_entries_accepted_total", "Entries taken in.");
-    describe_counter!("transom_entries_refused_total", "Entries turned away.");
-    describe_counter!("transom_entries_gone_total", "Entries that left, by cause.");
-    describe_counter!(
-        "transom_panics_total",
-        "Panics in listeners and destructors."
-    );
-    describe_counter!(
-        "transom_sweeper_passes_total",
-        "Passes over all its stores."
-    );
-    describe_counter!("transom_sweeper_panics_total", "Panics on its thread.");
-    describe_gauge!(
-        "transom_entries_resident",
-        "Entries live or awaiting a trim."
-    );
-    describe_gauge!(
-        "transom_unfreed_allocations",
-        "Allocations that have left and await freeing."
-    );
-    describe_gauge!("transom_sweeper_healthy", "1 if the sweeper is keeping up.");
-    describe_gauge!("transom_sweeper_stores", "Stores that it serves.");
-    describe_gauge!(
-        "transom_overdue_seconds",
-        Unit::Seconds,
-        "Wait of the oldest expired entry."
-    );
-    describe_gauge!(
-        "transom_sweeper_last_pass_age_seconds",
-        Unit::Seconds,
-        "Time since a pass."
-    );
-    describe_gauge!(
-        "transom_sweeper_lag_seconds",
-        Unit::Seconds,
-        "Longest wait among its stores."
-    );
-    describe_gauge!(
-        "transom_last_publish_timestamp_seconds",
-        Unit::Seconds,
-        "Time of these values."
-    );
+    for Metric(name, help) in [ACCEPTED, REFUSED, GONE, PANICS, PASSES, SWEEPER_PANICS] {
+        describe_counter!(name, help);
+    }
+    for Metric(name, help) in [RESIDENT, UNFREED, HEALTHY, STORES] {
+        describe_gauge!(name, help);
+    }
+    for Metric(name, help) in [OVERDUE, PASS_AGE, LAG, PUBLISHED] {
+        describe_gauge!(name, Unit::Seconds, help);
+    }
 }
 
 /// `name` with nothing that an exporter's format treats as syntax. Different names stay different.

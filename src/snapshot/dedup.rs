@@ -6,8 +6,8 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_added, check_capacity, check_distinct, save_record_table};
 use super::portable::Portable;
-use super::records::DedupRecord;
-use super::store::Keep;
+use super::records::{DedupRecord, StoreKind};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::horizon::end_after;
@@ -26,14 +26,14 @@ impl<K> DedupRecord<K> {
     }
 }
 
-impl<K, S> Dedup<K, S>
-where
-    K: Shareable + Portable + Clone + Hash + Eq,
-    S: Shareable + BuildHasher,
-{
-    pub(super) fn save_records(
+impl<K: Shareable + Portable + Clone, S: Shareable> Save for Dedup<K, S> {
+    const KIND: StoreKind = StoreKind::Dedup;
+    type Record = DedupRecord<K>;
+    type Key = K;
+
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, DedupRecord<K>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
         keep: Keep<'_, K>,
     ) -> Result<()> {
         let Keyed { table, policy, .. } = &**self.engine();
@@ -48,7 +48,7 @@ where
         )?;
         // The horizon is read after the ids, and its history last, so that both cover any change made meanwhile.
         let (horizon, latest) = (table.horizon().get(), policy.history.latest(self.now()));
-        sink.put(&DedupRecord::<K>::Settings {
+        sink.put(&Self::Record::Settings {
             horizon: horizon.as_nanos(),
             latest: latest.as_nanos(),
             max_len: table.locals().limit().map(|ids| ids as u64),
@@ -58,17 +58,23 @@ where
             .saved(latest)
             .into_iter()
             .try_for_each(|(end, horizon)| {
-                sink.put(&DedupRecord::<K>::PastHorizon {
+                sink.put(&Self::Record::PastHorizon {
                     end: end.as_nanos(),
                     horizon: horizon.as_nanos(),
                 })
             })
     }
+}
 
-    pub(super) fn load_records(
+impl<K, S> Load for Dedup<K, S>
+where
+    K: Shareable + Portable + Clone + Hash + Eq,
+    S: Shareable + BuildHasher,
+{
+    fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<DedupRecord<K>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let Keyed { table, policy, .. } = &**self.engine();
         let mut loader = Loader::new(table, mode, WhenFull::Refuse);
@@ -101,7 +107,7 @@ where
         check_capacity(loader.fit(), table, ("max_len", saved_capacity))
     }
 
-    pub(super) fn check_records(&self, records: &[DedupRecord<K>]) -> Result<()> {
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
         check_distinct(records.iter().filter_map(DedupRecord::id))
     }
 }

@@ -1,8 +1,4 @@
 //! `save` and `merge` on the stores, `restore` on their builders, and checkpoints.
-#![expect(
-    private_bounds,
-    reason = "the stores' impls that have them have no public method"
-)]
 
 // The format.
 mod aliases;
@@ -41,30 +37,29 @@ use serde::de::DeserializeOwned;
 pub use self::checkpoint::{Checkpoint, CheckpointWriter};
 pub use self::error::SnapshotError;
 use self::file::Replacement;
-use self::records::StoreKind;
-use self::store::{clock_of, restored, save};
+use self::store::{Save, load, merge, save};
 use self::stream::RecordReader;
 use crate::base::summary::Summary;
-use crate::keyed::LoadMode;
 use crate::stores::{
     Dedup, DedupBuilder, RateLimiter, RateLimiterBuilder, Rollup, RollupBuilder, RollupMap,
     RollupMapBuilder, TtlMap, TtlMapBuilder, TtlQueue, TtlQueueBuilder, Window, WindowBuilder,
     WindowMap, WindowMapBuilder, WindowSet, WindowSetBuilder,
 };
 
+fn restore<B, S: Save, R: Read>(
+    builder: B,
+    reader: R,
+    build: impl FnOnce(B, &mut RecordReader<R, S::Record>) -> Result<S, SnapshotError>,
+) -> Result<S, SnapshotError> {
+    build(builder, &mut RecordReader::open(reader, S::KIND)?)
+}
+
 /// The methods, for a store of `$data` types with the given key and hasher, or with the given bounds.
 /// `$other_settings` says what a builder with other bounds restores, and `$build` how it takes the records.
 /// A store with a `$key` gets `save_where`. One gets `merge` with `$both`, which says what comes of the two sides.
 macro_rules! snapshot_methods {
     ($store:ident, $($rest:tt)*) => {
-        snapshot_methods!(
-            by |builder: Self, source| {
-                let store = builder.build()?;
-                store.load_records(LoadMode::Restore, restored(source, clock_of(&store))?)?;
-                Ok(store)
-            };
-            $store, $($rest)*
-        );
+        snapshot_methods!(by |builder, records| load(builder.build()?, records); $store, $($rest)*);
     };
     (
         by $build:expr;
@@ -101,7 +96,7 @@ macro_rules! snapshot_methods {
             /// If `writer` fails, an entry takes more than 16 MiB, or a key or value does not
             /// deserialize from what it serializes to. What was written by then does not restore.
             pub fn save(&self, writer: impl Write) -> Result<(), SnapshotError> {
-                save(self, StoreKind::$store, writer, |sink| self.save_records(sink $(, &mut |_: &$key| true)?))
+                save(self, writer, &mut |_| true)
             }
 
             /// Like [`save`](Self::save), to a temporary file that is synced and then renamed to
@@ -136,7 +131,7 @@ macro_rules! snapshot_methods {
                     writer: impl Write,
                     mut keep: impl FnMut(&$key) -> bool,
                 ) -> Result<(), SnapshotError> {
-                    save(self, StoreKind::$store, writer, |sink| self.save_records(sink, &mut keep))
+                    save(self, writer, &mut keep)
                 }
             )?
 
@@ -162,9 +157,7 @@ macro_rules! snapshot_methods {
                 /// other types. Also if it is later than the store's time, unless that is on a system clock. The
                 /// store is then as it was.
                 pub fn merge(&self, reader: impl Read) -> Result<(), SnapshotError> {
-                    let records = RecordReader::open(reader, StoreKind::$store)?.read_all(clock_of(self))?;
-                    self.check_records(&records)?;
-                    self.load_records(LoadMode::Merge, records.into_iter().map(Ok))
+                    merge(self, reader)
                 }
             )?
         }
@@ -189,7 +182,7 @@ macro_rules! snapshot_methods {
             /// If a setting is invalid, or the snapshot is truncated, altered, newer than this
             /// release, or of another kind of store or other types. The [`SnapshotError`] says which.
             pub fn restore(self, reader: impl Read) -> Result<$store<$($param),*>, SnapshotError> {
-                $build(self, RecordReader::open(reader, StoreKind::$store)?)
+                restore(self, reader, $build)
             }
 
             /// Like [`restore`](Self::restore), from a file that holds one snapshot.

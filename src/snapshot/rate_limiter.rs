@@ -6,22 +6,22 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_logs, load_logs, save_leaves, start_logs};
 use super::portable::Portable;
-use super::records::LogRecord;
-use super::store::Keep;
+use super::records::{LogRecord, StoreKind};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::engines::limiter::SavedCalls;
 use crate::keyed::{LoadMode, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::RateLimiter;
 
-impl<K, S> RateLimiter<K, S>
-where
-    K: Shareable + Portable + Clone + Hash + Eq,
-    S: Shareable + BuildHasher,
-{
-    pub(super) fn save_records(
+impl<K: Shareable + Portable + Clone + Eq, S: Shareable> Save for RateLimiter<K, S> {
+    const KIND: StoreKind = StoreKind::RateLimiter;
+    type Record = LogRecord<K, u64>;
+    type Key = K;
+
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, LogRecord<K, u64>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
         keep: Keep<'_, K>,
     ) -> Result<()> {
         let (table, mut saved) = (&*self.engine().table, SavedCalls::default());
@@ -35,24 +35,30 @@ where
             saved.iter(limits).try_for_each(|call| {
                 // A key whose calls have no cost is left out.
                 if let Some(key) = key.take() {
-                    sink.put(&LogRecord::<K, u64>::Key {
+                    sink.put(&Self::Record::Key {
                         key,
                         last_write: saved.as_of.as_nanos(),
                         expired: saved.expired(limits, table.context().now()) as u64,
                     })?;
                 }
-                sink.put(&LogRecord::<K, u64>::Entry {
+                sink.put(&Self::Record::Entry {
                     timestamp: call.time.as_nanos(),
                     value: call.cost,
                 })
             })
         })
     }
+}
 
-    pub(super) fn load_records(
+impl<K, S> Load for RateLimiter<K, S>
+where
+    K: Shareable + Portable + Clone + Hash + Eq,
+    S: Shareable + BuildHasher,
+{
+    fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<LogRecord<K, u64>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let keyed = self.engine();
         load_logs(&keyed.table, mode, records, |loader, log| {
@@ -65,7 +71,7 @@ where
         })
     }
 
-    pub(super) fn check_records(&self, records: &[LogRecord<K, u64>]) -> Result<()> {
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
         check_logs(records)
     }
 }

@@ -5,8 +5,9 @@ use std::iter;
 
 use super::error::{Result, SnapshotError};
 use super::portable::Portable;
-use super::records::RollupRecord;
+use super::records::{RollupRecord, StoreKind};
 use super::step::Step;
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
@@ -33,10 +34,15 @@ impl<'a, S> RollupRecord<&'a S> {
     }
 }
 
-impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Rollup<V, S> {
-    pub(super) fn save_records(
+impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Save for Rollup<V, S> {
+    const KIND: StoreKind = StoreKind::Rollup;
+    type Record = RollupRecord<S>;
+    type Key = ();
+
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, RollupRecord<S>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        _: Keep<'_, ()>,
     ) -> Result<()> {
         let mut slots = self.engine().slots(Timestamp::MIN..=Timestamp::MAX);
         sink.start(self.now())?;
@@ -47,11 +53,13 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Rollup<V, S> {
         }
         Ok(())
     }
+}
 
-    pub(super) fn load_records(
+impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Load for Rollup<V, S> {
+    fn load_records(
         &self,
         _: LoadMode,
-        records: impl Iterator<Item = Result<RollupRecord<S>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let mut total = 0;
         for record in records {
@@ -63,7 +71,7 @@ impl<V: Send + Sync + 'static, S: Portable + Summary<V>> Rollup<V, S> {
         Ok(())
     }
 
-    pub(super) fn check_records(&self, records: &[RollupRecord<S>]) -> Result<()> {
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
         records
             .iter()
             .try_fold(self.stats().accepted, count)

@@ -7,10 +7,10 @@ use std::iter;
 use super::error::{Result, SnapshotError};
 use super::keyed::{check_added, check_distinct, save_leaves};
 use super::portable::Portable;
-use super::records::{RollupMapRecord, RollupRecord};
+use super::records::{RollupMapRecord, RollupRecord, StoreKind};
 use super::rollup::count;
 use super::step::Step;
-use super::store::Keep;
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::error::ConfigError;
 use crate::base::summary::Summary;
@@ -20,6 +20,61 @@ use crate::engines::rollup_map::{Rollups, SavedTiers, Tier};
 use crate::keyed::{LoadMode, Loader, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::RollupMap;
+
+impl<K, V, S, H> Save for RollupMap<K, V, S, H>
+where
+    K: Shareable + Portable + Clone,
+    V: Shareable,
+    S: Portable + Summary<V>,
+    H: Shareable,
+{
+    const KIND: StoreKind = StoreKind::RollupMap;
+    type Record = RollupMapRecord<K, S>;
+    type Key = K;
+
+    fn save_records(
+        &self,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        keep: Keep<'_, K>,
+    ) -> Result<()> {
+        let table = &self.engine().table;
+        sink.start(self.now())?;
+        let max_ages = table.settings.0.iter().map(|tier| tier.max_age.as_nanos());
+        let max_ages = max_ages.collect();
+        sink.put(&Self::Record::Tiers { max_ages })?;
+        let copy = |from, keys: &mut Vec<_>| {
+            table.visit_contents(from, |key, contents| {
+                keys.push((key.clone(), contents.share()))
+            })
+        };
+        save_leaves(table, copy, |(key, contents)| {
+            if keep(&key) {
+                let (now, last) = (self.now(), table.settings.last());
+                sink.put(&Self::Record::Key {
+                    key,
+                    last_write: contents.get().last_write().as_nanos(),
+                    expired_before: last.max_age.oldest_live(now).as_nanos(),
+                })?;
+                for &tier in &table.settings.0 {
+                    let range = match tier.index == last.index {
+                        true => Timestamp::MIN..=Timestamp::MAX,
+                        false => tier.max_age.oldest_live(now)..=Timestamp::MAX,
+                    };
+                    let count_panic = || table.context().count_panic();
+                    let whole = contents.get().slots(tier, range.clone(), &count_panic);
+                    for slot in whole.range(range).flat_map(RollupRecord::of) {
+                        let tier = tier.index as u64;
+                        sink.put(&RollupMapRecord::<K, &S>::Slot { tier, slot })?;
+                    }
+                }
+            }
+            if let Some(last) = contents.release() {
+                table.drop_queue.push(last);
+            }
+            Ok(())
+        })
+    }
+}
 
 /// The keys in `records`, for a `table` that has accepted `total` values. Each tier takes the time
 /// slots of the saved one that `summarize_within` would have asked for its `max_age`.
@@ -94,60 +149,17 @@ fn keys<K: Shareable, V: Shareable, S: Summary<V>>(
     Ok(iter::from_fn(move || next_key().transpose()))
 }
 
-impl<K, V, S, H> RollupMap<K, V, S, H>
+impl<K, V, S, H> Load for RollupMap<K, V, S, H>
 where
     K: Shareable + Portable + Clone + Hash + Eq,
     V: Shareable,
     S: Portable + Summary<V>,
     H: Shareable + BuildHasher,
 {
-    pub(super) fn save_records(
-        &self,
-        sink: &mut RecordWriter<impl Write, RollupMapRecord<K, S>>,
-        keep: Keep<'_, K>,
-    ) -> Result<()> {
-        let table = &self.engine().table;
-        sink.start(self.now())?;
-        let max_ages = table.settings.0.iter().map(|tier| tier.max_age.as_nanos());
-        let max_ages = max_ages.collect();
-        sink.put(&RollupMapRecord::<K, S>::Tiers { max_ages })?;
-        let copy = |from, keys: &mut Vec<_>| {
-            table.visit_contents(from, |key, contents| {
-                keys.push((key.clone(), contents.share()))
-            })
-        };
-        save_leaves(table, copy, |(key, contents)| {
-            if keep(&key) {
-                let (now, last) = (self.now(), table.settings.last());
-                sink.put(&RollupMapRecord::<K, S>::Key {
-                    key,
-                    last_write: contents.get().last_write().as_nanos(),
-                    expired_before: last.max_age.oldest_live(now).as_nanos(),
-                })?;
-                for &tier in &table.settings.0 {
-                    let range = match tier.index == last.index {
-                        true => Timestamp::MIN..=Timestamp::MAX,
-                        false => tier.max_age.oldest_live(now)..=Timestamp::MAX,
-                    };
-                    let count_panic = || table.context().count_panic();
-                    let whole = contents.get().slots(tier, range.clone(), &count_panic);
-                    for slot in whole.range(range).flat_map(RollupRecord::of) {
-                        let tier = tier.index as u64;
-                        sink.put(&RollupMapRecord::<K, &S>::Slot { tier, slot })?;
-                    }
-                }
-            }
-            if let Some(last) = contents.release() {
-                table.drop_queue.push(last);
-            }
-            Ok(())
-        })
-    }
-
-    pub(super) fn load_records(
+    fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<RollupMapRecord<K, S>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let keyed = self.engine();
         let mut loader = Loader::new(&keyed.table, mode, keyed.table.when_full);
@@ -165,11 +177,6 @@ where
         }
         // It evicts, so it fits.
         loader.fit();
-        Ok(())
-    }
-
-    /// `load_records` checks them, as it gathers the keys.
-    pub(super) fn check_records(&self, _: &[RollupMapRecord<K, S>]) -> Result<()> {
         Ok(())
     }
 }

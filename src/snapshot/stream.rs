@@ -26,6 +26,12 @@ const SKIPPED: &str =
     "is skipped, and what follows would be read in its place; remove `skip_serializing_if`";
 
 #[derive(Serialize, Deserialize)]
+struct Start {
+    kind: StoreKind,
+    time: u64,
+}
+
+#[derive(Serialize, Deserialize)]
 struct End {
     records: u64,
     time: u64,
@@ -137,8 +143,11 @@ impl<W: Write, T: Portable> RecordWriter<W, T> {
 
     /// Starts the stream, with a time no earlier than the store's when the records were chosen.
     pub(super) fn start(&mut self, now: Timestamp) -> Result<()> {
-        let start = (self.kind, now.as_nanos(), self.step.0);
-        encode(&start, &mut self.frames.payload)?;
+        let (kind, time) = (self.kind, now.as_nanos());
+        encode(
+            &(Start { kind, time }, self.step.0),
+            &mut self.frames.payload,
+        )?;
         Ok(self.frames.end_frame()?)
     }
 
@@ -282,8 +291,8 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
     pub(super) fn open(reader: R, kind: StoreKind) -> Result<Self> {
         let frames = open_frames(reader, kind)?;
         let malformed = |_| SnapshotError::Malformed("its first frame does not decode");
-        let ((_, time), rest) =
-            postcard::take_from_bytes::<(StoreKind, u64)>(frames.payload()).map_err(malformed)?;
+        let (start, rest) =
+            postcard::take_from_bytes::<Start>(frames.payload()).map_err(malformed)?;
         let step = Step(if rest.is_empty() {
             0
         } else {
@@ -293,7 +302,7 @@ impl<R: Read, T: Portable> RecordReader<R, T> {
             position: frames.payload().len(),
             frames,
             records: 0,
-            time,
+            time: start.time,
             step,
             has_ended: false,
             comparison: Comparison::default(),

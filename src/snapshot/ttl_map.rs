@@ -6,8 +6,8 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_added, check_distinct, save_record_table};
 use super::portable::Portable;
-use super::records::TtlMapRecord;
-use super::store::Keep;
+use super::records::{StoreKind, TtlMapRecord};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::keyed::records::{Draft, Limits, Seen};
@@ -16,15 +16,19 @@ use crate::per_cpu::engine::Handle;
 use crate::stores::TtlMap;
 use crate::stores::ttl_map::policy::Entries;
 
-impl<K, V, S> TtlMap<K, V, S>
+impl<K, V, S> Save for TtlMap<K, V, S>
 where
-    K: Shareable + Portable + Clone + Hash + Eq,
+    K: Shareable + Portable + Clone,
     V: Shareable + Portable + Clone,
-    S: Shareable + BuildHasher,
+    S: Shareable,
 {
-    pub(super) fn save_records(
+    const KIND: StoreKind = StoreKind::TtlMap;
+    type Record = TtlMapRecord<K, V>;
+    type Key = K;
+
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, TtlMapRecord<K, V>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
         keep: Keep<'_, K>,
     ) -> Result<()> {
         let table = &self.engine().table;
@@ -39,11 +43,18 @@ where
         };
         save_record_table(table, sink, record, |record| keep(&record.key))
     }
+}
 
-    pub(super) fn load_records(
+impl<K, V, S> Load for TtlMap<K, V, S>
+where
+    K: Shareable + Portable + Clone + Hash + Eq,
+    V: Shareable + Portable + Clone,
+    S: Shareable + BuildHasher,
+{
+    fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<TtlMapRecord<K, V>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let mut loader = Loader::new(&self.engine().table, mode, WhenFull::Evict);
         for record in records {
@@ -66,7 +77,7 @@ where
         Ok(())
     }
 
-    pub(super) fn check_records(&self, records: &[TtlMapRecord<K, V>]) -> Result<()> {
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
         check_distinct(records.iter().map(|record| &record.key))
     }
 }

@@ -4,17 +4,23 @@ use std::io::{Read, Write};
 
 use super::error::{Result, SnapshotError};
 use super::portable::Portable;
-use super::records::TtlQueueRecord;
+use super::records::{StoreKind, TtlQueueRecord};
+use super::store::{Keep, Save};
 use super::stream::{RecordReader, RecordWriter};
 use crate::base::time::{Deadline, Span, Timestamp};
 use crate::engines::queue::{LoadError, Loader, Origin, Saved, Term};
 use crate::per_cpu::engine::{Engine, Handle};
 use crate::stores::{Ticket, TtlQueue, TtlQueueBuilder};
 
-impl<T: Portable + Clone + Send + Sync + 'static> TtlQueue<T> {
-    pub(super) fn save_records(
+impl<T: Portable + Clone + Send + Sync + 'static> Save for TtlQueue<T> {
+    const KIND: StoreKind = StoreKind::TtlQueue;
+    type Record = TtlQueueRecord<T>;
+    type Key = ();
+
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, TtlQueueRecord<T>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        _: Keep<'_, ()>,
     ) -> Result<()> {
         let mut items = self.engine().saved();
         // The clock is read after the items, so that no more than `max_len` of the items are live at this time.
@@ -23,16 +29,19 @@ impl<T: Portable + Clone + Send + Sync + 'static> TtlQueue<T> {
     }
 }
 
-impl<T: Portable + Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
+impl<T: Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
     /// A queue cannot be filled once it is built, since its items keep their tickets.
     pub(super) fn load(
         self,
-        mut records: RecordReader<impl Read, TtlQueueRecord<T>>,
-    ) -> Result<TtlQueue<T>> {
+        records: &mut RecordReader<impl Read, TtlQueueRecord<T>>,
+    ) -> Result<TtlQueue<T>>
+    where
+        T: Portable,
+    {
         let (settings, reporter) = self.into_parts()?;
         records.start(&reporter.context.clock)?;
         let mut loader = Loader::new(settings, reporter);
-        for record in &mut records {
+        for record in &mut *records {
             loader.load(record?.into()).map_err(|error| match error {
                 LoadError::Ticket => {
                     SnapshotError::Malformed("a ticket is out of order or out of range")
@@ -47,10 +56,17 @@ impl<T: Portable + Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
 }
 
 impl<T> From<Saved<T>> for TtlQueueRecord<T> {
-    fn from(saved: Saved<T>) -> Self {
-        let (ticket, origin, term) = (u128::from(saved.ticket), saved.origin, saved.term);
+    fn from(
+        Saved {
+            ticket,
+            origin,
+            term,
+            value,
+        }: Saved<T>,
+    ) -> Self {
+        let ticket = u128::from(ticket);
         Self {
-            item: saved.value,
+            item: value,
             ticket_issuer: (ticket >> 64) as u64,
             ticket_number: ticket as u64,
             pushed_at: origin.pushed_at.as_nanos(),

@@ -5,7 +5,8 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::DELIVERY_TIMEOUT;
 use super::portable::Portable;
-use super::records::{FloorCause, WindowRecord};
+use super::records::{FloorCause, StoreKind, WindowRecord};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
@@ -14,10 +15,15 @@ use crate::keyed::LoadMode;
 use crate::per_cpu::engine::Handle;
 use crate::stores::Window;
 
-impl<V: Portable + Clone + Send + Sync + 'static> Window<V> {
-    pub(super) fn save_records(
+impl<V: Portable + Clone + Send + Sync + 'static> Save for Window<V> {
+    const KIND: StoreKind = StoreKind::Window;
+    type Record = WindowRecord<V>;
+    type Key = ();
+
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, WindowRecord<V>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
+        _: Keep<'_, ()>,
     ) -> Result<()> {
         self.engine().deliver_merged(DELIVERY_TIMEOUT);
         self.engine().export(|record| {
@@ -49,11 +55,13 @@ impl<V: Portable + Clone + Send + Sync + 'static> Window<V> {
             sink.put(&record)
         })
     }
+}
 
-    pub(super) fn load_records(
+impl<V: Portable + Clone + Send + Sync + 'static> Load for Window<V> {
+    fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<WindowRecord<V>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let now = self.now();
         let convert = |record| match record {
@@ -83,10 +91,5 @@ impl<V: Portable + Clone + Send + Sync + 'static> Window<V> {
             LoadMode::Restore => self.engine().import(records),
             LoadMode::Merge => self.engine().merge_exported(records),
         }
-    }
-
-    /// A window takes any records.
-    pub(super) fn check_records(&self, _: &[WindowRecord<V>]) -> Result<()> {
-        Ok(())
     }
 }

@@ -6,22 +6,26 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_logs, load_logs, save_leaves, start_logs};
 use super::portable::Portable;
-use super::records::LogRecord;
-use super::store::Keep;
+use super::records::{LogRecord, StoreKind};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::keyed::{LoadMode, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::WindowMap;
 
-impl<K, V, S> WindowMap<K, V, S>
+impl<K, V, S> Save for WindowMap<K, V, S>
 where
-    K: Shareable + Portable + Clone + Hash + Eq,
+    K: Shareable + Portable + Clone + Eq,
     V: Shareable + Portable + Clone,
-    S: Shareable + BuildHasher,
+    S: Shareable,
 {
-    pub(super) fn save_records(
+    const KIND: StoreKind = StoreKind::WindowMap;
+    type Record = LogRecord<K, V>;
+    type Key = K;
+
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, LogRecord<K, V>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
         keep: Keep<'_, K>,
     ) -> Result<()> {
         let table = &self.engine().table;
@@ -29,7 +33,7 @@ where
         let copy = |from, logs: &mut _| table.unreported(from, logs);
         save_leaves(table, copy, |log| {
             if keep(&log.key) {
-                sink.put(&LogRecord::<K, V>::Key {
+                sink.put(&Self::Record::Key {
                     key: log.key,
                     last_write: log.last_write.as_nanos(),
                     expired: log.expired as u64,
@@ -45,11 +49,18 @@ where
             Ok(())
         })
     }
+}
 
-    pub(super) fn load_records(
+impl<K, V, S> Load for WindowMap<K, V, S>
+where
+    K: Shareable + Portable + Clone + Hash + Eq,
+    V: Shareable + Portable + Clone,
+    S: Shareable + BuildHasher,
+{
+    fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<LogRecord<K, V>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         let keyed = self.engine();
         load_logs(&keyed.table, mode, records, |loader, log| {
@@ -57,7 +68,7 @@ where
         })
     }
 
-    pub(super) fn check_records(&self, records: &[LogRecord<K, V>]) -> Result<()> {
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
         check_logs(records)
     }
 }

@@ -6,8 +6,8 @@ use std::io::Write;
 use super::error::Result;
 use super::keyed::{check_added, check_distinct, save_record_table};
 use super::portable::Portable;
-use super::records::WindowSetRecord;
-use super::store::Keep;
+use super::records::{StoreKind, WindowSetRecord};
+use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
 use crate::base::time::{Deadline, Timestamp};
 use crate::engines::window_set::Memberships;
@@ -16,15 +16,15 @@ use crate::keyed::{LoadMode, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::WindowSet;
 
-impl<M, S> WindowSet<M, S>
-where
-    M: Shareable + Portable + Clone + Hash + Eq,
-    S: Shareable + BuildHasher,
-{
+impl<M: Shareable + Portable + Clone, S: Shareable> Save for WindowSet<M, S> {
+    const KIND: StoreKind = StoreKind::WindowSet;
+    type Record = WindowSetRecord<M>;
+    type Key = M;
+
     // A walk by hash misses no member that moves, as a walk in order of time could.
-    pub(super) fn save_records(
+    fn save_records(
         &self,
-        sink: &mut RecordWriter<impl Write, WindowSetRecord<M>>,
+        sink: &mut RecordWriter<impl Write, Self::Record>,
         keep: Keep<'_, M>,
     ) -> Result<()> {
         let table = self.engine().table();
@@ -36,11 +36,17 @@ where
         };
         save_record_table(table, sink, record, |record| keep(&record.member))
     }
+}
 
-    pub(super) fn load_records(
+impl<M, S> Load for WindowSet<M, S>
+where
+    M: Shareable + Portable + Clone + Hash + Eq,
+    S: Shareable + BuildHasher,
+{
+    fn load_records(
         &self,
         mode: LoadMode,
-        records: impl Iterator<Item = Result<WindowSetRecord<M>>>,
+        records: impl Iterator<Item = Result<Self::Record>>,
     ) -> Result<()> {
         // Members that are written again in order break ties as they did, and get sequence numbers that differ.
         let mut members = records.collect::<Result<Vec<_>>>()?;
@@ -58,7 +64,7 @@ where
         ))
     }
 
-    pub(super) fn check_records(&self, records: &[WindowSetRecord<M>]) -> Result<()> {
+    fn check(&self, records: &[Self::Record]) -> Result<()> {
         check_distinct(records.iter().map(|record| &record.member))
     }
 }

@@ -6,14 +6,14 @@
 #[inline]
 pub(super) fn uptime() -> u64 {
     #[cfg(target_os = "linux")]
-    let clock = libc::CLOCK_BOOTTIME;
+    const CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
     #[cfg(target_vendor = "apple")]
-    let clock = libc::CLOCK_MONOTONIC_RAW;
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_RAW;
 
     // SAFETY: a `timespec` is integers, so zeros are valid. The call writes one through the pointer.
     let (status, time) = unsafe {
         let mut time: libc::timespec = std::mem::zeroed();
-        (libc::clock_gettime(clock, &mut time), time)
+        (libc::clock_gettime(CLOCK, &mut time), time)
     };
     assert!(status == 0, "the system has no steady clock");
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64

@@ -10,13 +10,14 @@ pub trait Refuser<In, Out> {
     fn respond(&self, request: &Request<In>, decision: Decision) -> Response<Out>;
 }
 
-/// `429 Too Many Requests`, or gRPC's status 8, `RESOURCE_EXHAUSTED`, with an empty body.
+/// `429 Too Many Requests`, or gRPC's `RESOURCE_EXHAUSTED`, with an empty body.
 #[derive(Clone, Copy, Debug)]
 pub struct EmptyRefusal;
 
 impl<In, Out: Default> Refuser<In, Out> for EmptyRefusal {
     fn respond(&self, request: &Request<In>, _: Decision) -> Response<Out> {
         const GRPC: &[u8] = b"application/grpc";
+        const RESOURCE_EXHAUSTED: u16 = 8;
         let is_grpc = |kind: &&HeaderValue| {
             (kind.as_bytes().get(..GRPC.len())).is_some_and(|it| it.eq_ignore_ascii_case(GRPC))
         };
@@ -25,7 +26,7 @@ impl<In, Out: Default> Refuser<In, Out> for EmptyRefusal {
         if let Some(kind) = request.headers().get(CONTENT_TYPE).filter(is_grpc) {
             let headers = response.headers_mut();
             headers.insert(CONTENT_TYPE, kind.clone());
-            headers.insert("grpc-status", 8.into());
+            headers.insert("grpc-status", RESOURCE_EXHAUSTED.into());
         } else {
             *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
         }

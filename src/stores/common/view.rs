@@ -1,8 +1,9 @@
 //! The methods of a view, written once for every store that has one.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
+use std::time::Duration;
 
-use crate::base::time::Timestamp;
+use crate::base::time::{Span, Timestamp};
 
 /// The first time in `range`, and the first after it. `None` is beyond the last timestamp.
 pub(crate) fn half_open(
@@ -22,23 +23,54 @@ pub(crate) fn half_open(
     (start, end)
 }
 
-/// The public methods of a view, given the type of its values and the name of its iterator. An entry's *rank* is its
-/// index among the live entries, oldest first. The macro goes inside an `impl` that has these methods:
-///
-/// * `judged_at()`, the time at which the entries were judged.
-/// * `total()`, how many entries there are.
-/// * `rank(timestamp)`, how many entries are older than that.
-/// * `entries(ranks)`, the entries in a range of ranks that is in order, and within the total.
+/// The live entries of a view, oldest first. An entry's rank is its index among them.
+pub(crate) trait Ranked {
+    type Iter<'a>
+    where
+        Self: 'a;
+
+    /// The time at which the entries were judged.
+    fn judged_at(&self) -> Timestamp;
+
+    /// How many entries there are.
+    fn total(&self) -> usize;
+
+    /// How many entries are older than `timestamp`.
+    fn rank(&self, timestamp: Timestamp) -> usize;
+
+    /// The entries with these ranks. The range is in order, and within the total.
+    fn entries(&self, ranks: Range<usize>) -> Self::Iter<'_>;
+
+    /// The ranks of the entries in `range`. A range that runs backwards has none.
+    fn ranks_in(&self, range: impl RangeBounds<Timestamp>) -> Range<usize> {
+        let rank = |time: Option<Timestamp>| time.map_or(self.total(), |time| self.rank(time));
+        let (start, end) = half_open(range);
+        let start = if start == Some(Timestamp::MIN) {
+            0
+        } else {
+            rank(start)
+        };
+        start..rank(end).max(start)
+    }
+
+    /// The ranks of the entries that a `max_age` of `age` would keep.
+    fn ranks_within(&self, age: Duration) -> Range<usize> {
+        self.ranks_in(Span::from(age).oldest_live(self.judged_at())..)
+    }
+}
+
+/// The public methods of a view. It goes inside an `impl` of a type that is [`Ranked`], with the
+/// type of its values and the name of its iterator.
 macro_rules! view_methods {
     ($value:ty, $iter:ident) => {
         /// The store's time when the view was taken. Every answer is as of then.
         pub fn now(&self) -> Timestamp {
-            self.judged_at()
+            $crate::stores::common::Ranked::judged_at(self)
         }
 
         /// The number of live entries.
         pub fn len(&self) -> usize {
-            self.total()
+            $crate::stores::common::Ranked::total(self)
         }
 
         /// Whether there are no live entries.
@@ -58,44 +90,29 @@ macro_rules! view_methods {
 
         /// Every entry, oldest first.
         pub fn iter(&self) -> $iter<'_, $value> {
-            self.entries(0..self.len())
+            $crate::stores::common::Ranked::entries(self, 0..self.len())
         }
 
         /// The entries with timestamps in `range`, oldest first. One that runs backwards has none.
         pub fn range(&self, range: impl std::ops::RangeBounds<Timestamp>) -> $iter<'_, $value> {
-            self.entries(self.ranks_in(range))
+            use $crate::stores::common::Ranked;
+            Ranked::entries(self, Ranked::ranks_in(self, range))
         }
 
         /// The entries that a `max_age` of `age` would keep, oldest first.
         pub fn within(&self, age: std::time::Duration) -> $iter<'_, $value> {
-            self.entries(self.ranks_within(age))
+            use $crate::stores::common::Ranked;
+            Ranked::entries(self, Ranked::ranks_within(self, age))
         }
 
         /// The number of entries with timestamps in `range`, found without walking them.
         pub fn count(&self, range: impl std::ops::RangeBounds<Timestamp>) -> usize {
-            self.ranks_in(range).len()
+            $crate::stores::common::Ranked::ranks_in(self, range).len()
         }
 
         /// The number of entries that a `max_age` of `age` would keep, found without walking them.
         pub fn count_within(&self, age: std::time::Duration) -> usize {
-            self.ranks_within(age).len()
-        }
-
-        /// The ranks of the entries in `range`. A range that runs backwards has none.
-        fn ranks_in(&self, range: impl std::ops::RangeBounds<Timestamp>) -> Range<usize> {
-            let rank = |time: Option<Timestamp>| time.map_or(self.total(), |time| self.rank(time));
-            let (start, end) = $crate::stores::common::half_open(range);
-            let start = if start == Some(Timestamp::MIN) {
-                0
-            } else {
-                rank(start)
-            };
-            start..rank(end).max(start)
-        }
-
-        /// The ranks of the entries that a `max_age` of `age` would keep.
-        fn ranks_within(&self, age: std::time::Duration) -> Range<usize> {
-            self.ranks_in($crate::base::time::Span::from(age).oldest_live(self.now())..)
+            $crate::stores::common::Ranked::ranks_within(self, age).len()
         }
     };
 }

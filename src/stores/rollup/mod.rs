@@ -16,7 +16,7 @@ use crate::base::error::Rejected;
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::rollup::RollupSeries;
-use crate::series::writer::{ShardWriter, Sharded};
+use crate::series::writer::Sharded;
 
 /// A window that keeps one [`Summary`] for each slot of time, and lets the values go. Its memory follows
 /// the number of slots, whatever the rate.
@@ -84,7 +84,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Rollup<V, S> {
 
     /// A handle that owns a shard, for a thread that writes a lot.
     pub fn writer(&self) -> RollupWriter<V, S> {
-        RollupWriter(ShardWriter::new(&self.inner.arc()))
+        RollupWriter::new(&self.inner.arc())
     }
 
     /// The summary of the live slots whose last nanosecond is in `range`.

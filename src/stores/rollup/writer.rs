@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use crate::base::error::Rejected;
 use crate::base::summary::Summary;
@@ -27,11 +28,13 @@ use crate::series::writer::ShardWriter;
 /// assert_eq!(bytes.summarize(..).sum(), 5_050);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct RollupWriter<V: Send + Sync + 'static, S: Summary<V>>(
-    pub(super) ShardWriter<RollupSeries<V, S>>,
-);
+pub struct RollupWriter<V: Send + Sync + 'static, S: Summary<V>>(ShardWriter<RollupSeries<V, S>>);
 
 impl<V: Send + Sync + 'static, S: Summary<V>> RollupWriter<V, S> {
+    pub(super) fn new(engine: &Arc<RollupSeries<V, S>>) -> Self {
+        Self(ShardWriter::new(engine))
+    }
+
     /// Reads the store's clock.
     #[inline]
     pub fn now(&self) -> Timestamp {

@@ -16,7 +16,7 @@ use super::common::{Engine, EngineRef, store_handle};
 use crate::base::error::{ConfigError, Rejected};
 use crate::base::time::Timestamp;
 use crate::engines::window::{Change, Series};
-use crate::series::writer::{ShardWriter, Sharded};
+use crate::series::writer::Sharded;
 
 /// The newest entries of a stream, in the order of their timestamps. It trims itself as it is written.
 ///
@@ -94,12 +94,12 @@ impl<V: Clone + Send + Sync + 'static> Window<V> {
 
     /// A handle that owns a shard, for a thread that writes a lot.
     pub fn writer(&self) -> Writer<V> {
-        Writer(ShardWriter::new(&self.inner.arc()))
+        Writer::new(&self.inner.arc())
     }
 
     /// The live entries at this moment. It copies none of them.
     pub fn read(&self) -> WindowView<V> {
-        WindowView(self.inner.read())
+        WindowView::new(self.inner.read())
     }
 
     /// Removes the entries older than `timestamp`, and refuses such entries from now on. Until the clock

@@ -8,7 +8,7 @@ use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::engines::window::Moment;
 use crate::series::key::Key;
-use crate::stores::common::{summary_methods, view_methods};
+use crate::stores::common::{Ranked, summary_methods, view_methods};
 
 /// The live entries of a [`Window`](super::Window) at one moment, oldest first.
 ///
@@ -70,15 +70,23 @@ use crate::stores::common::{summary_methods, view_methods};
 /// assert_eq!(entries.count(), 0);
 /// ```
 #[must_use]
-pub struct WindowView<V>(pub(super) Moment<V>);
+pub struct WindowView<V>(Moment<V>);
 
 impl<V: Clone + Send + Sync + 'static> WindowView<V> {
+    pub(super) fn new(moment: Moment<V>) -> Self {
+        Self(moment)
+    }
+
     view_methods!(V, WindowIter);
     summary_methods!(V);
 
     fn summarize_between<S: Summary<V>>(&self, from: Timestamp, to: Option<Timestamp>) -> S {
         self.0.summarize(from, to)
     }
+}
+
+impl<V: Clone + Send + Sync + 'static> Ranked for WindowView<V> {
+    type Iter<'a> = WindowIter<'a, V>;
 
     fn judged_at(&self) -> Timestamp {
         self.0.now

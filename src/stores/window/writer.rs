@@ -1,6 +1,7 @@
 //! A handle that owns a shard.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::base::error::Rejected;
 use crate::base::time::Timestamp;
@@ -29,9 +30,13 @@ use crate::series::writer::ShardWriter;
 /// assert_eq!(window.read().len(), 100);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-pub struct Writer<V: Clone + Send + Sync + 'static>(pub(super) ShardWriter<Series<V>>);
+pub struct Writer<V: Clone + Send + Sync + 'static>(ShardWriter<Series<V>>);
 
 impl<V: Clone + Send + Sync + 'static> Writer<V> {
+    pub(super) fn new(engine: &Arc<Series<V>>) -> Self {
+        Self(ShardWriter::new(engine))
+    }
+
     /// Reads the store's clock.
     #[inline]
     pub fn now(&self) -> Timestamp {

@@ -10,7 +10,7 @@ use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::engines::window_map::{Garbage, SharedValues};
 use crate::reclaim::DropQueue;
-use crate::stores::common::{summary_methods, view_methods};
+use crate::stores::common::{Ranked, summary_methods, view_methods};
 
 /// One key's live entries as of one call, oldest first, with the methods of a
 /// [`WindowView`](crate::WindowView).
@@ -59,6 +59,13 @@ impl<V> WindowMapView<V> {
     fn summarize_between<S: Summary<V>>(&self, from: Timestamp, to: Option<Timestamp>) -> S {
         self.values.get().summarize(from, to)
     }
+}
+
+impl<V> Ranked for WindowMapView<V> {
+    type Iter<'a>
+        = WindowMapIter<'a, V>
+    where
+        V: 'a;
 
     fn judged_at(&self) -> Timestamp {
         self.now

@@ -10,6 +10,7 @@ use std::task::Poll;
 
 use tokio::sync::Notify;
 
+use crate::base::report::panics;
 use crate::base::sync::{AtomicUsize, Ordering, fence};
 
 pub(crate) struct Waiters {
@@ -61,6 +62,8 @@ impl Waiters {
             let mut woken = pin!(self.notify.notified());
             woken.as_mut().enable();
             if let Some(item) = take() {
+                // Dropping it may pass a wake-up on, and a waker that panics must not cost the caller its item.
+                panics::contain(|| woken.set(self.notify.notified()));
                 return item;
             }
             let mut next_look = pin!(next_look());

@@ -3,8 +3,8 @@
 use std::hash::Hash;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, mpsc};
-use std::task::Poll;
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
@@ -229,4 +229,40 @@ async fn each_member_reaches_one_of_the_consumers_while_others_keep_giving_up() 
         })
     });
     assert!(producer.join().unwrap());
+}
+
+struct Faulty;
+
+impl Wake for Faulty {
+    fn wake(self: Arc<Self>) {
+        std::panic::resume_unwind(Box::new(()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_keeps_its_member_although_the_next_ones_wakers_panic() {
+    let meanwhile = Arc::new(Mutex::new(None::<Box<dyn FnOnce() + Send>>));
+    let hook = Arc::clone(&meanwhile);
+    let clock = move || {
+        let work = hook.lock().unwrap().take();
+        work.into_iter().for_each(|work| work());
+        at(10)
+    };
+    let set = builder::<u64>().clock(clock).build().unwrap();
+    let mut first = Task::started(set.pop_async());
+    set.overwrite_at(at(20), 7).unwrap();
+
+    // It is woken again during its next look. It passes that on to one task, and hands over to the other.
+    let consumer = |set: WindowSet<u64>| Box::pin(async move { set.pop_async().await });
+    let others = Arc::new(Mutex::new([set.clone(), set.clone()].map(consumer)));
+    let (waiting, writer) = (Arc::clone(&others), set.clone());
+    *meanwhile.lock().unwrap() = Some(Box::new(move || {
+        let waker = Waker::from(Arc::new(Faulty));
+        for other in &mut *waiting.lock().unwrap() {
+            let polled = other.as_mut().poll(&mut Context::from_waker(&waker));
+            assert!(polled.is_pending());
+        }
+        writer.overwrite_at(at(10), 7).unwrap();
+    }));
+    assert_eq!(first.poll(), Poll::Ready((at(10), 7)));
 }

@@ -1,11 +1,11 @@
 //! Panics in the user's code.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use transom::{ManualClock, WindowSet};
+use transom::{Cause, ManualClock, WeakHandle, WindowSet};
 
 use crate::common::{Hook, Tracked, Tracker, at, secs};
 
@@ -95,6 +95,38 @@ fn a_panic_in_the_clock_leaves_the_set_whole() {
         exercise(&set, &clock, tracker);
         assert!(fuse.load(Relaxed) < 0);
         assert_whole(set, tracker);
+    }
+}
+
+#[test]
+fn a_call_that_has_taken_a_member_returns_it_although_the_clock_then_panics() {
+    type Set = WindowSet<u64>;
+    let pop = |set: &Set| set.pop_until(at(0)) == Some((at(0), 7));
+    for take in [pop as fn(&Set) -> bool, |set| set.remove(&7)] {
+        let own = Arc::new(OnceLock::<WeakHandle<Set>>::new());
+        let readings_left = Arc::new(AtomicI64::new(i64::MAX));
+        let (handle, fuse, burning) = (own.clone(), readings_left.clone(), readings_left.clone());
+        let faulty = move || match burning.fetch_sub(1, Relaxed) {
+            1.. => at(0),
+            _ => panic::resume_unwind(Box::new(())),
+        };
+        // Just after the removal it leaves the set over its bound, and the clock broken.
+        let overfill = move |notice: transom::Notice<'_, u64, u64>| {
+            let set = handle.get().unwrap().upgrade().unwrap();
+            for member in (8..10).filter(|_| notice.cause() == Cause::Removed) {
+                fuse.store(1, Relaxed);
+                set.insert(member);
+            }
+        };
+        let builder = Set::builder().max_len(1).clock(faulty);
+        let set = builder.on_remove(overfill).build().unwrap();
+        own.set(set.downgrade()).unwrap();
+        set.insert(7);
+        assert!(take(&set));
+
+        readings_left.store(i64::MAX, Relaxed);
+        assert!(set.len() == 2 && set.stats().panics > 0);
+        assert_eq!((set.contains(&8), set.contains(&9)), (false, true));
     }
 }
 

@@ -9,6 +9,7 @@
 
 use std::sync::PoisonError;
 
+use crate::base::report::panics;
 use crate::base::sync::Mutex;
 use crate::base::time::Deadline;
 use crate::per_cpu::Waiters;
@@ -34,7 +35,8 @@ struct Handover<'c>(&'c Waiters);
 
 impl Drop for Handover<'_> {
     fn drop(&mut self) {
-        self.0.wake_one();
+        // A waker is the user's code, and the task may be leaving with a member.
+        panics::contain(|| self.0.wake_one());
     }
 }
 

@@ -140,7 +140,7 @@ impl<M: Shareable + Hash + Eq, S: BuildHasher> OrderedSet<M, S> {
         }
         // There may be as many strands as the set's writers have slots.
         order.strands.spread_to(self.table().locals().spread());
-        self.keep_bound();
+        self.keep_bound_afterwards();
         outcome.map_err(|reason| {
             let member = key.into_owned().expect("a refusal adds no entry");
             Rejected::new(context.refuse(reason, order.max_age), member)

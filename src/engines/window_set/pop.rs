@@ -29,7 +29,7 @@ impl<M: Shareable, S> OrderedSet<M, S> {
                     result.get_or_insert_with(|| each(pinned, found));
                 });
             });
-            self.keep_bound();
+            self.keep_bound_afterwards();
         }
         result
     }

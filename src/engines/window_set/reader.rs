@@ -79,7 +79,7 @@ impl<M: Shareable, S> Reader<M, S> {
     ) {
         let table = self.set.table();
         table.pinned(|pinned| walk.step(direction, pinned, |_, found| each(&found)));
-        self.set.keep_bound();
+        self.set.keep_bound_afterwards();
     }
 
     /// Shows `each` every live member, in no order. It is pinned for one leaf at a time.

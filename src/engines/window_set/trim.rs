@@ -57,6 +57,13 @@ impl<M: Shareable, S> OrderedSet<M, S> {
         }
     }
 
+    /// The same, for a call that already has its result. A panic in the clock is counted, and leaves the excess to
+    /// the next call, since unwinding would lose that result.
+    #[inline]
+    pub(crate) fn keep_bound_afterwards(&self) {
+        self.table().context().contain(|| self.keep_bound());
+    }
+
     /// Tries to remove one member. A live one goes only if `excess` gives a reading that still holds.
     fn shed_one(&self, cause: Cause, excess: impl FnOnce() -> Option<Reading>) -> bool {
         let (order, now) = (self.order(), self.table().context().now());

@@ -198,7 +198,7 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
         let mut key = Key::existing(self.inner.0.hash(member), member);
         let remove = |old: Option<Seen<'_, _>>, _, _| (Change::Remove, old.is_some());
         let was_live = self.inner.table().change(&mut key, remove);
-        self.inner.keep_bound();
+        self.inner.keep_bound_afterwards();
         was_live
     }
 

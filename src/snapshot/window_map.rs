@@ -9,6 +9,7 @@ use super::portable::Portable;
 use super::records::{LogRecord, StoreKind};
 use super::store::{Keep, Load, Save};
 use super::stream::RecordWriter;
+use crate::engines::window_map::Garbage;
 use crate::keyed::{LoadMode, Shareable};
 use crate::per_cpu::engine::Handle;
 use crate::stores::WindowMap;
@@ -31,7 +32,7 @@ where
         let table = &self.engine().table;
         start_logs(table, sink)?;
         let copy = |from, logs: &mut _| table.unreported(from, logs);
-        save_leaves(table, copy, |log| {
+        save_leaves(table, copy, |mut log| {
             if keep(&log.key) {
                 sink.put(&Self::Record::Key {
                     key: log.key,
@@ -44,7 +45,7 @@ where
                 }
             }
             if let Some(last) = log.values.release() {
-                table.drop_queue.push(last);
+                table.drop_queue.push(Garbage::Block(last));
             }
             Ok(())
         })

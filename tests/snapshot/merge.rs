@@ -245,6 +245,25 @@ fn a_key_that_was_idle_on_either_side_brings_no_value_back() {
 }
 
 #[test]
+fn the_last_write_to_a_key_that_has_emptied_does_not_extend_what_is_merged() {
+    let clock = clock_at(0);
+    let builder = || {
+        WindowMap::<u8, u64>::builder()
+            .max_age(secs(10))
+            .max_idle(secs(20))
+    };
+    let [other, map] = [(); 2].map(|()| builder().clock(clock.clone()).build().unwrap());
+    other.insert_at(&0, at(30), 1).unwrap();
+    clock.advance_to(at(8));
+    map.insert_at(&0, at(0), 2).unwrap();
+    clock.advance_to(at(12));
+    map.merge(&saved!(other)[..]).unwrap();
+    assert_eq!(values(&map, 0), [1]);
+    clock.advance_to(at(20));
+    assert!(map.read(&0).is_empty());
+}
+
+#[test]
 fn large_keys_are_added_together_in_order_and_expire_on_time() {
     let (clock, heard) = (clock_at(3_000), Heard::default());
     let builder = || {

@@ -1,14 +1,14 @@
 //! Putting a snapshot's keys in a table of rollups.
 
-use super::contents::KeyBlock;
+use super::contents::{Folded, KeyBlock};
 use super::departure::Rollups;
-use super::fold::{KeyState, Successor};
+use super::fold::KeyState;
 use super::tier::{FoldCost, TierSlots};
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::engines::rollup::TimeSlot;
-use crate::engines::window_map::block::LogBlock;
+use crate::engines::window_map::block::NewBlock;
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, LoadMode, Loader, Shareable};
 use crate::reclaim::Spares;
@@ -32,20 +32,15 @@ impl<K: Shareable + Eq, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
     ) -> (KeyBlock<V, S>, usize) {
         let entries: u64 = lists[lists.len() - 1].iter().map(TimeSlot::entries).sum();
         let (none, count_panic) = (TierSlots::default(), || self.context().count_panic());
-        let tiers = lists.into_iter().map(|slots| {
-            let cost = &mut FoldCost::default();
-            let mut draft = none.draft(Timestamp::MIN, cost);
-            for slot in slots {
-                draft.add(slot, &count_panic);
-            }
-            draft.finish()
-        });
-        let first = Successor {
-            tiers: tiers.collect(),
-            cells: 0,
-            ..Successor::first(last_write)
+        let cost = &mut FoldCost::default();
+        let tier = |slots: Vec<_>| {
+            none.with(Timestamp::MIN, cost, &count_panic, |add| {
+                slots.into_iter().for_each(add)
+            })
         };
-        let block = first.into_block(None, &self.settings, &mut Spares::default());
+        let tiers = lists.into_iter().map(tier).collect();
+        let folded = Folded::new(&self.settings, tiers, Box::default(), None);
+        let block = NewBlock::new(0, None, folded, last_write, &mut Spares::default()).finish(0);
         (block, entries as usize)
     }
 
@@ -57,16 +52,10 @@ impl<K: Shareable + Eq, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
                 return Some(false);
             };
             call.read_clock();
-            let (editor, merged) = (&mut call.editor(guard), saved.extra.tiers.clone());
-            let own = state.freeze_and_fold(editor, false)?;
-            let both = Successor {
-                merged,
-                last_write: own.last_write.max(LogBlock(saved.get()).last_write()),
-                version: own.version.wrapping_add(1),
-                ..own
-            };
-            state.install(editor, both, None).ok()?;
-            editor.local.count_accepted(entries);
+            state
+                .fold(&mut call.editor(guard), None, Some(saved))
+                .ok()?;
+            call.local().count_accepted(entries);
             Some(true)
         })
     }

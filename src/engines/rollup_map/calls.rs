@@ -2,20 +2,18 @@
 
 use std::borrow::Borrow;
 
-use super::contents::{Contents, SharedContents};
+use super::contents::{Contents, Folded, SharedContents};
 use super::departure::Rollups;
-use super::fold::{KeyState, Successor};
+use super::fold::KeyState;
 use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::engines::rollup::Entry;
-use crate::engines::window_map::Eviction;
-use crate::engines::window_map::block::into_value;
-use crate::keyed::table::{Admission, is_hot};
+use crate::engines::window_map::{Eviction, Stamps};
+use crate::keyed::table::is_hot;
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
-use crate::per_cpu::Amount;
 use crate::reclaim;
 
 impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
@@ -27,10 +25,7 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
         key: &mut Key<'_, K, Q>,
         value: V,
         eviction: Eviction,
-        mut decide: impl FnMut(
-            Option<&KeyState<'_, K, V, S>>,
-            Timestamp,
-        ) -> Result<Timestamp, Rejection>,
+        mut decide: impl FnMut(Option<&KeyState<'_, K, V, S>>, Timestamp) -> Result<Stamps, Rejection>,
     ) -> Result<(), Rejected<V>>
     where
         K: Borrow<Q>,
@@ -47,35 +42,31 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Rollups<K, V, S> {
                 Err(vacancy) => Err(vacancy),
             };
             let now = call.read_clock();
-            let timestamp = match decide(found.as_ref().ok().map(|it| &it.0), now) {
-                Ok(timestamp) => timestamp,
+            let stamps = match decide(found.as_ref().ok().map(|it| &it.0), now) {
+                Ok(stamps) => stamps,
                 Err(reason) => return Some(Err(reason)),
             };
-            let mut added = || (timestamp, unused.take().expect("a failure hands it back"));
+            let new = (stamps, unused.take().expect("a failure hands it back"));
             match found {
                 Ok((state, prefetch)) => {
                     let (entry, last_write) = (state.entry, state.block.last_write());
-                    unused = state.add(&mut call.editor(guard), added()).err();
+                    unused = state.add(&mut call.editor(guard), new).err();
+                    call.local().count_accepted(unused.is_none().into());
                     if unused.is_none() && !is_hot(last_write, now) {
                         prefetch.refresh(|| entry.next_prefetch());
                     }
                 }
                 Err(vacancy) => {
-                    if eviction == Eviction::Afterwards && !call.permit.covers(Amount::ONE_ENTRY) {
-                        call.permit = self.locals.overdraw(Amount::ONE_ENTRY);
-                    }
-                    matches!(call.admit(Some(&vacancy)), Admission::Granted).then_some(())?;
-                    let first = Successor::first(self.context().clock.stamp(now));
-                    let spares = &mut call.local().retired().spares;
-                    let block = first.into_block(Some(added()), &self.settings, spares);
-                    let due = block.extra.due;
-                    let lost = call.add(key, &vacancy, block, due, |_| ()).err();
-                    unused = lost.map(|block| into_value(block, 0));
+                    let (tiers, merged) = Default::default();
+                    let first = Folded::new(&self.settings, tiers, merged, Some(stamps.timestamp));
+                    let due = first.due;
+                    unused = call
+                        .start(key, &vacancy, eviction, new, (first, due), |_| ())
+                        .err();
                     is_new_key = unused.is_none();
                 }
             }
-            unused.is_none().then(|| call.local().count_accepted(1))?;
-            Some(Ok(()))
+            unused.is_none().then_some(Ok(()))
         });
         if eviction == Eviction::Afterwards && is_new_key && self.locals.is_overdrawn() {
             call.repay(key.hash);

@@ -21,6 +21,32 @@ pub(crate) struct Folded<S> {
     pub(super) due: Deadline,
 }
 
+impl<S> Folded<S> {
+    /// For a block that starts with a value stamped `added`, unless a last tier has a time slot.
+    pub(super) fn new(
+        settings: &Tiers,
+        tiers: Box<[TierSlots<S>]>,
+        merged: Box<[TierSlots<S>]>,
+        added: Option<Timestamp>,
+    ) -> Self {
+        let (last, folded) = (
+            settings.last(),
+            tiers.last().into_iter().chain(merged.last()),
+        );
+        let starts = folded.filter_map(|slots| Some(*slots.span()?.start()));
+        let oldest = starts.chain(added).min().expect("a key has a value");
+        let emptied = (settings.0.iter().zip(&tiers))
+            .chain(settings.0.iter().zip(&merged))
+            .filter_map(|(tier, slots)| Some(tier.max_age.after(*slots.span()?.end())));
+        Self {
+            earliest: last.resolution.first(oldest),
+            due: emptied.fold(last.deadline(oldest), Ord::min),
+            tiers,
+            merged,
+        }
+    }
+}
+
 pub(crate) type KeyLog<V, S> = Log<Entry<V>, Folded<S>>;
 
 pub(crate) type KeyBlock<V, S> = SharedBlock<Entry<V>, Folded<S>>;
@@ -141,19 +167,15 @@ impl<'a, V, S: Summary<V>> Contents<'a, V, S> {
     ) -> TierSlots<S> {
         let (Folded { tiers, merged, .. }, none) =
             (&self.block.0.get().extra, TierSlots::default());
-        let mut draft = (tiers.get(tier.index).unwrap_or(&none)).draft(floor, cost);
-        for_each_time_slot(sorted, &range, tier.resolution, count_panic, |slot| {
-            draft.add(slot, count_panic);
+        let own = (tiers.get(tier.index).unwrap_or(&none)).with(floor, cost, count_panic, |add| {
+            for_each_time_slot(sorted, &range, tier.resolution, count_panic, add);
         });
-        let own = draft.finish();
         let Some(merged) = merged.get(tier.index) else {
             return own;
         };
-        let mut draft = own.draft(floor, cost);
-        for slot in merged.range(range) {
-            draft.add(slot.clone(), count_panic);
-        }
-        draft.finish()
+        own.with(floor, cost, count_panic, |add| {
+            merged.range(range).cloned().for_each(add)
+        })
     }
 
     /// Counts a reference to the block, so that the contents outlive the pin.

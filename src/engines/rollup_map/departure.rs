@@ -1,15 +1,14 @@
-//! Counting the values that have left a key, and telling its listener of their time slots.
+//! Counting the values that have left a key, or keeping their time slots for its listener.
 
 use std::ops::RangeInclusive;
 
 use super::contents::{Contents, KeyLog, SharedContents};
-use crate::base::report::{Cause, Removal};
+use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Timestamp};
 use crate::engines::rollup::TimeSlot;
 use crate::keyed::table::{EntryRef, Table};
 use crate::keyed::{self, Shareable};
-use crate::per_cpu::Local;
 
 pub(crate) type Rollups<K, V, S> = Table<K, KeyLog<V, S>>;
 
@@ -20,10 +19,10 @@ pub(crate) struct Departed<V, S> {
     /// A frozen block, which has those among others.
     pub(super) contents: SharedContents<V, S>,
     /// The range of their `last`.
-    slots: RangeInclusive<Timestamp>,
+    pub(super) slots: RangeInclusive<Timestamp>,
     /// One that had expired by `now` is reported as expired instead.
-    cause: Cause,
-    now: Timestamp,
+    pub(super) cause: Cause,
+    pub(super) now: Timestamp,
 }
 
 impl<K: Shareable, V: Shareable, S: Summary<V>> Editor<'_, '_, K, V, S> {
@@ -55,41 +54,8 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Editor<'_, '_, K, V, S> {
     }
 }
 
-impl<V: Shareable, S: Summary<V>> Departed<V, S> {
-    /// Counts and reports some of the time slots, and hands back the rest.
-    pub(super) fn report<K: Shareable>(
-        mut self,
-        table: &Rollups<K, V, S>,
-        local: &mut Local<'_, Rollups<K, V, S>>,
-        key: &K,
-    ) -> Option<Self> {
-        let (tier, count_panic) = (table.settings.last(), || table.context().count_panic());
-        let whole = (self.contents.get()).slots(tier, self.slots.clone(), &count_panic);
-        let mut slots = whole.range(self.slots.clone());
-        // A call that removes or evicts a key reports all of it before it returns.
-        let step = match self.cause {
-            Cause::Expired => local.notices_per_step(),
-            _ => usize::MAX,
-        };
-        for slot in slots.by_ref().take(step) {
-            let deadline = tier.max_age.after(slot.last);
-            let removal = Removal::judge(self.cause, slot.last, deadline, self.now);
-            local.count_gone(removal.cause, slot.entries() as usize);
-            lend(table, slot, |summary| {
-                table.reporter.report(key, summary, removal);
-            });
-        }
-        if let Some(next) = slots.next() {
-            self.slots = next.last..=*self.slots.end();
-            return Some(self);
-        }
-        local.retired().discard(self.contents.release());
-        None
-    }
-}
-
 /// Shows `report` the summary of `slot`. If merging its parts panics, it is shown each, so that none is lost.
-fn lend<K: Shareable, V: Shareable, S: Summary<V>>(
+pub(super) fn lend<K: Shareable, V: Shareable, S: Summary<V>>(
     table: &Rollups<K, V, S>,
     slot: &TimeSlot<S>,
     report: impl Fn(&S),

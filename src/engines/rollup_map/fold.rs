@@ -6,70 +6,19 @@ use std::time::Duration;
 
 use super::contents::{Contents, Folded, KeyBlock, KeyLog};
 use super::departure::Editor;
-use super::tier::{FoldCost, TierSlots, Tiers};
+use super::tier::FoldCost;
 use crate::base::report::Cause;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::engines::rollup::{Entry, TimeSlot};
+use crate::engines::window_map::Stamps;
 use crate::engines::window_map::block::{
     Attempt, Extent, LogBlock, MAX_SMALL, NewBlock, Record, Unappended, into_value,
 };
 use crate::keyed::Shareable;
 use crate::keyed::table::{EntryRef, Seen};
-use crate::reclaim::{Spares, Weight};
+use crate::reclaim::Weight;
 use crate::series::sizes::MIN_CHUNK;
-
-/// A key's next block, before it is allocated. Its last tier has a time slot, or it is given a value.
-pub(super) struct Successor<S> {
-    pub(super) tiers: Box<[TierSlots<S>]>,
-    pub(super) merged: Box<[TierSlots<S>]>,
-    pub(super) cells: usize,
-    pub(super) last_write: Timestamp,
-    /// How many writes the key has had.
-    pub(super) version: u64,
-    /// About the bytes of the summaries that only the old block has.
-    pub(super) garbage: usize,
-}
-
-impl<S> Successor<S> {
-    /// The first block of a key. It has room for a second value, since a fold would make the key far larger.
-    pub(super) fn first(last_write: Timestamp) -> Self {
-        Self {
-            tiers: Box::default(),
-            merged: Box::default(),
-            cells: 2,
-            last_write,
-            version: 0,
-            garbage: 0,
-        }
-    }
-
-    pub(super) fn into_block<V>(
-        self,
-        added: Option<(Timestamp, Entry<V>)>,
-        settings: &Tiers,
-        spares: &mut Spares,
-    ) -> KeyBlock<V, S> {
-        let (last, tiers, merged) = (settings.last(), self.tiers, self.merged);
-        let folded = tiers.last().into_iter().chain(merged.last());
-        let oldest = (folded.filter_map(|slots| Some(*slots.span()?.start())))
-            .chain(added.as_ref().map(|(timestamp, _)| *timestamp))
-            .min()
-            .expect("a key has a value");
-        let emptied = (settings.0.iter().zip(&tiers))
-            .chain(settings.0.iter().zip(&merged))
-            .filter_map(|(tier, slots)| Some(tier.max_age.after(*slots.span()?.end())));
-        let folded = Folded {
-            earliest: last.resolution.first(oldest),
-            due: emptied.fold(last.deadline(oldest), Ord::min),
-            tiers,
-            merged,
-        };
-        let mut new = NewBlock::new(self.cells, None, folded, self.last_write, spares);
-        added.into_iter().for_each(|added| new.push(added));
-        new.finish(self.version)
-    }
-}
 
 /// One key's block as a call found it.
 pub(crate) struct KeyState<'g, K: Shareable, V: Shareable, S: Summary<V>> {
@@ -99,12 +48,7 @@ impl<'g, K: Shareable, V: Shareable, S: Summary<V>> KeyState<'g, K, V, S> {
     }
 
     pub(crate) fn seen(&self) -> Seen<'g, K, KeyLog<V, S>> {
-        (self.entry, self.version())
-    }
-
-    /// How many writes the key has had. A fold keeps it.
-    fn version(&self) -> u64 {
-        self.block.version(&self.found)
+        (self.entry, self.block.version(&self.found))
     }
 
     /// The garbage that the block is once it has been replaced, with `summaries` bytes that only it holds.
@@ -117,84 +61,73 @@ impl<'g, K: Shareable, V: Shareable, S: Summary<V>> KeyState<'g, K, V, S> {
     pub(super) fn add(
         self,
         editor: &mut Editor<'_, '_, K, V, S>,
-        (timestamp, mut value): (Timestamp, Entry<V>),
+        (stamps, mut value): (Stamps, Entry<V>),
     ) -> Result<(), Entry<V>> {
-        if self.found.is_open && timestamp >= self.block.0.extra.earliest {
-            let written = editor.table.context().clock.stamp(editor.now);
-            let added = (timestamp, value);
-            match (self.block).append(&self.found, added, true, Attempt::First, written) {
+        if self.found.is_open && stamps.timestamp >= self.block.0.extra.earliest {
+            match (self.block).append(&self.found, (stamps, value), true, Attempt::First) {
                 Ok(()) => return Ok(()),
                 Err(Unappended::Lost(value)) => return Err(value),
                 Err(Unappended::NoRoom(unplaced)) => value = unplaced,
             }
         }
-        let outcome = self.fold(editor, Some((timestamp, value)));
+        let outcome = self.fold(editor, Some((stamps, value)), None);
         outcome.map_err(|value| value.expect("the added value comes back"))
     }
 
-    /// Replaces the block by one whose only value is `added`, or hands that back.
+    /// Replaces the block by one that has its values in its live time slots, and reports those that have expired.
+    /// The new block's only value is `added`, which a failure hands back. It also gets the tiers of `saved`.
     #[inline(never)]
     pub(super) fn fold(
         self,
         editor: &mut Editor<'_, '_, K, V, S>,
-        added: Option<(Timestamp, Entry<V>)>,
+        added: Option<(Stamps, Entry<V>)>,
+        saved: Option<&KeyBlock<V, S>>,
     ) -> Result<(), Option<Entry<V>>> {
-        match self.freeze_and_fold(editor, added.is_some()) {
-            Some(successor) => self.install(editor, successor, added),
-            None => Err(added.map(|(_, value)| value)),
+        // It comes first, so that no append can waste the work.
+        if self.block.freeze(&self.found).is_none() {
+            return Err(added.map(|(_, value)| value));
         }
-    }
-
-    /// The live time slots with the block's values in them. It freezes the block first, so that no append can
-    /// waste the work, and gives `None` if one has come since the block was found.
-    pub(super) fn freeze_and_fold(
-        &self,
-        editor: &Editor<'_, '_, K, V, S>,
-        is_write: bool,
-    ) -> Option<Successor<S>> {
-        self.block.freeze(&self.found)?;
-        let (contents, context, now) = (self.contents(), editor.table.context(), editor.now);
+        let (settings, contents, now) = (&editor.table.settings, self.contents(), editor.now);
         let (values, mut cost) = (contents.sorted_values(), FoldCost::default());
-        let tiers = editor.table.settings.0.iter().map(|&tier| {
+        let count_panic = || editor.table.context().count_panic();
+        let tiers = settings.0.iter().map(|&tier| {
             let floor = tier.max_age.oldest_live(now);
             let live = floor..=Timestamp::MAX;
-            contents.fold(tier, floor, live, &values, &mut cost, &|| {
-                context.count_panic()
-            })
+            contents.fold(tier, floor, live, &values, &mut cost, &count_panic)
         });
-        let tiers = tiers.collect();
+        let stamps = added.as_ref().map(|(stamps, _)| *stamps);
+        let merged = saved.map_or_else(Box::default, |saved| saved.extra.tiers.clone());
+        let folded = Folded::new(
+            settings,
+            tiers.collect(),
+            merged,
+            stamps.map(|it| it.timestamp),
+        );
+        let (old, due) = (&self.block.0.get().extra, folded.due);
+
         // Blocks double while they fill, until they are as large as what a fold copies.
         let most = (cost.copied / size_of::<Record<Entry<V>>>()).clamp(MIN_CHUNK, MAX_SMALL);
-        let written = is_write.then(|| context.clock.stamp(now));
-        Some(Successor {
-            tiers,
-            merged: Box::default(),
-            cells: most.min(2 * (values.len() + usize::from(is_write))),
-            last_write: self.block.last_write().max(written.unwrap_or_default()),
-            version: self.version().wrapping_add(is_write.into()),
-            garbage: cost.copied + cost.dropped,
-        })
-    }
-
-    /// Swaps in the successor of the frozen block, and reports the time slots that have expired.
-    pub(super) fn install(
-        &self,
-        editor: &mut Editor<'_, '_, K, V, S>,
-        successor: Successor<S>,
-        added: Option<(Timestamp, Entry<V>)>,
-    ) -> Result<(), Option<Entry<V>>> {
-        let (settings, old) = (&editor.table.settings, &self.block.0.get().extra);
-        let weight = self.weight(successor.garbage);
-        let has_value = added.is_some();
-        let new = successor.into_block(added, settings, &mut editor.local.retired().spares);
-        let due = new.extra.due;
-        if let Err(new) = editor.replace_block(self.entry, self.block.0, Some(new), weight) {
-            return Err(new.filter(|_| has_value).map(|new| into_value(new, 0)));
+        let cells = most.min(2 * (values.len() + usize::from(added.is_some())));
+        let written =
+            (stamps.map(|it| it.written)).or(saved.map(|it| LogBlock(it.get()).last_write()));
+        let last_write = self.block.last_write().max(written.unwrap_or_default());
+        let version = self
+            .block
+            .version(&self.found)
+            .wrapping_add(written.is_some().into());
+        let spares = &mut editor.local.retired().spares;
+        let mut new = NewBlock::new(cells, None, folded, last_write, spares);
+        if let Some((stamps, value)) = added {
+            new.push((stamps.timestamp, value));
         }
-        if !settings.last().reaches(old.earliest, editor.now) {
-            let oldest_live = settings.last().max_age.oldest_live(editor.now);
-            let until = oldest_live - Duration::from_nanos(1);
-            editor.dismiss(self.entry, self.contents(), until, Cause::Expired);
+
+        let (new, weight) = (new.finish(version), self.weight(cost.copied + cost.dropped));
+        if let Err(new) = editor.replace_block(self.entry, self.block.0, Some(new), weight) {
+            return Err(stamps.and(new).map(|new| into_value(new, 0)));
+        }
+        if !settings.last().reaches(old.earliest, now) {
+            let until = settings.last().max_age.oldest_live(now) - Duration::from_nanos(1);
+            editor.dismiss(self.entry, contents, until, Cause::Expired);
         }
         if due < old.due {
             editor.file_earlier_timer(self.entry);

@@ -32,9 +32,9 @@ mod fold;
 mod tier;
 
 use self::contents::{KeyBlock, KeyLog};
-use self::departure::{Departed, Editor};
+use self::departure::{Departed, Editor, lend};
 use self::fold::KeyState;
-use crate::base::report::Cause;
+use crate::base::report::{Cause, Removal};
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::Shareable;
@@ -77,7 +77,7 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Body<K> for KeyLog<V, S> {
             return state.end(editor, Cause::Expired);
         }
         // If this loses, the timer is filed for the same time, or for that of the winner's block.
-        _ = state.fold(editor, None);
+        _ = state.fold(editor, None, None);
         false
     }
 
@@ -97,10 +97,31 @@ impl<K: Shareable, V: Shareable, S: Summary<V>> Body<K> for KeyLog<V, S> {
     fn report(
         table: &Rollups<K, V, S>,
         local: &mut Local<'_, Rollups<K, V, S>>,
-        departed: Departed<V, S>,
+        mut departed: Departed<V, S>,
         key: &K,
     ) -> Option<Departed<V, S>> {
-        departed.report(table, local, key)
+        let (tier, count_panic) = (table.settings.last(), || table.context().count_panic());
+        let whole = (departed.contents.get()).slots(tier, departed.slots.clone(), &count_panic);
+        let mut slots = whole.range(departed.slots.clone());
+        // A call that removes or evicts a key reports all of it before it returns.
+        let step = match departed.cause {
+            Cause::Expired => local.notices_per_step(),
+            _ => usize::MAX,
+        };
+        for slot in slots.by_ref().take(step) {
+            let deadline = tier.max_age.after(slot.last);
+            let removal = Removal::judge(departed.cause, slot.last, deadline, departed.now);
+            local.count_gone(removal.cause, slot.entries() as usize);
+            lend(table, slot, |summary| {
+                table.reporter.report(key, summary, removal);
+            });
+        }
+        if let Some(next) = slots.next() {
+            departed.slots = next.last..=*departed.slots.end();
+            return Some(departed);
+        }
+        local.retired().discard(departed.contents.release());
+        None
     }
 
     fn abandon(departed: Departed<V, S>, retired: &mut RetireList) {

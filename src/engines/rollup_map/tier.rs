@@ -8,7 +8,7 @@ use std::vec;
 use crate::base::summary::Summary;
 use crate::base::time::{Deadline, Resolution, Span, Timestamp};
 use crate::engines::rollup::{CountPanic, TimeSlot};
-use crate::series::tree::{Edit, FANOUT, Fate, Leaf, SumTree};
+use crate::series::tree::{Edit, FANOUT, Fate, Leaf, SumTree, even_parts};
 
 /// What the builder set for one tier.
 #[derive(Clone, Copy)]
@@ -74,6 +74,7 @@ impl<S> Leaf for Page<S> {
 }
 
 /// One key's time slots in one tier.
+#[derive(Clone)]
 pub(crate) struct TierSlots<S> {
     older: SumTree<Page<S>>,
     /// Kept apart, since most folds change no other. `None` only if there is no time slot at all.
@@ -88,16 +89,6 @@ impl<S> Default for TierSlots<S> {
             older: SumTree::default(),
             newest: None,
             oldest: Timestamp::MAX,
-        }
-    }
-}
-
-impl<S> Clone for TierSlots<S> {
-    fn clone(&self) -> Self {
-        Self {
-            older: self.older.clone(),
-            newest: self.newest.clone(),
-            oldest: self.oldest,
         }
     }
 }
@@ -121,16 +112,56 @@ impl<S> TierSlots<S> {
             .take_while(move |slot| slot.last <= to)
     }
 
-    /// Starts a successor that lacks the time slots whose `last` is before `floor`.
-    pub(super) fn draft<'a>(&'a self, floor: Timestamp, cost: &'a mut FoldCost) -> Draft<'a, S> {
-        let dropped = (self.oldest < floor).then(|| self.range(Timestamp::MIN..=floor));
+    /// A copy without the time slots whose `last` is before `floor`, and with those that `emit` gives merged in.
+    /// It gives them in order, and none before the floor.
+    pub(super) fn with<V>(
+        &self,
+        floor: Timestamp,
+        cost: &mut FoldCost,
+        count_panic: CountPanic<'_>,
+        emit: impl FnOnce(&mut dyn FnMut(TimeSlot<S>)),
+    ) -> Self
+    where
+        S: Summary<V>,
+    {
+        let must_trim = self.oldest < floor;
+        let dropped = must_trim.then(|| self.range(Timestamp::MIN..=floor));
         cost.dropped += dropped.map_or(0, |slots| slots.map(TimeSlot::bytes).sum());
-        Draft {
-            base: self,
-            floor,
-            changed: Vec::new(),
-            newest: self.newest.clone().filter(|slot| slot.last >= floor),
-            cost,
+        let mut newest = self.newest.clone().filter(|slot| slot.last >= floor);
+        // The time slots before the newest that are new or have changed, in order.
+        let mut changed = Vec::<TimeSlot<S>>::new();
+        emit(&mut |added| {
+            let last = added.last;
+            let is_late = newest.as_ref().is_some_and(|newest| newest.last > last);
+            let old = match is_late {
+                true => (changed.pop_if(|slot| slot.last == last))
+                    .or_else(|| self.range(last..=last).next().cloned()),
+                false => newest.take_if(|newest| newest.last == last),
+            };
+            let slot = old
+                .map(|old| old.with(&added, count_panic))
+                .unwrap_or(added);
+            cost.copied += slot.latest_bytes();
+            match is_late {
+                true => changed.push(slot),
+                false => changed.extend(newest.replace(slot)),
+            }
+        });
+        let (older, oldest) = if must_trim || !changed.is_empty() {
+            let older = self.older.edited(&mut Update {
+                floor,
+                must_trim,
+                changed: changed.into_iter().peekable(),
+            });
+            let first = older.find(|_, _| false).map(|(page, ..)| page.0[0].last);
+            (older, first.unwrap_or(Timestamp::MAX))
+        } else {
+            (self.older.clone(), self.oldest)
+        };
+        Self {
+            older,
+            oldest: newest.as_ref().map_or(oldest, |slot| slot.last.min(oldest)),
+            newest,
         }
     }
 }
@@ -140,65 +171,6 @@ impl<S> TierSlots<S> {
 pub(super) struct FoldCost {
     pub(super) copied: usize,
     pub(super) dropped: usize,
-}
-
-/// The successor of a tier, as it is made.
-pub(super) struct Draft<'a, S> {
-    base: &'a TierSlots<S>,
-    floor: Timestamp,
-    /// The time slots before the newest that are new or have changed, in order.
-    changed: Vec<TimeSlot<S>>,
-    newest: Option<TimeSlot<S>>,
-    cost: &'a mut FoldCost,
-}
-
-impl<S> Draft<'_, S> {
-    /// Adds to the time slot that ends when `added` does, which is not before the floor, or before that of an
-    /// earlier call.
-    pub(super) fn add<V>(&mut self, added: TimeSlot<S>, count_panic: CountPanic<'_>)
-    where
-        S: Summary<V>,
-    {
-        let last = added.last;
-        let is_late = self
-            .newest
-            .as_ref()
-            .is_some_and(|newest| newest.last > last);
-        let old = match is_late {
-            true => (self.changed.pop_if(|slot| slot.last == last))
-                .or_else(|| self.base.range(last..=last).next().cloned()),
-            false => self.newest.take_if(|newest| newest.last == last),
-        };
-        let slot = old
-            .map(|old| old.with(&added, count_panic))
-            .unwrap_or(added);
-        self.cost.copied += slot.latest_bytes();
-        match is_late {
-            true => self.changed.push(slot),
-            false => self.changed.extend(self.newest.replace(slot)),
-        }
-    }
-
-    pub(super) fn finish(self) -> TierSlots<S> {
-        let (base, floor, newest) = (self.base, self.floor, self.newest);
-        let must_trim = base.oldest < floor;
-        let (older, oldest) = if must_trim || !self.changed.is_empty() {
-            let older = base.older.edited(&mut Update {
-                floor,
-                must_trim,
-                changed: self.changed.into_iter().peekable(),
-            });
-            let first = older.find(|_, _| false).map(|(page, ..)| page.0[0].last);
-            (older, first.unwrap_or(Timestamp::MAX))
-        } else {
-            (base.older.clone(), base.oldest)
-        };
-        TierSlots {
-            older,
-            oldest: newest.as_ref().map_or(oldest, |slot| slot.last.min(oldest)),
-            newest,
-        }
-    }
 }
 
 /// Drops the time slots before `floor`, and puts in the `changed` ones.
@@ -236,8 +208,7 @@ impl<S> Edit<Page<S>> for Update<S> {
         // A page has twice a branch's children, so that a day of hours or a month of days needs no branch. Only
         // the last page is filled, since one before it would then split again at the next late time slot.
         let (most, mut slots) = (2 * FANOUT, slots.into_iter());
-        let even = slots.len().div_ceil(slots.len().div_ceil(most).max(1));
-        while slots.len() > 0 {
+        for even in even_parts(slots.len(), most) {
             let len = if is_last { most } else { even };
             add(Page(slots.by_ref().take(len).collect()));
         }

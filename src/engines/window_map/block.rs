@@ -29,7 +29,8 @@ use std::slice;
 use std::sync::{Arc, Weak};
 
 use super::bounds::Trim;
-use super::unsorted::{Cut, Unsorted};
+use super::stamps::Stamps;
+use super::unsorted::Unsorted;
 use crate::base::report::panics;
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, UnsafeCell, sized};
 use crate::base::time::{HighWater, Timestamp};
@@ -320,16 +321,15 @@ impl<'a, V, X> LogBlock<'a, V, X> {
         }
     }
 
-    /// Commits a value after those that were `found`, as a write made at `now`. `is_sorted` must be
-    /// true in a small block, and false if `found` has an unsorted link.
+    /// Commits a value after those that were `found`. `is_sorted` must be true in a small block, and false
+    /// if `found` has an unsorted link.
     #[inline(always)]
     pub(crate) fn append(
         self,
         found: &Extent,
-        (timestamp, value): (Timestamp, V),
+        (stamps, value): (Stamps, V),
         is_sorted: bool,
         attempt: Attempt,
-        now: Timestamp,
     ) -> Result<(), Unappended<V>> {
         let (header, records) = (self.header(), self.records());
         let link = &records[found.links].link;
@@ -347,10 +347,10 @@ impl<'a, V, X> LogBlock<'a, V, X> {
         };
         let cell = &records[reserved as usize].cell;
         // SAFETY: each cell is reserved once, and nothing reads it until a link names it.
-        cell.with_mut(|cell| unsafe { (*cell).write((timestamp, value)) });
+        cell.with_mut(|cell| unsafe { (*cell).write((stamps.timestamp, value)) });
         // Before the commit, so that whoever finds the value finds its write's time. A lost append
         // leaves it raised.
-        header.last_write.raise(now);
+        header.last_write.raise(stamps.written);
         let named = if is_sorted {
             reserved
         } else {
@@ -421,20 +421,18 @@ impl<'a, V, X> LogBlock<'a, V, X> {
             .is_ok()
     }
 
-    /// Makes the block final, and returns what has been reported. `None` if it has grown or been
+    /// Makes the block final, and returns it as it then is. `None` if it has grown or been
     /// marked since it was `found`.
-    pub(crate) fn freeze(self, found: &Extent) -> Option<Cut> {
+    pub(crate) fn freeze(self, found: &Extent) -> Option<Extent> {
         self.freeze_link(found.links).then_some(())?;
         let head = self.header().head.fetch_or(FROZEN, Ordering::Relaxed);
-        let freeze_bits = || Unsorted(self.reported().fetch_or(FROZEN_BITS, Ordering::Relaxed));
-        ((head & CONTENDED != 0) == found.is_contended).then(|| Cut {
-            position: (head & POSITION) as usize,
-            unsorted: if found.has_unsorted {
-                freeze_bits()
-            } else {
-                Unsorted::NONE
-            },
-        })
+        let mut last = found.clone();
+        last.sorted.start = (head & POSITION) as usize;
+        if found.has_unsorted {
+            let reported = self.reported().fetch_or(FROZEN_BITS, Ordering::Relaxed);
+            last.unsorted = found.unsorted.without(Unsorted(reported));
+        }
+        ((head & CONTENDED != 0) == found.is_contended).then_some(last)
     }
 }
 
@@ -560,22 +558,6 @@ impl<V, X> NewBlock<V, X> {
         record.cell = UnsafeCell::new(MaybeUninit::new(entry));
         record.link.store(self.len as u32, Ordering::Relaxed);
         self.len += 1;
-    }
-
-    /// Adds the only value of a large block's records, as unsorted.
-    pub(super) fn finish_with_unsorted(
-        mut self,
-        entry: (Timestamp, V),
-        version: u64,
-    ) -> SharedBlock<V, X> {
-        assert!(self.len == 0 && self.block.get_mut().0.sealed > 0);
-        self.push(entry);
-        let block = self.finish(version);
-        block.get().cells()[0]
-            .link
-            .store(UNSORTED, Ordering::Relaxed);
-        block.len_hint.store(0, Ordering::Relaxed);
-        block
     }
 
     /// Sets the block's counts, and the [`version`](LogBlock::version) that it has with these values.

@@ -3,16 +3,17 @@
 use std::vec::Drain;
 
 use super::block::{LogBlock, MAX_SMALL, NewBlock, SharedBlock};
-use super::calls::Eviction;
+use super::bounds::Trim;
 use super::departure::Logs;
-use super::rebuild::{Successor, cloned};
+use super::stamps::Stamps;
+use super::start::Eviction;
 use super::state::LogState;
 use super::unsorted::Unsorted;
 use super::values::{SharedValues, Values};
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{Call, Key, LoadMode, Loader, Shareable};
+use crate::keyed::{Key, LoadMode, Loader, Shareable};
 use crate::reclaim::{self, Spares};
 use crate::series::tree::RunTree;
 
@@ -23,14 +24,6 @@ pub(crate) struct SavedLog<K, I> {
     /// How many of the oldest had expired. They stay so, whatever the bounds that they are loaded under.
     pub(crate) expired: usize,
     pub(crate) values: I,
-}
-
-/// What came of adding a snapshot's values to a key in one step.
-enum MergeOutcome {
-    Whole,
-    NoEntry,
-    /// A write came first, and others would.
-    Outrun,
 }
 
 impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Logs<K, V> {
@@ -62,78 +55,36 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Logs<K, V> {
         &self,
         values: impl ExactSizeIterator<Item = (Timestamp, V)>,
         last_write: Timestamp,
-    ) -> NewBlock<V> {
+    ) -> SharedBlock<V> {
         let spares = &mut Spares::default();
         if values.len() > MAX_SMALL {
             let mut tree = RunTree::default();
             tree.insert(values.collect(), spares);
-            return NewBlock::large(tree, &self.drop_queue, last_write, spares);
+            return NewBlock::large(tree, &self.drop_queue, last_write, spares).finish(0);
         }
         let mut new = NewBlock::small(values.len(), last_write, spares);
         values.for_each(|entry| new.push(entry));
-        new
+        new.finish(0)
     }
 
-    /// Adds clones of the values in `saved` to the key's entry. Returns `false` if it has none.
-    fn merge_log(&self, key: &Key<'_, K, K>, saved: LogBlock<'_, V>) -> bool {
-        let values = Values::new(saved, saved.find().sorted, Unsorted::NONE);
-        match self.merge_at_once(key, &values, saved.last_write()) {
-            MergeOutcome::Whole => {}
-            MergeOutcome::NoEntry => return false,
-            // Appends cannot starve a late insert. It counts as a write now, as the one that came first did.
-            MergeOutcome::Outrun => values.iter().for_each(|(timestamp, value)| {
-                self.add(
-                    &mut Key::borrowed(key.hash, key.get()),
-                    Eviction::Beforehand,
-                    |_, _, _, unused| Some((timestamp, unused.unwrap_or_else(|| value.clone()))),
-                    |_, _| (),
-                );
-            }),
+    /// Inserts clones of the values in `saved`, as writes that were made when its last was. One at a time, they
+    /// cannot be starved by appends.
+    fn merge_log(&self, key: &Key<'_, K, K>, saved: LogBlock<'_, V>) {
+        // This ends a key that has emptied, so that its last write counts no more than if it had been swept.
+        self.trim(key.hash, key.get(), Trim::Before(Timestamp::MIN));
+        let written = saved.last_write();
+        for (timestamp, value) in Values::new(saved, saved.find().sorted, Unsorted::NONE).iter() {
+            let (value, stamps) = (value.clone(), Ok(Stamps { timestamp, written }));
+            let key = &mut Key::borrowed(key.hash, key.get());
+            let outcome = self.add(
+                key,
+                value,
+                Eviction::Beforehand,
+                |_, _, _| stamps,
+                |_, _| (),
+            );
+            outcome.expect("a snapshot's value is never refused");
         }
-        true
-    }
-
-    /// Replaces the key's block by one that has `values` too, each after those that are no newer.
-    fn merge_at_once(
-        &self,
-        key: &Key<'_, K, K>,
-        values: &Values<'_, V>,
-        last_write: Timestamp,
-    ) -> MergeOutcome {
-        let mut first_version = None;
-        Call::run(self, key.hash, |call, guard| {
-            let found = self.look_up(key.hash, key.get(), guard).ok();
-            let Some(state) = found.and_then(|(entry, _)| LogState::load(entry, self.bounds()))
-            else {
-                return Some(MergeOutcome::NoEntry);
-            };
-            let version = state.block.version(&state.found);
-            if *first_version.get_or_insert(version) != version {
-                return Some(MergeOutcome::Outrun);
-            }
-            let live = state.live_unless_idle(call.read_clock());
-            let editor = &mut call.editor(guard);
-            if live.len() == 0 {
-                return state
-                    .close(editor, Cause::Expired)
-                    .then_some(MergeOutcome::NoEntry);
-            } else if state.help(editor) {
-                return None;
-            }
-            let mut all: Vec<_> = live.iter().chain(values.iter()).map(cloned).collect();
-            all.sort_by_key(|(timestamp, _)| *timestamp);
-            let block = self.block_of(all.into_iter(), last_write.max(state.last_write));
-            let new = Successor {
-                block: block.finish(version.wrapping_add(1)),
-                added: None,
-                released: state.block.sealed(),
-            };
-            let (next, _) = state.replace(editor, &live, false, new).ok()?;
-            editor.local.count_accepted(values.len());
-            next.report_all_but(editor, &next.kept(), Cause::Overflow);
-            editor.file_earlier_timer(state.entry);
-            Some(MergeOutcome::Whole)
-        })
     }
 }
 
@@ -166,7 +117,7 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
                     // A longer block would report its oldest values as overflow, whatever the cause.
                     let len = bounds.max_len.min(end - gone);
                     let block = table.block_of(values.by_ref().take(len), last_write);
-                    self.discard(Key::owned(hash, key.clone()), block.finish(0), len, cause);
+                    self.discard(Key::owned(hash, key.clone()), block, len, cause);
                     gone += len;
                 }
             }
@@ -174,9 +125,10 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
         let (Some(due), len) = (values.as_slice().first().map(deadline_of), values.len()) else {
             return true;
         };
-        let block = table.block_of(values, last_write).finish(0);
+        let block = table.block_of(values, last_write);
         let merge = |key: &Key<'_, K, K>, saved: &SharedBlock<V>| {
-            table.merge_log(key, LogBlock(saved.get()))
+            table.merge_log(key, LogBlock(saved.get()));
+            true
         };
         self.add(Key::owned(hash, key), block, due, len, merge)
     }

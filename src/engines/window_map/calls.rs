@@ -3,31 +3,21 @@
 use std::borrow::Borrow;
 use std::mem;
 
-use super::block::{Attempt, Log, LogBlock, NewBlock, into_value};
+use super::block::{Attempt, Log};
 use super::bounds::{Bounds, Trim};
 use super::departure::Logs;
+use super::stamps::Stamps;
+use super::start::Eviction;
 use super::state::LogState;
 use super::unsorted::Unsorted;
 use super::values::Values;
+use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Cause;
 use crate::base::time::{Span, Timestamp};
-use crate::keyed::index::Vacancy;
-use crate::keyed::table::{self, Admission, Entry, is_hot};
+use crate::keyed::table::{Seen, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
-use crate::per_cpu::Amount;
 use crate::reclaim;
-
-/// When a new key makes room for itself in a full table.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Eviction {
-    Beforehand,
-    /// The table is over its limit meanwhile.
-    Afterwards,
-}
-
-/// A key with live values, as one attempt to add to it found it. Its inserts and trims count as writes.
-pub(crate) type Seen<'g, K, V> = table::Seen<'g, K, Log<V>>;
 
 impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
     pub(crate) fn bounds(&self) -> &Bounds {
@@ -36,31 +26,29 @@ impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
 
     /// Adds a value to `key`, trims it and reads it, in one atomic step.
     ///
-    /// `decide` gets the live values and, if there are any, the key. It also gets the time of the call, and
-    /// the value that it offered last time if that attempt failed. It returns a value that is live at that
-    /// time, or `None` to decline, which is then the result. It runs pinned, and again until an attempt
-    /// succeeds, so it calls no closure of the user's.
+    /// `decide` gets the live values, the key if there are any, and the time of the call. It stamps the value,
+    /// or refuses. It runs pinned, and again until an attempt succeeds, so it calls no closure of the user's.
     ///
     /// `added` gets the live values as of the add. For a new key it too may run again. With
-    /// `Eviction::Afterwards`, a write that ends by declining has evicted nothing.
+    /// `Eviction::Afterwards`, a write that ends in a refusal has evicted nothing.
     #[inline]
     pub(crate) fn add<Q, R>(
         &self,
         key: &mut Key<'_, K, Q>,
+        value: V,
         eviction: Eviction,
         mut decide: impl FnMut(
             &Values<'_, V>,
-            Option<Seen<'_, K, V>>,
+            Option<Seen<'_, K, Log<V>>>,
             Timestamp,
-            Option<V>,
-        ) -> Option<(Timestamp, V)>,
-        mut added: impl FnMut(&Values<'_, V>, Timestamp) -> R,
-    ) -> Option<R>
+        ) -> Result<Stamps, Rejection>,
+        added: impl Fn(&Values<'_, V>, Timestamp) -> R,
+    ) -> Result<R, Rejected<V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let (mut unused, mut attempt) = (None, Attempt::First);
+        let (mut unused, mut attempt) = (Some(value), Attempt::First);
         let (mut call, mut is_new_key) = (Call::new(self, self.when_full), false);
         let result = call.retry(key.hash, |call, guard| {
             let found = match self.look_up(key.hash, key.get(), guard) {
@@ -78,9 +66,11 @@ impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
             let live = state.map_or(Values::NONE, |state| state.live(now));
             let seen = state.filter(|_| live.len() > 0);
             let seen = seen.map(|state| (state.entry, state.block.version(&state.found)));
-            let Some(new) = decide(&live, seen, now, unused.take()) else {
-                return Some(None);
+            let stamps = match decide(&live, seen, now) {
+                Ok(stamps) => stamps,
+                Err(reason) => return Some(Err(reason)),
             };
+            let new = (stamps, unused.take().expect("a failure hands it back"));
             let outcome = match found {
                 Ok((state, prefetch)) => {
                     let mut editor = call.editor(guard);
@@ -92,15 +82,15 @@ impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
                     outcome.map(|live| added(&live, now))
                 }
                 Err(vacancy) => {
-                    if eviction == Eviction::Afterwards && !call.permit.covers(Amount::ONE_ENTRY) {
-                        call.permit = self.locals.overdraw(Amount::ONE_ENTRY);
-                    }
-                    let outcome = Self::start(call, key, &vacancy, new, |live| added(live, now));
+                    let due = self.bounds().deadline(stamps.timestamp, stamps.written);
+                    let outcome = call.start(key, &vacancy, eviction, new, ((), due), |block| {
+                        added(&Values::new(block, 0..1, Unsorted::NONE), now)
+                    });
                     is_new_key = outcome.is_ok();
                     outcome
                 }
             };
-            outcome.map_err(|value| unused = Some(value)).ok().map(Some)
+            outcome.map_err(|value| unused = Some(value)).ok().map(Ok)
         });
         if eviction == Eviction::Afterwards && is_new_key && self.locals.is_overdrawn() {
             call.repay(key.hash);
@@ -114,38 +104,7 @@ impl<K: Shareable, V: Shareable + Clone> Logs<K, V> {
             );
         }
         call.finish(1);
-        result
-    }
-
-    /// Adds a key with its first value, or hands that back.
-    fn start<Q: ?Sized, R>(
-        call: &mut Call<'_, Self>,
-        key: &mut Key<'_, K, Q>,
-        vacancy: &Vacancy<'_, Entry<K, Log<V>>>,
-        (timestamp, value): (Timestamp, V),
-        added: impl FnOnce(&Values<'_, V>) -> R,
-    ) -> Result<R, V>
-    where
-        K: Borrow<Q>,
-    {
-        match call.admit(Some(vacancy)) {
-            Admission::Retry => return Err(value),
-            Admission::Full => unreachable!("a table of logs evicts when it is full"),
-            Admission::Granted => {}
-        }
-        let written = call.table.context().clock.stamp(call.now);
-        let due = call.table.bounds().deadline(timestamp, written);
-        let mut new = NewBlock::small(1, written, &mut call.local().retired().spares);
-        new.push((timestamp, value));
-        let block = new.finish(0);
-        let result = added(&Values::new(LogBlock(block.get()), 0..1, Unsorted::NONE));
-        let Err(block) = call.add(key, vacancy, block, due, |_| ()) else {
-            call.local().count_accepted(1);
-            return Ok(result);
-        };
-        // It may hold the block.
-        drop(result);
-        Err(into_value(block, 0))
+        result.map_err(|reason| Rejected::new(reason, unused.expect("it was refused")))
     }
 
     /// Shows `read` the live values of `key` and the time of the call, while pinned.

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::iter::FusedIterator;
 use std::ops::Range;
+use std::slice;
 
-use super::unsorted::Order;
-use super::values::{Merged, Values};
+use super::unsorted::Unsorted;
+use super::values::Values;
 use crate::base::time::Timestamp;
+use crate::series::run::partition_point;
 
 /// Entries of a [`WindowMapView`](crate::WindowMapView), oldest first.
 ///
@@ -29,8 +31,10 @@ use crate::base::time::Timestamp;
 /// ```
 #[must_use = "an iterator does nothing until it is consumed"]
 pub struct WindowMapIter<'a, V> {
-    /// It is put in order only for a value that is neither the oldest nor the newest.
-    merged: Merged<'a, V>,
+    values: Values<'a, V>,
+    /// The timestamps and links of the unsorted values, in order. It is filled only for a value that is neither
+    /// the oldest nor the newest.
+    order: Vec<(Timestamp, usize)>,
     ranks: Range<usize>,
     /// The values from the first rank on, and up to the last, as far as they have been found.
     front: &'a [(Timestamp, V)],
@@ -45,9 +49,9 @@ impl<'a, V> Values<'a, V> {
     /// The values with these ranks.
     #[inline]
     pub(crate) fn range(self, ranks: Range<usize>) -> WindowMapIter<'a, V> {
-        let (values, order) = (self, Order::NONE);
         WindowMapIter {
-            merged: Merged { values, order },
+            values: self,
+            order: Vec::new(),
             ranks,
             front: &[],
             back: &[],
@@ -56,28 +60,58 @@ impl<'a, V> Values<'a, V> {
 }
 
 impl<'a, V> WindowMapIter<'a, V> {
-    /// Whether the value with this rank is found quickest by itself.
-    #[inline]
-    fn is_direct(&self, rank: usize) -> bool {
-        let values = &self.merged.values;
-        values.small().is_some() || rank == 0 || rank + 1 == values.len()
+    /// Whether `order` has a value at index `unsorted`, and it comes before any sorted one at index `sorted`.
+    fn precedes(&self, unsorted: usize, sorted: usize) -> bool {
+        let is_before = |late| (self.values.nth_sorted(sorted)).is_none_or(|other| late < other.0);
+        (self.order.get(unsorted)).is_some_and(|&(late, _)| is_before(late))
     }
 
-    fn stretch(&mut self, rank: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
-        if self.merged.order.links().len() < self.merged.values.unsorted.len() {
-            self.merged = Merged::new(self.merged.values.clone());
+    /// How many of the oldest `len` values are unsorted. It fills `order`.
+    fn unsorted_among(&mut self, len: usize) -> usize {
+        if self.order.is_empty() {
+            let unsorted = self.values.each_unsorted();
+            self.order.reserve(self.values.unsorted.len());
+            (self.order).extend(unsorted.map(|(link, entry)| (entry.0, link)));
+            self.order.sort_unstable();
         }
-        self.merged.stretch(rank)
+        partition_point(self.order.len().min(len), |index| {
+            self.precedes(index, len - 1 - index)
+        })
+    }
+
+    /// Which of the oldest `len` values are unsorted.
+    pub(super) fn unsorted_before(mut self, len: usize) -> Unsorted {
+        let count = self.unsorted_among(len);
+        self.order[..count].iter().map(|&(_, link)| link).collect()
+    }
+
+    /// Values with consecutive ranks that are neighbours in memory, and which of them has `rank`. They may reach
+    /// past either end of `self.values`.
+    fn stretch(&mut self, rank: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
+        let (block, unsorted) = (self.values.block?, self.unsorted_among(rank));
+        if self.precedes(unsorted, rank - unsorted) {
+            return Some((slice::from_ref(block.linked(self.order[unsorted].1)), 0));
+        }
+        let sorted = &self.values.sorted;
+        let position = sorted.clone().nth(rank - unsorted)?;
+        let (stretch, index) = block.stretch(position);
+        let (mut start, mut end) = (0, stretch.len());
+        let up_to = |late| stretch.partition_point(|entry| entry.0 <= late);
+        if let Some(&(before, _)) = self.order[..unsorted].last() {
+            start = up_to(before).max(index.saturating_sub(position - sorted.start));
+        }
+        if let Some(&(after, _)) = self.order.get(unsorted) {
+            end = up_to(after).min(index + sorted.end - position);
+        }
+        Some((&stretch[start..end], index - start))
     }
 }
 
 impl<V> Clone for WindowMapIter<'_, V> {
     fn clone(&self) -> Self {
         Self {
-            merged: Merged {
-                values: self.merged.values.clone(),
-                order: self.merged.order,
-            },
+            values: self.values.clone(),
+            order: self.order.clone(),
             ranks: self.ranks.clone(),
             ..*self
         }
@@ -91,8 +125,8 @@ impl<'a, V> Iterator for WindowMapIter<'a, V> {
     fn next(&mut self) -> Option<Self::Item> {
         let rank = self.ranks.next()?;
         if self.front.is_empty() {
-            if self.is_direct(rank) {
-                return self.merged.values.get(rank);
+            if let Some(entry) = self.values.get(rank) {
+                return Some(entry);
             }
             let (stretch, index) = self.stretch(rank)?;
             self.front = &stretch[index..];
@@ -120,8 +154,8 @@ impl<'a, V> Iterator for WindowMapIter<'a, V> {
     fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut state: B, mut step: F) -> B {
         let mut step =
             |state, (timestamp, value): &'a (Timestamp, V)| step(state, (*timestamp, value));
-        if let Some(block) = self.merged.values.small() {
-            let first = self.merged.values.sorted.start;
+        if let Some(block) = self.values.small() {
+            let first = self.values.sorted.start;
             return self
                 .ranks
                 .map(|rank| block.linked(first + rank))
@@ -150,8 +184,8 @@ impl<V> DoubleEndedIterator for WindowMapIter<'_, V> {
     fn next_back(&mut self) -> Option<Self::Item> {
         let rank = self.ranks.next_back()?;
         if self.back.is_empty() {
-            if self.is_direct(rank) {
-                return self.merged.values.get(rank);
+            if let Some(entry) = self.values.get(rank) {
+                return Some(entry);
             }
             let (stretch, index) = self.stretch(rank)?;
             self.back = &stretch[..=index];

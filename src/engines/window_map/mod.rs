@@ -20,6 +20,8 @@ mod calls;
 mod departure;
 mod iter;
 mod rebuild;
+mod stamps;
+mod start;
 mod state;
 mod unsorted;
 mod values;
@@ -27,7 +29,7 @@ mod values;
 use self::block::{Log, LogBlock};
 use self::departure::{Departed, Editor};
 use self::state::LogState;
-use crate::base::report::Cause;
+use crate::base::report::{Cause, Removal};
 use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::Shareable;
 use crate::keyed::table::{Body, EntryRef, FREED_AT_ONCE};
@@ -38,9 +40,10 @@ pub(crate) use self::block::Garbage;
 pub(crate) use self::bounds::{Bounds, Trim};
 #[cfg(feature = "serde")]
 pub(crate) use self::bulk::SavedLog;
-pub(crate) use self::calls::{Eviction, Seen};
 pub(crate) use self::departure::Logs;
 pub use self::iter::WindowMapIter;
+pub(crate) use self::stamps::Stamps;
+pub(crate) use self::start::Eviction;
 pub(crate) use self::values::{SharedValues, Values};
 
 impl<K: Shareable, V: Shareable + Clone> Body<K> for Log<V> {
@@ -85,14 +88,30 @@ impl<K: Shareable, V: Shareable + Clone> Body<K> for Log<V> {
     fn report(
         table: &Logs<K, V>,
         local: &mut Local<'_, Logs<K, V>>,
-        departed: Departed<V>,
+        mut departed: Departed<V>,
         key: &K,
     ) -> Option<Departed<V>> {
-        departed.report(table, local, key)
+        let (len, start) = (departed.values.get().len(), departed.reported);
+        // A call that removes or evicts entries reports them all before it returns.
+        departed.reported = match departed.cause {
+            Cause::Removed | Cause::Evicted => len,
+            _ => len.min(start.saturating_add(local.notices_per_step())),
+        };
+        for (timestamp, value) in departed.values.get().range(start..departed.reported) {
+            let deadline = table.bounds().deadline(timestamp, departed.last_write);
+            let removal = Removal::judge(departed.cause, timestamp, deadline, departed.now);
+            local.count_gone(removal.cause, 1);
+            table.reporter.report(key, value, removal);
+        }
+        if departed.reported < len {
+            return Some(departed);
+        }
+        local.retired().discard(departed.values.release());
+        None
     }
 
-    fn abandon(departed: Departed<V>, retired: &mut RetireList) {
-        retired.discard(departed.values.into_block());
+    fn abandon(mut departed: Departed<V>, retired: &mut RetireList) {
+        retired.discard(departed.values.release());
     }
 
     fn drop_garbage(

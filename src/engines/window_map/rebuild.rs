@@ -8,11 +8,13 @@
 //! * A trim is announced. Every write then has to make it before it can go on.
 //! * If the block has no place for that, the call closes it, and asks for a successor that has.
 
-use super::block::{Large, LogBlock, MAX_SMALL, NewBlock, SharedBlock, into_value};
+use std::time::Duration;
+
+use super::block::{Attempt, Large, LogBlock, MAX_SMALL, NewBlock, SharedBlock, into_value};
 use super::bounds::Trim;
 use super::departure::Editor;
+use super::stamps::Stamps;
 use super::state::LogState;
-use super::unsorted::{Cut, Unsorted};
 use super::values::Values;
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
@@ -20,15 +22,15 @@ use crate::keyed::Shareable;
 use crate::series::tree::RunTree;
 
 /// A block that is to replace another.
-pub(super) struct Successor<V> {
-    pub(super) block: SharedBlock<V>,
+struct Successor<V> {
+    block: SharedBlock<V>,
     /// The link of the value that it adds.
-    pub(super) added: Option<usize>,
+    added: Option<usize>,
     /// How many values of the other's tree it does not share.
-    pub(super) released: usize,
+    released: usize,
 }
 
-pub(super) fn cloned<V: Clone>((timestamp, value): (Timestamp, &V)) -> (Timestamp, V) {
+fn cloned<V: Clone>((timestamp, value): (Timestamp, &V)) -> (Timestamp, V) {
     (timestamp, value.clone())
 }
 
@@ -38,13 +40,12 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         &self,
         editor: &mut Editor<'_, '_, K, V>,
         keep: &Values<'g, V>,
-        added: Option<(Timestamp, V)>,
+        added: Option<(Stamps, V)>,
     ) -> Successor<V> {
         let (table, now) = (editor.table, editor.now);
         let (block, spares) = (self.block, &mut editor.local.retired().spares);
-        let written = added.as_ref().map(|_| table.context().clock.stamp(now));
-        let last_write = self.last_write.max(written.unwrap_or(Timestamp::MIN));
-        let mut copied = keep.clone();
+        let stamps = added.as_ref().map(|(stamps, _)| *stamps);
+        let last_write = stamps.map_or(self.last_write, |it| it.written.max(self.last_write));
         // Leaving out only what has expired changes nothing that a caller could see.
         let is_write = added.is_some() || keep.len() < self.live(now).len();
         let version = block.version(&self.found).wrapping_add(is_write.into());
@@ -57,17 +58,21 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
             _ => MAX_SMALL / 2,
         };
         if keep.len() <= most {
-            let len = copied.len() + usize::from(added.is_some());
+            let len = keep.len() + usize::from(added.is_some());
             let mut new = NewBlock::small(len, last_write, spares);
-            let link = added.as_ref().map(|added| match copied.last() {
-                Some((last, _)) if last > added.0 => copied.count_while(|other| other <= added.0),
-                _ => copied.len(),
+            let link = stamps.map(|it| match keep.last() {
+                Some((last, _)) if last > it.timestamp => {
+                    keep.len() - keep.since(it.timestamp + Duration::from_nanos(1)).len()
+                }
+                _ => keep.len(),
             });
-            let split = link.unwrap_or(copied.len());
-            let part = |ranks| copied.clone().range(ranks);
+            let split = link.unwrap_or(keep.len());
+            let part = |ranks| keep.clone().range(ranks);
             part(0..split).for_each(|entry| new.push(cloned(entry)));
-            added.into_iter().for_each(|added| new.push(added));
-            part(split..copied.len()).for_each(|entry| new.push(cloned(entry)));
+            if let Some((stamps, value)) = added {
+                new.push((stamps.timestamp, value));
+            }
+            part(split..keep.len()).for_each(|entry| new.push(cloned(entry)));
             return Successor {
                 block: new.finish(version),
                 added: link,
@@ -78,63 +83,60 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         let mut tree = block
             .large()
             .map_or_else(RunTree::default, |large| large.tree.clone());
+        let mut copied = keep.clone();
         let dropped = copied.sorted.start.min(block.sealed());
         tree.drop_front(dropped);
         copied.sorted.start = copied.sorted.start.max(block.sealed());
         let released = dropped + tree.insert(copied.iter().map(cloned).collect(), spares);
         let latest = tree.latest();
-        let mut new = NewBlock::large(tree, &table.drop_queue, last_write, spares);
-        let link = added.as_ref().map(|_| 0);
-        let block = match added {
-            Some(added) if Some(added.0) < latest || self.found.is_contended => {
-                new.finish_with_unsorted(added, version)
-            }
-            _ => {
-                added.into_iter().for_each(|added| new.push(added));
-                new.finish(version)
-            }
-        };
+        let new = NewBlock::large(tree, &table.drop_queue, last_write, spares);
+        // The append counts itself.
+        let block = new.finish(version.wrapping_sub(added.is_some().into()));
+        if let Some(added) = added {
+            let is_sorted = Some(added.0.timestamp) >= latest && !self.found.is_contended;
+            let new = LogBlock(block.get());
+            let appended = new.append(&new.find(), added, is_sorted, Attempt::Again);
+            assert!(appended.is_ok(), "a new block has room");
+        }
         Successor {
             block,
-            added: link,
+            added: stamps.map(|_| 0),
             released,
         }
     }
 
+    /// Freezes the block, and returns the values that are then unreported. `None` if a write came first.
+    fn freeze(&self) -> Option<Values<'g, V>> {
+        let last = self.block.freeze(&self.found)?;
+        Some(Values::new(self.block, last.sorted, last.unsorted))
+    }
+
     /// Puts `new`, or null, in the place of the frozen block. Returns the new block, or hands it back.
     ///
-    /// The values between the cuts `reported` and `keep` leave: as overflow if they are beyond `max_len`,
+    /// The values in `leaving` go: as overflow if they are beyond `max_len`,
     /// and otherwise for `cause`. `released` counts those of the old tree that `new` does not share.
     fn swap(
         &self,
         editor: &mut Editor<'_, '_, K, V>,
         new: Option<SharedBlock<V>>,
         released: usize,
-        reported: Cut,
-        keep: Cut,
+        leaving: &Values<'g, V>,
         cause: Cause,
     ) -> Result<Option<LogBlock<'g, V>>, Option<SharedBlock<V>>> {
         let weight = self.block.weight(self.found.links, released);
         let new = editor.replace_block(self.entry, self.block.0, new, weight)?;
-        let [_, unreported] = self.unreported().split(reported);
-        let [leaving, _] = unreported.split(keep);
         if leaving.len() > 0 {
-            let [overflowed, removed] = leaving.split(self.kept().start());
-            editor.dismiss(self.entry, &overflowed, Cause::Overflow, self.last_write);
-            editor.dismiss(self.entry, &removed, cause, self.last_write);
+            let [overflowed, removed] = leaving.split(&self.kept());
+            self.dismiss(editor, &overflowed, Cause::Overflow);
+            self.dismiss(editor, &removed, cause);
         }
         Ok(new.map(LogBlock))
     }
 
     /// Ends the entry. That leaves nothing for a trim that has been announced.
     pub(super) fn end(&self, editor: &mut Editor<'_, '_, K, V>, cause: Cause) -> bool {
-        let all = Cut {
-            position: usize::MAX,
-            unsorted: Unsorted::ALL,
-        };
-        let swap = |reported| self.swap(editor, None, self.block.sealed(), reported, all, cause);
-        self.block
-            .freeze(&self.found)
+        let swap = |all| self.swap(editor, None, self.block.sealed(), &all, cause);
+        self.freeze()
             .map(swap)
             .is_some_and(|swapped| swapped.is_ok())
     }
@@ -150,21 +152,20 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         has_ended
     }
 
-    /// Replaces the block by `new`, which has the values of `keep`. Returns the new block and the old
-    /// one's last head, or else the added value. `is_announced` says that `keep` is what the block's
-    /// announced trim leaves.
-    pub(super) fn replace(
+    /// Replaces the block by one that has `keep` and `added`. Returns the new block and the old one's last head,
+    /// or else the added value. `is_announced` says that `keep` is what the block's announced trim leaves.
+    fn rebuild(
         &self,
         editor: &mut Editor<'_, '_, K, V>,
         keep: &Values<'g, V>,
+        added: Option<(Stamps, V)>,
         is_announced: bool,
-        new: Successor<V>,
     ) -> Result<(Self, usize), Option<V>> {
+        let new = self.successor(editor, keep, added);
         let withdraw = |block: Option<_>| Some(into_value(block?, new.added?));
         // If a later call has reported values that this one found live, its time is too old to use.
-        let frozen = self.block.freeze(&self.found);
-        let Some(reported) = frozen.filter(|&reported| {
-            keep.split(reported)[0].len() == 0
+        let Some(unreported) = self.freeze().filter(|unreported| {
+            keep.split(unreported)[0].len() == 0
                 && (is_announced || self.block.large().is_none_or(Large::refuse_trims))
         }) else {
             return Err(withdraw(Some(new.block)));
@@ -172,15 +173,15 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         // Appends may follow as soon as it is published.
         let unpublished = LogBlock(new.block.get());
         let (found, last_write) = (unpublished.find(), unpublished.last_write());
-        let (block, keep) = (Some(new.block), keep.start());
-        let swapped = self.swap(editor, block, new.released, reported, keep, Cause::Removed);
+        let (block, [leaving, _]) = (Some(new.block), unreported.split(keep));
+        let swapped = self.swap(editor, block, new.released, &leaving, Cause::Removed);
         let next = Self {
             block: swapped.map_err(withdraw)?.expect("it put in a block"),
             found,
             last_write,
             ..*self
         };
-        Ok((next, reported.position))
+        Ok((next, unreported.sorted.start))
     }
 
     /// Leaves only `keep`, or ends the entry if that is nothing. Says whether it did.
@@ -193,8 +194,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         if keep.len() == 0 {
             return self.clone().close(editor, Cause::Removed);
         }
-        let new = self.successor(editor, keep, None);
-        self.replace(editor, keep, is_announced, new).is_ok()
+        self.rebuild(editor, keep, None, is_announced).is_ok()
     }
 
     /// Tries to make the trim that has been announced, and says whether there was one. If so, this
@@ -234,16 +234,15 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         self,
         editor: &mut Editor<'_, '_, K, V>,
         live: Values<'g, V>,
-        (timestamp, value): (Timestamp, V),
+        (stamps, value): (Stamps, V),
         is_starved: bool,
     ) -> Result<Values<'g, V>, V> {
         if (is_starved && self.hold_off_appends()) || self.help(editor) {
             return Err(value);
         }
-        let new = self.successor(editor, &live, Some((timestamp, value)));
-        let rebuilt = self.replace(editor, &live, false, new);
+        let rebuilt = self.rebuild(editor, &live, Some((stamps, value)), false);
         let (next, head) = rebuilt.map_err(|value| value.expect("the added value comes back"))?;
-        self.file_timer_if_earlier(editor, timestamp, head);
+        self.file_timer_if_earlier(editor, stamps.timestamp, head);
         let live = next.kept();
         next.report_all_but(editor, &live, Cause::Overflow);
         Ok(live)

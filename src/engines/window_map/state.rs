@@ -6,7 +6,8 @@ use std::mem;
 
 use super::block::{Attempt, Extent, Log, LogBlock, Unappended};
 use super::bounds::Bounds;
-use super::departure::Editor;
+use super::departure::{Departed, Editor};
+use super::stamps::Stamps;
 use super::values::Values;
 use crate::base::report::Cause;
 use crate::base::sync::{Ordering, fence};
@@ -105,6 +106,36 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         }
     }
 
+    /// Puts `values`, which have left for `cause`, in the slot's outbox, or just counts them if nobody is watching.
+    #[inline(always)]
+    pub(super) fn dismiss(
+        &self,
+        editor: &mut Editor<'_, '_, K, V>,
+        values: &Values<'_, V>,
+        cause: Cause,
+    ) {
+        let (reporter, now) = (&editor.table.reporter, editor.now);
+        if (reporter.is_watched(cause) || reporter.is_watched(Cause::Expired))
+            && let Some((oldest, _)) = values.get(0)
+        {
+            let departed = Departed {
+                values: values.share(),
+                reported: 0,
+                cause,
+                last_write: self.last_write,
+                now,
+            };
+            let due = self.bounds.deadline(oldest, self.last_write);
+            editor.depart(self.entry, due.min(Deadline::at(now)), departed);
+        } else if cause == Cause::Expired || self.is_idle(now) {
+            editor.local.count_gone(Cause::Expired, values.len());
+        } else {
+            let live = values.since(self.bounds.max_age.oldest_live(now)).len();
+            editor.local.count_gone(Cause::Expired, values.len() - live);
+            editor.local.count_gone(cause, live);
+        }
+    }
+
     /// Reports for `cause` the values that are not in `rest`. Returns `false` if the block is frozen,
     /// which leaves them to its successor.
     #[inline(always)]
@@ -131,7 +162,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         };
         let sorted = head.map_or(end, |head| head.min(end))..end;
         let claimed = Values::new(self.block, sorted, dead.without(taken.unwrap_or(dead)));
-        editor.dismiss(self.entry, &claimed, cause, self.last_write);
+        self.dismiss(editor, &claimed, cause);
         head.is_some() && taken.is_some()
     }
 
@@ -159,14 +190,13 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         &self,
         editor: &mut Editor<'_, '_, K, V>,
         live: &Values<'g, V>,
-        (timestamp, mut value): (Timestamp, V),
+        (stamps, mut value): (Stamps, V),
         attempt: &mut Attempt,
     ) -> Result<Values<'g, V>, V> {
-        let (block, found) = (self.block, &self.found);
+        let (block, found, timestamp) = (self.block, &self.found, stamps.timestamp);
         let is_sorted = !found.has_unsorted && timestamp >= block.get(found.sorted.end - 1).0;
         if found.is_open && (is_sorted || block.sealed() > 0) {
-            let written = editor.table.context().clock.stamp(editor.now);
-            match block.append(found, (timestamp, value), is_sorted, *attempt, written) {
+            match block.append(found, (stamps, value), is_sorted, *attempt) {
                 Ok(()) if is_sorted => {
                     let mut live = live.clone();
                     live.sorted.end += 1;
@@ -188,7 +218,7 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         let has_lost = mem::replace(attempt, Attempt::Again) == Attempt::Again;
         let is_starved = has_lost && !is_sorted;
         self.clone()
-            .rebuild_with(editor, live.clone(), (timestamp, value), is_starved)
+            .rebuild_with(editor, live.clone(), (stamps, value), is_starved)
     }
 
     /// The rest of [`add`](Self::add), once the value is committed as unsorted.

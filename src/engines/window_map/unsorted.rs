@@ -3,33 +3,16 @@
 use std::iter;
 
 use crate::base::sync::sized;
-use crate::base::time::Timestamp;
 
 /// Some of a block's unsorted values, as a bit for each one's link.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Unsorted(pub(super) u64);
-
-/// The links of some unsorted values, by timestamp and then by link.
-#[derive(Clone, Copy)]
-pub(super) struct Order {
-    links: [u8; Unsorted::LINKS],
-    len: u8,
-}
-
-/// Divides a block's values into those on its old side and the rest.
-#[derive(Clone, Copy)]
-pub(crate) struct Cut {
-    /// The sorted values before this are on the old side.
-    pub(super) position: usize,
-    pub(super) unsorted: Unsorted,
-}
 
 impl Unsorted {
     /// Only a block's first links can be unsorted. A word has a bit for each, and one to freeze it.
     pub(super) const LINKS: usize = sized(63, 3);
 
     pub(super) const NONE: Self = Self(0);
-    pub(super) const ALL: Self = Self(u64::MAX);
 
     #[inline]
     pub(super) fn is_empty(self) -> bool {
@@ -63,34 +46,11 @@ impl Unsorted {
         let sets = iter::successors(Some(self.0), |bits| Some(bits & bits.wrapping_sub(1)));
         sets.map_while(|bits| (bits != 0).then(|| bits.trailing_zeros() as usize))
     }
-
-    pub(super) fn order(self, timestamp: impl Fn(usize) -> Timestamp) -> Order {
-        let (mut keys, mut order) = ([(Timestamp::MIN, 0); Self::LINKS], Order::NONE);
-        let keys = &mut keys[..self.len()];
-        for (key, link) in keys.iter_mut().zip(self.links()) {
-            *key = (timestamp(link), link as u8);
-        }
-        keys.sort_unstable();
-        iter::zip(&mut order.links, &*keys).for_each(|(link, key)| *link = key.1);
-        order.len = keys.len() as u8;
-        order
-    }
 }
 
 impl FromIterator<usize> for Unsorted {
     #[inline]
     fn from_iter<I: IntoIterator<Item = usize>>(links: I) -> Self {
         links.into_iter().fold(Self::NONE, Self::with)
-    }
-}
-
-impl Order {
-    pub(super) const NONE: Self = Self {
-        links: [0; Unsorted::LINKS],
-        len: 0,
-    };
-
-    pub(super) fn links(&self) -> &[u8] {
-        &self.links[..self.len.into()]
     }
 }

@@ -1,11 +1,10 @@
 //! Some of one key's values, in timestamp order.
 
 use std::ops::Range;
-use std::slice;
 
-use super::block::{Garbage, LogBlock, SharedBlock};
+use super::block::{LogBlock, SharedBlock};
 use super::bounds::Trim;
-use super::unsorted::{Cut, Order, Unsorted};
+use super::unsorted::Unsorted;
 use crate::base::summary::Summary;
 use crate::base::time::Timestamp;
 use crate::series::run::partition_point;
@@ -58,7 +57,7 @@ impl<'a, V> Values<'a, V> {
 
     /// The unsorted values with their links, in link order.
     #[inline]
-    fn each_unsorted(&self) -> impl Iterator<Item = (usize, &'a (Timestamp, V))> {
+    pub(super) fn each_unsorted(&self) -> impl Iterator<Item = (usize, &'a (Timestamp, V))> {
         let block = self.block;
         self.unsorted
             .links()
@@ -79,9 +78,10 @@ impl<'a, V> Values<'a, V> {
         self.block.filter(|block| block.sealed() == 0)
     }
 
-    /// The value that has `index` older ones.
+    /// The value that has `index` older ones. In a large block it finds only the oldest and the newest, since
+    /// any other takes an iterator.
     #[inline(always)]
-    pub(crate) fn get(&self, index: usize) -> Option<(Timestamp, &'a V)> {
+    pub(super) fn get(&self, index: usize) -> Option<(Timestamp, &'a V)> {
         let (timestamp, value) = match self.small() {
             Some(block) => block.linked(self.sorted.clone().nth(index)?),
             None => self.clone().get_in_large(index)?,
@@ -91,53 +91,20 @@ impl<'a, V> Values<'a, V> {
 
     #[cold]
     fn get_in_large(self, index: usize) -> Option<&'a (Timestamp, V)> {
-        if self.unsorted.is_empty() {
-            return self.nth_sorted(index);
+        let unsorted = self.each_unsorted().map(|(_, entry)| entry);
+        let beside = |sorted| self.nth_sorted(sorted).into_iter().chain(unsorted);
+        if index == 0 {
+            beside(0).min_by_key(|entry| entry.0)
+        } else if index + 1 == self.len() {
+            beside(self.sorted.len().saturating_sub(1)).max_by_key(|entry| entry.0)
+        } else {
+            None
         }
-        if index + 1 == self.len() {
-            let sorted = self.nth_sorted(self.sorted.len().saturating_sub(1));
-            let unsorted = self.each_unsorted().map(|(_, entry)| entry);
-            return sorted
-                .into_iter()
-                .chain(unsorted)
-                .max_by_key(|entry| entry.0);
-        } else if index > 0 {
-            return Merged::new(self)
-                .stretch(index)
-                .map(|(stretch, index)| &stretch[index]);
-        }
-        let unsorted = self.oldest_if_unsorted().zip(self.block);
-        unsorted.map_or_else(
-            || self.nth_sorted(0),
-            |(link, block)| Some(block.linked(link)),
-        )
     }
 
     #[inline(always)]
     pub(crate) fn last(&self) -> Option<(Timestamp, &'a V)> {
         self.get(self.len().checked_sub(1)?)
-    }
-
-    /// The values after those that are `before`, which holds for a prefix of them.
-    #[cold]
-    fn skip_while(self, before: impl Fn(&(Timestamp, V)) -> bool) -> Self {
-        let later = self.each_unsorted().filter(|(_, entry)| !before(entry));
-        Self {
-            unsorted: later.map(|(link, _)| link).collect(),
-            ..self.without_sorted(gallop(|index| self.nth_sorted(index).is_some_and(&before)))
-        }
-    }
-
-    /// How many values at the front are `before`, which holds for a prefix of them.
-    #[inline(always)]
-    pub(super) fn count_while(&self, before: impl Fn(Timestamp) -> bool) -> usize {
-        let before = |entry: &(Timestamp, V)| before(entry.0);
-        match self.small() {
-            Some(block) => partition_point(self.sorted.len(), |index| {
-                before(block.linked(self.sorted.start + index))
-            }),
-            None => self.len() - self.clone().skip_while(before).len(),
-        }
     }
 
     /// The values that are not older than `timestamp`.
@@ -161,7 +128,12 @@ impl<'a, V> Values<'a, V> {
             let sealed = large.tree.count_before(timestamp);
             self.sorted.start = sealed.clamp(self.sorted.start, self.sorted.end);
         }
-        self.skip_while(|entry| entry.0 < timestamp)
+        let is_older = |entry: &(Timestamp, V)| entry.0 < timestamp;
+        let later = self.each_unsorted().filter(|(_, entry)| !is_older(entry));
+        Self {
+            unsorted: later.map(|(link, _)| link).collect(),
+            ..self.without_sorted(gallop(|index| self.nth_sorted(index).is_some_and(is_older)))
+        }
     }
 
     #[inline]
@@ -187,7 +159,7 @@ impl<'a, V> Values<'a, V> {
     fn without_merged(self, older: usize) -> Self {
         let unsorted = match older {
             1 => self.oldest_if_unsorted().into_iter().collect(),
-            _ => Merged::new(self.clone()).unsorted_before(older),
+            _ => self.iter().unsorted_before(older),
         };
         Self {
             unsorted: self.unsorted.without(unsorted),
@@ -203,31 +175,20 @@ impl<'a, V> Values<'a, V> {
         }
     }
 
-    /// The cut that has these values and later sorted ones on its new side, and nothing else.
+    /// Those that are older than `rest`, and the others. `rest` is the newest values of the same block.
     #[inline]
-    pub(super) fn start(&self) -> Cut {
-        Cut {
-            position: self.sorted.start,
-            unsorted: Unsorted::ALL.without(self.unsorted),
-        }
-    }
-
-    /// The values on the old side of `cut`, and the rest.
-    #[inline]
-    pub(super) fn split(&self, cut: Cut) -> [Self; 2] {
+    pub(super) fn split(&self, rest: &Self) -> [Self; 2] {
         let Range { start, end } = self.sorted;
-        let (middle, new) = (
-            cut.position.clamp(start, end),
-            self.unsorted.without(cut.unsorted),
-        );
+        let middle = rest.sorted.start.clamp(start, end);
+        let older = self.unsorted.without(rest.unsorted);
         let part = |sorted, unsorted| Self {
             block: self.block,
             sorted,
             unsorted,
         };
         [
-            part(start..middle, self.unsorted.without(new)),
-            part(middle..end, new),
+            part(start..middle, older),
+            part(middle..end, self.unsorted.without(older)),
         ]
     }
 
@@ -235,7 +196,7 @@ impl<'a, V> Values<'a, V> {
     pub(crate) fn summarize<S: Summary<V>>(&self, from: Timestamp, to: Option<Timestamp>) -> S {
         let (mut wanted, mut summarizer) = (self.since(from), Summarizer::new());
         if let Some(to) = to {
-            [wanted, _] = wanted.split(wanted.since(to).start());
+            [wanted, _] = wanted.split(&wanted.since(to));
         }
         if let Some(block) = self.block {
             let (Range { start, end }, sealed) = (wanted.sorted.clone(), block.sealed());
@@ -266,77 +227,6 @@ impl<'a, V> Values<'a, V> {
     }
 }
 
-/// [`Values`] whose unsorted values have been put in order, so that any rank can be found.
-pub(super) struct Merged<'a, V> {
-    pub(super) values: Values<'a, V>,
-    pub(super) order: Order,
-}
-
-impl<'a, V> Merged<'a, V> {
-    pub(super) fn new(values: Values<'a, V>) -> Self {
-        let order = match values.block.filter(|_| !values.unsorted.is_empty()) {
-            Some(block) => values.unsorted.order(|link| block.linked(link).0),
-            None => Order::NONE,
-        };
-        Self { values, order }
-    }
-
-    fn nth_unsorted(&self, index: usize) -> Option<&'a (Timestamp, V)> {
-        Some(
-            self.values
-                .block?
-                .linked((*self.order.links().get(index)?).into()),
-        )
-    }
-
-    /// Whether there is an unsorted value at index `unsorted`, and it comes before any sorted one at
-    /// index `sorted`.
-    fn precedes(&self, unsorted: usize, sorted: usize) -> bool {
-        let is_before = |late: &(Timestamp, V)| {
-            self.values
-                .nth_sorted(sorted)
-                .is_none_or(|other| late.0 < other.0)
-        };
-        self.nth_unsorted(unsorted).is_some_and(is_before)
-    }
-
-    /// How many of the oldest `len` values are unsorted.
-    fn unsorted_among(&self, len: usize) -> usize {
-        partition_point(self.order.links().len().min(len), |index| {
-            self.precedes(index, len - 1 - index)
-        })
-    }
-
-    /// Which of the oldest `len` values are unsorted.
-    fn unsorted_before(&self, len: usize) -> Unsorted {
-        let links = &self.order.links()[..self.unsorted_among(len)];
-        links.iter().map(|&link| link.into()).collect()
-    }
-
-    /// Values with consecutive ranks that are neighbours in memory, and which of them has rank `index`.
-    /// They may reach past either end of `self.values`.
-    pub(super) fn stretch(&self, index: usize) -> Option<(&'a [(Timestamp, V)], usize)> {
-        let (unsorted, sorted) = (self.unsorted_among(index), &self.values.sorted);
-        if self.precedes(unsorted, index - unsorted) {
-            return Some((slice::from_ref(self.nth_unsorted(unsorted)?), 0));
-        }
-        let position = sorted.clone().nth(index - unsorted)?;
-        let (stretch, index) = self.values.block?.stretch(position);
-        let (mut start, mut end) = (0, stretch.len());
-        let up_to = |late: &(Timestamp, V)| stretch.partition_point(|entry| entry.0 <= late.0);
-        if let Some(before) = unsorted
-            .checked_sub(1)
-            .and_then(|index| self.nth_unsorted(index))
-        {
-            start = up_to(before).max(index.saturating_sub(position - sorted.start));
-        }
-        if let Some(after) = self.nth_unsorted(unsorted) {
-            end = up_to(after).min(index + sorted.end - position);
-        }
-        Some((&stretch[start..end], index - start))
-    }
-}
-
 /// The first index for which `is_before` is false. It must be true for a prefix, and a short one is
 /// found in the first cache line.
 #[inline(always)]
@@ -355,12 +245,6 @@ pub(crate) struct SharedValues<V> {
     unsorted: Unsorted,
 }
 
-impl<V> Default for SharedValues<V> {
-    fn default() -> Self {
-        Values::NONE.share()
-    }
-}
-
 impl<V> SharedValues<V> {
     #[inline]
     pub(crate) fn get(&self) -> Values<'_, V> {
@@ -371,24 +255,9 @@ impl<V> SharedValues<V> {
         }
     }
 
-    /// Leaves out the oldest `len` values.
-    pub(super) fn skip(&mut self, len: usize) {
-        let all = self.get();
-        let Values {
-            sorted, unsorted, ..
-        } = all.newest(all.len() - len);
-        (self.sorted, self.unsorted) = (sorted, unsorted);
-    }
-
     /// Lets go, unless it is the last holder of its block, which comes back for the caller to drop.
     #[must_use]
-    pub(super) fn into_block(self) -> Option<SharedBlock<V>> {
-        self.block?.release()
-    }
-
-    /// Like [`into_block`](Self::into_block), for the table's drop queue.
-    #[must_use]
-    pub(crate) fn release(self) -> Option<Garbage<V>> {
-        self.into_block().map(Garbage::Block)
+    pub(crate) fn release(&mut self) -> Option<SharedBlock<V>> {
+        self.block.take()?.release()
     }
 }

@@ -22,7 +22,7 @@ impl<M: Shareable, S> OrderedSet<M, S> {
     ) -> Option<R> {
         let (table, mut result) = (self.table(), None);
         let (nobody, now) = (Sequence(u64::MAX), table.context().now());
-        let mut walk = Walk::new(self.order(), nobody, ..=until, Some(now));
+        let mut walk = Walk::new(self.order(), nobody, &(Timestamp::MIN..=until), Some(now));
         while result.is_none() && !walk.is_over() {
             table.pinned(|pinned| {
                 walk.step(Direction::Ascending, pinned, |pinned, found| {

@@ -9,7 +9,7 @@
 //!   once before some write takes a new sequence number, so it stays put for one of the two walks.
 
 use std::collections::{HashSet, VecDeque};
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::OrderedSet;
@@ -28,7 +28,7 @@ use crate::keyed::trie::KeyHash;
 /// few members cost the whole table, and never to scan would let a walk of most of them miss one that moves.
 const SCAN_RATIO: usize = sized(4, 0);
 
-type Range = (Bound<Timestamp>, Bound<Timestamp>);
+type Range = RangeInclusive<Timestamp>;
 
 /// What a view holds: the set, the time at which it judges expiry, and the keys that it has lent.
 pub(crate) struct Reader<M: Shareable, S> {
@@ -54,7 +54,7 @@ impl<M: Shareable, S> Reader<M, S> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        let mut members = Members::new(self, ..);
+        let mut members = Members::new(self, Timestamp::MIN..=Timestamp::MAX);
         members.advance(Direction::Descending, |_| ()).is_none()
     }
 
@@ -66,7 +66,7 @@ impl<M: Shareable, S> Reader<M, S> {
         self.set.order().sequences.any_taken_since(self.newcomers)
     }
 
-    fn walk(&self, range: Range) -> Walk<'_> {
+    fn walk(&self, range: &Range) -> Walk<'_> {
         Walk::new(self.set.order(), self.newcomers, range, Some(self.now))
     }
 
@@ -116,11 +116,10 @@ pub(crate) struct Members<'v, M: Shareable, S, T> {
 }
 
 impl<'v, M: Shareable, S, T> Members<'v, M, S, T> {
-    pub(crate) fn new(reader: &'v Reader<M, S>, range: impl RangeBounds<Timestamp>) -> Self {
-        let range = (range.start_bound().cloned(), range.end_bound().cloned());
+    pub(crate) fn new(reader: &'v Reader<M, S>, range: Range) -> Self {
         Self {
             reader,
-            walk: reader.walk(range),
+            walk: reader.walk(&range),
             to_catch_up: Some(range),
             met: HashSet::default(),
             front: VecDeque::new(),
@@ -163,11 +162,11 @@ impl<'v, M: Shareable, S, T> Members<'v, M, S, T> {
                 missed.push((key_of(found), item(found)));
             }
         };
-        let mut second = reader.walk(range);
+        let mut second = reader.walk(&range);
         while !is_scan_cheap && !second.is_over() {
             reader.step(&mut second, Direction::Ascending, &mut fetch);
         }
-        let is_whole = range.contains(&Timestamp::MIN) && range.contains(&Timestamp::MAX);
+        let is_whole = range == (Timestamp::MIN..=Timestamp::MAX);
         if is_scan_cheap || is_whole && reader.has_raced_a_write() {
             reader.scan_table(fetch);
         }
@@ -200,7 +199,7 @@ impl<M: Shareable, S, T: Clone> Clone for Members<'_, M, S, T> {
         Self {
             reader: self.reader,
             walk: self.walk.clone(),
-            to_catch_up: self.to_catch_up,
+            to_catch_up: self.to_catch_up.clone(),
             met: self.met.clone(),
             front: self.front.clone(),
             back: self.back.clone(),

@@ -5,6 +5,8 @@
 //! versioned length is still as it read it. Any call may do so for any other, so nobody waits, and timers
 //! play no part.
 
+use std::ops::RangeInclusive;
+
 use super::OrderedSet;
 use super::entry::{Direction, OrderEntry, OrderKey};
 use super::order::{List, Memberships, Order, find_version, key_of};
@@ -91,10 +93,10 @@ impl<M: Shareable, S> OrderedSet<M, S> {
         self.keep_bound();
     }
 
-    pub(crate) fn trim_before(&self, timestamp: Timestamp) {
+    pub(crate) fn remove_range(&self, range: &RangeInclusive<Timestamp>) {
         self.keep_bound();
         let newcomers = self.order().sequences.cutoff();
-        let mut walk = Walk::new(self.order(), newcomers, ..timestamp, None);
+        let mut walk = Walk::new(self.order(), newcomers, range, None);
         while !walk.is_over() {
             let now = self.table().context().now();
             self.table().pinned(|pinned| {

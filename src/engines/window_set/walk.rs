@@ -6,7 +6,7 @@
 //! the expired exceptions or the live ones, whichever are fewer.
 
 use std::collections::BTreeMap;
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeInclusive;
 
 use super::entry::Direction::{self, Ascending, Descending};
 use super::entry::{Locator, OrderEntry, OrderKey, Sequence};
@@ -48,22 +48,15 @@ impl<'o> Walk<'o> {
     pub(super) fn new(
         order: &'o Order,
         newcomers: Sequence,
-        range: impl RangeBounds<Timestamp>,
+        range: &RangeInclusive<Timestamp>,
         live_at: Option<Timestamp>,
     ) -> Self {
-        let low = match range.start_bound() {
-            Bound::Included(&time) => OrderKey::before(time),
-            Bound::Excluded(&time) => OrderKey::after(time),
-            Bound::Unbounded => OrderKey::FIRST,
-        };
-        let high = match range.end_bound() {
-            Bound::Included(&time) => OrderKey::after(time),
-            Bound::Excluded(&time) => OrderKey::before(time),
-            Bound::Unbounded => OrderKey::LAST,
-        };
         Self {
             order,
-            ahead: Some((low, high)),
+            ahead: Some((
+                OrderKey::before(*range.start()),
+                OrderKey::after(*range.end()),
+            )),
             batch: 1,
             newcomers,
             live_at,

@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::entry::{Entry, EntryRef};
 use super::owner::{Body, Table};
-use crate::base::error::Rejected;
+use crate::base::error::{Rejected, Rejection};
 use crate::keyed::Shareable;
 use crate::keyed::loan::Loan;
 
@@ -24,14 +24,13 @@ pub(crate) struct Approval<'t, K: Shareable, B: Body<K>, W> {
 }
 
 impl<K: Shareable, B: Body<K>, W> Approval<'_, K, B, W> {
-    /// Whether the condition has held for the key as it is `seen`. If not, this takes a `view`, and the write
-    /// must decline.
+    /// Declines the write unless the condition has held for the key as it is `seen`. It then takes a `view`.
     #[inline]
-    pub(crate) fn covers(
+    pub(crate) fn check(
         &mut self,
         seen: Option<Seen<'_, K, B>>,
         view: impl FnOnce() -> W,
-    ) -> bool {
+    ) -> Result<(), Rejection> {
         let is_approved = match (&self.approved, seen) {
             (Some(Some(held)), Some((entry, writes))) => {
                 ptr::eq(&*held.0, entry.get()) && held.1 == writes
@@ -43,7 +42,7 @@ impl<K: Shareable, B: Body<K>, W> Approval<'_, K, B, W> {
             let version = seen.map(|(entry, writes)| (Loan::new(entry.counted(), locals), writes));
             self.changed = Some((view(), version));
         }
-        is_approved
+        is_approved.then_some(()).ok_or(Rejection::Declined)
     }
 }
 

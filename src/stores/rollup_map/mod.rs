@@ -18,7 +18,7 @@ use crate::base::error::{Rejected, Rejection};
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::rollup_map::{Rollups, SharedContents};
-use crate::engines::window_map::Eviction;
+use crate::engines::window_map::{Eviction, Stamps};
 
 pub(crate) struct Policy<V, S> {
     max_skew: Span,
@@ -168,29 +168,22 @@ where
         let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
         let outcome = table.write_if(value, condition, |value, approval| {
             table.insert(&mut key, value, Eviction::Afterwards, |state, now| {
-                let timestamp = self.stamp(timestamp, now)?;
+                let stamps = self.stamp(timestamp, now)?;
                 let live = state.and_then(|state| state.contents().if_live(&table.settings, now));
                 let seen = live.and(state).map(|state| state.seen());
-                let is_approved =
-                    approval.covers(seen, || self.view(live.map(|it| it.share()), now));
-                is_approved.then_some(timestamp).ok_or(Rejection::Declined)
+                approval.check(seen, || self.view(live.map(|it| it.share()), now))?;
+                Ok(stamps)
             })
         });
         drop(key);
         outcome.inspect_err(|_| table.context().count_refusal())
     }
 
-    /// The timestamp of a value whose insert is judged at `now`, unless the one that it `has` is out of range.
     #[inline]
-    fn stamp(&self, has: Option<Timestamp>, now: Timestamp) -> Result<Timestamp, Rejection> {
+    fn stamp(&self, asked: Option<Timestamp>, now: Timestamp) -> Result<Stamps, Rejection> {
         let (table, max_skew) = (&self.inner.table, self.inner.policy.max_skew);
-        let clock = &table.context().clock;
-        match has {
-            None => Ok(clock.stamp(now)),
-            Some(at) if !table.settings.last().reaches(at, now) => Err(Rejection::TooOld),
-            Some(at) if clock.is_too_new(at, max_skew, now) => Err(Rejection::TooNew),
-            Some(at) => Ok(at),
-        }
+        let is_too_old = |at| !table.settings.last().reaches(at, now);
+        Stamps::judge(&table.context().clock, asked, max_skew, now, is_too_old)
     }
 
     /// The key's tiers, at one instant. The view is empty for an unknown key.

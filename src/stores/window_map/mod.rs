@@ -16,8 +16,8 @@ use crate::base::error::{Rejected, Rejection};
 use crate::base::report::Delivery;
 use crate::base::time::{Span, Timestamp};
 pub use crate::engines::window_map::WindowMapIter;
-use crate::engines::window_map::{Eviction, Logs, Seen, Trim, Values};
-use crate::keyed::Key;
+use crate::engines::window_map::{Eviction, Logs, Stamps, Trim, Values};
+use crate::keyed::table::Seen;
 
 /// The policy is `max_skew`.
 type Inner<K, V, S> = Keyed<Logs<K, V>, S, Span>;
@@ -197,12 +197,17 @@ where
         K: Borrow<Q> + From<Q::Owned>,
         Q: Hash + Eq + ToOwned + ?Sized,
     {
-        let mut key = self.inner.borrowed(key);
-        let eviction = Eviction::Beforehand;
-        let outcome = self.try_add(&mut key, timestamp, value, eviction, |_, _, _| true, read);
+        let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
+        let outcome = table.add(
+            &mut key,
+            value,
+            Eviction::Beforehand,
+            |_, _, now| self.stamp(timestamp, now),
+            read,
+        );
         // A destructor that panicked as the call returned would leak its result.
         drop(key);
-        outcome.map_err(|rejected| self.refuse(rejected))
+        outcome.inspect_err(|_| table.context().count_refusal())
     }
 
     /// Takes a view of the key, asks `condition` unpinned, and adds if the key is still as it was.
@@ -219,64 +224,23 @@ where
     {
         let (table, mut key) = (&self.inner.table, self.inner.borrowed(key));
         let outcome = table.write_if(value, condition, |value, approval| {
-            let accept = |live: &Values<'_, V>, seen: Option<Seen<'_, K, V>>, now| {
-                approval.covers(seen, || self.view(live, now))
+            let len = |live: &Values<'_, V>, _| live.len();
+            let decide = |live: &Values<'_, V>, seen: Option<Seen<'_, _, _>>, now| {
+                let stamps = self.stamp(timestamp, now)?;
+                approval.check(seen, || self.view(live, now))?;
+                Ok(stamps)
             };
-            let (eviction, len) = (Eviction::Afterwards, |live: &Values<'_, V>, _| live.len());
-            self.try_add(&mut key, timestamp, value, eviction, accept, len)
+            table.add(&mut key, value, Eviction::Afterwards, decide, len)
         });
         drop(key);
-        outcome.map_err(|rejected| self.refuse(rejected))
+        outcome.inspect_err(|_| table.context().count_refusal())
     }
 
-    fn refuse(&self, rejected: Rejected<V>) -> Rejected<V> {
-        let table = &self.inner.table;
-        (table.context()).refuse(rejected.reason(), table.bounds().max_age);
-        rejected
-    }
-
-    /// Adds `value` if its timestamp is in range, and `accept`, which runs pinned, agrees.
     #[inline]
-    fn try_add<Q, R>(
-        &self,
-        key: &mut Key<'_, K, Q>,
-        timestamp: Option<Timestamp>,
-        value: V,
-        eviction: Eviction,
-        mut accept: impl FnMut(&Values<'_, V>, Option<Seen<'_, K, V>>, Timestamp) -> bool,
-        read: impl Fn(&Values<'_, V>, Timestamp) -> R,
-    ) -> Result<R, Rejected<V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
+    fn stamp(&self, asked: Option<Timestamp>, now: Timestamp) -> Result<Stamps, Rejection> {
         let (table, max_skew) = (&self.inner.table, self.inner.policy);
-        // A refusal is kept aside, since a `Result` is slow to pass up through the table's calls.
-        let (mut value, mut rejected) = (Some(value), None);
-        let result = table.add(
-            key,
-            eviction,
-            |live, seen, now, unused| {
-                let value = unused
-                    .or(value.take())
-                    .expect("a failed attempt hands it back");
-                let reason = match timestamp {
-                    Some(at) if table.bounds().max_age.after(at).has_passed(now) => {
-                        Rejection::TooOld
-                    }
-                    Some(at) if table.context().clock.is_too_new(at, max_skew, now) => {
-                        Rejection::TooNew
-                    }
-                    _ if !accept(live, seen, now) => Rejection::Declined,
-                    Some(at) => return Some((at, value)),
-                    None => return Some((table.context().clock.stamp(now), value)),
-                };
-                rejected = Some(Rejected::new(reason, value));
-                None
-            },
-            read,
-        );
-        result.ok_or_else(|| rejected.expect("only a refusal has no result"))
+        let is_too_old = |at| table.bounds().max_age.after(at).has_passed(now);
+        Stamps::judge(&table.context().clock, asked, max_skew, now, is_too_old)
     }
 
     /// The key's live entries. The view is empty for an unknown key.

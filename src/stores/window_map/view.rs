@@ -1,9 +1,9 @@
 //! What one key of a [`WindowMap`](super::WindowMap) held at one moment.
 
+use std::fmt;
 use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Weak;
-use std::{fmt, mem};
 
 use super::WindowMapIter;
 use crate::base::summary::Summary;
@@ -95,10 +95,10 @@ impl<'a, V> IntoIterator for &'a WindowMapView<V> {
 
 impl<V> Drop for WindowMapView<V> {
     fn drop(&mut self) {
-        if let Some(last) = mem::take(&mut self.values).release()
+        if let Some(last) = self.values.release()
             && let Some(queue) = self.drop_queue.as_ref().and_then(Weak::upgrade)
         {
-            queue.push(last);
+            queue.push(Garbage::Block(last));
         }
     }
 }

@@ -13,6 +13,7 @@ pub use self::builder::WindowSetBuilder;
 pub use self::iter::WindowSetIter;
 pub use self::view::WindowSetView;
 use super::common::{DefaultHashBuilder, EngineRef, store_handle};
+use super::rollup::closed;
 use crate::base::error::Rejected;
 use crate::base::time::{Deadline, Timestamp};
 use crate::engines::window_set::{Expires, Memberships, OrderedSet, Reader, Stamp};
@@ -211,7 +212,7 @@ impl<M: Hash + Eq + Send + Sync + 'static, S: BuildHasher + Send + Sync + 'stati
     ///
     /// It sets no floor, so an older one can still be inserted afterwards.
     pub fn trim_before(&self, timestamp: Timestamp) {
-        self.inner.trim_before(timestamp);
+        self.inner.remove_range(&closed(..timestamp));
     }
 
     /// Removes all but the newest `n` live members. Inserts meanwhile may leave more. It sets no floor.

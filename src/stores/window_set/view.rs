@@ -9,6 +9,7 @@ use super::WindowSetIter;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::window_set::{Members, Reader};
 use crate::stores::common::DefaultHashBuilder;
+use crate::stores::rollup::closed;
 
 /// The members of a set, oldest first, with the methods of a [`WindowView`](crate::WindowView).
 ///
@@ -91,7 +92,7 @@ impl<M: Send + Sync + 'static, S> WindowSetView<M, S> {
 
     /// The members with timestamps in `range`, oldest first. One that runs backwards has none.
     pub fn range(&self, range: impl RangeBounds<Timestamp>) -> WindowSetIter<'_, M, S> {
-        WindowSetIter(Members::new(&self.0, range))
+        WindowSetIter(Members::new(&self.0, closed(range)))
     }
 
     /// The members that a `max_age` of `age` would keep, oldest first.
@@ -101,7 +102,7 @@ impl<M: Send + Sync + 'static, S> WindowSetView<M, S> {
 
     /// The number of members with timestamps in `range`, by walking them.
     pub fn count(&self, range: impl RangeBounds<Timestamp>) -> usize {
-        Members::new(&self.0, range).count()
+        Members::new(&self.0, closed(range)).count()
     }
 
     /// The number of members that a `max_age` of `age` would keep, by walking them.

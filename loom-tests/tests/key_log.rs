@@ -2,48 +2,30 @@
 //! A key of four or more gets a large block at its next rebuild, which takes two values and a spare one.
 #![cfg(crossbeam_loom)]
 
-use std::sync::{Arc, Mutex};
+mod rig;
+
 use std::time::Duration;
 
-use transom::{Cause, ManualClock, Timestamp, WindowMap, WindowMapBuilder};
+use rig::{MapRig, Notices, at};
+use transom::{Cause, WindowMap, WindowMapBuilder};
 use transom_loom_tests::{FixedHasher, Payload, flush_epoch, model, spawn, unexplored};
 
 const AGE: Duration = Duration::from_secs(10);
 
-fn at(secs: u64) -> Timestamp {
-    Timestamp::from_secs(secs)
-}
-
-/// A map with one key, its clock and its notices.
-#[derive(Clone)]
-struct Rig {
-    map: WindowMap<u64, Payload, FixedHasher>,
-    clock: ManualClock,
-    notices: Arc<Mutex<Vec<(u64, Cause)>>>,
-}
-
+type Rig = MapRig<WindowMap<u64, Payload, FixedHasher>>;
 type Builder = WindowMapBuilder<u64, Payload>;
 
 impl Rig {
     /// The key holds `values`, each stamped with itself in seconds.
     fn new(configure: impl FnOnce(Builder) -> Builder, values: &[u64]) -> Self {
-        unexplored(|| {
-            let (clock, notices) = (ManualClock::default(), Arc::new(Mutex::new(Vec::new())));
-            let log = Arc::clone(&notices);
-            let builder = configure(WindowMap::builder())
-                .clock(clock.clone())
-                .on_remove(move |notice| {
-                    let value = notice.value().get();
-                    log.lock().unwrap().push((value, notice.cause()));
-                });
-            let rig = Self {
-                map: builder.hasher(FixedHasher::Spread).build().unwrap(),
-                clock,
-                notices,
-            };
-            values.iter().for_each(|&value| _ = rig.insert(value));
-            rig
-        })
+        Self::build(
+            |clock, note| {
+                let builder = configure(WindowMap::builder()).clock(clock);
+                let builder = builder.on_remove(move |it| note(it.value().get(), it.cause()));
+                builder.hasher(FixedHasher::Spread).build().unwrap()
+            },
+            |rig| values.iter().for_each(|&value| _ = rig.insert(value)),
+        )
     }
 
     fn insert(&self, value: u64) -> usize {
@@ -67,16 +49,8 @@ impl Rig {
     }
 
     /// The live values and the notices after a sweep at `now`, both in the order of their values.
-    fn finish(self, now: u64) -> (Vec<u64>, Vec<(u64, Cause)>) {
-        unexplored(|| {
-            self.clock.advance_to(at(now));
-            self.map.sweep();
-            let mut notices = self.notices.lock().unwrap().clone();
-            notices.sort_by_key(|notice| notice.0);
-            let values = self.values();
-            drop(self);
-            (values, notices)
-        })
+    fn finish(self, now: u64) -> (Vec<u64>, Notices) {
+        self.finish_with(now, Self::values)
     }
 }
 

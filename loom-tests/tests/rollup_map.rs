@@ -1,51 +1,36 @@
 //! `RollupMap`. A key's first block holds two values.
 #![cfg(crossbeam_loom)]
 
-use std::sync::{Arc, Mutex};
+mod rig;
+
 use std::time::Duration;
 
-use transom::{ManualClock, RollupMap, Timestamp};
+use rig::{MapRig, at};
+use transom::RollupMap;
 use transom_loom_tests::{FixedHasher, Payload, Sum, flush_epoch, model, spawn, unexplored};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A map with one key, its clock, and the sums of the slots that it has reported.
-#[derive(Clone)]
-struct Rig {
-    map: RollupMap<u64, Payload, Sum, FixedHasher>,
-    clock: ManualClock,
-    reported: Arc<Mutex<Vec<u64>>>,
-}
+type Rig = MapRig<RollupMap<u64, Payload, Sum, FixedHasher>>;
 
 impl Rig {
     /// Its last tier keeps slots of ten seconds for ten more. The key holds `values`.
     fn new(values: &[u64]) -> Self {
-        unexplored(|| {
-            let (clock, reported) = (ManualClock::default(), Arc::new(Mutex::new(Vec::new())));
-            let log = Arc::clone(&reported);
-            let map = RollupMap::<u64, Payload, Sum>::builder(5 * SECOND, 10 * SECOND)
-                .and(10 * SECOND, 10 * SECOND)
-                .clock(clock.clone())
-                .hasher(FixedHasher::Spread)
-                .on_remove(move |notice| {
-                    let sum = notice.value().get();
-                    log.lock().unwrap().push(sum);
-                });
-            let rig = Self {
-                map: map.build().unwrap(),
-                clock,
-                reported,
-            };
-            values.iter().for_each(|&value| assert!(rig.insert(value)));
-            rig
-        })
+        Self::build(
+            |clock, note| {
+                let builder = RollupMap::<u64, Payload, Sum>::builder(5 * SECOND, 10 * SECOND);
+                let builder = builder.and(10 * SECOND, 10 * SECOND).clock(clock);
+                let builder = builder.on_remove(move |it| note(it.value().get(), it.cause()));
+                builder.hasher(FixedHasher::Spread).build().unwrap()
+            },
+            |rig| values.iter().for_each(|&value| assert!(rig.insert(value))),
+        )
     }
 
     /// Each value is stamped with itself, in seconds.
     fn insert(&self, value: u64) -> bool {
-        let timestamp = Timestamp::from_secs(value);
         self.map
-            .insert_at(&1, timestamp, Payload::new(value))
+            .insert_at(&1, at(value), Payload::new(value))
             .is_ok()
     }
 
@@ -57,14 +42,8 @@ impl Rig {
 
     /// What has been reported after a sweep at `now`, in rising order.
     fn finish(self, now: u64) -> Vec<u64> {
-        unexplored(|| {
-            self.clock.advance_to(Timestamp::from_secs(now));
-            self.map.sweep();
-            let mut reported = self.reported.lock().unwrap().clone();
-            reported.sort_unstable();
-            drop(self);
-            reported
-        })
+        let ((), notices) = self.finish_with(now, |_| ());
+        notices.into_iter().map(|(sum, _)| sum).collect()
     }
 }
 
@@ -107,7 +86,7 @@ fn an_insert_against_its_slots_close() {
             let rig = Rig::new(if has_later_slot { &[10, 1] } else { &[1] });
             let other = rig.clone();
             let writer = spawn(move || other.insert(2));
-            rig.clock.advance_to(Timestamp::from_secs(20));
+            rig.clock.advance_to(at(20));
             rig.map.sweep();
             let whole = if writer.join() { 3 } else { 1 };
             assert_eq!(rig.finish(20), [whole]);

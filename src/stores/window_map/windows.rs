@@ -1,11 +1,7 @@
 //! The iterator over the keys of a [`WindowMap`].
 
-use std::fmt;
-use std::iter::FusedIterator;
-
 use super::{WindowMap, WindowMapView};
-use crate::keyed::Cursor;
-use crate::stores::common::DefaultHashBuilder;
+use crate::stores::common::{DefaultHashBuilder, StoreIter};
 
 /// A clone of each key of a map with a view of its entries, from [`WindowMap::iter`].
 ///
@@ -21,34 +17,8 @@ use crate::stores::common::DefaultHashBuilder;
 /// assert_eq!(busiest.map(|(card, _)| card).as_deref(), Some("a"));
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-#[must_use = "an iterator does nothing until it is consumed"]
-pub struct WindowMapWindows<'a, K, V, S = DefaultHashBuilder> {
-    map: &'a WindowMap<K, V, S>,
-    cursor: Cursor<(K, WindowMapView<V>)>,
-}
-
-impl<K, V, S> Iterator for WindowMapWindows<'_, K, V, S>
-where
-    K: Clone + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    S: Send + Sync + 'static,
-{
-    type Item = (K, WindowMapView<V>);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.cursor.next(|from, windows| {
-            self.map.inner.table.visit(from, |key, live, now| {
-                windows.push_back((key.clone(), self.map.view(live, now)));
-            })
-        })
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.cursor.size_hint()
-    }
-}
-
-impl<K, V, S> FusedIterator for WindowMapWindows<'_, K, V, S> where Self: Iterator {}
+pub type WindowMapWindows<'a, K, V, S = DefaultHashBuilder> =
+    StoreIter<'a, WindowMap<K, V, S>, (K, WindowMapView<V>)>;
 
 impl<'a, K, V, S> IntoIterator for &'a WindowMap<K, V, S>
 where
@@ -60,15 +30,10 @@ where
     type IntoIter = WindowMapWindows<'a, K, V, S>;
 
     fn into_iter(self) -> Self::IntoIter {
-        WindowMapWindows {
-            map: self,
-            cursor: Cursor::new(),
-        }
-    }
-}
-
-impl<K, V, S> fmt::Debug for WindowMapWindows<'_, K, V, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WindowMapWindows").finish_non_exhaustive()
+        StoreIter::new(self, |map, from, windows| {
+            map.inner.table.visit(from, |key, live, now| {
+                windows.push_back((key.clone(), map.view(live, now)));
+            })
+        })
     }
 }

@@ -32,6 +32,22 @@ fn a_steady_key_does_not_allocate() {
 }
 
 #[test]
+fn a_key_that_calls_in_bursts_keeps_its_ring_between_them() {
+    alone(|| {
+        let (limiter, clock) = build(RateLimiter::builder(1_000, secs(1)));
+        let bursts = || {
+            for _ in 0..20 {
+                clock.advance(secs(2));
+                assert!((0..1_000).all(|_| limiter.check(&1).is_allowed()));
+            }
+        };
+        bursts();
+        let allocations = heap::allocations_in(bursts);
+        assert!(allocations < 10, "{allocations}");
+    });
+}
+
+#[test]
 fn a_key_that_uses_a_thousand_an_hour_is_small() {
     alone(|| {
         const KEYS: u64 = 100;

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use super::block::{Calls, Trailer};
-use super::change::Change;
+use super::change::{Change, Miss, back_off};
 use super::draft::{Draft, Reason, Recipe};
 use super::judge::judge_new;
 use super::limits::{Limit, Limits};
@@ -69,14 +69,13 @@ impl<K: Shareable> Limiter<K> {
         Q: Eq + ?Sized,
     {
         let mut receipt = None;
-        let (verdict, now) = if let only @ [_] = self.limits().each()
-            && let Some(judged) = self.attempt(&key, Some(only), demand, &mut receipt)
-        {
-            judged
-        } else {
-            let judged;
-            (judged, receipt) = self.answer_in_full(key, demand);
-            judged
+        let first = match self.limits().each() {
+            only @ [_] => self.attempt(&key, Some(only), demand, &mut receipt),
+            _ => Err(Miss::NotPlain),
+        };
+        let (verdict, now) = match first {
+            Ok(judged) => judged,
+            Err(miss) => self.answer_in_full(key, demand, miss, &mut receipt),
         };
         Answer {
             verdict,
@@ -85,30 +84,34 @@ impl<K: Shareable> Limiter<K> {
         }
     }
 
-    /// Answers for any limits and any key.
+    /// Answers for any limits and any key, after an attempt that had this `miss`.
     #[inline(never)]
-    fn answer_in_full<Q>(
+    fn answer_in_full<Q: Eq + ?Sized>(
         &self,
         mut key: Key<'_, K, Q>,
         demand: Demand<'_>,
-    ) -> (Judged, Option<Receipt<K>>)
+        mut miss: Miss,
+        receipt: &mut Option<Receipt<K>>,
+    ) -> Judged
     where
         K: Borrow<Q>,
-        Q: Eq + ?Sized,
     {
-        // Under one limit an attempt has failed already, most often because the key is new.
-        let (mut has_failed, mut receipt) = (self.limits().each().len() == 1, None);
         loop {
-            if has_failed && let Some(answer) = self.answer_absent(&mut key, demand) {
-                return answer;
-            } else if let Some(judged) = self.attempt(&key, None, demand, &mut receipt) {
-                return (judged, receipt);
+            if miss == Miss::Lost {
+                back_off();
+            } else if miss == Miss::Absent
+                && let Some(judged) = self.answer_absent(&mut key, demand, receipt)
+            {
+                return judged;
             }
-            has_failed = true;
+            match self.attempt(&key, None, demand, receipt) {
+                Ok(judged) => return judged,
+                Err(again) => miss = again,
+            }
         }
     }
 
-    /// One attempt. `None` if another change came first, or the key has no entry or a dormant one.
+    /// One attempt, on a key that has a live entry.
     ///
     /// Given the limiter's `only` limit, it compiles with no loop, ledger or line, and gives up on a key
     /// that has more than a ring.
@@ -119,7 +122,7 @@ impl<K: Shareable> Limiter<K> {
         only: Option<&[Limit]>,
         demand: Demand<'_>,
         receipt: &mut Option<Receipt<K>>,
-    ) -> Option<Judged>
+    ) -> Result<Judged, Miss>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -132,28 +135,34 @@ impl<K: Shareable> Limiter<K> {
             reading = clock.now();
             entry.key.borrow() == key
         };
-        let (entry, prefetch) = self.index.find(hash, &guard, is_wanted).ok()?;
-        let state = KeyState::load(EntryRef::new(entry, &guard))?;
+        let found = self.index.find(hash, &guard, is_wanted);
+        let (entry, prefetch) = found.or(Err(Miss::Absent))?;
+        let state = KeyState::load(EntryRef::new(entry, &guard)).ok_or(Miss::Absent)?;
         let terms = match only {
-            Some(_) if !state.block.is_only_a_ring() => return None,
+            Some(_) if !state.block.is_only_a_ring() => return Err(Miss::NotPlain),
             Some(limits) => Terms::plain(limits),
             None => state.terms(self.limits()),
         };
         // A reading from before the state was loaded will do, unless the key has changed since.
         let now = match reading >= state.as_of {
             true => clock.stamp(reading),
-            false => self.read_again(state.entry, state.as_of)?,
+            false => self
+                .read_again(state.entry, state.as_of)
+                .ok_or(Miss::Lost)?,
         };
         let (verdict, heads) = state.judge(terms, &demand, now);
         if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
-            return state.is_current().then_some((verdict, now));
+            return state
+                .is_current()
+                .then_some((verdict, now))
+                .ok_or(Miss::Lost);
         }
         let mut local = self.locals.claim();
         let call = verdict.charge(demand.cost, now);
         let reserved =
             Receipt::if_reserved(&demand, state.entry, state.block.removals(), local.id());
         let mut editor = Editor::new(self, &mut local, now, &guard);
-        state.add(&mut editor, call, terms, heads).then_some(())?;
+        state.add(&mut editor, call, terms, heads)?;
         local.count_accepted(1);
         *receipt = reserved;
         if !is_hot(state.as_of, now) {
@@ -166,7 +175,7 @@ impl<K: Shareable> Limiter<K> {
             // Not `now`, which may be ahead of the time that other keys are judged at.
             self.locals.after_write(self, local, reading);
         }
-        Some((verdict, now))
+        Ok((verdict, now))
     }
 
     /// The time for a call on a key that changed at `as_of`, after the call's first reading of the clock.
@@ -196,7 +205,8 @@ impl<K: Shareable> Limiter<K> {
         &self,
         key: &mut Key<'_, K, Q>,
         demand: Demand<'_>,
-    ) -> Option<(Judged, Option<Receipt<K>>)>
+        receipt: &mut Option<Receipt<K>>,
+    ) -> Option<Judged>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -212,7 +222,7 @@ impl<K: Shareable> Limiter<K> {
             };
             let as_of = found.as_ref().map_or(Timestamp::MIN, |it| it.as_of);
             let now = self.context().clock.stamp(call.read_clock()).max(as_of);
-            let (mut verdict, mut receipt) = (judge_new(self.limits(), &demand, now), None);
+            let mut verdict = judge_new(self.limits(), &demand, now);
             if verdict.outcome == Outcome::Allowed && demand.is_recorded() {
                 let charge = verdict.charge(demand.cost, now);
                 match (call.admit(found.as_ref().err()), found) {
@@ -221,9 +231,10 @@ impl<K: Shareable> Limiter<K> {
                     (Admission::Full, _) => verdict = verdict.refused_as_full(),
                     (Admission::Granted, Ok(dormant)) => {
                         let (removals, slot) = (dormant.block.removals(), call.local().id());
-                        receipt = Receipt::if_reserved(&demand, dormant.entry, removals, slot);
+                        let reserved = Receipt::if_reserved(&demand, dormant.entry, removals, slot);
                         let mut editor = call.editor(guard);
                         (dormant.rebuild(&mut editor.at(now), Change::Add(charge))).then_some(())?;
+                        *receipt = reserved;
                         call.keep_permit();
                         call.local().count_accepted(1);
                     }
@@ -232,12 +243,12 @@ impl<K: Shareable> Limiter<K> {
                         let (block, due) = self.first_block(local, [charge], Reason::Growth, now);
                         let reserve =
                             |new: EntryRef<'_, _, _>| Receipt::if_reserved(&demand, new, 0, slot);
-                        receipt = call.add(key, &vacancy, block, due, reserve).ok()?;
+                        *receipt = call.add(key, &vacancy, block, due, reserve).ok()?;
                         call.local().count_accepted(1);
                     }
                 }
             }
-            Some(Some(((verdict, now), receipt)))
+            Some(Some((verdict, now)))
         })
     }
 

@@ -23,10 +23,29 @@ use crate::keyed::table::SharedBlock;
 use crate::per_cpu::{Amount, Permit};
 use crate::reclaim::Weight;
 
-/// How often a call looks whether an [urgent](super::block::SearchStarts::is_urgent) correction has been made,
-/// before it goes ahead. That is about 0.2 ms, or eight times what a correction of a key of 500,000 calls
-/// takes, so it runs out only if the correction has been stopped. Unoptimized, a correction is slower.
-const PATIENCE: usize = sized(1 << if cfg!(debug_assertions) { 16 } else { 13 }, 0);
+/// The spins of one [`back_off`], about 2 µs. With none, two threads on one key take its cache lines from each
+/// other in every call, and the row `rate-limiter/one-key` runs at half the speed.
+///
+/// A call waits for an [urgent](SearchStarts::is_urgent) correction for as long as this many back-offs. That is
+/// about 0.2 ms, or eight times what a correction of a key of 500,000 calls takes, so it runs out only if the
+/// correction has been stopped. Unoptimized, a correction is slower.
+const PATIENCE: usize = sized(if cfg!(debug_assertions) { 256 } else { 90 }, 0);
+
+/// Leaves a key to the call that has just won a race for it, whose core has its cache lines. It waits for nobody.
+pub(super) fn back_off() {
+    (0..PATIENCE).for_each(|_| hint::spin_loop());
+}
+
+/// Why an attempt on a key gave no answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Miss {
+    /// It was compiled for one limit, and a key that has only a ring.
+    NotPlain,
+    /// Another change came first.
+    Lost,
+    /// The key has no entry, or a dormant one, and first needs a permit.
+    Absent,
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Change<'a> {
@@ -44,8 +63,7 @@ pub(super) enum Change<'a> {
 }
 
 impl<K: Shareable> KeyState<'_, K> {
-    /// Records a call that was allowed under `terms` at the editor's time. It fails on a dormant entry, which
-    /// first needs a permit.
+    /// Records a call that was allowed under `terms` at the editor's time.
     #[inline(always)]
     pub(super) fn add(
         &self,
@@ -53,23 +71,27 @@ impl<K: Shareable> KeyState<'_, K> {
         call: Charge,
         terms: Terms<'_>,
         heads: Heads<'_>,
-    ) -> bool {
+    ) -> Result<(), Miss> {
         let now = editor.now;
         if call.time > now
             || !self.ring.has_room(&heads.live, call)
             || terms.booked_until(now).is_some()
         {
+            if self.is_dormant() {
+                return Err(Miss::Absent);
+            }
             // A copy of the editor, so that an append keeps its own in registers.
-            return !self.is_dormant() && self.rebuild(&mut editor.at(now), Change::Add(call));
+            let is_added = self.rebuild(&mut editor.at(now), Change::Add(call));
+            return is_added.then_some(()).ok_or(Miss::Lost);
         }
         let expired = self.expired(editor, terms, &heads.longest);
         if !self.ring.append(call) {
-            return false;
+            return Err(Miss::Lost);
         }
         let tail = self.ring.after(self.ring.tail);
         self.block.set_hints(SearchStarts::new(tail, heads.hints));
         self.dismiss(editor, expired);
-        true
+        Ok(())
     }
 
     /// Ends an entry whose calls have all expired, and that nothing else holds.
@@ -95,10 +117,19 @@ impl<K: Shareable> KeyState<'_, K> {
     /// Shrinks a block that is mostly expired. If that loses, the winner's block is as good.
     pub(super) fn tidy(&self, editor: &mut Editor<'_, '_, K>) {
         let (limits, now, capacity) = (editor.table.limits(), editor.now, self.ring.capacity());
-        let in_ring = capacity - self.suffix(limits.longest, limits.oldest_live(now)).head;
+        let head_at = |time| self.suffix(limits.longest, limits.oldest_live(time)).head;
+        let mut head = head_at(now);
+        // A key that was empty before its live calls may be at the start of a burst, so its last one counts too.
+        let last_expired = self.ring.time(head - 1);
+        if limits
+            .deadline(last_expired)
+            .has_passed(self.ring.time(head))
+        {
+            head = head_at(last_expired);
+        }
         let mut ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
         // A ring that feeds a ledger starts empty.
-        let is_sparse = ledgers.len() == 0 && capacity > 4 * in_ring;
+        let is_sparse = ledgers.len() == 0 && capacity > 4 * (capacity - head);
         if is_sparse || ledgers.any(|(it, lifetime)| it.is_mostly_before(lifetime.oldest_live(now)))
         {
             self.rebuild(editor, Change::Nothing);
@@ -182,7 +213,7 @@ impl<K: Shareable> KeyState<'_, K> {
     /// that only copies the ring would otherwise win every time.
     #[cold]
     fn give_way(&self) {
-        for _ in (0..PATIENCE).take_while(|_| self.has_its_block()) {
+        for _ in (0..PATIENCE * PATIENCE).take_while(|_| self.has_its_block()) {
             hint::spin_loop();
         }
     }

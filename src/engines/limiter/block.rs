@@ -10,20 +10,20 @@ use std::sync::Arc;
 
 use super::ledger::Ledger;
 use super::line::Line;
-use super::ring::{Charge, Format, Ring};
+use super::ring::{Charge, Format};
 use crate::base::sync::{AtomicU64, Ordering, Witness};
 use crate::base::time::Timestamp;
 use crate::keyed::table::{self, SharedBlock};
-use crate::reclaim::{self, NewThin, Ref, Spares};
+use crate::reclaim::{self, NewThin, Spares};
 
 /// The header of a block.
 pub(crate) struct Calls {
     /// Of the ring's [`Format`], whose shift is the allocation's tag.
-    base: Timestamp,
+    pub(super) base: Timestamp,
     /// When the block was made.
-    as_of: Timestamp,
+    pub(super) as_of: Timestamp,
     hints: AtomicU64,
-    witness: Witness,
+    pub(super) witness: Witness,
 }
 
 // Every key pays for this, so whatever few keys need belongs in the trailer.
@@ -53,7 +53,7 @@ impl table::Header for Calls {
     /// The ring's tail, and its first limit's head.
     #[inline(always)]
     fn ends(&self) -> [usize; 2] {
-        let hints = SearchStarts(self.hints.load(Ordering::Relaxed));
+        let hints = self.hints();
         [hints.tail(), hints.head(0) + 1]
     }
 }
@@ -76,7 +76,7 @@ impl SearchStarts {
     }
 
     #[inline]
-    fn tail(self) -> usize {
+    pub(super) fn tail(self) -> usize {
         usize::from(self.0 as u16)
     }
 
@@ -96,63 +96,23 @@ impl SearchStarts {
     }
 }
 
-/// A block, borrowed.
-#[derive(Clone, Copy)]
-pub(super) struct RingBlock<'a>(pub(super) Ref<'a, SharedBlock<Calls>>);
-
-impl<'a> RingBlock<'a> {
-    /// Empty if the ring has every call.
-    #[inline]
-    pub(super) fn ledgers(self) -> &'a [Ledger] {
-        self.0.parts()
-    }
-
-    #[inline]
-    pub(super) fn line(self) -> Option<&'a Arc<Line>> {
-        self.0.trailer()?.line.as_ref()
-    }
-
-    /// Whether it has neither ledgers nor a trailer.
-    #[inline]
-    pub(super) fn is_only_a_ring(self) -> bool {
-        self.0.has_only_cells()
-    }
-
-    #[inline]
-    pub(super) fn removals(self) -> u32 {
-        self.0.trailer().map_or(0, |trailer| trailer.removals)
-    }
-
-    #[inline]
-    pub(super) fn as_of(self) -> Timestamp {
-        self.0.as_of
-    }
-
-    #[inline]
-    pub(super) fn hints(self) -> SearchStarts {
-        SearchStarts(self.0.hints.load(Ordering::Relaxed))
-    }
-
-    #[inline]
-    pub(super) fn set_hints(self, hints: SearchStarts) {
-        self.0.hints.store(hints.0, Ordering::Relaxed);
-    }
-
-    #[inline(always)]
-    pub(super) fn ring(self, hints: SearchStarts) -> Ring<'a> {
-        let (base, shift) = (self.0.base, self.0.tag());
-        self.0.witness.read();
-        Ring::load(self.0.cells(), Format { base, shift }, hints.tail())
-    }
-}
-
 impl Calls {
+    #[inline]
+    pub(super) fn hints(&self) -> SearchStarts {
+        SearchStarts(self.hints.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn set_hints(&self, hints: SearchStarts) {
+        self.hints.store(hints.0, Ordering::Relaxed);
+    }
+
     /// A block whose ring has `capacity` cells. The `calls` fit `format`, and are fewer than that.
     pub(super) fn allocate(
         format: Format,
         capacity: usize,
         calls: &[Charge],
-        ledgers: impl ExactSizeIterator<Item = Ledger>,
+        ledgers: Vec<Ledger>,
         trailer: Trailer,
         as_of: Timestamp,
         spares: &mut Spares,
@@ -167,7 +127,7 @@ impl Calls {
             witness: Witness::new(),
         };
         // A block with no call is born frozen, since its first call may need a permit or an earlier timer.
-        let is_frozen = calls.is_empty() && ledgers.len() == 0;
+        let is_frozen = calls.is_empty() && ledgers.is_empty();
         let empty = || Format::empty_cell(is_frozen);
         let trailer = Some(trailer).filter(|it| it.line.is_some() || it.removals > 0);
         let mut block = NewThin::new(
@@ -175,7 +135,7 @@ impl Calls {
             format.shift,
             capacity,
             empty,
-            ledgers,
+            ledgers.into_iter(),
             trailer,
             spares,
         );

@@ -3,7 +3,7 @@
 use std::iter;
 
 use super::change::Change;
-use super::draft::Reason;
+use super::draft::{Draft, Reason};
 use super::ledger::Ledger;
 use super::limits::Limits;
 use super::ring::Charge;
@@ -80,7 +80,7 @@ impl<K: Shareable + Eq> Limiter<K> {
             let unreported = state.suffix(0, self.limits().oldest_live(saved.as_of)).head;
             state.ring.copy_into(unreported, &mut saved.ring);
             if is_final || state.is_current() {
-                saved.ledgers = state.block.ledgers().to_vec();
+                saved.ledgers = state.ledgers().to_vec();
                 return true;
             }
             must_freeze = true;
@@ -101,8 +101,7 @@ impl<K: Shareable + Eq> Limiter<K> {
                 if added.is_empty() {
                     return Some(rest);
                 }
-                let ring = state.ring.frozen()?;
-                if !(KeyState { ring, ..state }).amend(editor, Change::Merge(added), has_lost) {
+                if !state.amend(editor, Change::Merge(added), has_lost) {
                     (batch, has_lost) = (batch.div_ceil(2), true);
                     return None;
                 }
@@ -150,7 +149,10 @@ impl<K: Shareable + Eq> Loader<'_, Limiter<K>> {
                 false => (Reason::Disorder, first.min(now)),
             };
         let calls = kept.iter().map(|&(time, cost)| Charge { time, cost });
-        let (block, due) = table.first_block(&mut local, calls.clone(), reason, as_of);
+        let mut draft = Draft::new(&mut local, as_of);
+        draft.calls.extend(calls.clone());
+        draft.reason = reason;
+        let (block, due) = draft.finish(table, &mut local);
         drop(local);
         self.add(Key::owned(hash, key), block, due, kept.len(), |key, _| {
             table.merge_calls(key, &calls.clone().collect::<Vec<_>>())

@@ -2,20 +2,19 @@
 
 use std::borrow::Borrow;
 
-use super::block::{Calls, Trailer};
+use super::block::Calls;
 use super::change::{Change, Miss, back_off};
-use super::draft::{Draft, Reason, Recipe};
+use super::draft::Draft;
 use super::judge::judge_new;
 use super::limits::{Limit, Limits};
-use super::ring::Charge;
 use super::state::{Editor, KeyState, Limiter, Terms};
 use super::verdict::{Demand, Outcome, Purpose, Verdict};
-use crate::base::time::{Deadline, Timestamp};
-use crate::keyed::table::{Admission, Entry, EntryRef, SharedBlock, is_hot};
+use crate::base::time::Timestamp;
+use crate::keyed::table::{Admission, Entry, EntryRef, is_hot};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Key, Shareable};
+use crate::per_cpu::SlotId;
 use crate::per_cpu::pacer::TRIM_EVERY;
-use crate::per_cpu::{Local, SlotId};
 use crate::reclaim::{self, Ref, Shared};
 
 /// Where a reserved call is recorded.
@@ -75,7 +74,12 @@ impl<K: Shareable> Limiter<K> {
         };
         let (verdict, now) = match first {
             Ok(judged) => judged,
-            Err(miss) => self.answer_in_full(key, demand, miss, &mut receipt),
+            Err(miss) => {
+                // By value, so that the usual call need not keep its receipt in memory.
+                let judged;
+                (judged, receipt) = self.answer_in_full(key, demand, miss);
+                judged
+            }
         };
         Answer {
             verdict,
@@ -91,21 +95,21 @@ impl<K: Shareable> Limiter<K> {
         mut key: Key<'_, K, Q>,
         demand: Demand<'_>,
         mut miss: Miss,
-        receipt: &mut Option<Receipt<K>>,
-    ) -> Judged
+    ) -> (Judged, Option<Receipt<K>>)
     where
         K: Borrow<Q>,
     {
+        let mut receipt = None;
         loop {
             if miss == Miss::Lost {
                 back_off();
             } else if miss == Miss::Absent
-                && let Some(judged) = self.answer_absent(&mut key, demand, receipt)
+                && let Some(judged) = self.answer_absent(&mut key, demand, &mut receipt)
             {
-                return judged;
+                return (judged, receipt);
             }
-            match self.attempt(&key, None, demand, receipt) {
-                Ok(judged) => return judged,
+            match self.attempt(&key, None, demand, &mut receipt) {
+                Ok(judged) => return (judged, receipt),
                 Err(again) => miss = again,
             }
         }
@@ -139,28 +143,23 @@ impl<K: Shareable> Limiter<K> {
         let (entry, prefetch) = found.or(Err(Miss::Absent))?;
         let state = KeyState::load(EntryRef::new(entry, &guard)).ok_or(Miss::Absent)?;
         let terms = match only {
-            Some(_) if !state.block.is_only_a_ring() => return Err(Miss::NotPlain),
+            Some(_) if !state.block.has_only_cells() => return Err(Miss::NotPlain),
             Some(limits) => Terms::plain(limits),
             None => state.terms(self.limits()),
         };
         // A reading from before the state was loaded will do, unless the key has changed since.
         let now = match reading >= state.as_of {
             true => clock.stamp(reading),
-            false => self
-                .read_again(state.entry, state.as_of)
-                .ok_or(Miss::Lost)?,
+            false => self.read_again(state.entry, state.as_of)?,
         };
         let (verdict, heads) = state.judge(terms, &demand, now);
         if verdict.outcome != Outcome::Allowed || !demand.is_recorded() {
-            return state
-                .is_current()
-                .then_some((verdict, now))
-                .ok_or(Miss::Lost);
+            let judged = state.is_current().then_some((verdict, now));
+            return judged.ok_or(Miss::Lost);
         }
         let mut local = self.locals.claim();
         let call = verdict.charge(demand.cost, now);
-        let reserved =
-            Receipt::if_reserved(&demand, state.entry, state.block.removals(), local.id());
+        let reserved = Receipt::if_reserved(&demand, state.entry, state.removals(), local.id());
         let mut editor = Editor::new(self, &mut local, now, &guard);
         state.add(&mut editor, call, terms, heads)?;
         local.count_accepted(1);
@@ -184,20 +183,25 @@ impl<K: Shareable> Limiter<K> {
     /// when its first move is to a source far behind the first that it heard. The key's time would otherwise
     /// stand still until that source had caught up.
     #[cold]
-    fn read_again(&self, entry: EntryRef<'_, K, Calls>, as_of: Timestamp) -> Option<Timestamp> {
+    fn read_again(
+        &self,
+        entry: EntryRef<'_, K, Calls>,
+        as_of: Timestamp,
+    ) -> Result<Timestamp, Miss> {
         let now = self.context().clock.stamp_now();
         let mut spans = self.limits().each().iter().map(|it| it.lifetime.per);
         if spans.any(|per| per.after(now).has_passed(as_of)) {
             // It may have changed since `now` was read.
-            let state = KeyState::load(entry).filter(|state| state.as_of == as_of)?;
-            if state.block.line().is_none() {
+            let state = KeyState::load(entry).filter(|state| state.as_of == as_of);
+            let state = state.ok_or(Miss::Lost)?;
+            if state.line().is_none() {
                 let local = &mut self.locals.claim();
                 state.remove(&mut Editor::new(self, local, as_of, entry.guard));
-                return None;
+                return Err(Miss::Absent);
             }
         }
         // Calls must stay in order even on a clock that is not monotonic.
-        Some(now.max(as_of))
+        Ok(now.max(as_of))
     }
 
     /// Answers for a key that has no entry or a dormant one. `None` if it has got a live one meanwhile.
@@ -230,7 +234,7 @@ impl<K: Shareable> Limiter<K> {
                     (Admission::Full, _) if demand.cost == 0 => {}
                     (Admission::Full, _) => verdict = verdict.refused_as_full(),
                     (Admission::Granted, Ok(dormant)) => {
-                        let (removals, slot) = (dormant.block.removals(), call.local().id());
+                        let (removals, slot) = (dormant.removals(), call.local().id());
                         let reserved = Receipt::if_reserved(&demand, dormant.entry, removals, slot);
                         let mut editor = call.editor(guard);
                         (dormant.rebuild(&mut editor.at(now), Change::Add(charge))).then_some(())?;
@@ -240,7 +244,9 @@ impl<K: Shareable> Limiter<K> {
                     }
                     (Admission::Granted, Err(vacancy)) => {
                         let (slot, local) = (call.local().id(), call.local());
-                        let (block, due) = self.first_block(local, [charge], Reason::Growth, now);
+                        let mut draft = Draft::new(local, now);
+                        draft.calls.push(charge);
+                        let (block, due) = draft.finish(self, local);
                         let reserve =
                             |new: EntryRef<'_, _, _>| Receipt::if_reserved(&demand, new, 0, slot);
                         *receipt = call.add(key, &vacancy, block, due, reserve).ok()?;
@@ -250,28 +256,6 @@ impl<K: Shareable> Limiter<K> {
             }
             Some(Some((verdict, now)))
         })
-    }
-
-    /// The block of a new entry, and its deadline.
-    pub(super) fn first_block(
-        &self,
-        local: &mut Local<'_, Self>,
-        calls: impl IntoIterator<Item = Charge>,
-        reason: Reason,
-        as_of: Timestamp,
-    ) -> (SharedBlock<Calls>, Deadline) {
-        let mut draft = Draft::start(local);
-        draft.calls.extend(calls);
-        let recipe = Recipe {
-            limits: self.limits(),
-            queue: &self.drop_queue,
-            ledgers: &[],
-            trailer: Trailer::default(),
-            correction: None,
-            reason,
-            as_of,
-        };
-        draft.finish(&recipe, local)
     }
 
     /// Runs `attempt` on the key's entry until it gives a result, or returns `None` if there is no entry.
@@ -301,7 +285,9 @@ impl<K: Shareable> Limiter<K> {
         Q: Eq + ?Sized,
     {
         let had_cost = self.edit(hash, key, |state, editor| {
-            (state.remove(editor)).then(|| state.has_cost(self.limits(), editor.now))
+            state.remove(editor).then_some(())?;
+            let mut limits = self.limits().each().iter().enumerate();
+            Some(limits.any(|limit| state.usage(state.ledgers(), limit, editor.now).cost() > 0))
         });
         had_cost.unwrap_or(false)
     }

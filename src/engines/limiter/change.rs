@@ -7,13 +7,12 @@
 use std::hint;
 use std::sync::Arc;
 
-use super::block::{Calls, RingBlock, SearchStarts, Trailer};
-use super::draft::{Draft, Reason, Recipe};
+use super::block::{Calls, SearchStarts};
+use super::draft::{Draft, Reason};
 use super::judge::Heads;
 use super::limits::Limits;
 use super::line::Line;
 use super::ring::Charge;
-use super::rows::{Row, Sum};
 use super::state::{self, Editor, KeyState, Terms};
 use crate::base::report::Cause;
 use crate::base::sync::sized;
@@ -94,11 +93,6 @@ impl<K: Shareable> KeyState<'_, K> {
         Ok(())
     }
 
-    /// Ends an entry whose calls have all expired, and that nothing else holds.
-    pub(super) fn end(&self, editor: &mut Editor<'_, '_, K>) -> bool {
-        self.ring.freeze() && self.swap(editor, None)
-    }
-
     /// Forgets the key's calls. The entry ends, unless tasks wait.
     pub(super) fn remove(&self, editor: &mut Editor<'_, '_, K>) -> bool {
         let is_removed = self.rebuild(editor, Change::Remove);
@@ -107,7 +101,7 @@ impl<K: Shareable> KeyState<'_, K> {
             let in_ledger = (live.ledger).map_or(0, |(it, _, gone)| (it.total() - gone).calls);
             let calls = self.ring.capacity() - live.in_ring.head + in_ledger as usize;
             editor.local.count_gone(Cause::Removed, calls);
-            if let Some(line) = self.block.line() {
+            if let Some(line) = self.line() {
                 editor.table.context().contain(|| line.wake_first());
             }
         }
@@ -127,7 +121,7 @@ impl<K: Shareable> KeyState<'_, K> {
         {
             head = head_at(last_expired);
         }
-        let mut ledgers = self.block.ledgers().iter().zip(&limits.ledgers);
+        let mut ledgers = self.ledgers().iter().zip(&limits.ledgers);
         // A ring that feeds a ledger starts empty.
         let is_sparse = ledgers.len() == 0 && capacity > 4 * (capacity - head);
         if is_sparse || ledgers.any(|(it, lifetime)| it.is_mostly_before(lifetime.oldest_live(now)))
@@ -136,20 +130,23 @@ impl<K: Shareable> KeyState<'_, K> {
         }
     }
 
-    /// Makes a correction or a merge in a key whose ring the caller has frozen. It has priority if it `has_lost`
-    /// before, and may bring a dormant entry back beyond the table's capacity.
+    /// Makes a correction or a merge. It has priority if it `has_lost` before, and may bring
+    /// a dormant entry back beyond the table's capacity.
     pub(super) fn amend(
         self,
         editor: &mut Editor<'_, '_, K>,
         change: Change<'_>,
         has_lost: bool,
     ) -> bool {
+        let Some(ring) = self.ring.frozen() else {
+            return false;
+        };
         if has_lost {
             self.block.set_hints(self.hints.urgent());
         }
         let locals = &editor.table.locals;
         let permit = (self.is_dormant()).then(|| locals.overdraw(Amount::ONE_ENTRY));
-        let is_made = self.rebuild(editor, change);
+        let is_made = Self { ring, ..self }.rebuild(editor, change);
         if is_made {
             permit.into_iter().for_each(Permit::keep);
         }
@@ -163,35 +160,28 @@ impl<K: Shareable> KeyState<'_, K> {
         if !self.ring.freeze() {
             return false;
         }
-        let (table, now) = (editor.table, editor.now);
-        let (limits, mut draft) = (table.limits(), Draft::start(editor.local));
-        let (reason, correction) = self.apply(limits, change, &mut draft.calls, now);
+        let (limits, now) = (editor.table.limits(), editor.now);
+        let mut draft = Draft::new(editor.local, now);
         let is_removal = matches!(change, Change::Remove);
-        let line = match change {
-            Change::Attach(line) => Some(Arc::clone(line)),
-            _ => self.open_line(now).cloned(),
-        };
-        let removals = self.block.removals().wrapping_add(is_removal.into());
-        let recipe = Recipe {
-            limits,
-            queue: &table.drop_queue,
-            ledgers: if is_removal {
-                &[]
-            } else {
-                self.block.ledgers()
-            },
-            trailer: Trailer { line, removals },
-            correction,
-            reason,
-            as_of: now,
-        };
-        let (block, deadline) = draft.finish(&recipe, editor.local);
-        let is_live = !deadline.has_passed(now) || recipe.trailer.line.is_some();
+        if !is_removal {
+            let live = self.suffix(limits.longest, limits.oldest_live(now));
+            self.ring.copy_into(live.head, &mut draft.calls);
+            draft.ledgers = self.ledgers();
+        }
+        draft.trailer.line = self.open_line(now).cloned();
+        draft.trailer.removals = self.removals().wrapping_add(is_removal.into());
+        self.apply(limits, change, &mut draft, now);
+        let has_line = draft.trailer.line.is_some();
+        let (block, deadline) = draft.finish(editor.table, editor.local);
+        let is_live = !deadline.has_passed(now) || has_line;
         let is_settling = matches!(change, Change::Settle(..));
         let stays = is_live || !is_removal && self.may_be_reserved(is_settling.into());
         let edits_ledgers = matches!(change, Change::Settle(..) | Change::Merge(_));
         if !edits_ledgers && self.block.hints().is_urgent() {
-            self.give_way();
+            // A correction has a tree to edit, so a call that only copies the ring would otherwise win every time.
+            for _ in (0..PATIENCE * PATIENCE).take_while(|_| self.has_its_block()) {
+                hint::spin_loop();
+            }
         }
         if !self.swap(editor, stays.then_some(block)) {
             return false;
@@ -203,85 +193,53 @@ impl<K: Shareable> KeyState<'_, K> {
         }
         if !stays {
             editor.close_uncounted(self.entry);
-        } else if state::due(deadline, now) < self.due(limits) {
+        } else if state::due(deadline, now) < state::due(self.deadline(limits), self.as_of) {
             editor.file_earlier_timer(self.entry);
         }
         true
     }
 
-    /// Lets a correction replace the block first, if it does so soon. It has a tree to edit, so a call
-    /// that only copies the ring would otherwise win every time.
-    #[cold]
-    fn give_way(&self) {
-        for _ in (0..PATIENCE * PATIENCE).take_while(|_| self.has_its_block()) {
-            hint::spin_loop();
-        }
-    }
-
-    /// Adds to `calls` those of the ring that still count, with `change` made. Returns the part of it that
-    /// is for the ledgers.
-    fn apply(
-        &self,
-        limits: &Limits,
-        change: Change<'_>,
-        calls: &mut Vec<Charge>,
-        now: Timestamp,
-    ) -> (Reason, Option<Row>) {
-        if !matches!(change, Change::Remove) {
-            let live = self.suffix(limits.longest, limits.oldest_live(now));
-            self.ring.copy_into(live.head, calls);
-        }
-        let (call, cost) = match change {
-            Change::Nothing | Change::Remove | Change::Attach(_) => return (Reason::Growth, None),
+    /// Makes `change` in a draft of the key's next block.
+    fn apply(&self, limits: &Limits, change: Change<'_>, draft: &mut Draft<'_>, now: Timestamp) {
+        match change {
+            Change::Nothing | Change::Remove => {}
+            Change::Attach(line) => draft.trailer.line = Some(Arc::clone(line)),
+            Change::Settle(call, cost) => draft.settle(call, cost),
             Change::Add(call) => {
-                calls.push(call);
-                return match call.time == now && self.terms(limits).booked_until(now).is_none() {
-                    true => (Reason::Growth, None),
-                    false => (Reason::Disorder, None),
-                };
+                draft.calls.push(call);
+                if call.time != now || self.terms(limits).booked_until(now).is_some() {
+                    draft.reason = Reason::Disorder;
+                }
             }
             Change::Merge(saved) => {
-                calls.extend_from_slice(saved);
-                calls.sort_by_key(|call| call.time);
-                let is_booked = calls.last().is_some_and(|last| last.time > now);
-                return match is_booked || !self.block.ledgers().is_empty() {
-                    true => (Reason::Disorder, None),
-                    false => (Reason::Growth, None),
-                };
-            }
-            Change::Settle(call, cost) => (call, cost),
-        };
-        if cost > call.cost && call.time < now {
-            // An excess that is later than its call is a cost with no call, which only a ledger can hold.
-            let sum = Sum::of_one(cost) - Sum::of_one(call.cost);
-            return (Reason::Disorder, Some(Row { time: now, sum }));
-        }
-        // A refund, or an excess whose call's time has not passed, changes the call's own record. Calls of one
-        // time and cost cannot be told apart, so any of them will do.
-        match calls.iter().rposition(|&other| other == call) {
-            Some(position) if cost == 0 => _ = calls.remove(position),
-            Some(position) => calls[position].cost = cost,
-            None => {
-                // A call that is given no cost is no call.
-                let (cost, calls) = (cost.into(), (cost > 0).into());
-                let new = Sum { cost, calls };
-                let (time, sum) = (call.time, new - Sum::of_one(call.cost));
-                return (Reason::Correction, Some(Row { time, sum }));
+                draft.calls.extend_from_slice(saved);
+                draft.calls.sort_by_key(|call| call.time);
+                let is_booked = draft.calls.last().is_some_and(|last| last.time > now);
+                if is_booked || !draft.ledgers.is_empty() {
+                    draft.reason = Reason::Disorder;
+                }
             }
         }
-        (Reason::Correction, None)
     }
 
     /// Puts `new`, or null, in the place of the frozen block, and counts what had expired in that.
-    fn swap(&self, editor: &mut Editor<'_, '_, K>, new: Option<SharedBlock<Calls>>) -> bool {
+    pub(super) fn swap(
+        &self,
+        editor: &mut Editor<'_, '_, K>,
+        new: Option<SharedBlock<Calls>>,
+    ) -> bool {
         let (limits, now) = (editor.table.limits(), editor.now);
-        let has_ledgers = |new: &SharedBlock<Calls>| !RingBlock(new.get()).ledgers().is_empty();
-        let released = (self.block.ledgers().iter().zip(&limits.ledgers)).map(|(it, lifetime)| {
-            let kept = new.as_ref().filter(|new| has_ledgers(new));
-            it.weight(kept.map_or(Timestamp::MAX, |_| lifetime.oldest_live(now)))
+        let is_kept = new
+            .as_ref()
+            .is_some_and(|new| !new.get().parts().is_empty());
+        let released = (self.ledgers().iter().zip(&limits.ledgers)).map(|(it, lifetime)| {
+            it.weight(match is_kept {
+                true => lifetime.oldest_live(now),
+                false => Timestamp::MAX,
+            })
         });
-        let weight = Weight::plain(self.block.0.bytes() + released.sum::<usize>());
-        if (editor.replace_block(self.entry, self.block.0, new, weight)).is_err() {
+        let weight = Weight::plain(self.block.bytes() + released.sum::<usize>());
+        if (editor.replace_block(self.entry, self.block, new, weight)).is_err() {
             return false;
         }
         let expired = self.expired(editor, self.terms(limits), &self.live(limits, now));

@@ -1,10 +1,11 @@
 //! Putting a block together: which calls go in its ring, and which in its ledgers.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::block::{Calls, Trailer};
-use super::ledger::{DeadLedger, Ledger, Revision};
-use super::limits::Limits;
+use super::ledger::{DeadLedger, Ledger};
+use super::limits::{Lifetime, Limits};
 use super::ring::{Charge, Format};
 use super::rows::{Row, Sum};
 use super::state::{self, Limiter};
@@ -25,28 +26,19 @@ const MOST_CORRECTED: usize = sized(128, 3);
 /// take more memory than all of those, which is the row `rate-limiter/heap-slotted`.
 const MOST_SLOTTED: usize = sized(47, 2);
 
-/// A block that is being made. Each slot keeps one, for its buffers.
-#[derive(Default)]
-pub(crate) struct Draft {
+/// A block that is being made.
+pub(super) struct Draft<'a> {
     /// The calls that are in no ledger, oldest first.
     pub(super) calls: Vec<Charge>,
-    ledgers: Vec<Ledger>,
-    changes: Vec<Row>,
-    merged: Vec<Row>,
-}
-
-/// What a new block is made of, besides the draft's calls.
-pub(super) struct Recipe<'a> {
-    pub(super) limits: &'a Limits,
-    pub(super) queue: &'a Arc<DropQueue<DeadLedger>>,
+    /// Those of the block that it will replace.
     pub(super) ledgers: &'a [Ledger],
     pub(super) trailer: Trailer,
     /// A change to a call that is in the ledgers, if the reason is a correction. Otherwise an excess that
     /// was settled after its call's time, and so follows the draft's calls.
-    pub(super) correction: Option<Row>,
+    correction: Option<Row>,
     pub(super) reason: Reason,
     /// The ledgers keep what counts at this time.
-    pub(super) as_of: Timestamp,
+    as_of: Timestamp,
 }
 
 /// Why a block is made, which decides how many calls may stay in its ring.
@@ -60,27 +52,69 @@ pub(super) enum Reason {
     Disorder,
 }
 
-impl Draft {
-    /// Takes the slot's draft, emptied of calls.
-    pub(super) fn start<K: Shareable>(local: &mut Local<'_, Limiter<K>>) -> Box<Self> {
-        let mut draft = local.scratch().take().unwrap_or_default();
-        draft.calls.clear();
-        draft
+impl Draft<'_> {
+    /// An empty draft, which takes the slot's buffer for its calls.
+    pub(super) fn new<K: Shareable>(local: &mut Local<'_, Limiter<K>>, as_of: Timestamp) -> Self {
+        Self {
+            calls: mem::take(local.scratch()),
+            ledgers: &[],
+            trailer: Trailer::default(),
+            correction: None,
+            reason: Reason::Growth,
+            as_of,
+        }
     }
 
-    /// The block, and when its last call stops counting. The slot gets its draft back, unless that is large.
+    /// Gives a reserved call its final cost.
+    pub(super) fn settle(&mut self, call: Charge, cost: u64) {
+        // A call that is given no cost is no call.
+        let calls = (cost > 0).into();
+        let sum = Sum {
+            cost: cost.into(),
+            calls,
+        } - Sum::of_one(call.cost);
+        if cost > call.cost && call.time < self.as_of {
+            // An excess that is later than its call is a cost with no call, which only a ledger can hold.
+            let time = self.as_of;
+            (self.reason, self.correction) = (Reason::Disorder, Some(Row { time, sum }));
+            return;
+        }
+        // A refund, or an excess whose call's time has not passed, changes the call's own record. Calls of one
+        // time and cost cannot be told apart, so any of them will do.
+        let time = call.time;
+        self.reason = Reason::Correction;
+        match self.calls.iter().rposition(|&other| other == call) {
+            Some(position) if cost == 0 => _ = self.calls.remove(position),
+            Some(position) => self.calls[position].cost = cost,
+            None => self.correction = Some(Row { time, sum }),
+        }
+    }
+
+    /// The block, and when its last call stops counting. The slot gets its buffer back, unless that is large.
     pub(super) fn finish<K: Shareable>(
-        mut self: Box<Self>,
-        recipe: &Recipe<'_>,
+        mut self,
+        table: &Limiter<K>,
         local: &mut Local<'_, Limiter<K>>,
     ) -> (SharedBlock<Calls>, Deadline) {
-        let made = self.make(recipe, &mut local.retired().spares);
-        *local.scratch() = (self.calls.len() <= 2 * MOST_CORRECTED).then_some(self);
+        let made = self.make(
+            table.limits(),
+            &table.drop_queue,
+            &mut local.retired().spares,
+        );
+        if self.calls.len() <= 2 * MOST_CORRECTED {
+            self.calls.clear();
+            *local.scratch() = self.calls;
+        }
         made
     }
 
-    fn make(&mut self, recipe: &Recipe<'_>, spares: &mut Spares) -> (SharedBlock<Calls>, Deadline) {
-        let (limits, reason, as_of) = (recipe.limits, recipe.reason, recipe.as_of);
+    fn make(
+        &mut self,
+        limits: &Limits,
+        queue: &Arc<DropQueue<DeadLedger>>,
+        spares: &mut Spares,
+    ) -> (SharedBlock<Calls>, Deadline) {
+        let (reason, as_of) = (self.reason, self.as_of);
         let most = match reason {
             // Only a limit with time slots has a ledger of its own.
             _ if limits.ledgers.len() > 1 => MOST_SLOTTED,
@@ -96,52 +130,48 @@ impl Draft {
         // An emptied ring has room to fill up with calls of twice the last one's cost.
         let expected = last_cost.saturating_mul(2 * capacity as u64);
         let format = fitting.unwrap_or_else(|| Format::new(as_of, expected));
-        let moved = fitting.map_or(self.calls.len(), |_| 0);
-        if moved > 0 || !recipe.ledgers.is_empty() || recipe.correction.is_some() {
-            self.edit_ledgers(recipe, moved);
+        let (moved, calls) = self.calls.split_at(fitting.map_or(self.calls.len(), |_| 0));
+        let mut ledgers = Vec::new();
+        if !moved.is_empty() || !self.ledgers.is_empty() || self.correction.is_some() {
+            let each = limits.ledgers.iter().enumerate();
+            ledgers
+                .extend(each.map(|(index, &lifetime)| self.ledger(index, lifetime, moved, queue)));
         }
-        let calls = &self.calls[moved..];
-        let deadline = state::deadline(limits, &self.ledgers, calls.last().map(|last| last.time));
-        let (ledgers, trailer) = (self.ledgers.drain(..), recipe.trailer.clone());
+        if ledgers.iter().all(Ledger::is_empty) {
+            ledgers.clear();
+        }
+        let deadline = state::deadline(limits, &ledgers, calls.last().map(|last| last.time));
+        let trailer = mem::take(&mut self.trailer);
         let block = Calls::allocate(format, capacity, calls, ledgers, trailer, as_of, spares);
         (block, deadline)
     }
 
-    /// Makes the new ledgers, with the first `moved` calls in them, or none if all would be empty.
-    fn edit_ledgers(&mut self, recipe: &Recipe<'_>, moved: usize) {
-        for (index, lifetime) in recipe.limits.ledgers.iter().enumerate() {
-            let old = recipe.ledgers.get(index).unwrap_or(&Ledger::EMPTY);
-            let from = lifetime.oldest_live(recipe.as_of);
-            let added = self.calls[..moved].iter().map(|call| Row {
-                time: call.time,
-                sum: Sum::of_one(call.cost),
-            });
-            // The changes must be in order of time. A call in the ledgers is no later than any in the ring.
-            let (older, newer) = match recipe.reason {
-                Reason::Correction => (recipe.correction, None),
-                _ => (None, recipe.correction),
-            };
-            let changes = older.into_iter().chain(added).chain(newer);
-            self.changes.clear();
-            self.changes.reserve_exact(moved + 1);
-            self.changes
-                .extend(changes.filter(|row| row.time >= from).map(|row| Row {
-                    time: lifetime.stamp(row.time),
-                    ..row
-                }));
-            let revision = Revision {
-                from,
-                changes: &self.changes,
-                merged: &mut self.merged,
-            };
-            let is_kept = self.changes.is_empty() && !old.is_mostly_before(from);
-            self.ledgers.push(match is_kept {
-                true => old.clone(),
-                false => old.revised(revision, recipe.queue),
-            });
+    /// The new ledger at `index`, with the `moved` calls in it.
+    fn ledger(
+        &self,
+        index: usize,
+        lifetime: Lifetime,
+        moved: &[Charge],
+        queue: &Arc<DropQueue<DeadLedger>>,
+    ) -> Ledger {
+        let old = self.ledgers.get(index).unwrap_or(&Ledger::EMPTY);
+        let from = lifetime.oldest_live(self.as_of);
+        let added = moved.iter().map(|call| Row {
+            time: call.time,
+            sum: Sum::of_one(call.cost),
+        });
+        // The changes must be in order of time. A call in the ledgers is no later than any in the ring.
+        let mut changes: Vec<_> = match self.reason {
+            Reason::Correction => self.correction.into_iter().chain(added).collect(),
+            _ => added.chain(self.correction).collect(),
+        };
+        changes.retain(|row| row.time >= from);
+        for row in &mut changes {
+            row.time = lifetime.stamp(row.time);
         }
-        if self.ledgers.iter().all(Ledger::is_empty) {
-            self.ledgers.clear();
+        match changes.is_empty() && !old.is_mostly_before(from) {
+            true => old.clone(),
+            false => old.revised(from, &changes, queue),
         }
     }
 }

@@ -121,9 +121,7 @@ impl<'g, K: Shareable> KeyState<'g, K> {
     ) -> Deadline {
         match demand.purpose {
             _ if demand.cost == 0 => fits_at,
-            Purpose::Turn(after) => {
-                among_bookings(limits, self.block.ledgers(), &demand, after, now)
-            }
+            Purpose::Turn(after) => among_bookings(limits, self.ledgers(), &demand, after, now),
             _ => fits_at.max(self.behind_queue(limits, &demand, demand.cost.into(), now)),
         }
     }
@@ -174,7 +172,7 @@ impl<'g, K: Shareable> KeyState<'g, K> {
         now: Timestamp,
     ) -> impl Iterator<Item = Gauge<'a>> {
         limits.iter().enumerate().map(move |limit| {
-            let usage = self.usage(self.block.ledgers(), limit, now);
+            let usage = self.usage(self.ledgers(), limit, now);
             Gauge::new(limit, demand, Some((&self.ring, usage)))
         })
     }

@@ -129,15 +129,18 @@ impl Ledger {
         first.map_or(0, |(rows, _)| rows.bytes() * leaves)
     }
 
-    /// A copy with `revision` made. If it is large, it will leave most of its freeing to `queue`.
+    /// A copy with no record before `from`, and with `changes` added. If it is large, it will leave most of its
+    /// freeing to `queue`.
     pub(super) fn revised(
         &self,
-        mut revision: Revision<'_>,
+        mut from: Timestamp,
+        changes: &[Row],
         queue: &Arc<DropQueue<DeadLedger>>,
     ) -> Self {
-        if self.before(revision.from).is_zero() {
-            revision.from = Timestamp::MIN;
+        if self.before(from).is_zero() {
+            from = Timestamp::MIN;
         }
+        let mut revision = Revision { from, changes };
         let leaves = match self {
             Self::Leaf(rows) => SumTree::of(rows.clone()).edited(&mut revision),
             Self::Tree(Some(tree)) => tree.leaves.edited(&mut revision),
@@ -159,13 +162,11 @@ pub(super) fn free_some(dead: DeadLedger) -> Option<DeadLedger> {
 
 /// Drops a ledger's expired records, and adds changes to the records of their times. A record that has
 /// nothing left goes.
-pub(super) struct Revision<'a> {
+struct Revision<'a> {
     /// The records before this time are dropped. It is `MIN` once no more are left to drop.
-    pub(super) from: Timestamp,
+    from: Timestamp,
     /// What is left to add, in order of time. None is before `from`.
-    pub(super) changes: &'a [Row],
-    /// Where a leaf's records are merged with their changes. It is lent, so that it is allocated once.
-    pub(super) merged: &'a mut Vec<Row>,
+    changes: &'a [Row],
 }
 
 impl Edit<Rows> for Revision<'_> {
@@ -187,9 +188,8 @@ impl Edit<Rows> for Revision<'_> {
             (self.changes).split_at(self.changes.partition_point(|it| it.time <= last));
         let from = mem::replace(&mut self.from, Timestamp::MIN);
         let records = leaf.map(|rows| rows.unpack(rows.count_before(from)));
-        let (merged, mut records) = (&mut *self.merged, records.into_iter().flatten().peekable());
-        merged.clear();
-        merged.reserve_exact(LEAF_RECORDS + changes.len());
+        let mut records = records.into_iter().flatten().peekable();
+        let mut merged = Vec::with_capacity(leaf.map_or(0, Rows::len) + changes.len());
         for change in changes {
             while let Some(record) = records.next_if(|record| record.time <= change.time) {
                 merged.push(record);

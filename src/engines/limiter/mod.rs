@@ -43,9 +43,9 @@ mod waiting;
 
 use self::block::Calls;
 use self::change::Change;
-use self::draft::Draft;
 use self::expiry::Departed;
 use self::ledger::DeadLedger;
+use self::ring::Charge;
 use self::state::{Editor, KeyState};
 use crate::base::report::Cause;
 use crate::base::time::{Deadline, Timestamp};
@@ -68,10 +68,10 @@ impl<K: Shareable> Body<K> for Calls {
     type Value = ();
     type Departed = Box<Departed>;
     type Garbage = DeadLedger;
-    type Scratch = Option<Box<Draft>>;
+    type Scratch = Vec<Charge>;
 
     fn next_due(limits: &Limits, entry: EntryRef<'_, K, Self>) -> Option<Deadline> {
-        KeyState::load(entry).map(|state| state.due(limits))
+        KeyState::load(entry).map(|state| state::due(state.deadline(limits), state.as_of))
     }
 
     fn deadline_and_rank(
@@ -79,7 +79,7 @@ impl<K: Shareable> Body<K> for Calls {
         entry: EntryRef<'_, K, Self>,
     ) -> Option<(Deadline, Timestamp)> {
         let state = KeyState::load(entry).filter(|state| !state.is_dormant())?;
-        let waiting = state.block.line().map_or(Deadline::PAST, |it| it.until());
+        let waiting = state.line().map_or(Deadline::PAST, |it| it.until());
         Some((state.deadline(limits).max(waiting), state.as_of))
     }
 
@@ -90,10 +90,10 @@ impl<K: Shareable> Body<K> for Calls {
         let editor = &mut editor.at(editor.now.max(state.as_of));
         if !state.deadline(editor.table.limits()).has_passed(editor.now) {
             state.tidy(editor);
-        } else if state.block.line().is_some() || state.is_dormant() || state.may_be_reserved(0) {
+        } else if state.line().is_some() || state.is_dormant() || state.may_be_reserved(0) {
             state.rebuild(editor, Change::Nothing);
         } else {
-            return state.end(editor);
+            return state.ring.freeze() && state.swap(editor, None);
         }
         false
     }

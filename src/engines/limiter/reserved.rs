@@ -103,18 +103,15 @@ impl<K: Shareable> Limiter<K> {
         let is_excess = cost > call.cost;
         let line = loop {
             let state = KeyState::load(EntryRef::new(receipt.entry.get(), &guard));
-            let Some(state) = state.filter(|it| it.block.removals() == receipt.removals) else {
+            let Some(state) = state.filter(|it| it.removals() == receipt.removals) else {
                 return;
             };
             let now = self.context().clock.stamp(reading).max(state.as_of);
             if !is_excess && limits.deadline(call.time).has_passed(now) {
                 return;
             }
-            let Some(ring) = state.ring.frozen() else {
-                continue;
-            };
             let mut editor = Editor::new(self, &mut local, now, &guard);
-            let (state, change) = (KeyState { ring, ..state }, Change::Settle(call, cost));
+            let change = Change::Settle(call, cost);
             if !state.amend(&mut editor, change, mem::replace(&mut has_lost, true)) {
                 continue;
             }
@@ -125,7 +122,7 @@ impl<K: Shareable> Limiter<K> {
             if let Ok((_, prefetch)) = self.index.find(hash, &guard, |it| ptr::eq(&*it, entry)) {
                 prefetch.refresh(|| state.entry.next_prefetch());
             }
-            break state.block.line().filter(|_| !is_excess).cloned();
+            break state.line().filter(|_| !is_excess).cloned();
         };
         drop(guard);
         line.inspect(|line| line.wake_first());

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::block::{Calls, RingBlock, SearchStarts};
+use super::block::{Calls, SearchStarts};
 use super::ledger::Ledger;
 use super::limits::{EXACT, Limit, Limits};
 use super::line::Line;
-use super::ring::{Ring, Suffix};
+use super::ring::{Format, Ring, Suffix};
 use super::rows::Sum;
 use super::verdict::Purpose;
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::keyed::table::{EntryRef, Table};
+use crate::keyed::table::{EntryRef, SharedBlock, Table};
 use crate::keyed::{self, Shareable};
+use crate::reclaim::Ref;
 
 pub(crate) type Limiter<K> = Table<K, Calls>;
 
@@ -26,7 +27,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// CAS on the ring, or [`is_current`](Self::is_current), has succeeded.
 pub(super) struct KeyState<'g, K: Shareable> {
     pub(super) entry: EntryRef<'g, K, Calls>,
-    pub(super) block: RingBlock<'g>,
+    pub(super) block: Ref<'g, SharedBlock<Calls>>,
     pub(super) hints: SearchStarts,
     pub(super) ring: Ring<'g>,
     /// The time of the key's last change. The calls that had expired by then have been counted.
@@ -109,16 +110,33 @@ impl<'g, K: Shareable> KeyState<'g, K> {
     /// `None` if the entry has ended.
     #[inline(always)]
     pub(super) fn load(entry: EntryRef<'g, K, Calls>) -> Option<Self> {
-        let block = RingBlock(entry.block()?);
-        let hints = block.hints();
-        let ring = block.ring(hints);
+        let block = entry.block()?;
+        block.witness.read();
+        let (hints, base, shift) = (block.hints(), block.base, block.tag());
+        let ring = Ring::load(block.cells(), Format { base, shift }, hints.tail());
         Some(Self {
             entry,
             block,
             hints,
             ring,
-            as_of: block.as_of().max(ring.latest()),
+            as_of: block.as_of.max(ring.latest()),
         })
+    }
+
+    /// Empty if the ring has every call.
+    #[inline]
+    pub(super) fn ledgers(&self) -> &'g [Ledger] {
+        self.block.parts()
+    }
+
+    #[inline]
+    pub(super) fn line(&self) -> Option<&'g Arc<Line>> {
+        self.block.trailer()?.line.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn removals(&self) -> u32 {
+        self.block.trailer().map_or(0, |trailer| trailer.removals)
     }
 
     /// Whether the key has not changed since it was loaded.
@@ -132,12 +150,12 @@ impl<'g, K: Shareable> KeyState<'g, K> {
 
     #[inline]
     pub(super) fn has_its_block(&self) -> bool {
-        self.entry.block_address() == self.block.0.as_raw().addr().get()
+        self.entry.block_address() == self.block.as_raw().addr().get()
     }
 
     /// When its last call stops counting.
     pub(super) fn deadline(&self, limits: &Limits) -> Deadline {
-        deadline(limits, self.block.ledgers(), self.ring.last())
+        deadline(limits, self.ledgers(), self.ring.last())
     }
 
     #[inline]
@@ -150,20 +168,15 @@ impl<'g, K: Shareable> KeyState<'g, K> {
         Terms {
             limits,
             longest,
-            ledgers: self.block.ledgers(),
-            line: self.block.line(),
+            ledgers: self.ledgers(),
+            line: self.line(),
         }
-    }
-
-    /// When its timer should fire.
-    pub(super) fn due(&self, limits: &Limits) -> Deadline {
-        due(self.deadline(limits), self.as_of)
     }
 
     /// Whether the entry stays only for its reservations.
     #[inline(always)]
     pub(super) fn is_dormant(&self) -> bool {
-        self.ring.last().is_none() && self.block.ledgers().is_empty() && self.block.line().is_none()
+        self.ring.last().is_none() && self.ledgers().is_empty() && self.line().is_none()
     }
 
     /// Whether a reservation may be open, besides `own` of the caller's. A reservation counts its reference
@@ -175,7 +188,7 @@ impl<'g, K: Shareable> KeyState<'g, K> {
 
     /// The key's line, unless it has closed or closes now.
     pub(super) fn open_line(&self, now: Timestamp) -> Option<&'g Arc<Line>> {
-        self.block.line().filter(|line| line.stays_open(now))
+        self.line().filter(|line| line.stays_open(now))
     }
 
     /// The ring's calls from `time` on. They start near the head of the limit at `index`.
@@ -205,13 +218,7 @@ impl<'g, K: Shareable> KeyState<'g, K> {
     /// What counts at `now` against the longest limit.
     pub(super) fn live(&self, limits: &Limits, now: Timestamp) -> Usage<'g> {
         let longest = (limits.longest, limits.longest());
-        self.usage(self.block.ledgers(), longest, now)
-    }
-
-    /// Whether any cost counts at `now`.
-    pub(super) fn has_cost(&self, limits: &Limits, now: Timestamp) -> bool {
-        let mut limits = limits.each().iter().enumerate();
-        limits.any(|limit| self.usage(self.block.ledgers(), limit, now).cost() > 0)
+        self.usage(self.ledgers(), longest, now)
     }
 }
 

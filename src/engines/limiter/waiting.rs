@@ -1,7 +1,6 @@
 //! Giving a key a [`Line`] when a task has to wait, and taking it away after the last.
 
 use std::borrow::Borrow;
-use std::ops::Deref;
 use std::sync::Arc;
 
 use super::change::Change;
@@ -17,7 +16,7 @@ pub(crate) struct Waiting<'a, K: Shareable + Borrow<Q>, Q: Eq + ?Sized> {
     table: &'a Limiter<K>,
     hash: KeyHash,
     key: &'a Q,
-    place: Place,
+    pub(crate) place: Place,
     /// What it asks the log for once it is first.
     pub(crate) turn: Purpose,
 }
@@ -57,14 +56,6 @@ impl<K: Shareable> Limiter<K> {
     }
 }
 
-impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Deref for Waiting<'_, K, Q> {
-    type Target = Place;
-
-    fn deref(&self) -> &Place {
-        &self.place
-    }
-}
-
 impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Drop for Waiting<'_, K, Q> {
     fn drop(&mut self) {
         // The clock may be what panicked. A closed line holds no call up, and goes with its block.
@@ -72,7 +63,7 @@ impl<K: Shareable + Borrow<Q>, Q: Eq + ?Sized> Drop for Waiting<'_, K, Q> {
             return;
         }
         self.table.edit(self.hash, self.key, |state, editor| {
-            let is_stale = state.block.line().is_some() && state.open_line(editor.now).is_none();
+            let is_stale = state.line().is_some() && state.open_line(editor.now).is_none();
             (!is_stale || state.rebuild(editor, Change::Nothing)).then_some(())
         });
     }

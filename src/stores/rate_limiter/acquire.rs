@@ -60,8 +60,9 @@ where
                 break (waiting, deadline);
             }
         };
+        let place = &waiting.place;
         loop {
-            match (waiting.ahead(), context.now()) {
+            match (place.ahead(), context.now()) {
                 (Ahead::Nobody, _) => {
                     let answer = self.ask(waiting.turn);
                     let (verdict, now) = (answer.verdict, answer.now);
@@ -69,15 +70,15 @@ where
                         return self.conclude(answer);
                     }
                     let until = verdict.wait.after(now).min(deadline);
-                    is_woken_during(&waiting, sleep_until(context, until)).await;
+                    is_woken_during(place, sleep_until(context, until)).await;
                 }
                 (Ahead::Waiter(its_deadline), now) if its_deadline.has_passed(now) => {
-                    if !is_woken_during(&waiting, sleep(GRACE)).await {
-                        waiting.pass_overdue(now);
+                    if !is_woken_during(place, sleep(GRACE)).await {
+                        place.pass_overdue(now);
                     }
                 }
                 (Ahead::Waiter(its_deadline), now) if !deadline.has_passed(now) => {
-                    is_woken_during(&waiting, sleep_soundly(context, its_deadline.min(deadline)))
+                    is_woken_during(place, sleep_soundly(context, its_deadline.min(deadline)))
                         .await;
                 }
                 _ => break,

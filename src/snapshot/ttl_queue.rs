@@ -8,7 +8,7 @@ use super::records::{StoreKind, TtlQueueRecord};
 use super::store::{Keep, Save};
 use super::stream::{RecordReader, RecordWriter};
 use crate::base::time::{Deadline, Span, Timestamp};
-use crate::engines::queue::{LoadError, Loader, Origin, Saved, Term};
+use crate::engines::queue::{LoadError, Origin, Queue, Saved, Term};
 use crate::per_cpu::engine::{Engine, Handle};
 use crate::stores::{Ticket, TtlQueue, TtlQueueBuilder};
 
@@ -40,16 +40,15 @@ impl<T: Clone + Send + Sync + 'static> TtlQueueBuilder<T> {
     {
         let (settings, reporter) = self.into_parts()?;
         records.start(&reporter.context.clock)?;
-        let mut loader = Loader::new(settings, reporter);
+        let mut queue = Queue::new(settings, reporter);
         for record in &mut *records {
-            loader.load(record?.into()).map_err(|error| match error {
+            queue.load(record?.into()).map_err(|error| match error {
                 LoadError::Ticket => {
                     SnapshotError::Malformed("a ticket is out of order or out of range")
                 }
                 LoadError::Config(error) => error.into(),
             })?;
         }
-        let queue = loader.finish();
         queue.context().clock.start_no_earlier(records.time());
         Ok(TtlQueue::new(queue))
     }

@@ -198,9 +198,10 @@ impl<E: Send + 'static> Log<E> {
         }
     }
 
-    /// Leaves the numbers below `to` that are still free unused, so that the next append gets `to`.
+    /// Leaves the numbers below `to` that are still free unused, so that the next append gets `to`. Returns
+    /// `false` if it is too late for that.
     #[cfg(any(feature = "serde", test))]
-    pub(super) fn skip_to(&mut self, to: Number, retired: &mut RetireList) {
+    pub(super) fn skip_to(&mut self, to: Number, retired: &mut RetireList) -> bool {
         let guard = crate::reclaim::pin();
         let mut from = self.end(&guard);
         while from < to {
@@ -215,6 +216,7 @@ impl<E: Send + 'static> Log<E> {
             from = from.after(level);
         }
         self.advance_tail(to);
+        from == to
     }
 
     /// The leaf that has this number, unless all its entries are gone.

@@ -25,7 +25,7 @@ mod timers;
 use std::sync::Arc;
 
 #[cfg(feature = "serde")]
-pub(crate) use self::bulk::{LoadError, Loader, Saved};
+pub(crate) use self::bulk::{LoadError, Saved};
 use self::item::{Item, PromptCopy};
 pub(crate) use self::life::Life;
 #[cfg(feature = "serde")]

@@ -6,7 +6,7 @@
 
 use super::cover::TimerKind;
 use super::item::{Item, ItemRef, Seen, Tag};
-use super::life::{Life, Standing};
+use super::life::Standing;
 use super::log::Leaf;
 use super::node::{FAN, Number};
 use super::{Cursors, Editor, Lapsed, Queue};
@@ -99,7 +99,12 @@ impl<T: Send + 'static> Queue<T> {
         local.count_gone(Cause::Expired, 1);
         let value = self.hand_over(&item, local.retired());
         drop(guard);
-        let removal = removal(&life, life.expiry(), removed_at);
+        let removal = Removal::judge(
+            Cause::Expired,
+            life.term.started_at,
+            life.expiry(),
+            removed_at,
+        );
         self.reporter.report(&ticket, &value, removal);
         self.context().attempt(|| {
             if let Some(on_expire) = &self.settings.on_expire {
@@ -152,7 +157,7 @@ impl<T: Send + 'static> Queue<T> {
         self.cover(&item.leaf, TimerKind::Expiry, life.expiry(), None, now);
         let (ticket, prompt_copy) = (item.ticket(), item.entry.prompt_copy.clone()?);
         drop(guard);
-        let removal = removal(&life, life.stale_at(), now);
+        let removal = Removal::judge(Cause::Expired, life.term.started_at, life.stale_at(), now);
         self.reporter.prompted(&ticket, prompt_copy.get(), removal);
         self.context()
             .contain(|| (revalidation.prompt)(ticket, prompt_copy.get()));
@@ -225,16 +230,6 @@ impl<T: Send + 'static> Editor<'_, '_, T> {
             again: (leaf.cover(timer.kind).lower(due)).then_some(Timer { due, ..timer }),
             ..Fired::ONE
         }
-    }
-}
-
-#[inline]
-fn removal(life: &Life, deadline: Deadline, removed_at: Timestamp) -> Removal {
-    Removal {
-        cause: Cause::Expired,
-        timestamp: life.term.started_at,
-        deadline,
-        removed_at,
     }
 }
 

@@ -3,10 +3,8 @@
 use super::item::{Item, Tag};
 use super::life::{Origin, Standing, Term};
 use super::node::Number;
-use super::{Editor, Life, Queue, Settings, Ticket};
+use super::{Editor, Life, Queue, Ticket};
 use crate::base::error::ConfigError;
-use crate::base::report::Reporter;
-use crate::base::time::Timestamp;
 use crate::per_cpu::{Amount, Owner};
 use crate::reclaim;
 
@@ -26,13 +24,6 @@ pub(crate) enum LoadError {
     Ticket,
     /// The new queue's `max_len` is too small.
     Config(ConfigError),
-}
-
-/// Fills a queue that has never been pushed to.
-pub(crate) struct Loader<T: Send + 'static> {
-    queue: Queue<T>,
-    next: Number,
-    now: Timestamp,
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -75,17 +66,9 @@ impl<T: Send + 'static> Queue<T> {
             }
         })
     }
-}
 
-impl<T: Send + 'static> Loader<T> {
-    /// The queue's clock should not be before the time of the save.
-    pub(crate) fn new(settings: Settings<T>, reporter: Reporter<Ticket, T>) -> Self {
-        let queue = Queue::new(settings, reporter);
-        let (next, now) = (Number::FIRST, queue.context().now());
-        Self { queue, next, now }
-    }
-
-    /// Adds an item, in the order of [`Queue::saved`]. It runs no listener.
+    /// Adds an item to a queue that has never been pushed to, in the order of [`saved`](Self::saved). It runs no
+    /// listener. The queue's clock should not be before the time of the save.
     pub(crate) fn load(&mut self, saved: Saved<T>) -> Result<(), LoadError> {
         let Saved {
             ticket,
@@ -93,14 +76,13 @@ impl<T: Send + 'static> Loader<T> {
             mut term,
             value,
         } = saved;
-        if !(self.next..Number::RESTORE_LIMIT).contains(&ticket.number) {
+        if ticket.number >= Number::RESTORE_LIMIT
+            || !(self.log).skip_to(ticket.number, self.expiries.claim().retired())
+        {
             return Err(LoadError::Ticket);
         }
-        let Queue { log, expiries, .. } = &mut self.queue;
-        log.skip_to(ticket.number, expiries.claim().retired());
-        self.next = ticket.number.after(0);
-        let (queue, expiries, now) = (&self.queue, &self.queue.expiries, self.now);
-        let prompt_copy = queue.copy_for_prompts(&value);
+        let (expiries, now) = (&self.expiries, self.context().now());
+        let prompt_copy = self.copy_for_prompts(&value);
         let soft = prompt_copy.is_some();
         if !soft && (Life { origin, term, soft }).standing(now) == Standing::Prompted {
             // With no `revalidate` there is no grace period, and the item's TTL is over.
@@ -117,17 +99,13 @@ impl<T: Send + 'static> Loader<T> {
         }
         permit.keep();
         let (mut local, guard) = (expiries.claim(), reclaim::pin());
-        let mut editor = Editor::new(queue, &mut local, now, &guard);
+        let mut editor = Editor::new(self, &mut local, now, &guard);
         editor.append(Item::new(value, prompt_copy, ticket.issuer, life), &life);
         // No upkeep follows, so the notice of an item that has expired stays in the outbox.
-        if let Some(item) = queue.log.get(ticket.number, &guard) {
+        if let Some(item) = self.log.get(ticket.number, &guard) {
             editor.unexpired(&item);
         }
         Ok(())
-    }
-
-    pub(crate) fn finish(self) -> Queue<T> {
-        self.queue
     }
 }
 

@@ -5,9 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use super::*;
-use crate::base::report::{Context, Delivery};
-use crate::base::time::{AtomicSpan, Deadline, ManualClock, Span, StoreClock};
-use crate::engines::queue::Revalidation;
+use crate::base::report::{Context, Delivery, Reporter};
+use crate::base::time::{AtomicSpan, Deadline, ManualClock, Span, StoreClock, Timestamp};
+use crate::engines::queue::{Revalidation, Settings};
 use crate::per_cpu::SweepLimit;
 use crate::per_cpu::engine::Engine;
 
@@ -15,12 +15,12 @@ fn secs(n: u64) -> Span {
     Duration::from_secs(n).into()
 }
 
-/// An empty loader, and the items that its queue reports. The grace period is 50 seconds.
-fn loader<T: Clone + Send + Sync>(
+/// An empty queue, and the items that it reports. The grace period is 50 seconds.
+fn empty_queue<T: Clone + Send + Sync>(
     clock: &ManualClock,
     soft: bool,
     max_len: Option<usize>,
-) -> (Loader<T>, Receiver<T>) {
+) -> (Queue<T>, Receiver<T>) {
     let (sender, expired): (Sender<T>, _) = mpsc::channel();
     let settings = Settings {
         ttl: AtomicSpan::new(Span::FOREVER),
@@ -32,20 +32,20 @@ fn loader<T: Clone + Send + Sync>(
     let clock = StoreClock::new(Box::new(clock.clone()));
     let context = Context::new("queue".into(), clock, Delivery::OnSweep);
     (
-        Loader::new(settings, Reporter::new(context, None, None)),
+        Queue::new(settings, Reporter::new(context, None, None)),
         expired,
     )
 }
 
-fn restored(from: &Queue<u64>, mut loader: Loader<u64>) -> Result<Queue<u64>, LoadError> {
-    from.saved().try_for_each(|saved| loader.load(saved))?;
-    Ok(loader.finish())
+fn restored(from: &Queue<u64>, mut to: Queue<u64>) -> Result<Queue<u64>, LoadError> {
+    from.saved().try_for_each(|saved| to.load(saved))?;
+    Ok(to)
 }
 
 #[test]
 fn tickets_order_and_terms_survive_across_gaps_of_every_size() {
     let clock = ManualClock::default();
-    let queue = loader(&clock, true, None).0.finish();
+    let queue = empty_queue(&clock, true, None).0;
     let kept = [2, 30, 31, 33, 100, 1_022, 1_023, 5_000, 40_000];
     let mut tickets = vec![];
     for n in 0..40_100 {
@@ -60,7 +60,7 @@ fn tickets_order_and_terms_survive_across_gaps_of_every_size() {
     queue.sweep_at_most(SweepLimit::NONE);
     assert!(queue.renew(tickets[0]));
 
-    let copy = restored(&queue, loader(&clock, true, None).0).unwrap();
+    let copy = restored(&queue, empty_queue(&clock, true, None).0).unwrap();
     assert!(copy.saved().eq(queue.saved()));
     let deadline = |n| copy.deadline(tickets[n]).map(|d| d.timestamp().as_secs());
     assert_eq!([0, 1, 2].map(deadline), [106, 99, 57].map(Some));
@@ -75,9 +75,9 @@ fn tickets_order_and_terms_survive_across_gaps_of_every_size() {
 #[test]
 fn a_ticket_issued_after_the_save_names_nothing_in_any_restore() {
     let clock = ManualClock::default();
-    let queue = loader(&clock, false, None).0.finish();
+    let queue = empty_queue(&clock, false, None).0;
     let saved = queue.push(1, secs(10)).unwrap();
-    let restore = || restored(&queue, loader(&clock, false, None).0).unwrap();
+    let restore = || restored(&queue, empty_queue(&clock, false, None).0).unwrap();
     let (one, other) = (restore(), restore());
     let queues = [&queue, &one, &other];
     let later = queues.map(|queue| queue.push(2, secs(10)).unwrap());
@@ -93,37 +93,36 @@ fn a_ticket_issued_after_the_save_names_nothing_in_any_restore() {
 #[test]
 fn unreported_items_are_saved_and_take_no_place() {
     let clock = ManualClock::default();
-    let queue = loader(&clock, false, Some(2)).0.finish();
+    let queue = empty_queue(&clock, false, Some(2)).0;
     for n in 0..4 {
         clock.advance_to(Timestamp::from_secs(n / 2 * 10));
         queue.push(n, secs(10)).unwrap();
     }
-    let (empty, expired) = loader(&clock, false, Some(2));
+    let (empty, expired) = empty_queue(&clock, false, Some(2));
     let copy = restored(&queue, empty).unwrap();
     assert!(copy.push(9, secs(10)).is_err());
     copy.sweep_at_most(SweepLimit::NONE);
     assert_eq!(expired.try_iter().collect::<Vec<_>>(), [0, 1]);
 
-    let too_small = restored(&queue, loader(&clock, false, Some(1)).0);
+    let too_small = restored(&queue, empty_queue(&clock, false, Some(1)).0);
     assert!(matches!(too_small, Err(LoadError::Config(e)) if e.setting() == "max_len"));
 }
 
 #[test]
 fn a_full_queue_that_turns_over_during_the_save_still_fits() {
     let clock = ManualClock::default();
-    let queue = loader(&clock, false, Some(2)).0.finish();
+    let queue = empty_queue(&clock, false, Some(2)).0;
     for n in 0..2 {
         queue.push(n, secs(10)).unwrap();
     }
     // The end of the log comes to every position of a leaf.
     for n in 2..100 {
-        let mut copy = loader(&clock, false, Some(2)).0;
+        let mut copy = empty_queue(&clock, false, Some(2)).0;
         let mut items = queue.saved();
         copy.load(items.next().unwrap()).unwrap();
         assert_eq!(queue.pop(), Some(n - 2));
         queue.push(n, secs(10)).unwrap();
         assert_eq!(items.try_for_each(|saved| copy.load(saved)), Ok(()));
-        let copy = copy.finish();
         assert_eq!([copy.pop(), copy.pop()], [Some(n - 2), Some(n - 1)]);
     }
 }
@@ -131,17 +130,16 @@ fn a_full_queue_that_turns_over_during_the_save_still_fits() {
 #[test]
 fn tickets_out_of_order_or_range_are_refused() {
     let clock = ManualClock::default();
-    let queue = loader(&clock, false, None).0.finish();
+    let queue = empty_queue(&clock, false, None).0;
     queue.push(1, secs(10)).unwrap();
-    let mut empty = loader::<u64>(&clock, false, None).0;
+    let mut copy = empty_queue::<u64>(&clock, false, None).0;
     let last = Number::RESTORE_LIMIT.0 - 1;
     let loaded = [0, 5, 5, u64::MAX, last + 1, last].map(|number| {
         let mut saved = queue.saved().next().unwrap();
         saved.ticket.number = Number(number);
-        empty.load(saved).is_ok()
+        copy.load(saved).is_ok()
     });
     assert_eq!(loaded, [false, true, false, false, false, true]);
-    let copy = empty.finish();
     copy.push(2, secs(10)).unwrap();
     assert_eq!(
         [(); 4].map(|()| copy.pop()),
@@ -164,7 +162,7 @@ fn a_snapshot_stuck_in_an_items_clone_does_not_stop_its_take() {
     }
 
     let barrier = Arc::new(Barrier::new(2));
-    let queue = loader(&ManualClock::default(), false, None).0.finish();
+    let queue = empty_queue(&ManualClock::default(), false, None).0;
     let ticket = queue.push(Slow(Arc::clone(&barrier)), secs(10)).unwrap();
     thread::scope(|scope| {
         let saver = thread::Builder::new().name("saver".into());
@@ -194,8 +192,7 @@ fn a_clone_that_panics_as_a_snapshot_reads_the_item_loses_nothing() {
 
     for expires in [true, false] {
         let (clock, barrier) = (ManualClock::default(), Arc::new(Barrier::new(2)));
-        let (empty, expired) = loader(&clock, false, None);
-        let queue = empty.finish();
+        let (queue, expired) = empty_queue(&clock, false, None);
         queue.push(Fragile(Arc::clone(&barrier)), secs(10)).unwrap();
         let popped = thread::scope(|scope| {
             let saver = thread::Builder::new().name("saver".into());
@@ -216,7 +213,7 @@ fn a_clone_that_panics_as_a_snapshot_reads_the_item_loses_nothing() {
 
 #[test]
 fn a_snapshot_of_a_busy_queue_holds_every_item_that_stayed() {
-    let queue = loader(&ManualClock::default(), false, None).0.finish();
+    let queue = empty_queue(&ManualClock::default(), false, None).0;
     let push = |text: String| queue.push(text, secs(10)).unwrap();
     thread::scope(|scope| {
         let staying: BTreeSet<_> = (0..20).map(|n| format!("stays {n}")).collect();

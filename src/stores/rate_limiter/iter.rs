@@ -1,12 +1,8 @@
 //! The iterator over the keys of a [`RateLimiter`].
 
-use std::fmt;
-use std::iter::FusedIterator;
-
 use super::{Decision, RateLimiter};
 use crate::engines::limiter::{Demand, Purpose};
-use crate::keyed::Cursor;
-use crate::stores::common::DefaultHashBuilder;
+use crate::stores::common::{DefaultHashBuilder, StoreIter};
 
 /// A clone of each key of a limiter, with what `peek` would say, from [`RateLimiter::iter`].
 ///
@@ -28,35 +24,8 @@ use crate::stores::common::DefaultHashBuilder;
 /// assert_eq!(limiter.iter().map(|(_, now)| now.used()).sum::<u64>(), 5);
 /// # Ok::<(), transom::ConfigError>(())
 /// ```
-#[must_use = "an iterator does nothing until it is consumed"]
-pub struct RateLimiterIter<'a, K, S = DefaultHashBuilder> {
-    limiter: &'a RateLimiter<K, S>,
-    cursor: Cursor<(K, Decision)>,
-}
-
-impl<K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> Iterator
-    for RateLimiterIter<'_, K, S>
-{
-    type Item = (K, Decision);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let demand = Demand {
-            cost: 1,
-            quotas: &[],
-            purpose: Purpose::Peek,
-        };
-        self.cursor.next(|from, keys| {
-            self.limiter
-                .inner
-                .table
-                .visit(from, demand, |key, verdict| {
-                    keys.push_back((key.clone(), Decision(verdict)));
-                })
-        })
-    }
-}
-
-impl<K, S> FusedIterator for RateLimiterIter<'_, K, S> where Self: Iterator {}
+pub type RateLimiterIter<'a, K, S = DefaultHashBuilder> =
+    StoreIter<'a, RateLimiter<K, S>, (K, Decision)>;
 
 impl<'a, K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> IntoIterator
     for &'a RateLimiter<K, S>
@@ -65,15 +34,15 @@ impl<'a, K: Clone + Send + Sync + 'static, S: Send + Sync + 'static> IntoIterato
     type IntoIter = RateLimiterIter<'a, K, S>;
 
     fn into_iter(self) -> Self::IntoIter {
-        RateLimiterIter {
-            limiter: self,
-            cursor: Cursor::new(),
-        }
-    }
-}
-
-impl<K, S> fmt::Debug for RateLimiterIter<'_, K, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RateLimiterIter").finish_non_exhaustive()
+        StoreIter::new(self, |limiter, from, keys| {
+            let demand = Demand {
+                cost: 1,
+                quotas: &[],
+                purpose: Purpose::Peek,
+            };
+            limiter.inner.table.visit(from, demand, |key, verdict| {
+                keys.push_back((key.clone(), Decision(verdict)));
+            })
+        })
     }
 }

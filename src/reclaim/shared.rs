@@ -99,7 +99,7 @@ impl<T: Counted> Shared<T> {
     pub(crate) fn into_inner(self) -> Option<T> {
         const { assert!(T::IS_BOXED) };
         let mut last = self.release()?;
-        // SAFETY: `new` boxed it, and this is the last reference.
+        // SAFETY: `IS_BOXED` says that it is a box, and this is the last reference.
         last.is_unique()
             .then(|| *unsafe { Box::from_raw(last.into_raw().as_ptr()) })
     }

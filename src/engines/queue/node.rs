@@ -72,7 +72,7 @@ impl Number {
 /// A leaf's positions hold entries, and any other node's hold nodes. A position is filled once.
 #[repr(C)]
 pub(super) struct Node {
-    /// `None` for the top node. A node's parent is retired after it.
+    /// `None` for the top node. A node's parent is unlinked after it, but may be retired first.
     parent: Option<Address<Node>>,
     /// A bit for each position whose target has been unlinked, and must not be followed.
     gone: AtomicU32,
@@ -110,7 +110,8 @@ impl Node {
 
     #[inline]
     pub(super) fn parent(&self) -> Option<&Self> {
-        // SAFETY: a node is borrowed under a guard, and its parent is retired after it.
+        // SAFETY: a node is reached under a guard, through its parent or by a cursor that held. The log's version
+        // rises before the parent is retired, so either way that had not happened when the guard was taken.
         Some(unsafe { self.parent?.0.as_ref() })
     }
 

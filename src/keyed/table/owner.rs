@@ -95,7 +95,7 @@ impl<K: Shareable, B: Body<K>> Table<K, B> {
     ) -> Self {
         Self {
             index: Index::new(),
-            // SAFETY: entries, bodies and leaves are read through a borrow of the table, or are counted.
+            // SAFETY: entries, blocks and leaves are read through a borrow of the table, or are counted.
             locals: unsafe { Locals::new(Amount::for_entries(limit.map(|(entries, _)| entries))) },
             when_full: limit.map_or(WhenFull::Refuse, |(_, when_full)| when_full),
             samples: RelaxedU64::new(0),

@@ -106,7 +106,7 @@ impl Guard {
     }
 
     /// Moves the epoch on, unless a thread is pinned in an earlier one, and runs some deferred functions.
-    pub(super) fn flush(&self) {
+    pub(crate) fn flush(&self) {
         self.0.flush();
     }
 }

@@ -11,11 +11,10 @@ use crate::system::yields_in;
 /// The writes that each store takes during the stall.
 const STALL: u64 = sized(100_000, 3_000);
 
-/// Stalls every store at once, and then shows `recover` each, with its footprint from before. It returns a fault.
+/// Stalls many stores at once, and then shows `recover` each, with its footprint from before. It returns a fault.
 fn after_a_stall(recover: impl Fn(&Churn, Footprint) -> Option<String>) {
-    for_each_seed(sized(4, 1), |rng| {
-        let mut churns: Vec<_> = Plan::each(rng).into_iter().map(Churn::new).collect();
-        rng.shuffle(&mut churns);
+    let stall = |plans: Vec<Plan>| {
+        let churns: Vec<_> = plans.into_iter().map(Churn::new).collect();
         let usual: Vec<_> = churns.iter().map(|churn| churn.write(STALL / 2)).collect();
         while_pinned(|| {
             for _ in 0..STALL / 100 {
@@ -34,6 +33,14 @@ fn after_a_stall(recover: impl Fn(&Churn, Footprint) -> Option<String>) {
             }));
         }
         assert_none(faults);
+    };
+    for_each_seed(sized(4, 1), |rng| {
+        let mut plans = Plan::each(rng);
+        rng.shuffle(&mut plans);
+        // Sets leave their skiplists' nodes in the collector. Another store that came first would be charged for that.
+        let (sets, others) = plans.iter().partition(|plan| plan.kind == Kind::WindowSet);
+        stall(sets);
+        stall(others);
     });
 }
 

@@ -184,6 +184,7 @@ impl<M: Shareable, S: Shareable> Engine for OrderedSet<M, S> {
         self.keep_bound();
         let remains = self.0.sweep_at_most(limit);
         self.keep_bound();
+        skiplist::collect();
         remains
     }
 

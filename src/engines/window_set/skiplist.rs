@@ -18,6 +18,11 @@ use crossbeam_skiplist::base::{Entry, SkipList};
 use super::entry::{Direction, OrderKey};
 use crate::reclaim::{self, Guard};
 
+/// Frees some removed nodes. They wait in the collector, which otherwise runs only while calls are being made.
+pub(super) fn collect() {
+    reclaim::pin().flush();
+}
+
 pub(super) struct Ordered<V>(SkipList<OrderKey, V>);
 
 impl<V: Send + 'static> Ordered<V> {

@@ -58,3 +58,6 @@ impl<V: Send + 'static> Ordered<V> {
         })
     }
 }
+
+/// No node waits in the collector.
+pub(super) fn collect() {}

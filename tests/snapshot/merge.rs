@@ -627,3 +627,37 @@ fn a_key_that_has_expired_since_the_save_evicts_no_live_one() {
     let rollups = || RollupMap::<u64, u64, Totals<u64>>::builder(secs(8), secs(1));
     check!(rollups().max_keys(3), |it, n| it.insert(&n, n));
 }
+
+#[test]
+fn a_key_that_idles_out_during_the_merge_brings_no_value_back() {
+    let (clock, heard) = (clock_at(0), Heard::default());
+    let builder = || {
+        WindowMap::<u8, u64>::builder()
+            .max_len(3)
+            .max_idle(secs(10))
+            .clock(clock.clone())
+    };
+    let other = builder().build().unwrap();
+    (1..=3).for_each(|n| _ = other.insert(&0, n));
+
+    // The first value to be merged overflows one. Its listener is slow, and the key then starts afresh.
+    let own = Arc::new(OnceLock::<WeakHandle<WindowMap<u8, u64>>>::new());
+    let (handle, time, notes) = (own.clone(), clock.clone(), heard.clone());
+    let map = builder().on_remove(move |notice| {
+        notes.note(*notice.value(), notice.cause());
+        if *notice.value() == 11 {
+            time.advance_to(at(10));
+            handle.get().unwrap().upgrade().unwrap().insert(&0, 20);
+        }
+    });
+    let map = map.build().unwrap();
+    own.set(map.downgrade()).unwrap();
+    (11..=13).for_each(|n| _ = map.insert(&0, n));
+
+    map.merge(&saved!(other)[..]).unwrap();
+    assert_eq!(values(&map, 0), [20]);
+    map.sweep();
+    let cause = |n| (n, if n == 11 { Overflow } else { Expired });
+    assert_eq!(heard.take(), [1, 2, 3, 11, 12, 13].map(cause));
+    assert_eq!((map.stats().accepted, map.stats().resident), (7, 1));
+}

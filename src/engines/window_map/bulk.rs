@@ -10,6 +10,7 @@ use super::start::Eviction;
 use super::state::LogState;
 use super::unsorted::Unsorted;
 use super::values::{SharedValues, Values};
+use crate::base::error::Rejection;
 use crate::base::report::Cause;
 use crate::base::time::Timestamp;
 use crate::keyed::trie::KeyHash;
@@ -68,23 +69,27 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Logs<K, V> {
     }
 
     /// Inserts clones of the values in `saved`, as writes that were made when its last was. One at a time, they
-    /// cannot be starved by appends.
-    fn merge_log(&self, key: &Key<'_, K, K>, saved: LogBlock<'_, V>) {
+    /// cannot be starved by appends. Returns those that had expired when their turn came, which a later write to
+    /// the key would otherwise bring back.
+    fn merge_log(&self, key: &Key<'_, K, K>, saved: LogBlock<'_, V>) -> Vec<(Timestamp, V)> {
         // This ends a key that has emptied, so that its last write counts no more than if it had been swept.
         self.trim(key.hash, key.get(), Trim::Before(Timestamp::MIN));
-        let written = saved.last_write();
+        let (written, mut expired) = (saved.last_write(), Vec::new());
         for (timestamp, value) in Values::new(saved, saved.find().sorted, Unsorted::NONE).iter() {
-            let (value, stamps) = (value.clone(), Ok(Stamps { timestamp, written }));
-            let key = &mut Key::borrowed(key.hash, key.get());
+            let deadline = self.bounds().deadline(timestamp, written);
             let outcome = self.add(
-                key,
-                value,
+                &mut Key::borrowed(key.hash, key.get()),
+                value.clone(),
                 Eviction::Beforehand,
-                |_, _, _| stamps,
+                |_, _, now| match deadline.has_passed(now) {
+                    true => Err(Rejection::TooOld),
+                    false => Ok(Stamps { timestamp, written }),
+                },
                 |_, _| (),
             );
-            outcome.expect("a snapshot's value is never refused");
+            expired.extend(outcome.err().map(|it| (timestamp, it.into_inner())));
         }
+        expired
     }
 }
 
@@ -126,10 +131,20 @@ impl<K: Shareable + Clone + Eq, V: Shareable + Clone> Loader<'_, Logs<K, V>> {
             return true;
         };
         let block = table.block_of(values, last_write);
+        let mut unmerged = None;
         let merge = |key: &Key<'_, K, K>, saved: &SharedBlock<V>| {
-            table.merge_log(key, LogBlock(saved.get()));
+            let expired = table.merge_log(key, LogBlock(saved.get()));
+            unmerged = (!expired.is_empty()).then(|| (key.get().clone(), expired));
             true
         };
-        self.add(Key::owned(hash, key), block, due, len, merge)
+        let is_added = self.add(Key::owned(hash, key), block, due, len, merge);
+        if let Some((key, expired)) = unmerged {
+            let (len, block) = (
+                expired.len(),
+                table.block_of(expired.into_iter(), last_write),
+            );
+            self.discard(Key::owned(hash, key), block, len, Cause::Expired);
+        }
+        is_added
     }
 }

@@ -146,9 +146,8 @@ macro_rules! snapshot_methods {
                 /// * Listeners run as for any write, and hear of what had left unreported, except in a `Rollup`.
                 /// * A `TtlMap`'s value that gives way leaves as `Replaced`, whichever side had it. One that stays
                 ///   keeps its deadline, since a merge is no access.
-                /// * Other calls see keys arrive one by one, and the calls of a limiter's busy key a few at a time.
-                /// * A `WindowMap` that has the key inserts its entries one by one, oldest first. Among equal
-                ///   timestamps they come last.
+                /// * Other calls see keys arrive one by one, and the entries of a busy or a large key a few at a time.
+                ///   Among a `WindowMap`'s equal timestamps, the snapshot's come last.
                 ///
                 #[doc = $both]
                 ///

@@ -633,31 +633,61 @@ fn a_key_that_idles_out_during_the_merge_brings_no_value_back() {
     let (clock, heard) = (clock_at(0), Heard::default());
     let builder = || {
         WindowMap::<u8, u64>::builder()
-            .max_len(3)
+            .max_len(300)
             .max_idle(secs(10))
             .clock(clock.clone())
     };
     let other = builder().build().unwrap();
     (1..=3).for_each(|n| _ = other.insert(&0, n));
 
-    // The first value to be merged overflows one. Its listener is slow, and the key then starts afresh.
+    // A large key takes the values one by one, and the first overflows one. Its listener is slow, and the key then starts afresh.
     let own = Arc::new(OnceLock::<WeakHandle<WindowMap<u8, u64>>>::new());
     let (handle, time, notes) = (own.clone(), clock.clone(), heard.clone());
     let map = builder().on_remove(move |notice| {
         notes.note(*notice.value(), notice.cause());
-        if *notice.value() == 11 {
+        if *notice.value() == 101 {
             time.advance_to(at(10));
             handle.get().unwrap().upgrade().unwrap().insert(&0, 20);
         }
     });
     let map = map.build().unwrap();
     own.set(map.downgrade()).unwrap();
-    (11..=13).for_each(|n| _ = map.insert(&0, n));
+    (101..=400).for_each(|n| _ = map.insert(&0, n));
 
     map.merge(&saved!(other)[..]).unwrap();
     assert_eq!(values(&map, 0), [20]);
     map.sweep();
-    let cause = |n| (n, if n == 11 { Overflow } else { Expired });
-    assert_eq!(heard.take(), [1, 2, 3, 11, 12, 13].map(cause));
-    assert_eq!((map.stats().accepted, map.stats().resident), (7, 1));
+    let cause = |n| (n, if n == 101 { Overflow } else { Expired });
+    assert!(
+        heard
+            .take()
+            .into_iter()
+            .eq((1..=3).chain(101..=400).map(cause))
+    );
+    assert_eq!((map.stats().accepted, map.stats().resident), (304, 1));
+}
+
+#[test]
+fn older_values_join_a_small_key_with_one_copy() {
+    static CLONES: AtomicU64 = AtomicU64::new(0);
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Counted(u64);
+    impl Clone for Counted {
+        fn clone(&self) -> Self {
+            CLONES.fetch_add(1, SeqCst);
+            Self(self.0)
+        }
+    }
+
+    let [other, map] = [0, 1].map(|now| {
+        let builder = WindowMap::<u8, Counted>::builder().max_age(secs(60));
+        builder.clock(clock_at(now)).build().unwrap()
+    });
+    (0..200).for_each(|n| _ = other.insert(&0, Counted(n)));
+    map.insert(&0, Counted(200));
+    let bytes = saved!(other);
+    CLONES.store(0, SeqCst);
+    map.merge(&bytes[..]).unwrap();
+    assert!(CLONES.load(SeqCst) <= 201, "{CLONES:?}");
+    assert!(map.read(&0).iter().map(|(_, it)| it.0).eq(0..=200));
 }

@@ -22,15 +22,15 @@ use crate::keyed::Shareable;
 use crate::series::tree::RunTree;
 
 /// A block that is to replace another.
-struct Successor<V> {
-    block: SharedBlock<V>,
+pub(super) struct Successor<V> {
+    pub(super) block: SharedBlock<V>,
     /// The link of the value that it adds.
-    added: Option<usize>,
+    pub(super) added: Option<usize>,
     /// How many values of the other's tree it does not share.
-    released: usize,
+    pub(super) released: usize,
 }
 
-fn cloned<V: Clone>((timestamp, value): (Timestamp, &V)) -> (Timestamp, V) {
+pub(super) fn cloned<V: Clone>((timestamp, value): (Timestamp, &V)) -> (Timestamp, V) {
     (timestamp, value.clone())
 }
 
@@ -162,6 +162,17 @@ impl<'g, K: Shareable, V: Shareable + Clone> LogState<'g, K, V> {
         is_announced: bool,
     ) -> Result<(Self, usize), Option<V>> {
         let new = self.successor(editor, keep, added);
+        self.replace(editor, keep, new, is_announced)
+    }
+
+    /// The rest of [`rebuild`](Self::rebuild), given a successor that has `keep`.
+    pub(super) fn replace(
+        &self,
+        editor: &mut Editor<'_, '_, K, V>,
+        keep: &Values<'g, V>,
+        new: Successor<V>,
+        is_announced: bool,
+    ) -> Result<(Self, usize), Option<V>> {
         let withdraw = |block: Option<_>| Some(into_value(block?, new.added?));
         // If a later call has reported values that this one found live, its time is too old to use.
         let Some(unreported) = self.freeze().filter(|unreported| {

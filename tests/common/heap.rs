@@ -167,6 +167,9 @@ unsafe impl GlobalAlloc for Metered {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // If the optimizer sees that `block` came from an allocation of `layout`, it takes the owner before it to
+        // be out of bounds, and puts any value in its place.
+        let block = std::hint::black_box(block);
         // SAFETY: `alloc` made `block` from the same layout, and wrote its owner.
         unsafe {
             let (whole, offset) = with_owner(layout).unwrap_unchecked();

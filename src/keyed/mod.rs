@@ -1,8 +1,7 @@
-//! What the two kinds of keyed table have in common: a [`call`] and its key, the cursor and the
-//! loader, and the engine that adds a hasher.
+//! What the two kinds of keyed table have in common: a [`call`] and its key, the loader,
+//! and the engine that adds a hasher.
 
 mod call;
-mod cursor;
 mod engine;
 pub(crate) mod index;
 mod key;
@@ -14,7 +13,6 @@ pub(crate) mod table;
 pub(crate) mod trie;
 
 pub(crate) use self::call::{Call, Editor, KeyedTable, RoomSearch, WhenFull};
-pub(crate) use self::cursor::Cursor;
 pub(crate) use self::engine::{HasTable, Keyed};
 pub(crate) use self::key::{Key, Shareable};
 #[cfg(feature = "serde")]

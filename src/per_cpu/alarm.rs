@@ -10,8 +10,9 @@
 //! alarm to `NEVER`, as one does when it finds the store idle and stops looking at it.
 
 use std::sync::{Arc, Weak};
+use std::thread;
 
-use crate::base::sync::{AtomicU64, Ordering, fence};
+use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence};
 use crate::base::time::Deadline;
 use crate::reclaim::{self, RcuCell};
 
@@ -90,5 +91,37 @@ impl Alarm {
             .iter()
             .filter_map(Weak::upgrade)
             .for_each(|wake| wake());
+    }
+}
+
+/// Unparks a thread that listens to many alarms, and tells it which has rung.
+pub(crate) struct Bell {
+    has_rung: Arc<AtomicBool>,
+    /// What an alarm calls to ring it.
+    pub(crate) wake: Arc<Wake>,
+}
+
+impl Bell {
+    pub(crate) fn for_this_thread() -> Self {
+        let has_rung = Arc::new(AtomicBool::new(false));
+        let (flag, listener) = (Arc::clone(&has_rung), thread::current());
+        let wake = Arc::new(move || {
+            // Release pairs with `answer`, so that the sweep which follows finds what the write did.
+            // Beyond loom: the sweeper is a real thread, which loom cannot run.
+            flag.store(true, Ordering::Release);
+            listener.unpark();
+        });
+        Self { has_rung, wake }
+    }
+
+    pub(crate) fn has_rung(&self) -> bool {
+        self.has_rung.load(Ordering::Relaxed)
+    }
+
+    /// Says whether it has rung since the last answer.
+    pub(crate) fn answer(&self) -> bool {
+        // Acquire pairs with the wake-up.
+        // Beyond loom: as there.
+        self.has_rung() && self.has_rung.swap(false, Ordering::Acquire)
     }
 }

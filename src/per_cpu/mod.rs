@@ -37,7 +37,9 @@ mod upkeep;
 mod waiters;
 pub(crate) mod wheel;
 
-pub(crate) use self::alarm::{Alarm, Wake};
+#[cfg(feature = "tokio")]
+pub(crate) use self::alarm::Wake;
+pub(crate) use self::alarm::{Alarm, Bell};
 pub(crate) use self::capacity::{Permit, Shortage};
 pub(crate) use self::locals::{Fired, FiringLimit, Local, Locals, Owner, Refresh, SlotId};
 pub(crate) use self::outbox::{Departure, NOTICES_PER_STEP};

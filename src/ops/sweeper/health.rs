@@ -1,13 +1,16 @@
 //! A sweeper's health, worked out by whoever asks.
+#![expect(
+    clippy::disallowed_types,
+    reason = "no store's call takes this lock, and it is held only to copy a few words"
+)]
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::roster::Roster;
 use crate::base::report::panics;
-use crate::base::sync::{AtomicBool, AtomicU64, Ordering};
-use crate::base::time::{HighWater, MonotonicClock};
+use crate::base::sync::{AtomicBool, Ordering};
 use crate::ops::Pinning;
 
 /// What the sweeper's thread shares with its handles.
@@ -17,29 +20,33 @@ pub(crate) struct SweeperState {
     name: Box<str>,
     /// The longest healthy gap between passes: a sleep, plus `unhealthy_after`.
     max_healthy_gap: Duration,
-    /// Real time, whatever the stores' clocks are.
-    clock: MonotonicClock,
-    last_pass: HighWater,
-    caught_up: HighWater,
-    passes: AtomicU64,
-    panics: AtomicU64,
+    passes: Mutex<Passes>,
     stopped: AtomicBool,
     /// Set when it is asked to finish: how long it then waits for work that another thread holds.
     pub(super) finish_within: OnceLock<Duration>,
 }
 
+/// What the sweeper's thread has done, as of its last pass. The times are real, whatever the stores' clocks are.
+#[derive(Clone, Copy, Debug)]
+struct Passes {
+    count: u64,
+    last_ended: Instant,
+    last_caught_up: Instant,
+    panics: u64,
+}
+
 impl SweeperState {
     pub(super) fn new(name: Box<str>, roster: Roster, max_healthy_gap: Duration) -> Self {
-        let clock = MonotonicClock::new();
         Self {
             roster,
             name,
             max_healthy_gap,
-            last_pass: HighWater::new(clock.now()),
-            caught_up: HighWater::new(clock.now()),
-            clock,
-            passes: AtomicU64::new(0),
-            panics: AtomicU64::new(0),
+            passes: Mutex::new(Passes {
+                count: 0,
+                last_ended: Instant::now(),
+                last_caught_up: Instant::now(),
+                panics: 0,
+            }),
             stopped: AtomicBool::new(false),
             finish_within: OnceLock::new(),
         }
@@ -47,16 +54,17 @@ impl SweeperState {
 
     /// Notes that every store that was due has had a slice. Only the sweeper's thread calls it.
     pub(super) fn record_pass(&self, caught_up: bool) {
-        let now = self.clock.now();
+        let (now, mut passes) = (Instant::now(), self.passes());
         if caught_up {
-            self.caught_up.raise(now);
+            passes.last_caught_up = now;
         }
-        self.last_pass.raise(now);
-        self.panics
-            .store(panics::contained_here(), Ordering::Relaxed);
-        // Release pairs with `health`: whoever counts a pass also sees what it did.
-        // Beyond loom: the sweeper is a real thread, which loom cannot run.
-        self.passes.fetch_add(1, Ordering::Release);
+        passes.last_ended = now;
+        passes.panics = panics::contained_here();
+        passes.count += 1;
+    }
+
+    fn passes(&self) -> MutexGuard<'_, Passes> {
+        self.passes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns `false` if it had been stopped already.
@@ -98,8 +106,8 @@ impl SweeperMonitor {
         &self.shared.name
     }
 
-    /// The sweeper's health at this moment. It reads each store's `stats`, and never waits for the
-    /// sweeper.
+    /// The sweeper's health at this moment. It reads each store's `stats`, and never waits for a
+    /// sweep.
     pub fn health(&self) -> SweeperHealth {
         let shared = &*self.shared;
         let stores = shared.roster.alive();
@@ -107,17 +115,15 @@ impl SweeperMonitor {
             .iter()
             .filter_map(|store| panics::contain(|| Some(store.upgrade()?.stats().overdue))?)
             .max();
-        // Read before the marks, so that a delay on this thread is not blamed on the sweeper.
-        let now = shared.clock.now();
-        // Acquire pairs with `record_pass`.
-        // Beyond loom: as there.
-        let passes = shared.passes.load(Ordering::Acquire);
-        let since_last_pass = now.duration_since(shared.last_pass.get());
+        // Read before the passes, so that a delay on this thread is not blamed on the sweeper.
+        let now = Instant::now();
+        let passes = *shared.passes();
+        let since_last_pass = now.duration_since(passes.last_ended);
         let status = if shared.is_stopped() {
             SweeperStatus::Stopped
         } else if since_last_pass > shared.max_healthy_gap {
             SweeperStatus::Stalled
-        } else if now.duration_since(shared.caught_up.get()) > shared.max_healthy_gap {
+        } else if now.duration_since(passes.last_caught_up) > shared.max_healthy_gap {
             SweeperStatus::Behind
         } else {
             SweeperStatus::Healthy
@@ -126,8 +132,8 @@ impl SweeperMonitor {
             status,
             since_last_pass,
             lag: lag.unwrap_or_default(),
-            passes,
-            panics: shared.panics.load(Ordering::Relaxed),
+            passes: passes.count,
+            panics: passes.panics,
             stores: stores.len(),
             pinning: self.pinning,
         }

@@ -7,15 +7,13 @@
 //! meanwhile, the store's values are dropped here.
 
 use std::mem;
-use std::sync::{Arc, Weak};
-use std::thread;
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use crate::base::report::panics::contain;
-use crate::base::sync::{AtomicBool, Ordering};
 use crate::base::time::{Deadline, Span};
 use crate::per_cpu::engine::Engine;
-use crate::per_cpu::{SweepLimit, Wake};
+use crate::per_cpu::{Bell, SweepLimit};
 
 /// Deadlines closer together than this share a wake-up. It is also the pause between two looks at another thread.
 pub(super) const MIN_SLEEP: Duration = Duration::from_micros(100);
@@ -30,9 +28,8 @@ const IDLE_SLEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct SweptStore {
     pub(super) engine: Weak<dyn Engine>,
-    /// Set by `wake`, which the store's alarm calls for as long as it lives.
-    has_rung: Arc<AtomicBool>,
-    wake: Arc<Wake>,
+    /// The store's alarm rings it.
+    pub(super) bell: Bell,
     is_subscribed: bool,
     /// How its last slice ended.
     pub(super) outcome: Outcome,
@@ -71,18 +68,9 @@ pub(super) enum Outcome {
 impl SweptStore {
     /// Call it on the sweeper's thread.
     pub(super) fn new(engine: Weak<dyn Engine>) -> Self {
-        let has_rung = Arc::new(AtomicBool::new(false));
-        let (flag, sweeper) = (Arc::clone(&has_rung), thread::current());
-        let wake = move || {
-            // Release pairs with `is_due`, so that the slice finds what the write did.
-            // Beyond loom: the sweeper is a real thread, which loom cannot run.
-            flag.store(true, Ordering::Release);
-            sweeper.unpark();
-        };
         Self {
             engine,
-            has_rung,
-            wake: Arc::new(wake),
+            bell: Bell::for_this_thread(),
             is_subscribed: false,
             outcome: Outcome::WorkRemains,
             is_alarm_set: false,
@@ -94,15 +82,9 @@ impl SweptStore {
         }
     }
 
-    pub(super) fn has_rung(&self) -> bool {
-        self.has_rung.load(Ordering::Relaxed)
-    }
-
     /// Whether it needs a slice in the pass that began at `now`.
     pub(super) fn is_due(&mut self, now: Instant, is_full_pass: bool) -> bool {
-        // Acquire pairs with the wake-up in `new`.
-        // Beyond loom: as there.
-        if self.has_rung() && self.has_rung.swap(false, Ordering::Acquire) {
+        if self.bell.answer() {
             self.empty_slices = 0;
             return true;
         }
@@ -163,7 +145,7 @@ impl SweptStore {
     fn wait(&mut self, max_sleep: Duration) -> Option<Duration> {
         let store = self.engine.upgrade()?;
         if !self.is_subscribed {
-            store.alarm().subscribe(&self.wake);
+            store.alarm().subscribe(&self.bell.wake);
             self.is_subscribed = true;
         }
         let (clock, now) = (&store.context().clock, store.context().now());

@@ -137,7 +137,7 @@ impl Worker {
         // A listener that parks may have used up a wake-up, so look again.
         if !self.take_new_stores()
             && !self.shared.is_ending()
-            && !self.stores.iter().any(SweptStore::has_rung)
+            && !self.stores.iter().any(|store| store.bell.has_rung())
         {
             thread::park_timeout(sleep.max(MIN_SLEEP).min(max_sleep));
         }

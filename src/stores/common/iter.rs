@@ -1,10 +1,9 @@
 //! The iterator of every store that has keys in no order.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::iter::FusedIterator;
+use std::{fmt, mem};
 
-use crate::keyed::Cursor;
 use crate::keyed::trie::KeyHash;
 
 /// Appends the items of a store's leaf at a hash, and returns where the next leaf starts.
@@ -28,7 +27,10 @@ type CopyLeaf<S, T> = fn(&S, KeyHash, &mut VecDeque<T>) -> Option<KeyHash>;
 pub struct StoreIter<'a, S, T> {
     store: &'a S,
     copy_leaf: CopyLeaf<S, T>,
-    cursor: Cursor<T>,
+    /// What is left of the last leaf.
+    copies: VecDeque<T>,
+    /// Where the next leaf starts.
+    from: Option<KeyHash>,
 }
 
 impl<'a, S, T> StoreIter<'a, S, T> {
@@ -36,7 +38,8 @@ impl<'a, S, T> StoreIter<'a, S, T> {
         Self {
             store,
             copy_leaf,
-            cursor: Cursor::new(),
+            copies: VecDeque::new(),
+            from: Some(KeyHash::FIRST),
         }
     }
 }
@@ -46,13 +49,19 @@ impl<S, T> Iterator for StoreIter<'_, S, T> {
 
     #[inline]
     fn next(&mut self) -> Option<T> {
-        self.cursor
-            .next(|from, copies| (self.copy_leaf)(self.store, from, copies))
+        while self.copies.is_empty() {
+            // Kept only once it is whole, so that a panic in `clone` repeats no key.
+            let mut copies = mem::take(&mut self.copies);
+            self.from = (self.copy_leaf)(self.store, self.from?, &mut copies);
+            self.copies = copies;
+        }
+        self.copies.pop_front()
     }
 
     #[inline]
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.cursor.size_hint()
+        let len = self.copies.len();
+        (len, self.from.is_none().then_some(len))
     }
 }
 

@@ -15,7 +15,7 @@ pub use hasher::{DefaultHashBuilder, DefaultHasher};
 pub use iter::StoreIter;
 pub(crate) use keyed::keyed_builder;
 pub(crate) use options::{Options, builder_options, inline_keys_option, listener_option};
-pub(crate) use view::{Ranked, half_open, summary_methods, view_methods};
+pub(crate) use view::{Ranked, closed, half_open, summary_methods, view_methods};
 
 pub(crate) use crate::keyed::Keyed;
 pub(crate) use crate::per_cpu::engine::{Engine, EngineRef, Handle};

@@ -1,6 +1,6 @@
 //! The methods of a view, written once for every store that has one.
 
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
 use std::time::Duration;
 
 use crate::base::time::{Span, Timestamp};
@@ -21,6 +21,15 @@ pub(crate) fn half_open(
         Bound::Unbounded => None,
     };
     (start, end)
+}
+
+/// The first time in `range` and the last, as a range that runs backwards if there are none.
+pub(crate) fn closed(range: impl RangeBounds<Timestamp>) -> RangeInclusive<Timestamp> {
+    match half_open(range) {
+        (Some(from), None) => from..=Timestamp::MAX,
+        (Some(from), Some(to)) if from < to => from..=to - Duration::from_nanos(1),
+        _ => Timestamp::MAX..=Timestamp::MIN,
+    }
 }
 
 /// The live entries of a view, oldest first. An entry's rank is its index among them.

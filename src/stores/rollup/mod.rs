@@ -4,14 +4,14 @@ mod builder;
 mod slots;
 mod writer;
 
-use std::ops::{RangeBounds, RangeInclusive};
+use std::ops::RangeBounds;
 use std::time::Duration;
 
 pub use builder::RollupBuilder;
 pub use slots::RollupSlots;
 pub use writer::RollupWriter;
 
-use super::common::{Engine, EngineRef, half_open, store_handle};
+use super::common::{Engine, EngineRef, closed, store_handle};
 use crate::base::error::Rejected;
 use crate::base::summary::Summary;
 use crate::base::time::{Span, Timestamp};
@@ -118,14 +118,5 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Rollup<V, S> {
     /// The length of a slot.
     pub fn resolution(&self) -> Duration {
         self.inner.resolution.into()
-    }
-}
-
-/// The same timestamps, as a range that runs backwards if there are none.
-pub(super) fn closed(range: impl RangeBounds<Timestamp>) -> RangeInclusive<Timestamp> {
-    match half_open(range) {
-        (Some(from), None) => from..=Timestamp::MAX,
-        (Some(from), Some(to)) if from < to => from..=to - Duration::from_nanos(1),
-        _ => Timestamp::MAX..=Timestamp::MIN,
     }
 }

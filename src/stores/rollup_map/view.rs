@@ -12,8 +12,7 @@ use crate::base::sync::cores;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::rollup_map::{Garbage, SharedContents, Tier, Tiers};
 use crate::reclaim::OnceBox;
-use crate::stores::common::Engine;
-use crate::stores::rollup::closed;
+use crate::stores::common::{Engine, closed};
 
 /// What a view needs of its map, which it does not keep alive.
 pub(super) struct Backlink<V, S> {

@@ -8,8 +8,7 @@ use std::time::Duration;
 use super::WindowSetIter;
 use crate::base::time::{Span, Timestamp};
 use crate::engines::window_set::{Members, Reader};
-use crate::stores::common::DefaultHashBuilder;
-use crate::stores::rollup::closed;
+use crate::stores::common::{DefaultHashBuilder, closed};
 
 /// The members of a set, oldest first, with the methods of a [`WindowView`](crate::WindowView).
 ///

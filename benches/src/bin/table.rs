@@ -18,6 +18,9 @@ fn main() -> ExitCode {
             arg!(--threads <N> "Numbers of threads, such as 1,8 [default: 1, 2, 4 and so on, to all cores]")
                 .value_delimiter(',')
                 .value_parser(RangedU64ValueParser::<usize>::new().range(1..)),
+            arg!(--runs <N> "Measure all the rows this many times, and give each line's median run")
+                .default_value("1")
+                .value_parser(RangedU64ValueParser::<usize>::new().range(1..)),
             arg!(--tenfold "Measure each store at ten times its size instead"),
             arg!(--list "Name the rows, and measure nothing"),
             arg!(--markdown <FILE> "Also write the table here").value_parser(value_parser!(PathBuf)),
@@ -55,11 +58,19 @@ fn run(args: &ArgMatches) -> Result<(), String> {
         Effort::FULL
     };
     let threads = thread_counts(args);
-    let mut results = Results::default();
-    for (index, row) in rows.iter().enumerate() {
-        eprintln!("[{}/{}] {}", index + 1, rows.len(), row.name);
-        results.add(row, &threads, effort);
-    }
+    let runs = *args.get_one("runs").expect("it has a default");
+    let each_run = (1..=runs).map(|run| {
+        let mut results = Results::default();
+        for (index, row) in rows.iter().enumerate() {
+            eprintln!("[run {run}, {}/{}] {}", index + 1, rows.len(), row.name);
+            results.add(row, &threads, effort);
+        }
+        if runs > 1 {
+            eprintln!("{}", table::markdown(&results.lines));
+        }
+        results
+    });
+    let results = Results::median_of(each_run.collect());
 
     let count = |verdict| {
         results
@@ -69,7 +80,7 @@ fn run(args: &ArgMatches) -> Result<(), String> {
             .count()
     };
     let (met, missed) = (count(Verdict::Met), count(Verdict::Missed));
-    let method = method(effort);
+    let method = method(effort, runs);
     let report = format!(
         "{}\nTargets met: {met} of {}. {method}\n",
         table::markdown(&results.lines),
@@ -100,13 +111,17 @@ fn thread_counts(args: &ArgMatches) -> Vec<usize> {
     counts
 }
 
-fn method(effort: Effort) -> String {
+fn method(effort: Effort, runs: usize) -> String {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpus
         .lines()
         .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let of_runs = match runs {
+        1 => String::new(),
+        _ => format!(", in the median of {runs} runs"),
+    };
     format!(
-        "{}, {} cores, {}, system allocator. Timed rows are medians of {} interleaved rounds of {:?}.",
+        "{}, {} cores, {}, system allocator. Medians of {} interleaved rounds of {:?}{of_runs}.",
         model.map_or(std::env::consts::ARCH, |(_, name)| name),
         Setup::all_cores().threads,
         std::env::consts::OS,

@@ -45,6 +45,10 @@ pub struct Line {
     ours: String,
     theirs: String,
     ratio: String,
+    /// The ratio, or transom's own figure in a line with no peer. Runs are ordered by it.
+    figure: f64,
+    /// The least and the greatest figure, if the line stands for several runs.
+    range: String,
     target: String,
     pub verdict: Verdict,
     /// What shows that both sides did the same work, in steady state.
@@ -60,14 +64,38 @@ impl Line {
             ..Self::default()
         }
     }
+
+    /// The run with the median figure. A target that any of the runs missed is missed.
+    pub(super) fn median_of(mut runs: Vec<Self>) -> Self {
+        runs.sort_by(|a, b| a.figure.total_cmp(&b.figure));
+        let mut line = runs[runs.len() / 2].clone();
+        if let [least, .., greatest] = &*runs {
+            line.range = format!("{} to {}", least.shown(), greatest.shown());
+        }
+        if runs.iter().any(|run| run.verdict == Verdict::Missed) {
+            line.verdict = Verdict::Missed;
+        }
+        line
+    }
+
+    /// The figure, as the table shows it.
+    fn shown(&self) -> &str {
+        if self.ratio.is_empty() {
+            &self.ours
+        } else {
+            &self.ratio
+        }
+    }
 }
 
 pub(super) fn speed(row: &Row, speed: &Speed, timed: &Timed, judged: bool) -> Vec<Line> {
     let ours = timed.sides[0].as_ref().expect("our side is never skipped");
     let blank = Line::of(row, timed.threads);
     if speed.sides.len() == 1 {
+        let figure = median(ours.rates.clone());
         return vec![Line {
-            ours: rate(median(ours.rates.clone())),
+            ours: rate(figure),
+            figure,
             check: check(ours),
             ..blank
         }];
@@ -79,10 +107,12 @@ pub(super) fn speed(row: &Row, speed: &Speed, timed: &Timed, judged: bool) -> Ve
             ..blank.clone()
         };
         let Some(theirs) = theirs else {
-            lines.push(Line {
+            let skipped = Line {
                 verdict: Verdict::Skipped,
                 ..blank
-            });
+            };
+            // As many as if it had run, so that the lines of all runs match.
+            lines.extend(vec![skipped; side.targets.len().max(1)]);
             continue;
         };
         let first = lines.len();
@@ -128,6 +158,7 @@ fn compare(blank: Line, target: Target, ours: &Figures, theirs: &Figures) -> Lin
         ours,
         theirs,
         ratio: format!("{}×", digits(ratio)),
+        figure: ratio,
         target,
         verdict: Verdict::of(met),
         ..blank
@@ -154,6 +185,7 @@ fn check(side: &Figures) -> String {
 pub(super) fn heap(row: &Row, measured: f64, most: f64, unit: &str) -> Line {
     Line {
         ours: format!("{} {unit}", digits(measured)),
+        figure: measured,
         target: format!("≤ {most} {unit}"),
         verdict: Verdict::of(measured <= most),
         ..Line::of(row, 1)
@@ -166,14 +198,17 @@ pub(super) fn lateness(row: &Row, rounds: &[Histogram<u64>], most_p99: Duration)
             .iter()
             .map(move |round| round.value_at_percentile(percentile) as f64)
     };
-    let (p99, most_p99) = (median(each(99.0)), most_p99.as_nanos() as f64);
+    let (p50, p99) = (median(each(50.0)), median(each(99.0)));
+    let most_p99 = most_p99.as_nanos() as f64;
     [
         Line {
-            ours: format!("p50 {}", time(median(each(50.0)))),
+            ours: format!("p50 {}", time(p50)),
+            figure: p50,
             ..Line::of(row, 2)
         },
         Line {
             ours: format!("p99 {}", time(p99)),
+            figure: p99,
             target: format!("≤ {}", time(most_p99)),
             verdict: Verdict::of(p99 <= most_p99),
             check: format!("worst round {}", time(each(99.0).fold(0.0, f64::max))),
@@ -187,9 +222,11 @@ pub(super) fn passes(row: &Row, entries: u64, rounds: &[Vec<Pass>]) -> Vec<Line>
         let rates = rounds
             .iter()
             .map(|round| entries as f64 / round[index].1.as_secs_f64());
+        let figure = median(rates);
         Line {
             workload: format!("{}: {name}", row.workload),
-            ours: rate(median(rates)),
+            ours: rate(figure),
+            figure,
             ..Line::of(row, 1)
         }
     };
@@ -211,6 +248,7 @@ pub(super) fn tenfold(row: &Row, base: Aged, tenfold: Aged) -> [Line; 2] {
             ours: format!("{} B", digits(tenfold.bytes_per_entry)),
             theirs: format!("{} B", digits(base.bytes_per_entry)),
             ratio: format!("{}×", digits(heap)),
+            figure: heap,
             target: "≤ 1.2×".into(),
             verdict: Verdict::of(heap <= 1.2),
             ..blank("heap per entry")
@@ -219,6 +257,7 @@ pub(super) fn tenfold(row: &Row, base: Aged, tenfold: Aged) -> [Line; 2] {
             ours: time(tenfold.slowest_write),
             theirs: time(base.slowest_write),
             ratio: format!("{}×", digits(slowest)),
+            figure: slowest,
             target: format!("≤ 3×, or {}", time(NOISE_NANOS)),
             verdict: Verdict::of(slowest <= 3.0 || tenfold.slowest_write <= NOISE_NANOS),
             ..blank(&format!(
@@ -238,6 +277,7 @@ pub fn markdown(lines: &[Line]) -> String {
         "transom",
         "The peer",
         "Ratio",
+        "Range of the runs",
         "Target",
         "Result",
         "Check (transom / peer)",
@@ -261,6 +301,7 @@ pub fn markdown(lines: &[Line]) -> String {
             line.ours,
             line.theirs,
             line.ratio,
+            line.range,
             line.target,
             verdict,
             line.check,
@@ -274,7 +315,7 @@ pub fn markdown(lines: &[Line]) -> String {
     };
     let widths = std::array::from_fn(|column| width(column).unwrap_or(0));
     table.insert(1, widths.map(|width| "-".repeat(width)));
-    let text = |cells: &[String; 10]| {
+    let text = |cells: &[String; 11]| {
         let padded: Vec<_> = cells
             .iter()
             .zip(widths)
@@ -315,6 +356,19 @@ mod tests {
             let line = compare(Line::default(), target, &ours, &theirs);
             assert_eq!((&*line.ratio, line.verdict), (ratio, verdict), "{target:?}");
         }
+    }
+
+    #[test]
+    fn several_runs_give_their_median_and_miss_what_any_of_them_missed() {
+        let theirs = side([10.0; 3], 0.0);
+        let runs = [30.0, 10.0, 20.0].map(|rate| {
+            let ours = side([rate; 3], 0.0);
+            compare(Line::default(), Target::Throughput(1.5), &ours, &theirs)
+        });
+        let line = Line::median_of(runs.into());
+        assert_eq!((&*line.ours, &*line.ratio), ("20.0/s", "2.00×"));
+        assert_eq!(line.range, "1.00× to 3.00×");
+        assert_eq!(line.verdict, Verdict::Missed);
     }
 
     #[test]

@@ -41,6 +41,24 @@ pub struct Timed {
     pub sides: Vec<Option<Figures>>,
 }
 
+impl Timed {
+    /// The run with the median ratio of transom's rate to its first peer's.
+    pub(super) fn median_of(mut runs: Vec<Self>) -> Self {
+        runs.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
+        runs.swap_remove(runs.len() / 2)
+    }
+
+    fn ratio(&self) -> f64 {
+        let mut sides = self.sides.iter().flatten();
+        match (sides.next(), sides.next()) {
+            (Some(ours), Some(theirs)) => {
+                median(ours.rates.iter().zip(&theirs.rates).map(|(a, b)| a / b))
+            }
+            _ => 1.0,
+        }
+    }
+}
+
 /// One side's figures. Each list has an item for each round.
 #[derive(Debug, Default)]
 pub struct Figures {

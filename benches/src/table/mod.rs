@@ -55,6 +55,23 @@ impl Results {
             }
         }
     }
+
+    /// Each line, and each charted row, from the run in which its ratio was the median. All `runs`
+    /// are of the same rows.
+    pub fn median_of(runs: Vec<Self>) -> Self {
+        let (lines, charted) = runs.into_iter().map(|run| (run.lines, run.charted)).unzip();
+        Self {
+            lines: transpose(lines).map(Line::median_of).collect(),
+            charted: transpose(charted).map(Timed::median_of).collect(),
+        }
+    }
+}
+
+/// The first item of every run, then the second of every run, and so on.
+fn transpose<T>(runs: Vec<Vec<T>>) -> impl Iterator<Item = Vec<T>> {
+    let count = runs.first().map_or(0, Vec::len);
+    let mut runs: Vec<_> = runs.into_iter().map(Vec::into_iter).collect();
+    (0..count).map(move |_| runs.iter_mut().filter_map(Iterator::next).collect())
 }
 
 pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {

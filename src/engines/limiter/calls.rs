@@ -67,9 +67,9 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let mut receipt = None;
+        let (mut receipt, mut reading) = (None, None);
         let first = match self.limits().each() {
-            only @ [_] => self.attempt(&key, Some(only), demand, &mut receipt),
+            only @ [_] => self.attempt(&key, Some(only), demand, &mut reading, &mut receipt),
             _ => Err(Miss::NotPlain),
         };
         let (verdict, now) = match first {
@@ -77,7 +77,7 @@ impl<K: Shareable> Limiter<K> {
             Err(miss) => {
                 // By value, so that the usual call need not keep its receipt in memory.
                 let judged;
-                (judged, receipt) = self.answer_in_full(key, demand, miss);
+                (judged, receipt) = self.answer_in_full(key, demand, miss, reading);
                 judged
             }
         };
@@ -95,6 +95,7 @@ impl<K: Shareable> Limiter<K> {
         mut key: Key<'_, K, Q>,
         demand: Demand<'_>,
         mut miss: Miss,
+        mut reading: Option<Timestamp>,
     ) -> (Judged, Option<Receipt<K>>)
     where
         K: Borrow<Q>,
@@ -108,7 +109,7 @@ impl<K: Shareable> Limiter<K> {
             {
                 return (judged, receipt);
             }
-            match self.attempt(&key, None, demand, &mut receipt) {
+            match self.attempt(&key, None, demand, &mut reading, &mut receipt) {
                 Ok(judged) => return (judged, receipt),
                 Err(again) => miss = again,
             }
@@ -118,13 +119,14 @@ impl<K: Shareable> Limiter<K> {
     /// One attempt, on a key that has a live entry.
     ///
     /// Given the limiter's `only` limit, it compiles with no loop, ledger or line, and gives up on a key
-    /// that has more than a ring.
+    /// that has more than a ring. It then leaves its reading of the clock in `unused`, for the next attempt to take.
     #[inline(always)]
     fn attempt<Q>(
         &self,
         key: &Key<'_, K, Q>,
         only: Option<&[Limit]>,
         demand: Demand<'_>,
+        unused: &mut Option<Timestamp>,
         receipt: &mut Option<Receipt<K>>,
     ) -> Result<Judged, Miss>
     where
@@ -133,17 +135,21 @@ impl<K: Shareable> Limiter<K> {
     {
         let (hash, key) = (key.hash, key.get());
         let (guard, clock, mut reading) = (reclaim::pin(), &self.context().clock, Timestamp::MIN);
+        let earlier = unused.take();
         let is_wanted = |entry: Ref<'_, Shared<Entry<K, Calls>>>| {
             // The entry and its block are on their way from memory meanwhile.
             entry.prefetch();
-            reading = clock.now();
+            reading = earlier.unwrap_or_else(|| clock.now());
             entry.key.borrow() == key
         };
         let found = self.index.find(hash, &guard, is_wanted);
         let (entry, prefetch) = found.or(Err(Miss::Absent))?;
         let state = KeyState::load(EntryRef::new(entry, &guard)).ok_or(Miss::Absent)?;
         let terms = match only {
-            Some(_) if !state.block.has_only_cells() => return Err(Miss::NotPlain),
+            Some(_) if !state.block.has_only_cells() => {
+                *unused = Some(reading);
+                return Err(Miss::NotPlain);
+            }
             Some(limits) => Terms::plain(limits),
             None => state.terms(self.limits()),
         };
@@ -215,7 +221,14 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        let mut limits = self.limits().each().iter().enumerate();
+        let adds_key = demand.is_recorded()
+            && limits.all(|(index, limit)| demand.cost <= demand.quota(index, limit));
         Call::run(self, key.hash, |call, guard| {
+            // The key has just been missed, so a full table makes room before it is looked up again.
+            if adds_key && call.must_make_room() {
+                return None;
+            }
             let found = match self.look_up(key.hash, key.get(), guard) {
                 Ok((entry, _)) => match KeyState::load(entry) {
                     None => return call.unlink_and_retry(entry),

@@ -74,7 +74,7 @@ impl<O: Owner> Locals<O> {
             local.deliver(owner, NOTICES_PER_STEP);
             match writes {
                 Some(writes) => self.trim(owner, &mut local, now, writes),
-                None => _ = local.free(owner, 1),
+                None => local.free_own(owner, 1),
             }
         });
         local.give_way(1);
@@ -93,7 +93,7 @@ impl<O: Owner> Locals<O> {
         let (debt, budget) = (local.state.pacer.debt, local.state.pacer.budget(writes));
         let due_by = now - Duration::from(local.state.pacer.delay);
         let own = local.trim_timers(owner, now, due_by, budget);
-        local.free(owner, writes.max(own.paid / USUAL_BUDGET));
+        local.free_own(owner, writes.max(own.paid / USUAL_BUDGET));
         let mut other = Trimmed::default();
         self.visit(local, due_by, PAUSE, |quiet| {
             other = quiet.trim_timers(owner, now, due_by, budget);
@@ -183,6 +183,16 @@ impl<O: Owner> Local<'_, O> {
         let delivered = self.deliver_backlog(owner, SweepLimit::entries(share));
         self.deliver_own(owner);
         delivered
+    }
+
+    /// Frees the share of this many of the slot's own `writes`.
+    #[inline]
+    fn free_own(&mut self, owner: &O, writes: usize) {
+        let retired = self.retired();
+        match retired.is_paced() && !retired.is_heavy() {
+            true => retired.free(1, owner.context()),
+            false => self.free(owner, writes),
+        };
     }
 
     /// Frees the share of this many `writes`, and returns how many items that was.

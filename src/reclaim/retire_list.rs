@@ -30,6 +30,7 @@ const BUDGET: Weight = Weight {
     items: 8_192,
     bytes: 256 << 10,
     load: 1 << 16,
+    destructors: usize::MAX,
 };
 /// A slot that serves fewer entries than this gets only their share of the budget's bytes. Otherwise a process of many
 /// small stores would make the whole budget of garbage in each before any gave way, which the soak shows.
@@ -50,6 +51,8 @@ pub(crate) struct Weight {
     bytes: usize,
     /// The weight by the user's `max_weight` function, scaled so that a slot may keep `BUDGET.load`.
     load: usize,
+    /// The user's values that have destructors.
+    destructors: usize,
 }
 
 impl Weight {
@@ -57,9 +60,10 @@ impl Weight {
     /// destructor may own any amount of memory, so each counts as two items.
     #[inline]
     pub(crate) fn holding<V>(values: usize, bytes: usize) -> Self {
-        let items = (2 * values * usize::from(mem::needs_drop::<V>())).max(1);
+        let destructors = values * usize::from(mem::needs_drop::<V>());
         Self {
-            items,
+            items: (2 * destructors).max(1),
+            destructors,
             ..Self::plain(bytes)
         }
     }
@@ -70,7 +74,7 @@ impl Weight {
         Self {
             items: 1,
             bytes,
-            load: 0,
+            ..Self::default()
         }
     }
 
@@ -98,6 +102,7 @@ impl AddAssign for Weight {
         self.items += more.items;
         self.bytes += more.bytes;
         self.load += more.load;
+        self.destructors += more.destructors;
     }
 }
 
@@ -106,6 +111,7 @@ impl SubAssign for Weight {
         self.items -= less.items;
         self.bytes -= less.bytes;
         self.load -= less.load;
+        self.destructors -= less.destructors;
     }
 }
 
@@ -147,13 +153,15 @@ pub(crate) struct RetireList {
     sealed: VecDeque<Batch>,
     sealed_weight: Weight,
     reclaimable: Vec<Retired>,
+    /// Whether a batch that has the user's destructors is being freed.
+    is_dropping: bool,
     /// An emptied batch, kept for its allocation.
     emptied: Vec<Retired>,
     /// The items in all three states.
     len: usize,
     /// When the oldest sealed batch was first found to hold the list over its budget.
     stalled_since: Option<Instant>,
-    /// Set by a seal, until this list has moved the epoch on.
+    /// Set by a seal, or as the open batch becomes heavy, until this list has moved the epoch on.
     must_hurry: bool,
     /// Whether the last seal had any items. If not, the list has gone quiet, and its sealed batches should not
     /// wait for more to share their grace period.
@@ -175,6 +183,8 @@ impl RetireList {
         self.open_weight += weight;
         if self.open_weight.items >= self.batch_size() || self.open_weight.bytes >= BATCH_BYTES {
             self.seal();
+        } else if self.is_heavy() {
+            self.must_hurry = true;
         }
     }
 
@@ -227,8 +237,13 @@ impl RetireList {
     /// Whether [`free`](Self::free) would free anything.
     #[inline]
     pub(crate) fn has_reclaimable(&self) -> bool {
-        let is_over = |batch: &Batch| batch.waits_for.is_over();
-        !self.reclaimable.is_empty() || self.sealed.front().is_some_and(is_over)
+        !self.reclaimable.is_empty() || self.has_finished_batch()
+    }
+
+    /// Whether the grace period of a sealed batch has ended.
+    #[inline]
+    fn has_finished_batch(&self) -> bool {
+        (self.sealed.front()).is_some_and(|batch| batch.waits_for.is_over())
     }
 
     /// Whether the values that came in since the last seal weigh more than a slot may keep, by the
@@ -239,10 +254,19 @@ impl RetireList {
             && self.open_weight.items >= collector::threads() / THREADS_PER_ITEM
     }
 
-    /// Whether the next [`free`](Self::free) should not wait: a batch has been sealed, or may be heavy.
+    /// Whether the next [`free`](Self::free) should not wait: a batch has been sealed, is heavy, or may
+    /// be [paced](Self::is_paced).
     #[inline]
     pub(crate) fn is_pressing(&self) -> bool {
-        self.must_hurry || self.open_weight.load > BUDGET.load
+        self.must_hurry | self.is_dropping
+    }
+
+    /// Whether each write should free just one item: they have the user's destructors, and nothing else is waiting.
+    /// What those free then stays in the allocator's cache for this thread, where the next write finds it. Freed in
+    /// bursts it goes back to the thread that allocated it, and the row `dedup/string` takes a fifth longer.
+    #[inline]
+    pub(crate) fn is_paced(&self) -> bool {
+        self.is_dropping && !self.has_finished_batch() && self.backlog_share() == 0
     }
 
     /// Whether more than the budget waits for a pinned thread that may only have lost its core. It says
@@ -254,7 +278,9 @@ impl RetireList {
 
     /// Whether more is waiting than the budget allows.
     fn is_long(&self) -> bool {
-        let Weight { items, bytes, load } = self.sealed_weight;
+        let Weight {
+            items, bytes, load, ..
+        } = self.sealed_weight;
         let (live, share) = (self.spares.live, BUDGET.bytes / FULL_BUDGET_FROM);
         let is_large = items > BUDGET.items + live / 8
             || bytes > BUDGET.bytes - share * self.short_of_full + 8 * live;
@@ -328,12 +354,14 @@ impl RetireList {
                 .pop_front_if(|batch| batch.waits_for.is_over())?;
             self.sealed_weight -= batch.weight;
             self.stalled_since = None;
+            self.is_dropping = batch.weight.destructors > 0;
             self.emptied = mem::replace(&mut self.reclaimable, batch.items);
         }
         self.len -= 1;
         // The one after, for the next call. Freeing writes to it.
-        if let [.., next, _] = &self.reclaimable[..] {
-            prefetch(next.target.0.as_ptr());
+        match &self.reclaimable[..] {
+            [.., next, _] => prefetch(next.target.0.as_ptr()),
+            _ => self.is_dropping = false,
         }
         self.reclaimable.pop()
     }

@@ -27,7 +27,6 @@ use shipped::{base, engines, keyed, per_cpu, reclaim, series, stores};
 use transom_loom_tests::{FixedHasher, model, spawn, unexplored};
 
 use base::time::Deadline;
-use per_cpu::Wake;
 use stores::common::Engine;
 
 const SOON: Duration = Duration::from_secs(1);
@@ -49,7 +48,7 @@ fn assert_seen_or_woken<S: Store>(
 ) {
     let woken = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&woken);
-    let wake: Arc<Wake> = Arc::new(move || flag.store(true, Ordering::Relaxed));
+    let wake: Arc<dyn Fn() + Send + Sync> = Arc::new(move || flag.store(true, Ordering::Relaxed));
     let engine = store.engine().clone();
     unexplored(|| engine.alarm().subscribe(&wake));
 

@@ -21,6 +21,12 @@ impl<O: Owner> Locals<O> {
         !self.capacity.0.is_empty()
     }
 
+    /// Whether at one moment no permit for an entry was free.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        (self.capacity.limit(ENTRIES)).is_some_and(|limit| !limit.is_parked(&self.pool, 1))
+    }
+
     /// A permit for nothing yet.
     #[inline]
     pub(crate) fn empty_permit(&self) -> Permit<'_> {

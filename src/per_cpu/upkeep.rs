@@ -1,7 +1,7 @@
 //! How writes pay for upkeep, so that they alone bound a store's memory.
 //!
 //! * **Trims.** Some writes fire and purge their slot's timers, by a budget that its [`pacer`](super::pacer) sets,
-//!   and free its garbage. Most of the others have nothing to do.
+//!   and free its garbage. The others have nothing to do, unless values with destructors are being freed, one for each.
 //! * **Backlog.** Each write reports a step of the notices that earlier calls left in its slot. A trim reports
 //!   as many again, or its budget if that is more, and each pays one.
 //! * **Visits.** A trim also visits a slot that has gone quiet, and takes over its debt. A nested write
@@ -185,11 +185,12 @@ impl<O: Owner> Local<'_, O> {
         delivered
     }
 
-    /// Frees the share of this many of the slot's own `writes`.
+    /// Frees the share of this many of the slot's own `writes`. A large batch of them has allocated in a burst, so it
+    /// is not paced.
     #[inline]
     fn free_own(&mut self, owner: &O, writes: usize) {
         let retired = self.retired();
-        match retired.is_paced() && !retired.is_heavy() {
+        match retired.is_paced() && writes <= TRIM_EVERY && !retired.is_heavy() {
             true => retired.free(1, owner.context()),
             false => self.free(owner, writes),
         };

@@ -12,9 +12,9 @@ use super::verdict::{Demand, Outcome, Purpose, Verdict};
 use crate::base::time::Timestamp;
 use crate::keyed::table::{Admission, Entry, EntryRef, is_hot};
 use crate::keyed::trie::KeyHash;
-use crate::keyed::{Call, Key, Shareable};
-use crate::per_cpu::SlotId;
+use crate::keyed::{Call, Key, RoomSearch, Shareable};
 use crate::per_cpu::pacer::TRIM_EVERY;
+use crate::per_cpu::{Amount, SlotId};
 use crate::reclaim::{self, Ref, Shared};
 
 /// Where a reserved call is recorded.
@@ -67,9 +67,12 @@ impl<K: Shareable> Limiter<K> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let (mut receipt, mut reading) = (None, None);
+        let mut receipt = None;
         let first = match self.limits().each() {
-            only @ [_] => self.attempt(&key, Some(only), demand, &mut reading, &mut receipt),
+            // A waiter's key has a line, so it is never plain.
+            only @ [_] if !matches!(demand.purpose, Purpose::Turn(_)) => {
+                self.attempt(&key, Some(only), demand, &mut receipt)
+            }
             _ => Err(Miss::NotPlain),
         };
         let (verdict, now) = match first {
@@ -77,7 +80,7 @@ impl<K: Shareable> Limiter<K> {
             Err(miss) => {
                 // By value, so that the usual call need not keep its receipt in memory.
                 let judged;
-                (judged, receipt) = self.answer_in_full(key, demand, miss, reading);
+                (judged, receipt) = self.answer_in_full(key, demand, miss);
                 judged
             }
         };
@@ -95,7 +98,6 @@ impl<K: Shareable> Limiter<K> {
         mut key: Key<'_, K, Q>,
         demand: Demand<'_>,
         mut miss: Miss,
-        mut reading: Option<Timestamp>,
     ) -> (Judged, Option<Receipt<K>>)
     where
         K: Borrow<Q>,
@@ -109,7 +111,7 @@ impl<K: Shareable> Limiter<K> {
             {
                 return (judged, receipt);
             }
-            match self.attempt(&key, None, demand, &mut reading, &mut receipt) {
+            match self.attempt(&key, None, demand, &mut receipt) {
                 Ok(judged) => return (judged, receipt),
                 Err(again) => miss = again,
             }
@@ -119,14 +121,13 @@ impl<K: Shareable> Limiter<K> {
     /// One attempt, on a key that has a live entry.
     ///
     /// Given the limiter's `only` limit, it compiles with no loop, ledger or line, and gives up on a key
-    /// that has more than a ring. It then leaves its reading of the clock in `unused`, for the next attempt to take.
+    /// that has more than a ring.
     #[inline(always)]
     fn attempt<Q>(
         &self,
         key: &Key<'_, K, Q>,
         only: Option<&[Limit]>,
         demand: Demand<'_>,
-        unused: &mut Option<Timestamp>,
         receipt: &mut Option<Receipt<K>>,
     ) -> Result<Judged, Miss>
     where
@@ -135,21 +136,17 @@ impl<K: Shareable> Limiter<K> {
     {
         let (hash, key) = (key.hash, key.get());
         let (guard, clock, mut reading) = (reclaim::pin(), &self.context().clock, Timestamp::MIN);
-        let earlier = unused.take();
         let is_wanted = |entry: Ref<'_, Shared<Entry<K, Calls>>>| {
             // The entry and its block are on their way from memory meanwhile.
             entry.prefetch();
-            reading = earlier.unwrap_or_else(|| clock.now());
+            reading = clock.now();
             entry.key.borrow() == key
         };
         let found = self.index.find(hash, &guard, is_wanted);
         let (entry, prefetch) = found.or(Err(Miss::Absent))?;
         let state = KeyState::load(EntryRef::new(entry, &guard)).ok_or(Miss::Absent)?;
         let terms = match only {
-            Some(_) if !state.block.has_only_cells() => {
-                *unused = Some(reading);
-                return Err(Miss::NotPlain);
-            }
+            Some(_) if !state.block.has_only_cells() => return Err(Miss::NotPlain),
             Some(limits) => Terms::plain(limits),
             None => state.terms(self.limits()),
         };
@@ -226,7 +223,9 @@ impl<K: Shareable> Limiter<K> {
             && limits.all(|(index, limit)| demand.cost <= demand.quota(index, limit));
         Call::run(self, key.hash, |call, guard| {
             // The key has just been missed, so a full table makes room before it is looked up again.
-            if adds_key && call.must_make_room() {
+            // No permit is taken yet, since another call may have added the key.
+            if adds_key && call.search == RoomSearch::Unneeded && self.locals.is_full() {
+                call.search = RoomSearch::Wanted(Amount::ONE_ENTRY);
                 return None;
             }
             let found = match self.look_up(key.hash, key.get(), guard) {

@@ -59,21 +59,11 @@ impl<K: Shareable, B: Body<K>> Call<'_, Table<K, B>> {
         None
     }
 
-    /// Takes a free permit for an entry. If there is none, and the call has yet to make room, it returns true,
-    /// and the attempt must fail so that the call can.
-    #[inline]
-    pub(crate) fn must_make_room(&mut self) -> bool {
-        let must = self.search == RoomSearch::Unneeded && !self.gather(Amount::ONE_ENTRY);
-        if must {
-            self.search = RoomSearch::Wanted(Amount::ONE_ENTRY);
-        }
-        must
-    }
-
     /// Gets a permit for an entry, and makes sure that the leaf of a new one has room.
     #[inline]
     pub(crate) fn admit(&mut self, vacancy: Option<&Vacancy<'_, Entry<K, B>>>) -> Admission {
-        if self.must_make_room() {
+        if self.search == RoomSearch::Unneeded && !self.gather(Amount::ONE_ENTRY) {
+            self.search = RoomSearch::Wanted(Amount::ONE_ENTRY);
             return Admission::Retry;
         }
         if !self.permit.covers(Amount::ONE_ENTRY) && self.when_full == WhenFull::Refuse {

@@ -143,6 +143,6 @@ pub enum Refusal {
     OverLimit,
     /// The cost is more than the whole of a limit.
     NeverFits,
-    /// The key is new, and `max_keys` others are live.
+    /// The key is new, and `max_keys` others are live, or are being added by calls in flight.
     Full,
 }

@@ -100,11 +100,14 @@ fn writes_alone_keep_memory_flat_whatever_the_rate() {
 fn a_fold_copies_neither_every_slot_nor_a_summary_that_has_grown_large() {
     use crate::tested::Entries;
 
-    let (meter, clock) = (Meter::new(), ManualClock::default());
-    let builder = RollupMap::<u64, u64, Entries<u64>>::builder(DAY, secs(1)).and(30 * DAY, DAY);
-    let all = builder.clock(clock.clone()).build().unwrap();
-    let write = |values| (0..values).for_each(|n| (all.insert(&1, n), clock.advance(secs(1))).1);
-    write(40_000);
-    meter.watch(|| write(10_000));
-    assert!(meter.total() / 10_000 < 1_500, "{}", meter.total());
+    alone(|| {
+        let (meter, clock) = (Meter::new(), ManualClock::default());
+        let builder = RollupMap::<u64, u64, Entries<u64>>::builder(DAY, secs(1)).and(30 * DAY, DAY);
+        let all = builder.clock(clock.clone()).build().unwrap();
+        let write =
+            |values| (0..values).for_each(|n| (all.insert(&1, n), clock.advance(secs(1))).1);
+        write(40_000);
+        meter.watch(|| write(10_000));
+        assert!(meter.total() / 10_000 < 1_500, "{}", meter.total());
+    });
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use transom::{Cause, Delivery, ManualClock, TtlMap, TtlMapBuilder};
 
 use crate::api::map;
-use crate::common::{Meter, at, secs, sized};
+use crate::common::{Meter, alone, at, secs, sized};
 
 type Unseeded = BuildHasherDefault<DefaultHasher>;
 
@@ -81,11 +81,13 @@ fn extended_sessions(len: u64) -> TtlMap<u64, u64> {
 /// Refiling a key takes a new record, so the bytes that are allocated count the work.
 #[test]
 fn a_new_key_does_not_work_through_every_extended_session() {
-    let len = sized(1_000_000, 30_000);
-    let (map, meter) = (extended_sessions(len), Meter::new());
-    meter.watch(|| map.insert(len, 0));
-    assert!(meter.total() < 400_000, "{} bytes", meter.total());
-    assert_eq!((map.len() as u64, map.stats().evicted), (len, 1));
+    alone(|| {
+        let len = sized(1_000_000, 30_000);
+        let (map, meter) = (extended_sessions(len), Meter::new());
+        meter.watch(|| map.insert(len, 0));
+        assert!(meter.total() < 400_000, "{} bytes", meter.total());
+        assert_eq!((map.len() as u64, map.stats().evicted), (len, 1));
+    });
 }
 
 #[test]

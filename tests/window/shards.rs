@@ -37,66 +37,70 @@ fn allocated(work: impl FnOnce()) -> usize {
 
 #[test]
 fn the_cost_of_a_write_does_not_follow_the_number_of_shards() {
-    // All write in turn, or one does while the others are idle.
-    for all_write in [true, false] {
-        let [few, many] = [4, 256].map(|shards| {
-            let window = watched(1_000).build().unwrap();
-            let mut writers = writers(&window, shards);
-            write_in_turn(&mut writers, 0..30_000);
-            let busy = if all_write { shards } else { 1 };
-            let bytes = allocated(|| write_in_turn(&mut writers[..busy], 30_000..90_000));
-            let resident = window.stats().resident as usize;
-            assert!(
-                resident <= 1_100 + 256 * shards,
-                "{resident} in {shards} shards"
-            );
-            assert!(window.read().iter().map(|(_, n)| *n).eq(89_000..90_000));
-            bytes
-        });
-        assert!(many <= 2 * few, "{many} bytes, against {few}");
-    }
+    alone(|| {
+        // All write in turn, or one does while the others are idle.
+        for all_write in [true, false] {
+            let [few, many] = [4, 256].map(|shards| {
+                let window = watched(1_000).build().unwrap();
+                let mut writers = writers(&window, shards);
+                write_in_turn(&mut writers, 0..30_000);
+                let busy = if all_write { shards } else { 1 };
+                let bytes = allocated(|| write_in_turn(&mut writers[..busy], 30_000..90_000));
+                let resident = window.stats().resident as usize;
+                assert!(
+                    resident <= 1_100 + 256 * shards,
+                    "{resident} in {shards} shards"
+                );
+                assert!(window.read().iter().map(|(_, n)| *n).eq(89_000..90_000));
+                bytes
+            });
+            assert!(many <= 2 * few, "{many} bytes, against {few}");
+        }
+    });
 }
 
 #[test]
 fn shards_that_are_empty_and_unowned_cost_nothing() {
-    // They are retired by a sweep, or by writes alone.
-    for sweeps in [true, false] {
-        let window = watched(10).build().unwrap();
-        let mut next = 0..;
-        let mut write = |n| {
-            next.by_ref()
-                .take(n)
-                .for_each(|n| window.insert_at(nanos(n), n).unwrap())
-        };
-        write(1_000);
-        let before = [
-            allocated(|| drop(window.read())),
-            allocated(|| write(3_200)),
-        ];
+    alone(|| {
+        // They are retired by a sweep, or by writes alone.
+        for sweeps in [true, false] {
+            let window = watched(10).build().unwrap();
+            let mut next = 0..;
+            let mut write = |n| {
+                next.by_ref()
+                    .take(n)
+                    .for_each(|n| window.insert_at(nanos(n), n).unwrap())
+            };
+            write(1_000);
+            let before = [
+                allocated(|| drop(window.read())),
+                allocated(|| write(3_200)),
+            ];
 
-        let mut crowd = writers(&window, 1_000);
-        write_in_turn(&mut crowd, 0..1_000);
-        assert!(allocated(|| drop(window.read())) > 100 * before[0]);
-        drop(crowd);
-        match sweeps {
-            true => window.sweep(),
-            false => write(500_000),
+            let mut crowd = writers(&window, 1_000);
+            write_in_turn(&mut crowd, 0..1_000);
+            assert!(allocated(|| drop(window.read())) > 100 * before[0]);
+            drop(crowd);
+            match sweeps {
+                true => window.sweep(),
+                false => write(500_000),
+            }
+            let after = [
+                allocated(|| drop(window.read())),
+                allocated(|| write(3_200)),
+            ];
+            assert!(
+                after[0] <= before[0] && after[1] <= before[1] * 5 / 4,
+                "{sweeps}: {after:?}, {before:?}"
+            );
+
+            window.sweep();
+            let stats = window.stats();
+            assert_eq!((stats.accepted, stats.resident), (next.start + 1_000, 10));
+            write_in_turn(&mut writers(&window, 7), next.start..next.start + 7);
+            assert_eq!(window.stats().accepted, next.start + 1_007);
         }
-        let after = [
-            allocated(|| drop(window.read())),
-            allocated(|| write(3_200)),
-        ];
-        assert!(
-            after[0] <= before[0] && after[1] <= before[1] * 5 / 4,
-            "{sweeps}: {after:?}, {before:?}"
-        );
-
-        window.sweep();
-        let stats = window.stats();
-        assert_eq!((stats.accepted, stats.resident), (next.start + 1_000, 10));
-        write_in_turn(&mut writers(&window, 7), next.start..next.start + 7);
-        assert_eq!(window.stats().accepted, next.start + 1_007);
-    }
+    });
 }
 
 #[test]

@@ -219,7 +219,7 @@ fn a_note_that_the_store_is_full_does_not_hide_a_permit() {
 }
 
 /// A sweeper's wake-up, and the flag that it sets.
-fn sweeper() -> (Arc<per_cpu::Wake>, Arc<AtomicBool>) {
+fn sweeper() -> (Arc<dyn Fn() + Send + Sync>, Arc<AtomicBool>) {
     let woken = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&woken);
     (Arc::new(move || flag.store(true, Ordering::Relaxed)), woken)

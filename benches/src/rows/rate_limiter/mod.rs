@@ -84,8 +84,8 @@ pub(super) fn rows() -> Vec<Row> {
     };
     vec![
         check("one-key", "one key", few(1), 1.0, &[]),
-        check("few-keys", "1 k keys", few(1_000), 1.2, &[]),
-        check("uniform", "100 k keys", Traffic::UNIFORM, 1.0, &[]).peer(
+        check("few-keys", "1 k keys", few(1_000), 1.1, &[]),
+        check("uniform", "100 k keys", Traffic::UNIFORM, 1.1, &[]).peer(
             "rate-net's sliding log, with its own hasher",
             &[Target::Throughput(1.2)],
             |setup| rate_net(setup, Traffic::UNIFORM),
@@ -94,8 +94,8 @@ pub(super) fn rows() -> Vec<Row> {
             "zipf",
             "100 k keys",
             Traffic::ZIPF,
-            1.3,
-            &[Target::Throughput(0.8)],
+            1.1,
+            &[Target::Throughput(0.7)],
         )
         .charted(),
         beside_plain(

@@ -41,6 +41,13 @@ pub(crate) fn with_share_of(backlog: usize, budget: usize) -> usize {
     budget.max(backlog / BACKLOG_PER_EXTRA)
 }
 
+/// Raises `budget` to a write's share of a wheel's `timers`, but not past [`MAX_BUDGET`]. A window drops its dead
+/// entries a chunk at a time, whereas each timer costs about as much as a write.
+#[inline]
+pub(super) fn with_share_of_timers(timers: usize, budget: usize) -> usize {
+    budget.max((timers / BACKLOG_PER_EXTRA).min(MAX_BUDGET))
+}
+
 #[inline]
 fn usual_budget(writes: usize) -> usize {
     writes.saturating_mul(USUAL_BUDGET / TRIM_EVERY)

@@ -17,7 +17,7 @@ use std::{mem, thread};
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
 use super::outbox::NOTICES_PER_STEP;
-use super::pacer::{TRIM_EVERY, Trimmed, USUAL_BUDGET, with_share_of};
+use super::pacer::{TRIM_EVERY, Trimmed, USUAL_BUDGET, with_share_of_timers};
 use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::{Span, Timestamp};
@@ -215,7 +215,7 @@ impl<O: Owner> Local<'_, O> {
         due_by: Timestamp,
         budget: usize,
     ) -> Trimmed {
-        let budget = with_share_of(self.state.wheel.len(), budget);
+        let budget = with_share_of_timers(self.state.wheel.len(), budget);
         let (mut fired, mut work) = (0, 0);
         while self.state.pacer.credit < budget
             && work < budget

@@ -114,6 +114,24 @@ fn stores_with_timers_work_off_a_burst_in_few_writes() {
 }
 
 #[test]
+fn the_timers_that_one_write_fires_do_not_grow_with_the_store() {
+    const KEYS: u64 = 600_000;
+    let clock = ManualClock::default();
+    let builder = WindowMap::<u64, u64>::builder().max_age(secs(10));
+    let map = builder.clock(clock.clone()).build().unwrap();
+    (0..KEYS).for_each(|n| _ = map.insert(&n, n));
+    clock.advance(secs(100));
+    let mut expired = 0;
+    for n in KEYS..KEYS + 50_000 {
+        _ = map.insert(&n, n);
+        let before = std::mem::replace(&mut expired, map.stats().expired);
+        // 128 of its own slot's, and as many of a quiet one's.
+        assert!(expired - before <= 256, "{} at once", expired - before);
+    }
+    assert!(expired > KEYS / 4, "{expired}");
+}
+
+#[test]
 fn a_backlog_is_not_overtaken_by_later_expiries() {
     let (clock, (sender, left)) = (ManualClock::default(), std::sync::mpsc::channel());
     let builder = TtlQueue::<u64>::builder(secs(100_000)).clock(clock.clone());

@@ -18,6 +18,9 @@ mod keyed {
     pub mod trie;
 }
 #[allow(unused)]
+#[path = "../../src/engines/rollup/archive.rs"]
+mod archive;
+#[allow(unused)]
 #[path = "../../src/engines/queue/cover.rs"]
 mod cover;
 #[allow(unused)]
@@ -27,8 +30,14 @@ mod entry;
 #[path = "../../src/engines/horizon.rs"]
 mod horizon;
 #[allow(unused)]
+#[path = "../../src/engines/queue/item.rs"]
+mod item;
+#[allow(unused)]
 #[path = "../../src/keyed/table/latest_timer.rs"]
 mod latest_timer;
+#[allow(unused)]
+#[path = "../../src/engines/queue/life.rs"]
+mod life;
 #[allow(unused)]
 #[path = "../../src/engines/queue/log.rs"]
 mod log;
@@ -51,6 +60,13 @@ mod skiplist;
 #[path = "../../src/engines/window_set/strand.rs"]
 mod strand;
 #[allow(unused)]
+#[path = "../../src/engines/queue/ticket.rs"]
+mod ticket;
+/// An archive's receipts do not depend on its time slots.
+mod tree {
+    pub type SlotTree<S> = Vec<S>;
+}
+#[allow(unused)]
 #[path = "../../src/engines/window_set/versioned_len.rs"]
 mod versioned_len;
 #[path = "../../src/per_cpu/waiters.rs"]
@@ -59,17 +75,22 @@ mod waiters;
 use std::cell::Cell;
 use std::future::pending;
 use std::pin::pin;
+use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+use archive::{Archive, Leaving};
 use base::sync::{AtomicBool, Ordering, between_seq_cst};
 use base::time::{AtomicSpan, Deadline, Span, Timestamp};
 use cover::TimerKind;
 use entry::{Direction, Locator, OrderEntry, OrderKey, Sequence};
 use horizon::HorizonHistory;
+use item::Item;
 use latest_timer::LatestTimer;
+use life::{Life, Origin, Term};
 use log::{Cursor, Log};
+use node::Node;
 use per_cpu::SlotId;
 use reclaim::{RetireList, Spares};
 use roster::{Reading, Roster, SourceState};
@@ -392,6 +413,63 @@ fn a_timer_that_fires_sees_what_came_before_a_later_one_lost_to_it() {
         assert!(rig.part.take(due));
         let is_seen = rig.is_flagged();
         assert!(filer.join() || is_seen);
+    });
+}
+
+/// So an append that loses may move the tail past the winner's position.
+#[test]
+fn whoever_loses_a_position_sees_what_its_winner_did_first() {
+    model(|| {
+        let rig = Rig::new(|| Node::new(None));
+        let fill = |node: &Node| node.fill(0, NonNull::dangling());
+        let other = rig.flag_and(fill);
+        assert!(fill(&rig.part) || rig.is_flagged());
+        other.join();
+    });
+}
+
+/// So whoever finds a whole node gone sees how each of its entries was decided.
+#[test]
+fn the_last_unlinking_in_a_node_follows_the_others() {
+    model(|| {
+        let rig = Rig::new(|| Node::new(None));
+        let other = rig.flag_and(|node| node.set_gone(0));
+        assert!(!rig.part.set_gone(1) || rig.is_flagged());
+        other.join();
+    });
+}
+
+#[test]
+fn whoever_releases_the_last_hold_on_a_notice_follows_the_others() {
+    model(|| {
+        let origin = Origin {
+            pushed_at: at(0),
+            ttl: span(1),
+            end: Deadline::NEVER,
+        };
+        let (term, soft) = (Term::first(&origin), false);
+        let life = Life { origin, term, soft };
+        let rig = Rig::new(|| Item::new((), None, ticket::Issuer::random(), life));
+        assert!(rig.part.hold_notice());
+        let prompt = rig.flag_and(Item::release_notice);
+        let is_last = rig.part.release_notice();
+        assert!(!is_last || rig.is_flagged());
+        assert_ne!(prompt.join(), is_last);
+    });
+}
+
+/// The flag stands for the archive that the signer loaded.
+#[test]
+fn a_read_that_finds_a_receipt_signed_sees_what_its_signer_saw() {
+    model(|| {
+        let leaving = Leaving::<()>::new(Vec::new());
+        let rig = Rig::new(|| Archive::<()> {
+            last_taken: Some(leaving.receipt.clone()),
+            ..Archive::default()
+        });
+        let signer = rig.flag_and(Archive::sign_last_receipt);
+        assert!(!Archive::default().has(&leaving) || rig.is_flagged());
+        signer.join();
     });
 }
 

@@ -28,8 +28,16 @@ impl<S> Archive<S> {
     /// Whether this archive has taken `leaving`. The answer holds only if the archive is still current afterwards.
     pub(super) fn has(&self, leaving: &Leaving<S>) -> bool {
         let is_last = |last| Arc::ptr_eq(last, &leaving.receipt);
-        // Acquire pairs with `try_update_archive`, so that the check sees the archive that the signer saw.
+        // Acquire pairs with `sign_last_receipt`, so that the check sees the archive that the signer saw.
         self.last_taken.as_ref().is_some_and(is_last) || leaving.receipt.load(Ordering::Acquire)
+    }
+
+    /// Comes before any attempt to replace this archive.
+    pub(super) fn sign_last_receipt(&self) {
+        if let Some(receipt) = &self.last_taken {
+            // Release pairs with `has`.
+            receipt.store(true, Ordering::Release);
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::shard::Manifest;
 use super::time_slot::TimeSlot;
 use super::tree::SlotTree;
 use crate::base::summary::Summary;
-use crate::base::sync::{Arc, Ordering};
+use crate::base::sync::Arc;
 use crate::base::time::Timestamp;
 use crate::per_cpu::{Local, pacer};
 use crate::reclaim::{self, Guard, Ref, Weight};
@@ -118,12 +118,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
             version: old.version + 1,
             last_taken: leaving.map(|leaving| Arc::clone(&leaving.receipt)),
         });
-        if let Some(receipt) = &old.last_taken {
-            // Release pairs with `Archive::has`.
-            // Beyond loom: a signer that runs as one step has pinned, and so fenced, since it first saw
-            // that archive. A model that splits it, beside a mover and a reader, is too large.
-            receipt.store(true, Ordering::Release);
-        }
+        old.sign_last_receipt();
         let guard = reclaim::pin();
         let current = self.archive(&guard);
         let outcome = match current.version == old.version {

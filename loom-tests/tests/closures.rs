@@ -125,6 +125,26 @@ fn a_load_is_not_left_in_the_map_by_a_removal_that_came_during_it() {
     }
 }
 
+/// Only a thread's outermost pin has a fence, so here the load and the removal have none but their own.
+#[test]
+fn a_removal_cancels_a_load_when_both_calls_are_made_pinned() {
+    model(|| {
+        let (map, mut remover) = (numbers(&[]), None);
+        let pinned = unexplored(crossbeam_epoch::pin);
+        map.get_or_insert_with(&1, || {
+            let other = map.clone();
+            remover = Some(spawn(move || {
+                let _pinned = unexplored(crossbeam_epoch::pin);
+                other.remove(&1);
+            }));
+            10
+        });
+        drop(pinned);
+        remover.unwrap().join();
+        assert_eq!(unexplored(|| map.get(&1)), None);
+    });
+}
+
 #[test]
 fn racing_loads_get_one_value() {
     model_bounded(1, || {

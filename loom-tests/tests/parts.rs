@@ -16,6 +16,8 @@ mod shipped {
 #[allow(unused)]
 mod keyed {
     pub mod trie;
+
+    pub trait Shareable: Send + Sync + 'static {}
 }
 #[allow(unused)]
 #[path = "../../src/engines/rollup/archive.rs"]
@@ -32,6 +34,9 @@ mod horizon;
 #[allow(unused)]
 #[path = "../../src/engines/queue/item.rs"]
 mod item;
+#[allow(unused)]
+#[path = "../../src/keyed/records/kind.rs"]
+mod kind;
 #[allow(unused)]
 #[path = "../../src/keyed/table/latest_timer.rs"]
 mod latest_timer;
@@ -59,6 +64,9 @@ mod skiplist;
 #[allow(unused)]
 #[path = "../../src/engines/window_set/strand.rs"]
 mod strand;
+#[allow(unused)]
+#[path = "../../src/keyed/records/terms.rs"]
+mod terms;
 #[allow(unused)]
 #[path = "../../src/engines/queue/ticket.rs"]
 mod ticket;
@@ -98,6 +106,7 @@ use screen::Limits;
 use sequences::Sequences;
 use shipped::{base, per_cpu, reclaim};
 use strand::{EntryRef, Strand};
+use terms::Terms;
 use transom_loom_tests::{JoinHandle, model, spawn, unexplored};
 use versioned_len::VersionedLen;
 use waiters::Waiters;
@@ -156,6 +165,23 @@ fn the_later_of_two_timers_is_filed_knowing_both_writes() {
             .iter()
             .filter(|(filing, _)| shared.0.is_latest(*filing));
         assert_eq!(Vec::from_iter(wanted.map(|&(_, saw)| saw)), [true]);
+    });
+}
+
+/// The flag stands for the time that the read was given.
+#[test]
+fn whoever_seals_a_deadline_that_a_read_extended_follows_that_read() {
+    model(|| {
+        let seen = Deadline::at(at(10));
+        let limits = kind::Limits {
+            after_access: span(10),
+            ..kind::Limits::only(Deadline::NEVER)
+        };
+        let rig = Rig::new(|| Terms::new(seen, limits, None));
+        let reader = rig.flag_and(move |terms| terms.extend(seen, at(5)));
+        let was_read = rig.part.seal(seen);
+        assert!(!was_read || rig.is_flagged());
+        assert_eq!(reader.join(), was_read);
     });
 }
 
@@ -263,7 +289,13 @@ fn a_block_that_shrinks_keeps_the_entries_that_raced_the_strike() {
 fn whoever_misses_an_entry_sees_why_it_was_struck() {
     model(|| {
         let (rig, [first, ..]) = closed_block();
-        let striker = rig.flag_and(|strand| strike(strand, first));
+        let other = Arc::clone(&rig);
+        let striker = spawn(move || {
+            // Pinned first, since that fence would release the flag.
+            let guard = reclaim::pin();
+            other.flag.store(true, Ordering::Relaxed);
+            first.strike(|_| &other.part, &guard);
+        });
         let seen = standing(&rig.part);
         assert!(seen == [1, 2, 3] || seen == [2, 3] && rig.is_flagged());
         striker.join();

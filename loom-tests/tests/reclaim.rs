@@ -20,7 +20,9 @@ use base::report::Context;
 use base::sync::{Ordering, fence};
 use base::time::StoreClock;
 use reclaim::{Atomic, Counted, DropQueue, OnceBox, RcuCell, RefCount, RetireList, Shared, Weight};
-use transom_loom_tests::{Payload, flush_epoch, model, model_deep, spawn, unexplored};
+use transom_loom_tests::{
+    Payload, flush_epoch, model, model_bounded, model_deep, spawn, unexplored,
+};
 
 fn context() -> Context {
     let clock = StoreClock::new(Box::new(ManualClock::default()));
@@ -136,6 +138,63 @@ fn a_batch_does_not_count_a_grace_period_that_began_before_it() {
         let rest = unexplored(|| first.flush(1, &context) + second.flush(1, &context));
         assert_eq!(early + rest, 2);
     });
+}
+
+/// That period may end under its reader, and the unlinker has had no fence since it began.
+#[test]
+fn a_batch_sees_a_grace_period_that_began_while_its_unlinker_was_pinned() {
+    model_bounded(1, || {
+        let links = Arc::new([(); 2].map(|()| Atomic::new(node::<1>().into_iter().next())));
+        let (other, context) = (Arc::clone(&links), context());
+        let turns = Turns::default();
+        let theirs = turns.clone();
+        // A thread's first pin collects, which would end the period early.
+        unexplored(|| drop(reclaim::pin()));
+        let reader = spawn(move || {
+            let first = unexplored(|| unlink(&other[0]));
+            theirs.pass_and_wait();
+            let first = unexplored(|| begin_period(first, &self::context()));
+            let guard = reclaim::pin();
+            let has_node = other[1].load(&guard).is_some();
+            theirs.pass_and_wait();
+            (first, has_node)
+        });
+        turns.wait_for(1);
+        let pinned = reclaim::pin();
+        turns.pass_and_wait();
+        let mut second = RetireList::default();
+        let replaced = links[1].replace(links[1].load(&pinned), None, &pinned);
+        second.retire(replaced.ok().unwrap().old.unwrap(), Weight::plain(1));
+        drop(pinned);
+        second.seal();
+        flush_epoch();
+        assert_eq!(second.free(1, &context), 0);
+        turns.pass();
+        let (mut first, had_node) = reader.join();
+        let rest = unexplored(|| first.flush(1, &context) + second.flush(1, &context));
+        assert_eq!((had_node, rest), (true, 2));
+    });
+}
+
+/// Makes two threads take turns. Loom does not see it, so it orders none of their accesses.
+#[derive(Clone, Default)]
+struct Turns(Arc<std::sync::atomic::AtomicUsize>);
+
+impl Turns {
+    /// Returns the turn that it begins.
+    fn pass(&self) -> usize {
+        self.0.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    fn wait_for(&self, turn: usize) {
+        while self.0.load(Ordering::Relaxed) < turn {
+            loom::thread::yield_now();
+        }
+    }
+
+    fn pass_and_wait(&self) {
+        self.wait_for(self.pass() + 1);
+    }
 }
 
 /// One of the two begins the period, and neither may be left waiting for one that nobody began.

@@ -73,7 +73,8 @@ impl<T: Shareable> Loads<T> {
     /// Cancels the loads whose keys are `removed`.
     #[inline]
     pub(super) fn cancel(&self, table: &RawTable, mut removed: impl FnMut(KeyHash, &T) -> bool) {
-        let is_busy = |loads: &&List<_>| loads.in_flight.load(Ordering::Relaxed) > 0;
+        // Acquire pairs with the end of a load, so that the removal finds what that stored.
+        let is_busy = |loads: &&List<_>| loads.in_flight.load(Ordering::Acquire) > 0;
         let Some(loads) = self.0.get().filter(is_busy) else {
             return;
         };
@@ -110,7 +111,8 @@ impl<T: Shareable> Drop for Load<'_, T> {
             }
         };
         drop(guard);
-        self.loads.in_flight.fetch_sub(1, Ordering::Relaxed);
+        // Release pairs with `Loads::cancel`.
+        self.loads.in_flight.fetch_sub(1, Ordering::Release);
         let mut local = self.table.locals.claim();
         let weight = Weight::holding::<T>(1, size_of::<Loading<T>>());
         local.retired().retire(unlisted, weight);

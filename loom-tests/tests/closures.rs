@@ -125,24 +125,28 @@ fn a_load_is_not_left_in_the_map_by_a_removal_that_came_during_it() {
     }
 }
 
-/// Only a thread's outermost pin has a fence, so here the load and the removal have none but their own.
+/// Only a thread's outermost pin has a fence, so here the load and the removal have few but their own. The leaf is
+/// split under the removal by no write, by the closure's, or by the load's.
 #[test]
 fn a_removal_cancels_a_load_when_both_calls_are_made_pinned() {
-    model(|| {
-        let (map, mut remover) = (numbers(&[]), None);
-        let pinned = unexplored(crossbeam_epoch::pin);
-        map.get_or_insert_with(&1, || {
-            let other = map.clone();
-            remover = Some(spawn(move || {
-                let _pinned = unexplored(crossbeam_epoch::pin);
-                other.remove(&1);
-            }));
-            10
+    for (held, added) in [(1, 0), (1, 2), (2, 0)] {
+        model(move || {
+            let (map, mut remover) = (numbers(&[(2, 20), (3, 30)][..held]), None);
+            let pinned = unexplored(crossbeam_epoch::pin);
+            map.get_or_insert_with(&1, || {
+                let other = map.clone();
+                remover = Some(spawn(move || {
+                    let _pinned = unexplored(crossbeam_epoch::pin);
+                    other.remove(&1);
+                }));
+                (0..added).for_each(|n| map.insert(3 + n, 30));
+                10
+            });
+            drop(pinned);
+            remover.unwrap().join();
+            assert_eq!(unexplored(|| map.get(&1)), None);
         });
-        drop(pinned);
-        remover.unwrap().join();
-        assert_eq!(unexplored(|| map.get(&1)), None);
-    });
+    }
 }
 
 #[test]

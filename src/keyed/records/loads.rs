@@ -112,6 +112,7 @@ impl<T: Shareable> Drop for Load<'_, T> {
         };
         drop(guard);
         // Release pairs with `Loads::cancel`.
+        // Beyond loom: the fence that stands for the SeqCst CAS of the load's write releases too.
         self.loads.in_flight.fetch_sub(1, Ordering::Release);
         let mut local = self.table.locals.claim();
         let weight = Weight::holding::<T>(1, size_of::<Loading<T>>());

@@ -162,11 +162,8 @@ fn a_batch_sees_a_grace_period_that_began_while_its_unlinker_was_pinned() {
         turns.wait_for(1);
         let pinned = reclaim::pin();
         turns.pass_and_wait();
-        let mut second = RetireList::default();
-        let replaced = links[1].replace(links[1].load(&pinned), None, &pinned);
-        second.retire(replaced.ok().unwrap().old.unwrap(), Weight::plain(1));
+        let mut second = unlink(&links[1]);
         drop(pinned);
-        second.seal();
         flush_epoch();
         assert_eq!(second.free(1, &context), 0);
         turns.pass();

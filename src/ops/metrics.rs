@@ -138,7 +138,7 @@ impl Metrics {
         )
     }
 
-    /// Sets every metric to its value at this moment. It never waits for a store or a sweeper.
+    /// Sets every metric to its value at this moment. It never waits for a store or a sweep.
     pub fn publish(&self) {
         describe();
         let all = self.0.load(&reclaim::pin()).to_vec();

@@ -31,11 +31,11 @@ pub(super) const MAX_BUDGET: usize = 8 * USUAL_BUDGET;
 /// This much debt adds one to the budget, so that no rate of nested writes outruns the trims. A debt fades by the
 /// same share, so under steady nested writes the extra budget comes to match their rate.
 const DEBT_PER_EXTRA: usize = 256;
-/// A write may work off one in this many items of a backlog. So the writes that work off a burst grow with the
-/// logarithm of its size, and none of them does more than a small share.
+/// A write may work off one in this many items of a backlog, so none does more than a small share.
 const BACKLOG_PER_EXTRA: usize = 2_048;
 
-/// Raises `budget` to a write's share of `backlog`.
+/// Raises `budget` to a write's share of `backlog`. The writes that work off a burst then grow with the logarithm
+/// of its size.
 #[inline]
 pub(crate) fn with_share_of(backlog: usize, budget: usize) -> usize {
     budget.max(backlog / BACKLOG_PER_EXTRA)

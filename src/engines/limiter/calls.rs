@@ -223,7 +223,7 @@ impl<K: Shareable> Limiter<K> {
             && limits.all(|(index, limit)| demand.cost <= demand.quota(index, limit));
         Call::run(self, key.hash, |call, guard| {
             // The key has just been missed, so a full table makes room before it is looked up again.
-            // No permit is taken yet, since another call may have added the key.
+            // A table with room gives no permit yet, since another call may have added the key.
             if adds_key && call.search == RoomSearch::Unneeded && self.locals.is_full() {
                 call.search = RoomSearch::Wanted(Amount::ONE_ENTRY);
                 return None;

@@ -56,7 +56,7 @@ impl<O: Owner> Local<'_, O> {
         let (guard, firing) = (reclaim::pin(), &mut self.state.firing);
         owner.prefetch(firing, &guard);
         firing.reverse();
-        let mut work = 0;
+        let (mut work, debt) = (0, self.state.pacer.debt);
         while work < limit
             && let Some(timer) = (self.state.firing).pop_if(|timer| timer.due().has_passed(now))
         {
@@ -82,6 +82,10 @@ impl<O: Owner> Local<'_, O> {
             }
         }
         let state = &mut *self.state;
+        if !is_paced {
+            // Only a trim pays debt off. So the timers that a sweep files again would add up, and swell the next write.
+            state.pacer.debt = debt;
+        }
         (state.firing.drain(..)).for_each(|timer| state.wheel.put_back(timer));
         work
     }

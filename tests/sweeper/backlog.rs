@@ -26,13 +26,18 @@ impl Notices {
 
     /// Makes calls until there have been `total` notices.
     #[track_caller]
-    fn assert_shared(&self, total: u64, mut call: impl FnMut(u64)) {
+    fn assert_shared(&self, total: u64, call: impl FnMut(u64)) {
+        self.assert_shares_of(SHARE, total, call);
+    }
+
+    #[track_caller]
+    fn assert_shares_of(&self, share: u64, total: u64, mut call: impl FnMut(u64)) {
         let mut calls = 0;
         while self.count() < total {
             let before = self.count();
             call(calls);
             let ran = self.count() - before;
-            assert!(ran <= SHARE, "call {calls} ran {ran} listeners");
+            assert!(ran <= share, "call {calls} ran {ran} listeners");
             calls += 1;
             assert!(calls <= total / 2, "{} notices came", self.count());
         }
@@ -87,7 +92,8 @@ fn a_window_works_off_a_burst_in_few_writes() {
             writer.insert(0);
         }
         let mut writes = 0;
-        notices.assert_shared(BACKLOG, |n| {
+        // A trim takes twice the period, which grows to 1,024 with the entries that these writes add.
+        notices.assert_shares_of(2_048, BACKLOG, |n| {
             writer.insert(n);
             writes = n;
         });
@@ -132,6 +138,29 @@ fn the_timers_that_one_write_fires_do_not_grow_with_the_store() {
 }
 
 #[test]
+fn the_timers_that_a_sweep_moves_add_nothing_to_the_next_write() {
+    const BUSY: u64 = 100_000;
+    const IDLE: u64 = 20_000;
+    let clock = ManualClock::default();
+    let builder = WindowMap::<u64, u64>::builder().max_age(secs(10));
+    let map = builder.clock(clock.clone()).build().unwrap();
+    // The busy keys' timers come first, and find later deadlines.
+    for keys in [0..BUSY, BUSY..BUSY + IDLE, 0..BUSY] {
+        keys.for_each(|n| _ = map.insert(&n, n));
+        clock.advance(secs(4));
+    }
+    clock.advance(secs(3));
+    _ = map.sweep_at_most(BUSY as usize);
+    let mut expired = map.stats().expired;
+    for n in BUSY + IDLE..2 * BUSY {
+        _ = map.insert(&n, n);
+        let before = std::mem::replace(&mut expired, map.stats().expired);
+        assert!(expired - before <= 256, "{} at once", expired - before);
+    }
+    assert!(expired >= BUSY + IDLE, "{expired}");
+}
+
+#[test]
 fn a_backlog_is_not_overtaken_by_later_expiries() {
     let (clock, (sender, left)) = (ManualClock::default(), std::sync::mpsc::channel());
     let builder = TtlQueue::<u64>::builder(secs(100_000)).clock(clock.clone());
@@ -152,19 +181,39 @@ mod restored {
 
     use super::*;
 
+    /// So many that a call would exceed `SHARE` if the restore left its own work as the writes' debt.
+    const SAVED_ITEMS: u64 = sized(1_000_000, 250_000);
+
+    fn saved_queue(clock: &ManualClock) -> Vec<u8> {
+        let queue = Notices::default().queue(clock).build().unwrap();
+        (0..SAVED_ITEMS).for_each(|n| _ = queue.push(n));
+        let mut saved = Vec::new();
+        queue.save(&mut saved).unwrap();
+        saved
+    }
+
     #[test]
     fn pushes_share_what_expired_while_the_process_was_down() {
         // In the second case the items expire just after the restore.
         for downtime in [10, 9] {
             let (notices, clock) = (Notices::default(), ManualClock::default());
-            let (queue, mut saved) = (notices.queue(&clock).build().unwrap(), Vec::new());
-            (0..BACKLOG).for_each(|n| _ = queue.push(n));
-            queue.save(&mut saved).unwrap();
+            let saved = saved_queue(&clock);
             clock.advance(secs(downtime));
             let queue = notices.queue(&clock).restore(&saved[..]).unwrap();
             clock.advance(secs(1));
-            notices.assert_shared(BACKLOG, |n| _ = queue.push(n));
+            notices.assert_shared(SAVED_ITEMS, |n| _ = queue.push(n));
         }
+    }
+
+    #[test]
+    fn pushes_share_the_prompts_for_what_went_stale_while_the_process_was_down() {
+        let (prompts, clock) = (Notices::default(), ManualClock::default());
+        let (saved, count) = (saved_queue(&clock), prompts.clone());
+        clock.advance(secs(10));
+        let builder = TtlQueue::<u64>::builder(secs(10)).clock(clock);
+        let builder = builder.revalidate(secs(10), move |_, _| count.add_one());
+        let queue = builder.restore(&saved[..]).unwrap();
+        prompts.assert_shared(SAVED_ITEMS, |n| _ = queue.push(n));
     }
 
     /// Saves `BACKLOG` keys, and restores them at half the `$capacity`. Then it removes and writes keys.

@@ -105,6 +105,11 @@ impl<T: Send + 'static> Queue<T> {
         if let Some(item) = self.log.get(ticket.number, &guard) {
             editor.unexpired(&item);
         }
+        // A write's budget grows with its slot's debt, so the first pushes would do more for a larger snapshot.
+        local.write_off_debt();
+        if soft {
+            self.prompts.claim().write_off_debt();
+        }
         Ok(())
     }
 }

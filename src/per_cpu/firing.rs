@@ -83,7 +83,7 @@ impl<O: Owner> Local<'_, O> {
         }
         let state = &mut *self.state;
         if !is_paced {
-            // Only a trim pays debt off. So the timers that a sweep files again would add up, and swell the next write.
+            // The timers that are filed again outside a trim leave no debt, which would add up and swell the next trim.
             state.pacer.debt = debt;
         }
         (state.firing.drain(..)).for_each(|timer| state.wheel.put_back(timer));

@@ -1,9 +1,9 @@
 //! How much upkeep a slot's writes do, and which other slot they help.
 //!
-//! * **Debt.** Each write, and each timer that is filed or filed again, adds one to its slot's debt.
-//!   Each timer that fires or is purged pays one. Moving a timer down the wheel pays nothing. A small
-//!   debt is written off when nothing more is due. A large one fades instead, since its entries may yet expire, or
-//!   be in a slot that has not had its turn.
+//! * **Debt.** Each write, and each timer that it files or that its trim files again, adds one to its slot's debt.
+//!   Restores and sweeps leave none. Each timer that fires or is purged pays one. Moving a timer down the wheel
+//!   pays nothing in a trim. A small debt is written off when nothing more is due. A large one fades instead, since
+//!   its entries may yet expire, or be in a slot that has not had its turn.
 //! * **Budget.** One write in [`TRIM_EVERY`] trims, by up to [`USUAL_BUDGET`]. While more than that is
 //!   owed every write trims, by what is owed, up to [`MAX_BUDGET`]. Only listeners that write more than
 //!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.

@@ -33,6 +33,7 @@ impl<O: Owner> Locals<O> {
             SweepLimit::NONE => 0,
             _ => self.next_swept.fetch_add(1, Ordering::Relaxed),
         };
+        let nested_debt = self.nested_debt.load(Ordering::Relaxed);
         nesting::enter(context, || {
             let mut left = limit;
             let mut pass = |wanted: &dyn Fn(&Status) -> bool| {
@@ -56,6 +57,8 @@ impl<O: Owner> Locals<O> {
             }
             // A listener's call may have found an expiry, and left it in a slot that had had its turn.
             remains |= pass(&Status::has_parcels).0;
+            // The writes of a sweep's listeners leave no debt, which would add up and swell the next trim.
+            self.nested_debt.fetch_min(nested_debt, Ordering::Relaxed);
             remains || self.claim_each(Status::has_parcels).next().is_some()
         })
     }
@@ -142,6 +145,7 @@ impl<O: Owner> Local<'_, O> {
                 *self.scratch() = O::Scratch::default();
                 break;
             }
+            self.state.pacer.debt = self.state.pacer.debt.saturating_sub(work);
             left.spend(work);
         }
         self.publish();

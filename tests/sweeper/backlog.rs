@@ -1,10 +1,10 @@
 //! With no sweeper, writes work off a great backlog of notices, and none takes more than a share.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use transom::{ManualClock, Store, TtlQueue, Window, WindowMap};
+use transom::{ManualClock, Store, TtlQueue, WeakHandle, Window, WindowMap};
 
 use crate::common::{secs, sized};
 
@@ -158,6 +158,52 @@ fn the_timers_that_a_sweep_moves_add_nothing_to_the_next_write() {
         assert!(expired - before <= 256, "{} at once", expired - before);
     }
     assert!(expired >= BUSY + IDLE, "{expired}");
+}
+
+/// Pushes until one push has trimmed, and returns how many items that expired.
+fn first_trim(queue: &TtlQueue<u64>) -> u64 {
+    let before = queue.stats().expired;
+    while queue.stats().expired == before {
+        queue.push(0).unwrap();
+    }
+    queue.stats().expired - before
+}
+
+#[test]
+fn what_listeners_push_during_a_sweep_adds_nothing_to_the_next_write() {
+    const ITEMS: u64 = 60_000;
+    for limit in [usize::MAX, ITEMS as usize - 1] {
+        let (clock, handle) = (ManualClock::default(), Arc::new(OnceLock::new()));
+        let own: Arc<OnceLock<WeakHandle<TtlQueue<u64>>>> = Arc::clone(&handle);
+        let builder = TtlQueue::builder(secs(10)).clock(clock.clone());
+        let builder = builder.on_expire(move |item| {
+            let queue = own.get().and_then(WeakHandle::upgrade).unwrap();
+            queue.push(item.into_value()).unwrap();
+        });
+        let queue = builder.build().unwrap();
+        _ = handle.set(queue.downgrade());
+        (0..ITEMS).for_each(|n| _ = queue.push(n));
+        clock.advance(secs(10));
+        _ = queue.sweep_at_most(limit);
+        clock.advance(secs(10));
+        let expired = first_trim(&queue);
+        assert!(expired <= 300, "{expired} at once");
+    }
+}
+
+#[test]
+fn the_prompts_of_sweeps_that_never_catch_up_add_nothing_to_the_next_write() {
+    let clock = ManualClock::default();
+    let builder = TtlQueue::builder(secs(10)).clock(clock.clone());
+    let queue = builder.revalidate(secs(1), |_, _| {}).build().unwrap();
+    (0..120_000).for_each(|n| _ = queue.push(n));
+    for limit in [30_000, 25_000, 25_000, 25_000] {
+        clock.advance(secs(10));
+        _ = queue.sweep_at_most(limit);
+    }
+    clock.advance(secs(10));
+    let expired = first_trim(&queue);
+    assert!(expired <= 300, "{expired} at once");
 }
 
 #[test]

@@ -74,6 +74,7 @@ fn calls_of_len_share_what_they_find_expired() {
 
 #[test]
 fn a_window_works_off_a_burst_in_few_writes() {
+    const LONGEST_RUN: u64 = 4_096;
     for is_same_shard in [true, false] {
         let (notices, clock) = (Notices::default(), ManualClock::default());
         let count = notices.clone();
@@ -93,11 +94,13 @@ fn a_window_works_off_a_burst_in_few_writes() {
         }
         let mut writes = 0;
         // A trim takes twice the period, which grows to 1,024 with the entries that these writes add.
-        notices.assert_shares_of(2_048, BACKLOG, |n| {
+        notices.assert_shares_of(2_048, BACKLOG - LONGEST_RUN, |n| {
             writer.insert(n);
             writes = n;
         });
         assert!(writes <= BACKLOG / 100, "{writes} writes");
+        // Most trims of a large window take whole runs, so the last entries may wait for one that is exact.
+        notices.assert_shares_of(LONGEST_RUN, BACKLOG, |n| writer.insert(n));
     }
 }
 

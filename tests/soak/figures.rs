@@ -13,6 +13,9 @@ use crate::group::Group;
 const SLACK: usize = 64 << 10;
 /// The garbage that a preempted thread may hold up before writes yield: 256 KiB in each of eight slots.
 const HELD_UP: usize = 2 << 20;
+/// A thread's shard of a rollup keeps an open chunk until a sweep takes it. That is 1,024 entries, each with a
+/// timestamp and a boxed number, and beside a rollup's small steady size it shows.
+const OPEN_CHUNK: usize = 24 << 10;
 /// The most that a store of about 60 entries may take.
 const SMALL: usize = 300_000;
 /// The phases in which writes can trim and free, under steady load.
@@ -29,6 +32,7 @@ pub struct Figures {
     /// For each kind, the mean over its stores.
     heaps: Vec<Series>,
     stores: usize,
+    threads: usize,
     /// The process's resident set, which is zero where the system does not tell.
     resident: Series,
 }
@@ -86,13 +90,14 @@ fn resident_bytes() -> usize {
 }
 
 impl Figures {
-    pub fn new(groups: &[Arc<Group>], stores: usize) -> Self {
+    pub fn new(groups: &[Arc<Group>], stores: usize, threads: usize) -> Self {
         Self {
             heaps: groups
                 .iter()
                 .map(|group| Series::new(format!("{:?}", group.kind)))
                 .collect(),
             stores,
+            threads,
             resident: Series::new("resident set".into()),
         }
     }
@@ -151,7 +156,11 @@ impl Figures {
             heap.assert_within(Phase::Idle, heap.median(Phase::Steady) / 4);
             let steady = heap.median(Phase::Steady);
             for &phase in phases {
-                heap.assert_within(phase, steady + HELD_UP.max(2 * steady));
+                let unswept = match phase {
+                    Phase::Stalled if heap.name == "Rollup" => self.threads * OPEN_CHUNK,
+                    _ => 0,
+                };
+                heap.assert_within(phase, steady + HELD_UP.max(2 * steady) + unswept);
             }
         }
     }

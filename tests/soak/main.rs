@@ -287,7 +287,7 @@ fn soak(mode: Mode, live: u64, length: Duration) -> Figures {
     // Each thread in a call costs a store some memory, so the stores grow with the threads.
     let live = live.max(BATCH * threads as u64);
     let (world, began) = (&World::new(live, mode), Instant::now());
-    let mut figures = Figures::new(&world.groups, mode.stores);
+    let mut figures = Figures::new(&world.groups, mode.stores, threads);
     thread::scope(|scope| {
         let hire = |number| {
             let (sender, orders) = mpsc::channel();

@@ -163,13 +163,16 @@ fn the_timers_that_a_sweep_moves_add_nothing_to_the_next_write() {
     assert!(expired >= BUSY + IDLE, "{expired}");
 }
 
-/// Pushes until one push has trimmed, and returns how many items that expired.
-fn first_trim(queue: &TtlQueue<u64>) -> u64 {
+/// Lets the queue's items expire, and pushes until one push has trimmed.
+#[track_caller]
+fn assert_next_trim_is_small(queue: &TtlQueue<u64>, clock: &ManualClock) {
+    clock.advance(secs(10));
     let before = queue.stats().expired;
     while queue.stats().expired == before {
         queue.push(0).unwrap();
     }
-    queue.stats().expired - before
+    let expired = queue.stats().expired - before;
+    assert!(expired <= 300, "{expired} at once");
 }
 
 #[test]
@@ -188,9 +191,7 @@ fn what_listeners_push_during_a_sweep_adds_nothing_to_the_next_write() {
         (0..ITEMS).for_each(|n| _ = queue.push(n));
         clock.advance(secs(10));
         _ = queue.sweep_at_most(limit);
-        clock.advance(secs(10));
-        let expired = first_trim(&queue);
-        assert!(expired <= 300, "{expired} at once");
+        assert_next_trim_is_small(&queue, &clock);
     }
 }
 
@@ -204,9 +205,7 @@ fn the_prompts_of_sweeps_that_never_catch_up_add_nothing_to_the_next_write() {
         clock.advance(secs(10));
         _ = queue.sweep_at_most(limit);
     }
-    clock.advance(secs(10));
-    let expired = first_trim(&queue);
-    assert!(expired <= 300, "{expired} at once");
+    assert_next_trim_is_small(&queue, &clock);
 }
 
 #[test]

@@ -33,7 +33,8 @@
 //!   in a [`Rejected`].
 //! * Writes do the trimming, in small shares, so memory follows the live size with no background
 //!   thread. `sweep` or a [`Sweeper`] makes notices prompt when writes are few.
-//! * A store is a cheap handle. Clone it, and call it from any thread or async task: no call blocks.
+//! * A store is a cheap handle. Clone it, and call it from any thread or async task. Calls are
+//!   lock-free, with the [few exceptions](guide::stores#rules) that the manual lists.
 //! * Time comes from a [`Clock`]: real time by default, a [`ManualClock`] in tests, or a
 //!   [`Watermark`] for the input's own time.
 //!

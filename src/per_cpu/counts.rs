@@ -70,6 +70,11 @@ impl dyn Slots + '_ {
 }
 
 impl<O: Owner> Locals<O> {
+    /// The entries that were accepted through these slots, and have not left. It reads every slot.
+    pub(crate) fn resident(&self) -> usize {
+        self.slots().resident()
+    }
+
     fn slots(&self) -> &dyn Slots {
         &self.pool
     }
@@ -83,7 +88,7 @@ impl<O: Owner> Locals<O> {
 
     /// Lets the pool grow with the entries that are resident.
     pub(super) fn fit(&self) {
-        self.pool.fit(|| self.slots().resident());
+        self.pool.fit(|| self.resident());
     }
 
     /// As [`Pool::spread`], for the store's other pools to follow.

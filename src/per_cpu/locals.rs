@@ -33,6 +33,11 @@ pub(crate) trait Owner: Sized {
 
     fn context(&self) -> &Context;
 
+    /// The entries that the timers in `locals` may stand for.
+    fn resident(&self, locals: &Locals<Self>) -> usize {
+        locals.resident()
+    }
+
     /// Handles a timer that is due: expires what it stands for, schedules it again, or lets it go.
     fn fire(
         &self,
@@ -158,8 +163,8 @@ pub(crate) struct Locals<O: Owner> {
     pub(super) alarm: Arc<Alarm>,
     /// Where the next capped sweep starts, so that one slot cannot starve the others.
     pub(super) next_swept: AtomicUsize,
-    /// The debt of nested writes, which the next trim on any slot takes over.
-    pub(super) nested_debt: Box<CachePadded<RelaxedU64>>,
+    /// The debt that nested writes and unfinished sweeps have left for trims on any slot.
+    pub(super) shared_debt: Box<CachePadded<RelaxedU64>>,
 }
 
 impl<O: Owner> Locals<O> {
@@ -175,7 +180,7 @@ impl<O: Owner> Locals<O> {
             capacity: Capacity::new(limit),
             alarm: Arc::new(Alarm::new()),
             next_swept: AtomicUsize::new(0),
-            nested_debt: Box::default(),
+            shared_debt: Box::default(),
         }
     }
 

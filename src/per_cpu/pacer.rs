@@ -1,9 +1,9 @@
 //! How much upkeep a slot's writes do, and which other slot they help.
 //!
 //! * **Debt.** Each write, and each timer that it files or that its trim files again, adds one to its slot's debt.
-//!   Restores and sweeps leave none. Each timer that fires or is purged pays one. Moving a timer down the wheel
-//!   pays nothing in a trim. A small debt is written off when nothing more is due. A large one fades instead, since
-//!   its entries may yet expire, or be in a slot that has not had its turn.
+//!   Each timer that fires, or that a trim purges, pays one. Moving a timer down the wheel pays nothing. A trim writes
+//!   off a small debt when nothing more is due. A large one fades instead, since its entries may yet expire, or be in
+//!   a slot that has not had its turn. A restore leaves no debt, nor does a sweep that catches up.
 //! * **Budget.** One write in [`TRIM_EVERY`] trims, by up to [`USUAL_BUDGET`]. While more than that is
 //!   owed every write trims, by what is owed, up to [`MAX_BUDGET`]. Only listeners that write more than
 //!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.
@@ -13,8 +13,8 @@
 //!   none until the first is that late. Sweeps, and writes that need room, do not wait.
 //! * **Rounds.** Each trim looks at one other slot in turn, and visits it if it has had no write since the
 //!   last look. A visit to a slot that is in use would push its writer to another.
-//! * **Batches.** A window or a rollup does the upkeep of many writes at once, and needs no debt: it can count its
-//!   backlog. It works at the same two rates, by [`batch_budget`] and [`pause_when_behind`].
+//! * **Batches.** A window or a rollup does the upkeep of many writes at once, and can count its backlog. It works at
+//!   the same two rates, by [`batch_budget`] and [`pause_when_behind`]. Only a window's nested writes leave debt.
 
 use std::mem;
 
@@ -46,6 +46,12 @@ pub(crate) fn with_share_of(backlog: usize, budget: usize) -> usize {
 #[inline]
 pub(super) fn with_share_of_timers(timers: usize, budget: usize) -> usize {
     budget.max((timers / BACKLOG_PER_EXTRA).min(MAX_BUDGET))
+}
+
+/// Adds to `budget` the extra that `debt` calls for.
+#[inline]
+pub(crate) fn with_extra_for(debt: usize, budget: usize) -> usize {
+    budget.saturating_add(debt / DEBT_PER_EXTRA)
 }
 
 #[inline]
@@ -134,7 +140,20 @@ impl Pacer {
     /// The budget of a trim that follows this many `writes`.
     #[inline]
     pub(super) fn budget(&self, writes: usize) -> usize {
-        self.debt.min(MAX_BUDGET).max(usual_budget(writes)) + self.debt / DEBT_PER_EXTRA
+        with_extra_for(
+            self.debt,
+            self.debt.min(MAX_BUDGET).max(usual_budget(writes)),
+        )
+    }
+
+    /// Cuts a debt down to the `resident` entries, so that a trim takes only a share of them. Overwrites add debt
+    /// that no timer pays. Counting reads every slot, so a debt whose extra is under [`MAX_BUDGET`] is left alone.
+    #[cold]
+    pub(super) fn limit_debt(&mut self, resident: impl FnOnce() -> usize) {
+        let harmless = MAX_BUDGET * DEBT_PER_EXTRA;
+        if self.debt > harmless {
+            self.debt = self.debt.min(resident().max(harmless));
+        }
     }
 
     /// Ends a trim that followed this many `writes`, and began with `debt_before`.
@@ -146,7 +165,7 @@ impl Pacer {
             trimmed.paid
         } else if is_large {
             // More than ordinary writes add, so that they do not keep a debt going.
-            usual_budget(writes) + self.debt / DEBT_PER_EXTRA
+            with_extra_for(self.debt, usual_budget(writes))
         } else {
             self.debt
         };

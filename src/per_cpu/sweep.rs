@@ -33,7 +33,6 @@ impl<O: Owner> Locals<O> {
             SweepLimit::NONE => 0,
             _ => self.next_swept.fetch_add(1, Ordering::Relaxed),
         };
-        let nested_debt = self.nested_debt.load(Ordering::Relaxed);
         nesting::enter(context, || {
             let mut left = limit;
             let mut pass = |wanted: &dyn Fn(&Status) -> bool| {
@@ -57,8 +56,11 @@ impl<O: Owner> Locals<O> {
             }
             // A listener's call may have found an expiry, and left it in a slot that had had its turn.
             remains |= pass(&Status::has_parcels).0;
-            // The writes of a sweep's listeners leave no debt, which would add up and swell the next trim.
-            self.nested_debt.fetch_min(nested_debt, Ordering::Relaxed);
+            // Debt that is left after catching up would add up and swell the next trim. Until then it must
+            // stay, since it is what makes writes keep up with listeners that add more than sweeps remove.
+            if !(self.pool.iter()).any(|status| status.next_due().has_passed(now)) {
+                self.pay_shared_debt(usize::MAX);
+            }
             remains || self.claim_each(Status::has_parcels).next().is_some()
         })
     }
@@ -130,9 +132,11 @@ impl<O: Owner> Local<'_, O> {
         while left.entries > 0 {
             // A pin holds up all freeing, so a sweep takes none longer than a write's.
             let batch = MAX_BUDGET.min(left.entries);
-            let (_, fired) = self.fire(owner, now, batch, false);
+            let (fired, with_moves) = self.fire(owner, now, batch, false);
             self.postpone();
-            let mut work = fired.max(self.deliver_backlog(owner, *left));
+            let mut work = with_moves.max(self.deliver_backlog(owner, *left));
+            // What was fired beyond the batch is still in the outbox, and pays when a trim reports it.
+            self.pay_debt(fired.min(batch));
             if work == 0 {
                 work = self.purge(owner, batch.min(to_purge));
                 to_purge -= work;
@@ -141,11 +145,12 @@ impl<O: Owner> Local<'_, O> {
             self.publish();
             if work == 0 {
                 self.state.wheel.shrink_if_empty();
+                // The debt may be for timers in another slot.
+                self.share_debt();
                 self.write_off_debt();
                 *self.scratch() = O::Scratch::default();
                 break;
             }
-            self.state.pacer.debt = self.state.pacer.debt.saturating_sub(work);
             left.spend(work);
         }
         self.publish();

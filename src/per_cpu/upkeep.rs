@@ -6,7 +6,7 @@
 //!   as many again, or its budget if that is more, and each pays one.
 //! * **Visits.** A trim also visits a slot that has gone quiet, and takes over its debt. A nested write
 //!   never trims and leaves its slot quiet, so the writes that are not nested pay for it. Its timer may be
-//!   in any slot, so its debt moves to `Locals::nested_debt`, a trim's worth at a time, and the next
+//!   in any slot, so its debt moves to `Locals::shared_debt`, a trim's worth at a time, and the next
 //!   trim on any slot takes it over.
 //! * **Giving way.** A thread that loses its core while pinned holds up all freeing. So a write whose
 //!   slot is over its budget of garbage yields the core, unpinned. It waits for nobody.
@@ -60,11 +60,21 @@ impl<O: Owner> Locals<O> {
     /// Ends a write that may not trim.
     #[inline(never)]
     fn leave_debt(&self, owner: &O, mut local: Local<'_, O>) {
-        if local.state.pacer.debt >= USUAL_BUDGET && owner.context().is_inline() {
-            let debt = mem::take(&mut local.state.pacer.debt) as u64;
-            self.nested_debt.fetch_add(debt, Ordering::Relaxed);
+        if owner.context().is_inline() {
+            local.share_debt();
         }
         local.deliver_and_free(owner);
+    }
+
+    #[inline]
+    pub(crate) fn shared_debt(&self) -> usize {
+        self.shared_debt.load(Ordering::Relaxed) as usize
+    }
+
+    /// Takes `work` off the shared debt. With nothing to pay it writes nothing, since every trim reads that cache line.
+    pub(crate) fn pay_shared_debt(&self, work: usize) {
+        let pay = |debt: u64| (debt > 0 && work > 0).then(|| debt.saturating_sub(work as u64));
+        let _ = (self.shared_debt).fetch_update(Ordering::Relaxed, Ordering::Relaxed, pay);
     }
 
     /// Delivers and frees, and trims if it is given the `writes` that it trims for.
@@ -82,8 +92,9 @@ impl<O: Owner> Locals<O> {
 
     #[inline]
     fn trim(&self, owner: &O, local: &mut Local<'_, O>, now: Timestamp, writes: usize) {
-        if self.nested_debt.load(Ordering::Relaxed) > 0 {
-            local.owe(self.nested_debt.swap(0, Ordering::Relaxed) as usize);
+        if self.shared_debt() > 0 {
+            local.owe(self.shared_debt.swap(0, Ordering::Relaxed) as usize);
+            local.state.pacer.limit_debt(|| owner.resident(self));
         }
         // `fit` reads every slot, so it runs only as often as trims get round all the slots when those are busy.
         let round = TRIM_EVERY * usize::from(PAUSE + 1) * self.pool.len();
@@ -137,6 +148,22 @@ impl<O: Owner> Local<'_, O> {
     #[inline]
     pub(crate) fn owe(&mut self, work: usize) {
         self.state.pacer.debt += work;
+    }
+
+    /// Leaves the slot's debt to the next trim on any slot, if there is a trim's worth.
+    #[inline]
+    pub(crate) fn share_debt(&mut self) {
+        if self.state.pacer.debt >= USUAL_BUDGET {
+            let debt = mem::take(&mut self.state.pacer.debt) as u64;
+            self.locals.shared_debt.fetch_add(debt, Ordering::Relaxed);
+        }
+    }
+
+    /// Takes a sweep's `work` off the slot's debt, and what is left of it off the shared debt.
+    pub(super) fn pay_debt(&mut self, work: usize) {
+        let own = work.min(self.state.pacer.debt);
+        self.state.pacer.debt -= own;
+        self.locals.pay_shared_debt(work - own);
     }
 
     /// Lets this slot's trims leave timers that are less than `delay` late, until a write sets another.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::tail::Tail;
 use crate::base::time::{Deadline, Timestamp};
 use crate::per_cpu::engine::Engine;
-use crate::per_cpu::{Claim, Claimed, OwnedClaim, Pool, pacer};
+use crate::per_cpu::{Claim, Claimed, OwnedClaim, Pool};
 
 pub(crate) type TailOf<E> = Tail<<E as Sharded>::Entry, <E as Sharded>::Own>;
 
@@ -44,7 +44,7 @@ pub(crate) trait Sharded: Engine + Sized {
     /// Wakes the sweepers if they would sleep past the deadline of an entry with this timestamp.
     fn wake_sweepers(&self, timestamp: Timestamp);
 
-    /// Does what a write owes, with no claim on its shard. If that leaves a backlog, it returns the budget that it had.
+    /// Does what a write owes, with no claim on its shard. If work remains, it returns the writes until the next.
     fn upkeep(&self, shard: usize, task: Self::Task) -> Option<usize>;
 
     /// Does the upkeep and the allocation of the shard's next `n` writes now.
@@ -97,10 +97,10 @@ fn insert_with_upkeep<E: Sharded>(
     let shard = tail.index();
     // Released first, so that a listener or a destructor that writes finds this shard free.
     drop(tail);
-    if let Some(budget) = task.and_then(|task| engine.upkeep(shard, task))
+    if let Some(pause) = task.and_then(|task| engine.upkeep(shard, task))
         && let Some(mut tail) = engine.pool().try_claim(shard)
     {
-        tail.hurry(pacer::pause_when_behind(budget));
+        tail.hurry(pause);
     }
 }
 
@@ -153,8 +153,8 @@ impl<E: Sharded> ShardWriter<E> {
         value: E::Value,
     ) {
         let task = prepare_and_write(engine, tail, timestamp, value);
-        if let Some(budget) = task.and_then(|task| engine.upkeep(tail.index(), task)) {
-            tail.hurry(pacer::pause_when_behind(budget));
+        if let Some(pause) = task.and_then(|task| engine.upkeep(tail.index(), task)) {
+            tail.hurry(pause);
         }
     }
 

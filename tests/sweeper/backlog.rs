@@ -2,9 +2,9 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
-use transom::{ManualClock, Store, TtlQueue, WeakHandle, Window, WindowMap};
+use transom::{Cause, ManualClock, Store, TtlMap, TtlQueue, WeakHandle, Window, WindowMap};
 
 use crate::common::{secs, sized};
 
@@ -192,6 +192,31 @@ fn what_listeners_push_during_a_sweep_adds_nothing_to_the_next_write() {
         clock.advance(secs(10));
         _ = queue.sweep_at_most(limit);
         assert_next_trim_is_small(&queue, &clock);
+    }
+}
+
+#[test]
+fn what_listeners_overwrite_does_not_make_one_write_take_the_backlog() {
+    const KEYS: u64 = 5_000;
+    const COUNTERS: u64 = 200;
+    // Under a limit of zero the writes run every listener.
+    for limit in [0, 2_000] {
+        let (notices, clock) = (Notices::default(), ManualClock::default());
+        let map = Arc::new_cyclic(|map: &Weak<TtlMap<u64, ()>>| {
+            let (map, notices) = (map.clone(), notices.clone());
+            let builder = TtlMap::builder().expire_after_write(secs(10));
+            let builder = builder.clock(clock.clone()).on_remove(move |notice| {
+                if let (Cause::Expired, Some(map)) = (notice.cause(), map.upgrade()) {
+                    notices.add_one();
+                    (KEYS..KEYS + COUNTERS).for_each(|key| map.insert(key, ()));
+                }
+            });
+            builder.build().unwrap()
+        });
+        (0..KEYS).for_each(|key| map.insert(key, ()));
+        clock.advance(secs(10));
+        _ = map.sweep_at_most(limit);
+        notices.assert_shares_of(600, KEYS, |_| map.insert(KEYS, ()));
     }
 }
 

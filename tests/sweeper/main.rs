@@ -4,6 +4,7 @@
 mod common;
 
 mod backlog;
+mod fan_out;
 mod faults;
 mod finish;
 mod idle;

@@ -13,7 +13,7 @@ use super::{Cursors, Editor, Lapsed, Queue};
 use crate::base::report::{Cause, Context, Removal};
 use crate::base::time::{Deadline, Timestamp};
 use crate::per_cpu::wheel;
-use crate::per_cpu::{Departure, Fired, FiringLimit, Local, Owner, Refresh};
+use crate::per_cpu::{Departure, Fired, FiringLimit, Local, Locals, Owner, Refresh};
 use crate::reclaim::{self, Guard, RetireList};
 
 #[derive(Clone, Copy)]
@@ -245,6 +245,11 @@ impl<T: Send + 'static> Owner for Queue<T> {
     #[inline]
     fn context(&self) -> &Context {
         &self.reporter.context
+    }
+
+    /// The prompts' slots count no items.
+    fn resident(&self, _: &Locals<Self>) -> usize {
+        self.expiries.resident()
     }
 
     #[inline]

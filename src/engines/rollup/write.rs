@@ -76,7 +76,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Sharded for RollupSeries<V, S> {
 
     fn upkeep(&self, shard: usize, (): ()) -> Option<usize> {
         self.free(shard, FULL_CHUNK)
-            .then(|| pacer::batch_budget(FULL_CHUNK))
+            .then(|| pacer::pause_when_behind(pacer::batch_budget(FULL_CHUNK)))
     }
 
     fn reserve<P>(&self, tail: &mut ShardClaim<P, Self>, n: usize) {

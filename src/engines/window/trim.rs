@@ -87,6 +87,7 @@ impl<'t, 'a, V: Value> Trim<'t, 'a, V> {
         let is_unsealed = counts.must_seal && self.seal_through(shard, counts.accepted);
         let taken = self.take_sealed(shard, grain);
         self.left -= taken;
+        self.compactor.series.locals.pay_shared_debt(taken);
         is_unsealed || (self.left == 0 && taken < counts.dead)
     }
 

@@ -5,6 +5,10 @@
 //! other whose turn it is, if that one's own writes do not keep it trimmed. With `s` shards, one trim in
 //! `s / 2` surveys, so a trim reads two shards on average. The [`pacer`] sets the budget of a trim, and how
 //! soon the next follows one that leaves a backlog.
+//!
+//! A nested write may not trim, so it hands its trim on to the shard's next write, and adds one to the debt. Each
+//! entry that leaves pays one. While a trim's worth is owed, a backlog is trimmed by every write, so that no listener
+//! adds entries faster than they leave.
 
 use std::convert::Infallible;
 use std::mem;
@@ -81,16 +85,26 @@ impl<V: Value> Owner for Series<V> {
 }
 
 impl<V: Value> Series<V> {
-    /// Does a write's share of the upkeep. If that leaves dead entries or garbage, it returns the budget that it had.
+    /// Does a write's share of the upkeep. If work remains, it returns the writes until the next.
     pub(super) fn run_task(&self, shard: usize, task: Task) -> Option<usize> {
         let (mut compactor, period) = (Compactor::new(self, shard), self.pace.period());
         let trims = task == Task::Trim && nesting::depth(self.context()) == 0;
-        let budget = pacer::batch_budget(period);
+        let hands_on = task == Task::Trim && !trims && self.context().is_inline();
+        if hands_on {
+            compactor.local.owe(1);
+            compactor.local.share_debt();
+        }
+        let usual = pacer::batch_budget(period);
+        let budget = pacer::with_extra_for(self.locals.shared_debt(), usual);
         let has_dead = nesting::enter(self.context(), || {
             compactor.seal(shard, SealScope::Ended);
             trims && self.trim_in_turn(&mut compactor, shard, budget)
         });
-        (self.free(compactor, shard, period, task) || has_dead).then_some(budget)
+        let has_garbage = self.free(compactor, shard, period, task);
+        if hands_on || (has_dead && self.locals.shared_debt() >= usual) {
+            return Some(0);
+        }
+        (has_garbage || has_dead).then(|| pacer::pause_when_behind(usual))
     }
 
     /// Does all the upkeep that a shard's reserved writes have left undone, and would leave.

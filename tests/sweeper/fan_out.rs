@@ -104,7 +104,7 @@ fn capped_sweeps_leave_a_window_bounded() {
             let builder = builder.on_remove(move |notice| left(*notice.value()));
             builder.build().unwrap()
         },
-        |window, id| _ = window.insert(id),
+        |window, id| window.insert(id),
     );
 }
 

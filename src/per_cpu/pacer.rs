@@ -147,10 +147,11 @@ impl Pacer {
     }
 
     /// Cuts a debt down to the `resident` entries, so that a trim takes only a share of them. Overwrites add debt
-    /// that no timer pays. Counting reads every slot, so a debt whose extra is under [`MAX_BUDGET`] is left alone.
+    /// that no timer pays. A debt whose extra is small anyway is left alone: counting reads every slot, and with less
+    /// the backlog in `a_listener_that_adds_three_hundred_keys_for_each_write` would stay.
     #[cold]
     pub(super) fn limit_debt(&mut self, resident: impl FnOnce() -> usize) {
-        let harmless = MAX_BUDGET * DEBT_PER_EXTRA;
+        let harmless = 3 * MAX_BUDGET * DEBT_PER_EXTRA;
         if self.debt > harmless {
             self.debt = self.debt.min(resident().max(harmless));
         }

@@ -216,7 +216,7 @@ fn what_listeners_overwrite_does_not_make_one_write_take_the_backlog() {
         (0..KEYS).for_each(|key| map.insert(key, ()));
         clock.advance(secs(10));
         _ = map.sweep_at_most(limit);
-        notices.assert_shares_of(600, KEYS, |_| map.insert(KEYS, ()));
+        notices.assert_shares_of(1_100, KEYS, |_| map.insert(KEYS, ()));
     }
 }
 

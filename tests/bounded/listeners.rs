@@ -5,27 +5,23 @@ use std::time::Duration;
 
 use transom::{ManualClock, TtlMap, TtlQueue, WeakHandle};
 
-use crate::common::{Meter, alone, secs, sized};
+use crate::common::{Listener, Meter, alone, reentrant, secs, sized};
 
 type Map = TtlMap<u64, u64>;
 
 /// A map with a TTL of ten seconds, whose listener is given the map and the key.
-fn reentrant(clock: &ManualClock, listener: impl Fn(&Map, u64) + Send + Sync + 'static) -> Map {
-    let own = Arc::new(OnceLock::<WeakHandle<Map>>::new());
-    let seen = Arc::clone(&own);
-    let builder = Map::builder()
-        .expire_after_write(secs(10))
-        .clock(clock.clone());
-    let builder = builder
-        .on_remove(move |notice| listener(&seen.get().unwrap().upgrade().unwrap(), *notice.key()));
-    let map = builder.build().unwrap();
-    own.set(map.downgrade()).unwrap();
-    map
+fn map_with(clock: &ManualClock, listener: impl Fn(&Map, u64) + Send + Sync + 'static) -> Map {
+    let build = |left: Listener| {
+        let builder = Map::builder().expire_after_write(secs(10));
+        let builder = builder.on_remove(move |notice| left(*notice.key()));
+        builder.clock(clock.clone()).build().unwrap()
+    };
+    reentrant(build, listener)
 }
 
 /// The second half of the steps may not raise the peak by much.
 #[track_caller]
-fn assert_levels_off(steps: u64, step: impl Fn(u64)) {
+pub fn assert_levels_off(steps: u64, step: impl Fn(u64)) {
     let meter = Meter::new();
     meter.watch(|| (0..steps / 2).for_each(&step));
     let early = meter.peak();
@@ -41,7 +37,7 @@ fn assert_levels_off(steps: u64, step: impl Fn(u64)) {
 fn a_listener_that_overwrites_forty_counters() {
     alone(|| {
         let clock = ManualClock::default();
-        let map = reentrant(&clock, |map, key| {
+        let map = map_with(&clock, |map, key| {
             (0..40)
                 .filter(|_| key >= 40)
                 .for_each(|counter| map.insert(counter, key));
@@ -55,7 +51,7 @@ fn a_listener_that_adds_three_hundred_keys_for_each_write() {
     const CHILD: u64 = 1 << 63;
     alone(|| {
         let clock = ManualClock::default();
-        let map = reentrant(&clock, |map, key| {
+        let map = map_with(&clock, |map, key| {
             (0..300)
                 .filter(|_| key < CHILD)
                 .for_each(|child| map.insert(CHILD | key << 16 | child, 0));
@@ -79,7 +75,7 @@ fn a_listener_that_adds_three_hundred_keys_for_each_write() {
 fn a_cache_that_is_only_read_and_refreshes_itself_on_expiry() {
     alone(|| {
         let clock = ManualClock::default();
-        let map = reentrant(&clock, |map, key| map.insert(key, 0));
+        let map = map_with(&clock, |map, key| map.insert(key, 0));
         (0..100).for_each(|key| map.insert(key, 0));
         assert_levels_off(40_000, |n| {
             clock.advance(Duration::from_millis(200));

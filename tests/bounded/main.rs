@@ -11,6 +11,7 @@ mod closures;
 mod collector;
 #[cfg(feature = "tokio")]
 mod due_loop;
+mod fan_out;
 mod garbage;
 mod listeners;
 mod model;

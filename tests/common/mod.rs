@@ -9,6 +9,7 @@
 //! | each entry leaves once, with one cause | [`Ledger`] |
 //! | every kind of store does something | [`kit`], and the tests in `contract` |
 //! | a call survives what happens after it reads the clock | [`Stalling`] |
+//! | a listener may call its own store | [`reentrant`] |
 //! | colliding keys work | [`SameHash`] |
 //! | a property holds on random input | [`for_each_seed`], and [`world`] for a model |
 //!
@@ -21,6 +22,7 @@ mod hashing;
 pub mod heap;
 pub mod kit;
 mod ledger;
+mod reentrant;
 mod seeds;
 mod stalling;
 #[cfg(unix)]
@@ -39,6 +41,7 @@ pub use fingerprint::Fingerprint;
 pub use hashing::Hashing;
 pub use heap::Meter;
 pub use ledger::{CAUSES, Ledger};
+pub use reentrant::{Listener, reentrant};
 pub use seeds::for_each_seed;
 pub use stalling::{Stalling, Yielding};
 pub use tracked::{Hook, Tracked, Tracker};

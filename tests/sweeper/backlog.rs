@@ -1,12 +1,12 @@
 //! With no sweeper, writes work off a great backlog of notices, and none takes more than a share.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
 
-use transom::{Cause, ManualClock, Store, TtlMap, TtlQueue, WeakHandle, Window, WindowMap};
+use transom::{Cause, ManualClock, Store, TtlMap, TtlQueue, Window, WindowMap};
 
-use crate::common::{secs, sized};
+use crate::common::{Listener, reentrant, secs, sized};
 
 const BACKLOG: u64 = sized(1_000_000, 30_000);
 /// The most listeners that one call may run.
@@ -179,15 +179,13 @@ fn assert_next_trim_is_small(queue: &TtlQueue<u64>, clock: &ManualClock) {
 fn what_listeners_push_during_a_sweep_adds_nothing_to_the_next_write() {
     const ITEMS: u64 = 60_000;
     for limit in [usize::MAX, ITEMS as usize - 1] {
-        let (clock, handle) = (ManualClock::default(), Arc::new(OnceLock::new()));
-        let own: Arc<OnceLock<WeakHandle<TtlQueue<u64>>>> = Arc::clone(&handle);
-        let builder = TtlQueue::builder(secs(10)).clock(clock.clone());
-        let builder = builder.on_expire(move |item| {
-            let queue = own.get().and_then(WeakHandle::upgrade).unwrap();
-            queue.push(item.into_value()).unwrap();
-        });
-        let queue = builder.build().unwrap();
-        _ = handle.set(queue.downgrade());
+        let clock = ManualClock::default();
+        let build = |left: Listener| {
+            let builder = TtlQueue::builder(secs(10)).clock(clock.clone());
+            let builder = builder.on_expire(move |item| left(item.into_value()));
+            builder.build().unwrap()
+        };
+        let queue = reentrant(build, |queue, item| _ = queue.push(item).unwrap());
         (0..ITEMS).for_each(|n| _ = queue.push(n));
         clock.advance(secs(10));
         _ = queue.sweep_at_most(limit);
@@ -202,16 +200,19 @@ fn what_listeners_overwrite_does_not_make_one_write_take_the_backlog() {
     // Under a limit of zero the writes run every listener.
     for limit in [0, 2_000] {
         let (notices, clock) = (Notices::default(), ManualClock::default());
-        let map = Arc::new_cyclic(|map: &Weak<TtlMap<u64, ()>>| {
-            let (map, notices) = (map.clone(), notices.clone());
+        let build = |expired: Listener| {
+            let notices = notices.clone();
             let builder = TtlMap::builder().expire_after_write(secs(10));
             let builder = builder.clock(clock.clone()).on_remove(move |notice| {
-                if let (Cause::Expired, Some(map)) = (notice.cause(), map.upgrade()) {
+                if notice.cause() == Cause::Expired {
                     notices.add_one();
-                    (KEYS..KEYS + COUNTERS).for_each(|key| map.insert(key, ()));
+                    expired(*notice.key());
                 }
             });
             builder.build().unwrap()
+        };
+        let map = reentrant(build, |map: &TtlMap<u64, ()>, _| {
+            (KEYS..KEYS + COUNTERS).for_each(|key| map.insert(key, ()));
         });
         (0..KEYS).for_each(|key| map.insert(key, ()));
         clock.advance(secs(10));

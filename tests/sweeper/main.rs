@@ -4,7 +4,6 @@
 mod common;
 
 mod backlog;
-mod fan_out;
 mod faults;
 mod finish;
 mod idle;

@@ -2,13 +2,12 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 
 use transom::{
     ManualClock, RollupMap, Store, Totals, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
-use crate::common::{secs, sized};
+use crate::common::{Listener, reentrant, secs, sized};
 
 /// The test writes the ids below this, one a second. The listener writes the others.
 const PARENTS: u64 = sized(20_000, 2_400);
@@ -19,26 +18,21 @@ const LIFE: u64 = 10;
 /// Sweeps with these limits remove less than the listener adds.
 const LIMITS: &[usize] = &[1, 8, 40];
 
-type Listener = Box<dyn Fn(u64) + Send + Sync>;
-
 #[track_caller]
-fn assert_bounded<S: Store + 'static>(
+fn assert_bounded<S: Store>(
     limits: &[usize],
     build: fn(ManualClock, Listener) -> S,
     write: fn(&S, u64),
 ) {
     for &limit in limits {
         let (clock, next_child) = (ManualClock::default(), AtomicU64::new(PARENTS));
-        let store = Arc::new_cyclic(|store: &Weak<S>| {
-            let store = store.clone();
-            let listener = move |id| {
-                if let Some(store) = store.upgrade().filter(|_| id < PARENTS) {
-                    let first = next_child.fetch_add(CHILDREN, Relaxed);
-                    (first..first + CHILDREN).for_each(|child| write(&store, child));
-                }
-            };
-            build(clock.clone(), Box::new(listener))
-        });
+        let add_children = move |store: &S, id| {
+            if id < PARENTS {
+                let first = next_child.fetch_add(CHILDREN, Relaxed);
+                (first..first + CHILDREN).for_each(|child| write(store, child));
+            }
+        };
+        let store = reentrant(|left| build(clock.clone(), left), add_children);
         let tick = |parent| {
             write(&store, parent);
             clock.advance(secs(1));

@@ -66,7 +66,8 @@ pub(crate) trait Owner: Sized {
         None
     }
 
-    /// Drops about `limit` values from the store's drop queues, and says whether more are there.
+    /// Drops about `limit` values from the store's drop queues, or a share of a great backlog there if that is more.
+    /// It says whether more are there.
     fn drop_queued(&self, _local: &mut Local<'_, Self>, _limit: usize) -> bool {
         false
     }

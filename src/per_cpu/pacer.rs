@@ -7,6 +7,8 @@
 //! * **Budget.** One write in [`TRIM_EVERY`] trims, by up to [`USUAL_BUDGET`]. While more than that is
 //!   owed every write trims, by what is owed, up to [`MAX_BUDGET`]. Only listeners that write more than
 //!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.
+//! * **Shares.** Debt is cut and written off, so it cannot bound garbage alone. What a trim or a sweep frees also
+//!   grows with the retire list or the drop queue itself, and so catches up with any rate of garbage.
 //! * **Credit.** A timer that stands for many entries may do more than the budget, and later trims then
 //!   fire nothing until that is used up.
 //! * **Delay.** A write may let timers wait, if they would mostly find their work done. Its trim then fires
@@ -48,7 +50,7 @@ pub(super) fn with_share_of_timers(timers: usize, budget: usize) -> usize {
     budget.max((timers / BACKLOG_PER_EXTRA).min(MAX_BUDGET))
 }
 
-/// Adds to `budget` the extra that `debt` calls for.
+/// Adds to `budget` the extra that `debt` calls for. Garbage that waits counts as a debt too.
 #[inline]
 pub(crate) fn with_extra_for(debt: usize, budget: usize) -> usize {
     budget.saturating_add(debt / DEBT_PER_EXTRA)
@@ -146,14 +148,14 @@ impl Pacer {
         )
     }
 
-    /// Cuts a debt down to the `resident` entries, so that a trim takes only a share of them. Overwrites add debt
-    /// that no timer pays. A debt whose extra is small anyway is left alone: counting reads every slot, and with less
-    /// the backlog in `a_listener_that_adds_three_hundred_keys_for_each_write` would stay.
+    /// Cuts a debt down to the entries and garbage that are `held`, so that a trim takes only a share. Overwrites add
+    /// debt that no timer pays. A debt whose extra is small anyway is left alone: counting reads every slot, and with
+    /// less the backlog in `a_listener_that_adds_three_hundred_keys_for_each_write` would stay.
     #[cold]
-    pub(super) fn limit_debt(&mut self, resident: impl FnOnce() -> usize) {
+    pub(super) fn limit_debt(&mut self, held: impl FnOnce() -> usize) {
         let harmless = 3 * MAX_BUDGET * DEBT_PER_EXTRA;
         if self.debt > harmless {
-            self.debt = self.debt.min(resident().max(harmless));
+            self.debt = self.debt.min(held().max(harmless));
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
-use super::pacer::MAX_BUDGET;
+use super::pacer::{MAX_BUDGET, with_extra_for};
 use super::status::Status;
 use super::sweep_limit::SweepLimit;
 use super::upkeep::ITEMS_PER_WRITE;
@@ -56,9 +56,9 @@ impl<O: Owner> Locals<O> {
             }
             // A listener's call may have found an expiry, and left it in a slot that had had its turn.
             remains |= pass(&Status::has_parcels).0;
-            // Debt that is left after catching up would add up and swell the next trim. Until then it must
-            // stay, since it is what makes writes keep up with listeners that add more than sweeps remove.
-            if !(self.pool.iter()).any(|status| status.next_due().has_passed(now)) {
+            // Debt that is left after catching up would add up and swell the next trim. Until then it must stay,
+            // since it is what makes writes keep up with listeners that add more than sweeps remove or free.
+            if !remains && !(self.pool.iter()).any(|status| status.next_due().has_passed(now)) {
                 self.pay_shared_debt(usize::MAX);
             }
             remains || self.claim_each(Status::has_parcels).next().is_some()
@@ -161,9 +161,10 @@ impl<O: Owner> Local<'_, O> {
     }
 
     /// Frees more than that many `entries` can have left, and says whether more could be freed. It has a
-    /// budget of its own, since notices that never end would otherwise leave it none.
+    /// budget of its own, since notices that never end would otherwise leave it none. That budget grows with the
+    /// garbage, which a sweep's listeners can make at any rate.
     fn free_garbage(&mut self, owner: &O, entries: usize) -> bool {
-        let budget = entries.saturating_mul(ITEMS_PER_WRITE);
+        let budget = with_extra_for(self.retired().len(), entries).saturating_mul(ITEMS_PER_WRITE);
         owner.drop_queued(self, entries);
         let freed = self.retired().flush(budget, owner.context());
         // Freeing a large key pushes most of its values onto a drop queue.

@@ -17,7 +17,7 @@ use std::{mem, thread};
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
 use super::outbox::NOTICES_PER_STEP;
-use super::pacer::{TRIM_EVERY, Trimmed, USUAL_BUDGET, with_share_of_timers};
+use super::pacer::{TRIM_EVERY, Trimmed, USUAL_BUDGET, with_share_of, with_share_of_timers};
 use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::{Span, Timestamp};
@@ -57,10 +57,13 @@ impl<O: Owner> Locals<O> {
         }
     }
 
-    /// Ends a write that may not trim.
+    /// Ends a write that may not trim. A nested one still purges, since that runs none of the user's code.
     #[inline(never)]
     fn leave_debt(&self, owner: &O, mut local: Local<'_, O>) {
         if owner.context().is_inline() {
+            if local.purge(owner, USUAL_BUDGET) > 0 {
+                local.publish();
+            }
             local.share_debt();
         }
         local.deliver_and_free(owner);
@@ -94,7 +97,8 @@ impl<O: Owner> Locals<O> {
     fn trim(&self, owner: &O, local: &mut Local<'_, O>, now: Timestamp, writes: usize) {
         if self.shared_debt() > 0 {
             local.owe(self.shared_debt.swap(0, Ordering::Relaxed) as usize);
-            local.state.pacer.limit_debt(|| owner.resident(self));
+            let held = || owner.resident(self) + self.unfreed();
+            local.state.pacer.limit_debt(held);
         }
         // `fit` reads every slot, so it runs only as often as trims get round all the slots when those are busy.
         let round = TRIM_EVERY * usize::from(PAUSE + 1) * self.pool.len();
@@ -230,7 +234,8 @@ impl<O: Owner> Local<'_, O> {
         if retired.is_heavy() {
             return retired.flush(usize::MAX, owner.context());
         }
-        let backlog = writes.min(TRIM_EVERY) * retired.backlog_share();
+        let share = with_share_of(retired.len(), retired.backlog_share());
+        let backlog = writes.min(TRIM_EVERY) * share;
         retired.free(writes * ITEMS_PER_WRITE + backlog, owner.context())
     }
 

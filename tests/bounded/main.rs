@@ -15,6 +15,7 @@ mod fan_out;
 mod garbage;
 mod listeners;
 mod model;
+mod nested_garbage;
 mod parked_threads;
 mod shapes;
 mod small_stores;

@@ -1,6 +1,6 @@
 //! A thread that stays pinned holds up all freeing. Once it moves on, nothing of the stall remains.
 
-use transom::{ManualClock, Rollup, Summary, Timestamp, Window};
+use transom::{ManualClock, Rollup, Summary, Timestamp, TtlMap, Window};
 
 use crate::blocked::while_pinned;
 use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
@@ -68,6 +68,20 @@ fn after_a_stall_sweeps_free_its_garbage() {
             let left = churn.footprint();
             (!left.is_near(usual)).then(|| format!("{left:?}"))
         });
+    });
+}
+
+#[test]
+fn the_more_garbage_a_map_has_the_more_each_write_frees() {
+    alone(|| {
+        let builder = TtlMap::builder().expire_after_write(secs(60));
+        let map = builder.clock(ManualClock::default()).build().unwrap();
+        let overwrite = |n: u64| map.insert(0, n.to_string());
+        while_pinned(|| (0..600_000).for_each(overwrite));
+        let held = map.stats().unfreed;
+        (0..2_000).for_each(overwrite);
+        let left = map.stats().unfreed;
+        assert!(held >= 600_000 && left < held / 2, "{left} of {held}");
     });
 }
 

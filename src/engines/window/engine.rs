@@ -191,8 +191,7 @@ impl<V: Value> Engine for Series<V> {
     }
 
     fn unfreed(&self) -> usize {
-        let queued = |shard| self.shards.get(shard).drop_queue.len();
-        self.locals.unfreed() + (0..self.shards.drop_queues()).map(queued).sum::<usize>()
+        self.locals.unfreed() + self.queued_buffers()
     }
 
     fn stats(&self) -> Stats {

@@ -26,6 +26,7 @@ use crate::reclaim::{self, RetireList};
 use crate::series::Value;
 use crate::series::chunk::drop_queued;
 use crate::series::garbage::free_share;
+use crate::series::sizes::FULL_CHUNK;
 use crate::series::tree::Grain;
 
 /// There is one survey for each this many shards that trim. Fewer would let the published cut fall behind, and
@@ -79,7 +80,8 @@ impl<V: Value> Owner for Series<V> {
         None
     }
 
-    fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
+    fn drop_queued(&self, local: &mut Local<'_, Self>, limit: usize) -> bool {
+        let mut limit = pacer::with_share_of(self.queued_buffers() * FULL_CHUNK, limit);
         (0..self.shards.drop_queues()).any(|queue| self.empty_queue(queue, local, &mut limit))
     }
 }
@@ -191,6 +193,10 @@ impl<V: Value> Series<V> {
             if ends_period && !remains {
                 local.scratch().drop_queues.move_on();
             }
+            if remains {
+                // A share of all the queues, since the turn stays at one for as long as that is refilled.
+                self.drop_queued(local, 0);
+            }
             remains
         };
         free_share(
@@ -201,6 +207,12 @@ impl<V: Value> Series<V> {
             ends_period,
             drop_values,
         )
+    }
+
+    /// The buffers in all the drop queues.
+    pub(super) fn queued_buffers(&self) -> usize {
+        let queued = |shard| self.shards.get(shard).drop_queue.len();
+        (0..self.shards.drop_queues()).map(queued).sum()
     }
 
     /// Drops about `limit` values from a shard's drop queue, and says whether it stopped at that.

@@ -33,8 +33,8 @@ pub(crate) trait Owner: Sized {
 
     fn context(&self) -> &Context;
 
-    /// The entries that the timers in `locals` may stand for.
-    fn resident(&self, locals: &Locals<Self>) -> usize {
+    /// The entries that the timers in `locals` may stand for, and about how much waits in the store's drop queue.
+    fn held(&self, locals: &Locals<Self>) -> usize {
         locals.resident()
     }
 
@@ -66,8 +66,7 @@ pub(crate) trait Owner: Sized {
         None
     }
 
-    /// Drops about `limit` values from the store's drop queues, or a share of a great backlog there if that is more.
-    /// It says whether more are there.
+    /// Drops about `limit` values from the store's drop queues, and says whether more are there.
     fn drop_queued(&self, _local: &mut Local<'_, Self>, _limit: usize) -> bool {
         false
     }

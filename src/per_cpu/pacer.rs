@@ -6,9 +6,8 @@
 //!   a slot that has not had its turn. A restore leaves no debt, nor does a sweep that catches up.
 //! * **Budget.** One write in [`TRIM_EVERY`] trims, by up to [`USUAL_BUDGET`]. While more than that is
 //!   owed every write trims, by what is owed, up to [`MAX_BUDGET`]. Only listeners that write more than
-//!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap.
-//! * **Shares.** Debt is cut and written off, so it cannot bound garbage alone. What a trim or a sweep frees also
-//!   grows with the retire list or the drop queue itself, and so catches up with any rate of garbage.
+//!   that for each outside write run up a debt so large that [`DEBT_PER_EXTRA`] lifts the cap. That extra also pays
+//!   for freeing what they replace or remove.
 //! * **Credit.** A timer that stands for many entries may do more than the budget, and later trims then
 //!   fire nothing until that is used up.
 //! * **Delay.** A write may let timers wait, if they would mostly find their work done. Its trim then fires
@@ -50,7 +49,7 @@ pub(super) fn with_share_of_timers(timers: usize, budget: usize) -> usize {
     budget.max((timers / BACKLOG_PER_EXTRA).min(MAX_BUDGET))
 }
 
-/// Adds to `budget` the extra that `debt` calls for. Garbage that waits counts as a debt too.
+/// Adds to `budget` the extra that `debt` calls for.
 #[inline]
 pub(crate) fn with_extra_for(debt: usize, budget: usize) -> usize {
     budget.saturating_add(debt / DEBT_PER_EXTRA)

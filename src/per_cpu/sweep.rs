@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
-use super::pacer::{MAX_BUDGET, with_extra_for};
+use super::pacer::MAX_BUDGET;
 use super::status::Status;
 use super::sweep_limit::SweepLimit;
 use super::upkeep::ITEMS_PER_WRITE;
@@ -161,10 +161,9 @@ impl<O: Owner> Local<'_, O> {
     }
 
     /// Frees more than that many `entries` can have left, and says whether more could be freed. It has a
-    /// budget of its own, since notices that never end would otherwise leave it none. That budget grows with the
-    /// garbage, which a sweep's listeners can make at any rate.
+    /// budget of its own, since notices that never end would otherwise leave it none.
     fn free_garbage(&mut self, owner: &O, entries: usize) -> bool {
-        let budget = with_extra_for(self.retired().len(), entries).saturating_mul(ITEMS_PER_WRITE);
+        let budget = entries.saturating_mul(ITEMS_PER_WRITE);
         owner.drop_queued(self, entries);
         let freed = self.retired().flush(budget, owner.context());
         // Freeing a large key pushes most of its values onto a drop queue.

@@ -17,7 +17,9 @@ use std::{mem, thread};
 use super::locals::{Local, Locals, Owner};
 use super::nesting::{self, MAX_DEPTH};
 use super::outbox::NOTICES_PER_STEP;
-use super::pacer::{TRIM_EVERY, Trimmed, USUAL_BUDGET, with_share_of, with_share_of_timers};
+use super::pacer::{
+    TRIM_EVERY, Trimmed, USUAL_BUDGET, with_extra_for, with_share_of, with_share_of_timers,
+};
 use super::sweep_limit::SweepLimit;
 use crate::base::sync::{Ordering, sized};
 use crate::base::time::{Span, Timestamp};
@@ -97,7 +99,7 @@ impl<O: Owner> Locals<O> {
     fn trim(&self, owner: &O, local: &mut Local<'_, O>, now: Timestamp, writes: usize) {
         if self.shared_debt() > 0 {
             local.owe(self.shared_debt.swap(0, Ordering::Relaxed) as usize);
-            let held = || owner.resident(self) + self.unfreed();
+            let held = || owner.held(self) + self.unfreed();
             local.state.pacer.limit_debt(held);
         }
         // `fit` reads every slot, so it runs only as often as trims get round all the slots when those are busy.
@@ -108,7 +110,8 @@ impl<O: Owner> Locals<O> {
         let (debt, budget) = (local.state.pacer.debt, local.state.pacer.budget(writes));
         let due_by = now - Duration::from(local.state.pacer.delay);
         let own = local.trim_timers(owner, now, due_by, budget);
-        local.free_own(owner, writes.max(own.paid / USUAL_BUDGET));
+        let share = writes.max(own.paid / USUAL_BUDGET);
+        local.free_own(owner, with_extra_for(debt, share));
         let mut other = Trimmed::default();
         self.visit(local, due_by, PAUSE, |quiet| {
             other = quiet.trim_timers(owner, now, due_by, budget);
@@ -234,9 +237,10 @@ impl<O: Owner> Local<'_, O> {
         if retired.is_heavy() {
             return retired.flush(usize::MAX, owner.context());
         }
-        let share = with_share_of(retired.len(), retired.backlog_share());
-        let backlog = writes.min(TRIM_EVERY) * share;
-        retired.free(writes * ITEMS_PER_WRITE + backlog, owner.context())
+        let backlog = writes.min(TRIM_EVERY) * retired.backlog_share();
+        // The share is for garbage that another thread's nested writes leave here. That thread may take their debt.
+        let items = with_share_of(retired.len(), writes * ITEMS_PER_WRITE + backlog);
+        retired.free(items, owner.context())
     }
 
     /// Fires timers at `now`, while the first was `due_by` that time.

@@ -1,8 +1,10 @@
 //! How the writes of a window or a rollup free the manifests, chunks and time slots that upkeep has retired.
 
+use super::chunk::{Buffer, drop_queued};
 use super::sizes::{FULL_CHUNK, MAX_CHUNK, MIN_CHUNK};
 use crate::base::time::Timestamp;
 use crate::per_cpu::{Local, Locals, Owner, nesting, pacer};
+use crate::reclaim::DropQueue;
 
 /// Ends a write's upkeep in a store whose period is this many `writes`, and says whether it left garbage that it could
 /// have freed. A nested call frees nothing: its slot looks quiet, so the outer writes visit it.
@@ -46,4 +48,16 @@ pub(crate) fn free_share<O: Owner>(
     // A thread that is stalled while pinned gets as many chances to run under long chunks as under short ones.
     local.give_way(1 + writes.min(MAX_CHUNK) / MIN_CHUNK);
     remains || is_queued
+}
+
+/// Drops a share of the buffers in `queue`, if that is long. Nested writes drop nothing, so without this they
+/// could fill it faster than the usual budget drains it.
+pub(crate) fn drop_extra<O: Owner, V>(
+    owner: &O,
+    local: &mut Local<'_, O>,
+    queue: &DropQueue<Buffer<V>>,
+) {
+    for _ in 0..pacer::with_extra_for(queue.len(), 0) {
+        drop_queued(queue, &mut local.retired().spares, owner.context(), &mut 1);
+    }
 }

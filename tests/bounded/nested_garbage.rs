@@ -97,7 +97,12 @@ fn a_listener_that_removes_keys_long_before_their_timers() {
         let builder = builder.on_remove(move |notice| left(*notice.key()));
         builder.build().unwrap()
     };
-    alone(|| SWEPT.assert_levels_off(build, add_and_remove, add_and_remove));
+    let load = Load {
+        seconds: 1_200,
+        steps: 1_200,
+        ..SWEPT
+    };
+    alone(|| load.assert_levels_off(build, add_and_remove, add_and_remove));
 }
 
 #[test]

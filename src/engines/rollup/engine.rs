@@ -13,10 +13,9 @@ use crate::base::summary::Summary;
 use crate::base::sync::{Ordering, RelaxedU64};
 use crate::base::time::{Deadline, Resolution, Span, Timestamp};
 use crate::per_cpu::engine::Engine;
-use crate::per_cpu::{Alarm, Amount, Local, Locals, Owner, Pool, SweepLimit, nesting, pacer};
+use crate::per_cpu::{Alarm, Amount, Local, Locals, Owner, Pool, SweepLimit, nesting};
 use crate::reclaim::{Atomic, DropQueue};
 use crate::series::chunk::{Buffer, ChunkWriter, drop_queued};
-use crate::series::sizes::FULL_CHUNK;
 
 // Aligned, so that the handles' reference count is not on a line that every insert reads.
 #[repr(align(128))]
@@ -94,8 +93,7 @@ impl<V: Send + Sync + 'static, S: Summary<V>> Owner for RollupSeries<V, S> {
         &self.context
     }
 
-    fn drop_queued(&self, local: &mut Local<'_, Self>, limit: usize) -> bool {
-        let mut limit = pacer::with_extra_for(self.drop_queue.len() * FULL_CHUNK, limit);
+    fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
         let spares = &mut local.retired().spares;
         drop_queued(&self.drop_queue, spares, &self.context, &mut limit)
     }

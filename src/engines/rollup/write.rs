@@ -14,7 +14,7 @@ use crate::base::time::Timestamp;
 use crate::per_cpu::{Local, Owner, Pool, nesting, pacer};
 use crate::reclaim::{self, Atomic, Weight};
 use crate::series::chunk::{Buffer, ChunkWriter, Prefix};
-use crate::series::garbage::free_share;
+use crate::series::garbage::{drop_extra, free_share};
 use crate::series::sizes::{FULL_CHUNK, MIN_CHUNK};
 use crate::series::writer::{ShardClaim, Sharded};
 
@@ -121,7 +121,11 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
     /// Frees the share of garbage of this many `writes`, and says whether it left any that it could have freed.
     fn free(&self, shard: usize, writes: usize) -> bool {
         let drop_values = |local: &mut Local<'_, Self>, limit| {
-            (self.context.is_inline() || !mem::needs_drop::<V>()) && self.drop_queued(local, limit)
+            if mem::needs_drop::<V>() && !self.context.is_inline() {
+                return false;
+            }
+            drop_extra(self, local, &self.drop_queue);
+            self.drop_queued(local, limit)
         };
         let local = self.locals.claim_for(shard);
         free_share(self, &self.locals, local, writes, true, drop_values)

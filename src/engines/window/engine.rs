@@ -191,7 +191,8 @@ impl<V: Value> Engine for Series<V> {
     }
 
     fn unfreed(&self) -> usize {
-        self.locals.unfreed() + self.queued_buffers()
+        let queued = |shard| self.shards.get(shard).drop_queue.len();
+        self.locals.unfreed() + (0..self.shards.drop_queues()).map(queued).sum::<usize>()
     }
 
     fn stats(&self) -> Stats {

@@ -1,5 +1,5 @@
 //! The upkeep that a window's writes pay for. What one write does follows neither the size of the window nor
-//! the number of its shards, except that a [`survey`](super::survey) reads each.
+//! the number of its shards, except that a [`survey`](super::survey) reads each, and so does a backlog of drops.
 //!
 //! A write that begins a chunk seals the one before. Once a period it also trims: its own shard, and one
 //! other whose turn it is, if that one's own writes do not keep it trimmed. With `s` shards, one trim in
@@ -25,8 +25,7 @@ use crate::per_cpu::{Departure, Local, Owner, nesting};
 use crate::reclaim::{self, RetireList};
 use crate::series::Value;
 use crate::series::chunk::drop_queued;
-use crate::series::garbage::free_share;
-use crate::series::sizes::FULL_CHUNK;
+use crate::series::garbage::{drop_extra, free_share};
 use crate::series::tree::Grain;
 
 /// There is one survey for each this many shards that trim. Fewer would let the published cut fall behind, and
@@ -80,8 +79,7 @@ impl<V: Value> Owner for Series<V> {
         None
     }
 
-    fn drop_queued(&self, local: &mut Local<'_, Self>, limit: usize) -> bool {
-        let mut limit = pacer::with_share_of(self.queued_buffers() * FULL_CHUNK, limit);
+    fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
         (0..self.shards.drop_queues()).any(|queue| self.empty_queue(queue, local, &mut limit))
     }
 }
@@ -194,8 +192,10 @@ impl<V: Value> Series<V> {
                 local.scratch().drop_queues.move_on();
             }
             if remains {
-                // A share of all the queues, since the turn stays at one for as long as that is refilled.
-                self.drop_queued(local, 0);
+                // Of every queue, since the turn stays at one for as long as that is refilled.
+                for queue in 0..self.shards.drop_queues() {
+                    drop_extra(self, local, &self.shards.get(queue).drop_queue);
+                }
             }
             remains
         };
@@ -207,12 +207,6 @@ impl<V: Value> Series<V> {
             ends_period,
             drop_values,
         )
-    }
-
-    /// The buffers in all the drop queues.
-    pub(super) fn queued_buffers(&self) -> usize {
-        let queued = |shard| self.shards.get(shard).drop_queue.len();
-        (0..self.shards.drop_queues()).map(queued).sum()
     }
 
     /// Drops about `limit` values from a shard's drop queue, and says whether it stopped at that.

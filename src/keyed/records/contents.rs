@@ -12,7 +12,6 @@ use super::record::Record;
 use super::shape::Shape;
 use crate::base::report::{Cause, Context, Removal, Watchers, panics};
 use crate::base::time::Deadline;
-use crate::per_cpu::pacer;
 use crate::reclaim::{DropQueue, RetireList};
 
 /// What a table needs, besides its [`RawTable`], to let go of its keys and values.
@@ -166,11 +165,14 @@ impl<K: Kind> AnyContents for Contents<K> {
         key.retire(local.retired());
     }
 
+    fn queued(&self) -> usize {
+        self.drop_queue.len()
+    }
+
     fn drop_queued(&self, context: &Context, limit: usize) -> bool {
         if !K::IS_ORDERED {
             return false;
         }
-        let limit = pacer::with_extra_for(self.drop_queue.len(), limit);
         let keys = iter::from_fn(|| self.drop_queue.pop()).take(limit);
         let dropped = keys.fold(0, |dropped, key| {
             context.contain(|| drop(key));

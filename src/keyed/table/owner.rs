@@ -10,7 +10,7 @@ use crate::base::time::{Deadline, Timestamp};
 use crate::keyed::index::{Index, Item, Prefetch};
 use crate::keyed::trie::KeyHash;
 use crate::keyed::{Call, Editor, KeyedTable, Shareable, WhenFull};
-use crate::per_cpu::{Amount, Departure, Fired, FiringLimit, Local, Locals, Owner, Refresh, pacer};
+use crate::per_cpu::{Amount, Departure, Fired, FiringLimit, Local, Locals, Owner, Refresh};
 use crate::reclaim::{DropQueue, Guard, Ref, RetireList, Shared, Weight};
 
 /// The most leaves of one key's tree that are freed at one go. A replaced block is seldom the last holder of
@@ -246,6 +246,10 @@ impl<K: Shareable, B: Body<K>> Owner for Table<K, B> {
         self.context()
     }
 
+    fn held(&self, locals: &Locals<Self>) -> usize {
+        locals.resident() + self.drop_queue.len() * FREED_AT_ONCE
+    }
+
     #[inline]
     fn fire(
         &self,
@@ -297,8 +301,7 @@ impl<K: Shareable, B: Body<K>> Owner for Table<K, B> {
     }
 
     #[inline]
-    fn drop_queued(&self, local: &mut Local<'_, Self>, limit: usize) -> bool {
-        let mut limit = pacer::with_share_of(self.drop_queue.len() * FREED_AT_ONCE, limit);
+    fn drop_queued(&self, local: &mut Local<'_, Self>, mut limit: usize) -> bool {
         while limit > 0
             && let Some(garbage) = self.drop_queue.pop()
         {

@@ -33,8 +33,8 @@ pub(crate) trait Owner: Sized {
 
     fn context(&self) -> &Context;
 
-    /// The entries that the timers in `locals` may stand for, and about how much waits in the store's drop queue.
-    fn held(&self, locals: &Locals<Self>) -> usize {
+    /// The entries that the timers in `locals` may stand for.
+    fn resident(&self, locals: &Locals<Self>) -> usize {
         locals.resident()
     }
 

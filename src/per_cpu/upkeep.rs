@@ -99,8 +99,11 @@ impl<O: Owner> Locals<O> {
     fn trim(&self, owner: &O, local: &mut Local<'_, O>, now: Timestamp, writes: usize) {
         if self.shared_debt() > 0 {
             local.owe(self.shared_debt.swap(0, Ordering::Relaxed) as usize);
-            let held = || owner.held(self) + self.unfreed();
-            local.state.pacer.limit_debt(held);
+            // An item of a drop queue may hold any number of values, so the debt is cut only while that is empty.
+            if !owner.drop_queued(local, 0) {
+                let held = || owner.resident(self) + self.unfreed();
+                local.state.pacer.limit_debt(held);
+            }
         }
         // `fit` reads every slot, so it runs only as often as trims get round all the slots when those are busy.
         let round = TRIM_EVERY * usize::from(PAUSE + 1) * self.pool.len();

@@ -109,8 +109,8 @@ fn a_listener_that_removes_keys_long_before_their_timers() {
 #[cfg_attr(debug_assertions, ignore = "takes minutes unoptimized")]
 fn a_listener_that_fills_a_large_key_and_removes_it() {
     let load = Load {
-        seconds: 400,
-        steps: 40_000,
+        seconds: 200,
+        steps: 120_000,
         sweep: Some(1),
     };
     let build = |clock, left: Listener| {

@@ -248,7 +248,7 @@ impl<T: Send + 'static> Owner for Queue<T> {
     }
 
     /// The prompts' slots count no items.
-    fn held(&self, _: &Locals<Self>) -> usize {
+    fn resident(&self, _: &Locals<Self>) -> usize {
         self.expiries.resident()
     }
 

@@ -165,10 +165,6 @@ impl<K: Kind> AnyContents for Contents<K> {
         key.retire(local.retired());
     }
 
-    fn queued(&self) -> usize {
-        self.drop_queue.len()
-    }
-
     fn drop_queued(&self, context: &Context, limit: usize) -> bool {
         if !K::IS_ORDERED {
             return false;

@@ -60,10 +60,6 @@ impl Owner for RawTable {
         &self.context
     }
 
-    fn held(&self, locals: &Locals<Self>) -> usize {
-        locals.resident() + self.contents.queued()
-    }
-
     fn fire(
         &self,
         timer: Timer,

@@ -55,9 +55,6 @@ pub(super) trait AnyContents: Send + Sync {
     /// As [`Owner::deliver`](per_cpu::Owner::deliver).
     fn deliver(&self, table: &RawTable, parcel: Box<dyn AnyParcel>, local: &mut Local<'_>);
 
-    /// The keys in the drop queue.
-    fn queued(&self) -> usize;
-
     /// As [`Owner::drop_queued`](per_cpu::Owner::drop_queued).
     fn drop_queued(&self, context: &Context, limit: usize) -> bool;
 }

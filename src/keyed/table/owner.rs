@@ -246,10 +246,6 @@ impl<K: Shareable, B: Body<K>> Owner for Table<K, B> {
         self.context()
     }
 
-    fn held(&self, locals: &Locals<Self>) -> usize {
-        locals.resident() + self.drop_queue.len() * FREED_AT_ONCE
-    }
-
     #[inline]
     fn fire(
         &self,

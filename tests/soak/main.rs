@@ -159,20 +159,31 @@ impl World {
 
     fn work(&self, order: Order, churns: bool) {
         while self.steps.load(Relaxed) < order.until {
-            if order.waits_for_sweepers
-                && self
-                    .groups
-                    .iter()
-                    .any(|group| (group.stats)().overdue > self.age)
-            {
-                thread::sleep(Duration::from_millis(1));
-            } else if churns {
-                thread::scope(|scope| scope.spawn(|| self.batch(order.tick)).join().unwrap());
+            if order.waits_for_sweepers && !self.wait_for_sweepers(order.until) {
+                break;
+            }
+            if churns {
+                on_new_thread(|| self.batch(order.tick));
             } else {
                 self.batch(order.tick);
             }
         }
         order.done.send(()).unwrap();
+    }
+
+    /// Waits until no store is far overdue, and says whether steps remain before `until`.
+    ///
+    /// It polls from a thread that then exits. A thread that only reads keeps up to 64 spent nodes of the
+    /// epoch collector's queue, 2 KiB each, and those stay on the meters of the stores that allocated them.
+    fn wait_for_sweepers(&self, until: u64) -> bool {
+        let steps_remain = || self.steps.load(Relaxed) < until;
+        let is_behind = |group: &Arc<Group>| (group.stats)().overdue > self.age;
+        on_new_thread(|| {
+            while steps_remain() && self.groups.iter().any(is_behind) {
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        steps_remain()
     }
 
     /// Has the crew work for that many lives of an entry.
@@ -279,6 +290,10 @@ impl World {
         }
         figures.sample(Phase::Idle, &self.groups);
     }
+}
+
+fn on_new_thread(work: impl FnOnce() + Send) {
+    thread::scope(|scope| scope.spawn(work).join().unwrap());
 }
 
 /// Runs at least three rounds, and begins none after `length`.

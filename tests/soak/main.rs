@@ -29,7 +29,7 @@ use fastrand::Rng;
 use transom::{Delivery, ManualClock};
 
 use common::kit::Kind;
-use common::{alone, at, secs, sized};
+use common::{alone, at, on_threads, secs, sized};
 use figures::Figures;
 use group::Group;
 use sweeping::SweptBy;
@@ -163,7 +163,7 @@ impl World {
                 break;
             }
             if churns {
-                on_new_thread(|| self.batch(order.tick));
+                on_threads(1, |_| self.batch(order.tick));
             } else {
                 self.batch(order.tick);
             }
@@ -178,7 +178,7 @@ impl World {
     fn wait_for_sweepers(&self, until: u64) -> bool {
         let steps_remain = || self.steps.load(Relaxed) < until;
         let is_behind = |group: &Arc<Group>| (group.stats)().overdue > self.age;
-        on_new_thread(|| {
+        on_threads(1, |_| {
             while steps_remain() && self.groups.iter().any(is_behind) {
                 thread::sleep(Duration::from_millis(1));
             }
@@ -290,10 +290,6 @@ impl World {
         }
         figures.sample(Phase::Idle, &self.groups);
     }
-}
-
-fn on_new_thread(work: impl FnOnce() + Send) {
-    thread::scope(|scope| scope.spawn(work).join().unwrap());
 }
 
 /// Runs at least three rounds, and begins none after `length`.

@@ -66,7 +66,7 @@ pub(crate) trait Owner: Sized {
         None
     }
 
-    /// Drops about `limit` values from the store's drop queues, and says whether more are there.
+    /// Drops about `limit` values from the store's drop queues, and says whether more are there. Zero only asks.
     fn drop_queued(&self, _local: &mut Local<'_, Self>, _limit: usize) -> bool {
         false
     }

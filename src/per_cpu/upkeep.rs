@@ -100,7 +100,8 @@ impl<O: Owner> Locals<O> {
         if self.shared_debt() > 0 {
             local.owe(self.shared_debt.swap(0, Ordering::Relaxed) as usize);
             // An item of a drop queue may hold any number of values, so the debt is cut only while that is empty.
-            if !owner.drop_queued(local, 0) {
+            let is_queued = owner.drop_queued(local, 0);
+            if !is_queued {
                 let held = || owner.resident(self) + self.unfreed();
                 local.state.pacer.limit_debt(held);
             }

@@ -1,5 +1,7 @@
 //! How the writes of a window or a rollup free the manifests, chunks and time slots that upkeep has retired.
 
+use std::mem;
+
 use super::chunk::{Buffer, drop_queued};
 use super::sizes::{FULL_CHUNK, MAX_CHUNK, MIN_CHUNK};
 use crate::base::time::Timestamp;
@@ -11,14 +13,15 @@ use crate::reclaim::DropQueue;
 ///
 /// It frees a share of the garbage of `local`. If the write `ends_period` it also starts a grace period, and does the
 /// same for one other slot that has gone quiet. Both take cache lines from other cores, so they are not done at every
-/// chunk. Freeing leaves values in drop queues. `drop_values` drops up to a number of those, and says
-/// whether more are there.
-pub(crate) fn free_share<O: Owner>(
+/// chunk. Freeing leaves values in the store's drop `queues`. Unless their destructors are left to sweeps,
+/// `drop_values` drops up to a number of those, and says whether more are there.
+pub(crate) fn free_share<'a, O: Owner, V: 'a>(
     owner: &O,
     locals: &Locals<O>,
     mut local: Local<'_, O>,
     writes: usize,
     ends_period: bool,
+    queues: impl Iterator<Item = &'a DropQueue<Buffer<V>>>,
     drop_values: impl FnOnce(&mut Local<'_, O>, usize) -> bool,
 ) -> bool {
     let (context, mut remains) = (owner.context(), false);
@@ -43,7 +46,13 @@ pub(crate) fn free_share<O: Owner>(
             local.note_writes(1);
             locals.visit(&mut local, Timestamp::MIN, 0, free);
         }
-        drop_values(&mut local, pacer::batch_budget(writes))
+        let may_drop = context.is_inline() || !mem::needs_drop::<V>();
+        let is_queued = may_drop && drop_values(&mut local, pacer::batch_budget(writes));
+        if is_queued {
+            // Of every queue, since `drop_values` may stay at one for as long as that is refilled.
+            queues.for_each(|queue| drop_extra(owner, &mut local, queue));
+        }
+        is_queued
     });
     // A thread that is stalled while pinned gets as many chances to run under long chunks as under short ones.
     local.give_way(1 + writes.min(MAX_CHUNK) / MIN_CHUNK);
@@ -52,11 +61,7 @@ pub(crate) fn free_share<O: Owner>(
 
 /// Drops a share of the buffers in `queue`, if that is long. Nested writes drop nothing, so without this they
 /// could fill it faster than the usual budget drains it.
-pub(crate) fn drop_extra<O: Owner, V>(
-    owner: &O,
-    local: &mut Local<'_, O>,
-    queue: &DropQueue<Buffer<V>>,
-) {
+fn drop_extra<O: Owner, V>(owner: &O, local: &mut Local<'_, O>, queue: &DropQueue<Buffer<V>>) {
     for _ in 0..pacer::with_extra_for(queue.len(), 0) {
         drop_queued(queue, &mut local.retired().spares, owner.context(), &mut 1);
     }

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Barrier, OnceLock};
+use std::sync::{Arc, Barrier};
 use std::thread;
 
-use transom::{Delivery, ManualClock, WeakHandle, Window, WindowBuilder};
+use transom::{Delivery, ManualClock, Window, WindowBuilder};
 
-use crate::common::{Meter, Tracked, Tracker, alone, at, secs};
+use crate::common::{self, Listener, Meter, Tracked, Tracker, alone, at, secs};
 use crate::values;
 
 /// A window whose listener is given the window.
@@ -15,14 +15,8 @@ fn reentrant(
     builder: WindowBuilder<u64>,
     listener: impl Fn(&Window<u64>, u64) + Send + Sync + 'static,
 ) -> Window<u64> {
-    let own = Arc::new(OnceLock::<WeakHandle<Window<u64>>>::new());
-    let seen = Arc::clone(&own);
-    let builder = builder.on_remove(move |notice| {
-        listener(&seen.get().unwrap().upgrade().unwrap(), *notice.value())
-    });
-    let window = builder.build().unwrap();
-    own.set(window.downgrade()).unwrap();
-    window
+    let build = |left: Listener| builder.on_remove(move |notice| left(*notice.value()));
+    common::reentrant(|left| build(left).build().unwrap(), listener)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Inserts, and the fold that the one which finds its chunk full pays for.
 
-use std::mem;
+use std::iter;
 use std::sync::Arc;
 
 use super::engine::RollupSeries;
@@ -14,7 +14,7 @@ use crate::base::time::Timestamp;
 use crate::per_cpu::{Local, Owner, Pool, nesting, pacer};
 use crate::reclaim::{self, Atomic, Weight};
 use crate::series::chunk::{Buffer, ChunkWriter, Prefix};
-use crate::series::garbage::{drop_extra, free_share};
+use crate::series::garbage::free_share;
 use crate::series::sizes::{FULL_CHUNK, MIN_CHUNK};
 use crate::series::writer::{ShardClaim, Sharded};
 
@@ -120,15 +120,9 @@ impl<V: Send + Sync + 'static, S: Summary<V>> RollupSeries<V, S> {
 
     /// Frees the share of garbage of this many `writes`, and says whether it left any that it could have freed.
     fn free(&self, shard: usize, writes: usize) -> bool {
-        let drop_values = |local: &mut Local<'_, Self>, limit| {
-            if mem::needs_drop::<V>() && !self.context.is_inline() {
-                return false;
-            }
-            drop_extra(self, local, &self.drop_queue);
-            self.drop_queued(local, limit)
-        };
-        let local = self.locals.claim_for(shard);
-        free_share(self, &self.locals, local, writes, true, drop_values)
+        let drop_values = |local: &mut Local<'_, Self>, limit| self.drop_queued(local, limit);
+        let (local, queues) = (self.locals.claim_for(shard), iter::once(&*self.drop_queue));
+        free_share(self, &self.locals, local, writes, true, queues, drop_values)
     }
 
     /// Folds the shard's chunk, and gives it one with room for `n`.

@@ -11,7 +11,6 @@
 //! adds entries faster than they leave.
 
 use std::convert::Infallible;
-use std::mem;
 
 use super::compactor::{CHUNKS_PER_STEP, Compactor, SealScope};
 use super::engine::Series;
@@ -25,7 +24,7 @@ use crate::per_cpu::{Departure, Local, Owner, nesting};
 use crate::reclaim::{self, RetireList};
 use crate::series::Value;
 use crate::series::chunk::drop_queued;
-use crate::series::garbage::{drop_extra, free_share};
+use crate::series::garbage::free_share;
 use crate::series::tree::Grain;
 
 /// There is one survey for each this many shards that trim. Fewer would let the published cut fall behind, and
@@ -182,29 +181,22 @@ impl<V: Value> Series<V> {
     fn free(&self, compactor: Compactor<'_, V>, shard: usize, writes: usize, task: Task) -> bool {
         let ends_period = task == Task::Trim;
         let drop_values = |local: &mut Local<'_, Self>, mut limit| {
-            if mem::needs_drop::<V>() && !self.context().is_inline() {
-                return false;
-            }
             let other = local.scratch().drop_queues.turn(self.shards.drop_queues());
             let remains = self.empty_queue(shard, local, &mut limit)
                 || (ends_period && self.empty_queue(other, local, &mut limit));
             if ends_period && !remains {
                 local.scratch().drop_queues.move_on();
             }
-            if remains {
-                // Of every queue, since the turn stays at one for as long as that is refilled.
-                for queue in 0..self.shards.drop_queues() {
-                    drop_extra(self, local, &self.shards.get(queue).drop_queue);
-                }
-            }
             remains
         };
+        let queues = (0..self.shards.drop_queues()).map(|n| &*self.shards.get(n).drop_queue);
         free_share(
             self,
             &self.locals,
             compactor.local,
             writes,
             ends_period,
+            queues,
             drop_values,
         )
     }

@@ -9,7 +9,7 @@ use super::pacer::MAX_BUDGET;
 use super::status::Status;
 use super::sweep_limit::SweepLimit;
 use super::upkeep::ITEMS_PER_WRITE;
-use crate::base::sync::Ordering;
+use crate::base::sync::{self, Ordering};
 use crate::base::time::Timestamp;
 
 /// A listener's write can move a timer that stands for many entries to another slot, so a sweep looks again.
@@ -83,13 +83,26 @@ impl<O: Owner> Locals<O> {
         }
     }
 
-    /// Frees all garbage that no other thread is reading or holding, and gives back the spares.
-    pub(crate) fn flush(&self, owner: &O) {
+    /// The number to give [`claim_for`](Self::claim_for) for the slot that has the least garbage.
+    ///
+    /// One thread at a time frees a slot's garbage. So what sweeps retire during a stall should be spread over
+    /// the slots, and afterwards they should leave the fullest to the writes.
+    pub(crate) fn emptiest(&self) -> usize {
+        let slots = self.pool.iter().take(sync::cores()).enumerate();
+        let emptiest = slots.min_by_key(|(_, status)| status.unfreed.load(Ordering::Relaxed));
+        emptiest.map_or(0, |(index, _)| index)
+    }
+
+    /// Does [`Local::flush`] in each slot that nobody holds, and gives back the spares of those that it empties.
+    /// Says whether more could be freed.
+    pub(crate) fn flush(&self, owner: &O, entries: usize) -> bool {
+        let mut remains = false;
         for mut local in self.claim_each(Status::needs_visit) {
-            local.retired().flush(usize::MAX, owner.context());
+            remains |= local.flush(owner, entries);
             local.retired().shrink_if_empty();
             local.write_off_debt();
         }
+        remains
     }
 
     /// Reports the departures in free slots' outboxes, as far as what is `left` of a sweep goes. Says whether any remain.
@@ -160,15 +173,23 @@ impl<O: Owner> Local<'_, O> {
             || (left.entries == 0 && may_purge)
     }
 
-    /// Frees more than that many `entries` can have left, and says whether more could be freed. It has a
+    /// Flushes and drops queued values for that many `entries`, and says whether more could be freed. It has a
     /// budget of its own, since notices that never end would otherwise leave it none.
     fn free_garbage(&mut self, owner: &O, entries: usize) -> bool {
-        let budget = entries.saturating_mul(ITEMS_PER_WRITE);
         owner.drop_queued(self, entries);
-        let freed = self.retired().flush(budget, owner.context());
+        let remains = self.flush(owner, entries);
         // Freeing a large key pushes most of its values onto a drop queue.
         let is_queued = owner.drop_queued(self, entries);
         self.retired().shrink_if_empty();
-        is_queued || (freed == budget && self.retired().has_reclaimable())
+        is_queued || remains
+    }
+
+    /// Frees more garbage than that many `entries` can have left, and says whether more could be freed.
+    ///
+    /// No write can free a slot's garbage while a sweep holds the slot. So without this limit, a sweeper that gets
+    /// little of a core would keep a stall's garbage from the writes.
+    pub(crate) fn flush(&mut self, owner: &O, entries: usize) -> bool {
+        let (budget, retired) = (entries.saturating_mul(ITEMS_PER_WRITE), self.retired());
+        budget > 0 && retired.flush(budget, owner.context()) == budget && retired.has_reclaimable()
     }
 }

@@ -2,7 +2,7 @@
 
 use transom::{ManualClock, Rollup, Summary, Timestamp, TtlMap, Window};
 
-use crate::blocked::while_pinned;
+use crate::blocked::{block, while_blocked, while_pinned};
 use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
 use crate::common::kit::Kind;
 use crate::common::{Tracked, Tracker, alone, for_each_seed, secs, sized};
@@ -68,6 +68,64 @@ fn after_a_stall_sweeps_free_its_garbage() {
             let left = churn.footprint();
             (!left.is_near(usual)).then(|| format!("{left:?}"))
         });
+    });
+}
+
+#[test]
+fn after_a_stall_capped_sweeps_free_its_garbage_a_little_at_a_time() {
+    const MOST_AT_ONCE: u64 = 32;
+    alone(|| {
+        after_a_stall(|churn, usual| {
+            let (unfreed, mut most) = (|| churn.store.stats().unfreed, 0);
+            for _ in 0..10 * STALL {
+                let before = unfreed();
+                if before == 0 {
+                    break;
+                }
+                churn.meter.watch(|| churn.store.sweep_at_most(1));
+                most = most.max(before.saturating_sub(unfreed()));
+            }
+            let left = churn.footprint();
+            (most > MOST_AT_ONCE || !left.is_near(usual))
+                .then(|| format!("{most} freed at once, and {left:?} left"))
+        });
+    });
+}
+
+#[test]
+fn after_a_stall_a_loop_of_capped_sweeps_ends_only_when_a_window_has_freed_all() {
+    alone(|| {
+        let window = Window::builder().max_len(10).build().unwrap();
+        while_pinned(|| (0..STALL).for_each(|n| window.insert(n)));
+        assert!(window.stats().unfreed > 50, "the thread was not pinned");
+        while window.sweep_at_most(1) {}
+        assert_eq!(window.stats().unfreed, 0);
+    });
+}
+
+#[test]
+fn a_sweep_that_stops_after_a_stall_leaves_a_windows_garbage_to_the_writes() {
+    const HELD_UP: u64 = 20_000;
+    alone(|| {
+        let (tracker, clock) = (Tracker::new(), ManualClock::default());
+        let builder = Window::builder().max_len(100).max_age(secs(1));
+        let builder = builder.clock(clock.clone()).on_remove(|_| block());
+        let window = builder.build().unwrap();
+        let (mut busy, mut quiet) = (window.writer(), window.writer());
+        (0..1_000).for_each(|n| quiet.insert(tracker.make(n)));
+        let mut write = |n| busy.insert(tracker.make(n));
+        while_pinned(|| (0..HELD_UP).for_each(&mut write));
+        assert!(tracker.live() > HELD_UP, "the thread was not pinned");
+
+        clock.advance(secs(1));
+        let left = while_blocked(
+            || _ = window.sweep_at_most(1),
+            || {
+                (0..HELD_UP / 4).for_each(write);
+                tracker.live()
+            },
+        );
+        assert!(left < HELD_UP / 10, "{left} values are alive");
     });
 }
 

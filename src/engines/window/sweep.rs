@@ -1,4 +1,4 @@
-//! The sweep, which trims every shard and frees all that it can.
+//! The sweep, which trims every shard and frees the garbage of every slot.
 
 use super::compactor::Compactor;
 use super::engine::Series;
@@ -18,7 +18,7 @@ impl<V: Value> Series<V> {
         nesting::enter(self.context(), || {
             let mut left = limit;
             let has_parcels = self.locals.deliver_at_most(self, &mut left);
-            let mut compactor = Compactor::new(self, 0);
+            let mut compactor = Compactor::new(self, self.locals.emptiest());
             let unreported = self.trim_in_steps(&mut compactor, left) || has_parcels;
             if limit == SweepLimit::NONE && self.reporter.is_watched(Cause::Overflow) {
                 // A listener's own writes and trims may have pushed more out. One that always does
@@ -28,17 +28,24 @@ impl<V: Value> Series<V> {
             if !unreported {
                 compactor.unlist_empty(self.shards.listed_now());
             }
-            let mut local = compactor.local;
-            local.retired().flush(usize::MAX, self.context());
-            self.locals.flush(self);
-            // Each merge leaves a copy of a late entry to drop, and an entry is merged a logarithmic
-            // number of times. At one drop for each report, a busy sweeper would fall ever further behind.
-            const DROPS_PER_ENTRY: usize = 16;
-            let drops = limit.entries.saturating_mul(DROPS_PER_ENTRY);
-            let is_queued = self.drop_queued(&mut local, drops);
-            local.retired().shrink_if_empty();
-            is_queued || unreported
+            self.free_garbage(compactor, limit.entries) || unreported
         })
+    }
+
+    /// Ends a sweep of that many `entries`, and says whether more could be freed. It holds one slot at a time, so
+    /// that writes can free the garbage of the others.
+    fn free_garbage(&self, mut compactor: Compactor<'_, V>, entries: usize) -> bool {
+        // Each merge leaves a copy of a late entry to drop, and an entry is merged a logarithmic
+        // number of times. At one drop for each report, a busy sweeper would fall ever further behind.
+        const DROPS_PER_ENTRY: usize = 16;
+        // Its own slot comes first, since releasing that with new garbage would wake the sweepers again.
+        compactor.local.flush(self, entries);
+        drop(compactor);
+        let remains = self.locals.flush(self, entries);
+        let mut local = self.locals.claim_for(self.locals.emptiest());
+        let is_queued = self.drop_queued(&mut local, entries.saturating_mul(DROPS_PER_ENTRY));
+        local.retired().shrink_if_empty();
+        is_queued || remains
     }
 
     /// Trims until the sweep's limit is reached, and says whether dead entries remain. A trim reports all that it

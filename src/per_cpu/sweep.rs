@@ -86,7 +86,7 @@ impl<O: Owner> Locals<O> {
     /// The number to give [`claim_for`](Self::claim_for) for the slot that has the least garbage.
     ///
     /// One thread at a time frees a slot's garbage. So what sweeps retire during a stall should be spread over
-    /// the slots, and afterwards they should leave the fullest to the writes.
+    /// the slots, and afterwards sweeps should leave the fullest to the writes.
     pub(crate) fn emptiest(&self) -> usize {
         let slots = self.pool.iter().take(sync::cores()).enumerate();
         let emptiest = slots.min_by_key(|(_, status)| status.unfreed.load(Ordering::Relaxed));
@@ -184,7 +184,7 @@ impl<O: Owner> Local<'_, O> {
         is_queued || remains
     }
 
-    /// Frees more garbage than that many `entries` can have left, and says whether more could be freed.
+    /// Frees up to [`ITEMS_PER_WRITE`] items of garbage for each of `entries`, and says whether more could be freed.
     ///
     /// No write can free a slot's garbage while a sweep holds the slot. So without this limit, a sweeper that gets
     /// little of a core would keep a stall's garbage from the writes.

@@ -13,14 +13,18 @@ thread_local!(static LINE: Cell<Option<(Sender<()>, Receiver<()>)>> = const { Ce
 pub fn while_blocked<R>(call: impl FnOnce() + Send, work: impl FnOnce() -> R) -> R {
     let ((arrive, arrival), (release, released)) = (mpsc::channel(), mpsc::channel());
     thread::scope(|scope| {
-        scope.spawn(move || {
+        let blocked = scope.spawn(move || {
             LINE.set(Some((arrive, released)));
             call();
         });
         // Dropped on the way out, also by a panic.
-        let _release: Sender<()> = release;
+        let release: Sender<()> = release;
         arrival.recv().expect("the call blocks");
-        work()
+        let result = work();
+        drop(release);
+        // A thread pins once more as it exits, which the end of the scope would not wait for.
+        blocked.join().unwrap();
+        result
     })
 }
 

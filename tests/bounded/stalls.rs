@@ -1,11 +1,11 @@
 //! A thread that stays pinned holds up all freeing. Once it moves on, nothing of the stall remains.
 
-use transom::{ManualClock, Rollup, Summary, Timestamp, TtlMap, Window};
+use transom::{Delivery, ManualClock, Rollup, Summary, Timestamp, TtlMap, Window};
 
 use crate::blocked::{block, while_blocked, while_pinned};
 use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
 use crate::common::kit::Kind;
-use crate::common::{Tracked, Tracker, alone, for_each_seed, secs, sized};
+use crate::common::{Meter, Tracked, Tracker, alone, for_each_seed, secs, sized};
 use crate::system::yields_in;
 
 /// The writes that each store takes during the stall.
@@ -100,6 +100,33 @@ fn after_a_stall_a_loop_of_capped_sweeps_ends_only_when_a_window_has_freed_all()
         assert!(window.stats().unfreed > 50, "the thread was not pinned");
         while window.sweep_at_most(1) {}
         assert_eq!(window.stats().unfreed, 0);
+    });
+}
+
+#[test]
+fn a_sweep_gives_back_what_a_windows_sweeps_took_during_a_stall() {
+    alone(|| {
+        // These vary which slot the last sweep works in.
+        for (shards, stall) in [(2, 5_000), (2, 5_001), (4, 5_000), (4, 5_001)] {
+            let meter = Meter::new();
+            let builder = Window::builder().max_len(10).delivery(Delivery::OnSweep);
+            let window = builder.on_remove(|_| {}).build().unwrap();
+            meter.watch(|| {
+                let mut writers: Vec<_> = (0..shards).map(|_| window.writer()).collect();
+                (0..8_000).for_each(|n| writers[n % shards].insert(n));
+                drop(writers);
+                window.sweep();
+            });
+            let usual = meter.live();
+            let write_and_sweep = |n| {
+                window.insert(n);
+                window.sweep_at_most(256);
+            };
+            while_pinned(|| meter.watch(|| (0..stall).for_each(write_and_sweep)));
+            meter.watch(|| window.sweep());
+            let left = meter.live();
+            assert!(left < usual + (32 << 10), "{left} bytes, against {usual}");
+        }
     });
 }
 

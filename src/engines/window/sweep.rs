@@ -38,8 +38,10 @@ impl<V: Value> Series<V> {
         // Each merge leaves a copy of a late entry to drop, and an entry is merged a logarithmic
         // number of times. At one drop for each report, a busy sweeper would fall ever further behind.
         const DROPS_PER_ENTRY: usize = 16;
-        // Its own slot comes first, since releasing that with new garbage would wake the sweepers again.
+        // Releasing the sweep's own slot with new garbage would wake the sweepers again. If this leaves any,
+        // that slot has another turn with the others.
         compactor.local.flush(self, entries);
+        compactor.local.retired().shrink_if_empty();
         drop(compactor);
         let remains = self.locals.flush(self, entries);
         let mut local = self.locals.claim_for(self.locals.emptiest());

@@ -28,26 +28,17 @@ impl<V: Value> Series<V> {
             if !unreported {
                 compactor.unlist_empty(self.shards.listed_now());
             }
-            self.free_garbage(compactor, limit.entries) || unreported
+            let mut local = compactor.local;
+            let has_garbage =
+                local.flush(self, limit.entries) | self.locals.flush(self, limit.entries);
+            // Each merge leaves a copy of a late entry to drop, and an entry is merged a logarithmic
+            // number of times. At one drop for each report, a busy sweeper would fall ever further behind.
+            const DROPS_PER_ENTRY: usize = 16;
+            let drops = limit.entries.saturating_mul(DROPS_PER_ENTRY);
+            let is_queued = self.drop_queued(&mut local, drops);
+            local.retired().shrink_if_empty();
+            has_garbage || is_queued || unreported
         })
-    }
-
-    /// Ends a sweep of that many `entries`, and says whether more could be freed. It holds one slot at a time, so
-    /// that writes can free the garbage of the others.
-    fn free_garbage(&self, mut compactor: Compactor<'_, V>, entries: usize) -> bool {
-        // Each merge leaves a copy of a late entry to drop, and an entry is merged a logarithmic
-        // number of times. At one drop for each report, a busy sweeper would fall ever further behind.
-        const DROPS_PER_ENTRY: usize = 16;
-        // Releasing the sweep's own slot with new garbage would wake the sweepers again. If this leaves any,
-        // that slot has another turn with the others.
-        compactor.local.flush(self, entries);
-        compactor.local.retired().shrink_if_empty();
-        drop(compactor);
-        let remains = self.locals.flush(self, entries);
-        let mut local = self.locals.claim_for(self.locals.emptiest());
-        let is_queued = self.drop_queued(&mut local, entries.saturating_mul(DROPS_PER_ENTRY));
-        local.retired().shrink_if_empty();
-        is_queued || remains
     }
 
     /// Trims until the sweep's limit is reached, and says whether dead entries remain. A trim reports all that it

@@ -16,6 +16,11 @@ const HELD_UP: usize = 2 << 20;
 /// A thread's shard of a rollup keeps an open chunk until a sweep takes it. That is 1,024 entries, each with a
 /// timestamp and a boxed number, and beside a rollup's small steady size it shows.
 const OPEN_CHUNK: usize = 24 << 10;
+/// A store adds a slot, and keeps it, when more threads than ever before have lost their cores inside its calls.
+/// That can first happen in any round. An empty slot takes about this much.
+const SLOT: usize = 5 << 10;
+/// The slots that a busy store has from its first round.
+const FIRST_SLOTS: usize = 8;
 /// The most that a store of about 60 entries may take.
 const SMALL: usize = 300_000;
 /// The phases in which writes can trim and free, under steady load.
@@ -183,12 +188,13 @@ impl Figures {
         assert!(trimmed < self.resident.median(Phase::Burst) / 2);
     }
 
-    /// The end of the run takes no more memory than its beginning.
+    /// The end of the run takes no more memory than its beginning, apart from a slot for each thread.
     pub fn assert_flat(&self) {
+        let added_slots = self.threads.saturating_sub(FIRST_SLOTS) * SLOT / self.stores;
         for series in self.all() {
             let (name, (early, late)) = (&series.name, series.early_and_late(Phase::Idle));
             assert!(
-                late <= early + early / 4 + SLACK,
+                late <= early + early / 4 + SLACK + added_slots,
                 "{name} grew from {early} to {late} bytes"
             );
         }

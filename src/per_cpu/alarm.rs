@@ -26,6 +26,9 @@ pub(crate) struct Alarm {
     /// What the last sweep that a caller asked for left undone, for a task that waits to sweep again.
     #[cfg(feature = "tokio")]
     pub(crate) leftover: crate::base::sync::RelaxedU64,
+    /// When a task began to wait for a sweep's work, until a wait ends. No write or read takes this lock.
+    #[cfg(feature = "tokio")]
+    pub(crate) waiting_since: std::sync::Mutex<Option<tokio::time::Instant>>,
 }
 
 impl Alarm {
@@ -36,6 +39,8 @@ impl Alarm {
             sweepers: RcuCell::new(Vec::new()),
             #[cfg(feature = "tokio")]
             leftover: 0.into(),
+            #[cfg(feature = "tokio")]
+            waiting_since: None.into(),
         }
     }
 

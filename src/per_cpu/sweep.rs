@@ -94,7 +94,7 @@ impl<O: Owner> Locals<O> {
     }
 
     /// Does [`Local::flush`] in each slot that nobody holds, and gives back the spares of those that it empties.
-    /// Says whether more could be freed.
+    /// It also writes off their debts. Says whether more could be freed.
     pub(crate) fn flush(&self, owner: &O, entries: usize) -> bool {
         let mut remains = false;
         for mut local in self.claim_each(Status::needs_visit) {

@@ -1,5 +1,7 @@
 //! Waiting for a sweep's work.
 
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use tokio::time::{Instant, advance, sleep, timeout};
@@ -9,9 +11,18 @@ use transom::{
 
 use crate::Task;
 use crate::common::kit::{self, Kind, Setup};
-use crate::common::{Tracker, alone, secs};
+use crate::common::{Stalling, Tracker, alone, secs};
 
 const MILLI: Duration = Duration::from_millis(1);
+
+/// Runs `test` in a process of its own, where no other test's thread holds up freeing.
+fn alone_with_time_paused(test: impl Future<Output = ()>) {
+    alone(|| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(test);
+    });
+}
 
 /// Sweeps whenever it is due, until an entry has gone. Returns when that was, and the number of sweeps.
 async fn sweep_until_gone(store: &dyn kit::Swept) -> (Duration, u32) {
@@ -165,11 +176,9 @@ fn the_loop_frees_garbage_whatever_the_notices_take() {
         let write = |n| _ = (queue.push(tracker.make(n)), queue.pop());
         assert_the_loop_frees(&queue, tracker, write).await;
     };
-    alone(|| {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(check(false));
-        runtime.block_on(check(true));
+    alone_with_time_paused(async {
+        check(false).await;
+        check(true).await;
     });
 }
 
@@ -193,9 +202,75 @@ fn a_loop_that_drops_due_for_each_message_still_frees_garbage() {
             assert!(tracker.live() <= 200, "after {count} messages");
         }
     };
-    alone(|| {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(serve());
+    alone_with_time_paused(serve());
+}
+
+/// Runs the manual's loop for `span`, in a `select!` that drops `due` once a `period`. Returns the number of sweeps.
+async fn sweep_between_messages(store: &dyn kit::Swept, period: Duration, span: Duration) -> u32 {
+    let (end, mut sweeps) = (Instant::now() + span, 0);
+    let mut messages = tokio::time::interval(period);
+    while Instant::now() < end {
+        tokio::select! {
+            () = store.due() => {
+                store.sweep_at_most(100);
+                sweeps += 1;
+            }
+            _ = messages.tick() => {}
+        }
+    }
+    sweeps
+}
+
+#[test]
+fn a_loop_that_keeps_dropping_due_frees_the_last_value_of_a_quiet_store() {
+    alone_with_time_paused(async {
+        let tracker = Tracker::new();
+        let builder = TtlMap::builder().expire_after_write(secs(3_600));
+        let map = builder.delivery(Delivery::OnSweep).build().unwrap();
+        map.insert(0, tracker.make(0));
+        map.insert(0, tracker.make(1));
+        assert_eq!(tracker.live(), 2);
+        let sweeps = sweep_between_messages(&map, MILLI, 30 * MILLI).await;
+        assert_eq!((tracker.live(), sweeps), (1, 1));
+    });
+}
+
+/// Stops a thread inside a read, which holds up all freeing until the function that this returns is called.
+fn stop_a_reader() -> impl FnOnce() {
+    let ((stops, stopped), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
+    let reader = thread::spawn(move || {
+        let builder = Window::<u8>::builder().max_age(secs(1));
+        let window = builder
+            .clock(Stalling(ManualClock::default()))
+            .build()
+            .unwrap();
+        Stalling::during_next_reading(move || {
+            stops.send(()).unwrap();
+            resumed.recv().unwrap()
+        });
+        assert!(window.read().is_empty());
+    });
+    stopped.recv().unwrap();
+    move || {
+        resume.send(()).unwrap();
+        reader.join().unwrap();
+    }
+}
+
+#[test]
+fn a_loop_that_keeps_dropping_due_frees_what_a_stall_held_up() {
+    alone_with_time_paused(async {
+        for period in [MILLI, 25 * MILLI, 700 * MILLI] {
+            let builder = TtlMap::builder().expire_after_write(secs(3_600));
+            let map = builder.clock(TokioClock::new()).build().unwrap();
+            let resume = stop_a_reader();
+            (0..5_000).for_each(|n| map.insert(n % 10, n.to_string()));
+            let sweeps = sweep_between_messages(&map, period, secs(5)).await;
+            assert!(sweeps <= 10, "{period:?}: {sweeps} sweeps of a stall");
+            assert!(map.stats().unfreed > 4_000, "{period:?}");
+            resume();
+            sweep_between_messages(&map, period, 1_100 * MILLI).await;
+            assert_eq!(map.stats().unfreed, 0, "{period:?}");
+        }
     });
 }

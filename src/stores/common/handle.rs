@@ -161,8 +161,9 @@ macro_rules! store_handle {
                 /// memory awaits freeing.
                 ///
                 /// It may return early, does so after a second at most, and always yields. It can be
-                /// dropped at any time. `loop { store.due().await; store.sweep_at_most(n); .. }` is a
-                /// sweeper that does no more than the rest of its loop keeps up with.
+                /// dropped at any time, and the next call goes on with its wait.
+                /// `loop { store.due().await; store.sweep_at_most(n); .. }` is a sweeper that does no more
+                /// than the rest of its loop keeps up with.
                 ///
                 /// It returns within about 10 ms of a write that leaves something to free, and at once after a
                 /// sweep that stopped at its limit.

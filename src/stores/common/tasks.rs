@@ -2,13 +2,13 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::task::yield_now;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Engine;
 use crate::base::report::Context;
@@ -24,8 +24,6 @@ pub(crate) const LONG_NAP: Duration = Duration::from_secs(1);
 const HELD_UP: Duration = Duration::from_millis(10);
 /// How long `due` lets garbage gather. Without a wait, a busy store would be swept for every write.
 const GATHER: Duration = Duration::from_millis(10);
-/// With this much new garbage `due` does not wait. A `due` that is dropped again and again never ends its wait.
-const GATHERED: u64 = 64;
 /// In `Alarm::leftover`, for a sweep that stopped at its limit. Otherwise that has what it could not free.
 const WORK_REMAINS: u64 = u64::MAX;
 
@@ -57,13 +55,27 @@ pub(crate) fn note_sweep(store: &dyn Engine, remains: bool) {
 }
 
 /// Waits until a sweep of `store` has something to do, or for [`LONG_NAP`].
+///
+/// A call that is dropped leaves its wait for the next to go on with. If each began anew, a `select!` that has
+/// other work would never wait long enough to sweep for garbage.
 pub(crate) async fn due(store: &dyn Engine) {
     yield_now().await;
+    let since = || (store.alarm().waiting_since.lock()).unwrap_or_else(PoisonError::into_inner);
+    let waited = since().get_or_insert_with(Instant::now).elapsed();
+    if waited < LONG_NAP {
+        _ = timeout(LONG_NAP - waited, await_work(store, waited)).await;
+    }
+    *since() = None;
+}
+
+/// Waits until a sweep of `store` has something to do. Calls that were dropped have already `waited` for that.
+async fn await_work(store: &dyn Engine, waited: Duration) {
     let (context, alarm) = (store.context(), store.alarm());
     let leftover = alarm.leftover.load(Ordering::Relaxed);
+    let garbage_has_changed = || store.unfreed() as u64 != leftover;
     if leftover == WORK_REMAINS {
         return alarm.leftover.store(0, Ordering::Relaxed);
-    } else if store.unfreed() as u64 >= leftover + GATHERED {
+    } else if waited >= GATHER && garbage_has_changed() {
         return;
     } else if store.next_deadline().has_passed(context.now()) {
         if !store.sweep_at_most(SweepLimit::entries(0)) {
@@ -77,23 +89,20 @@ pub(crate) async fn due(store: &dyn Engine) {
     alarm.subscribe(&wake);
     let latest = Span::from(LONG_NAP).after(context.now());
     let next = || store.next_deadline().min(latest);
-    let work = async {
-        // After each `set`, it looks again: a write that came before the alarm was set did not ring it.
-        loop {
+    // After each `set`, it looks again: a write that came before the alarm was set did not ring it.
+    loop {
+        if store.unfreed() == 0 {
+            alarm.set(Deadline::NEVER);
             if store.unfreed() == 0 {
-                alarm.set(Deadline::NEVER);
-                if store.unfreed() == 0 {
-                    sleep_until_rung(context, next(), &rung).await;
-                }
-            }
-            alarm.set(next());
-            let woken = timeout(GATHER, sleep_until_rung(context, next(), &rung)).await;
-            if woken.is_ok() || store.unfreed() as u64 != leftover {
-                return;
+                sleep_until_rung(context, next(), &rung).await;
             }
         }
-    };
-    _ = timeout(LONG_NAP, work).await;
+        alarm.set(next());
+        let woken = timeout(GATHER, sleep_until_rung(context, next(), &rung)).await;
+        if woken.is_ok() || garbage_has_changed() {
+            return;
+        }
+    }
 }
 
 async fn sleep_until_rung(context: &Context, deadline: Deadline, rung: &Notify) {

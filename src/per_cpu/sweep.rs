@@ -189,7 +189,7 @@ impl<O: Owner> Local<'_, O> {
     /// No write can free a slot's garbage while a sweep holds the slot. So without this limit, a sweeper that gets
     /// little of a core would keep a stall's garbage from the writes.
     pub(crate) fn flush(&mut self, owner: &O, entries: usize) -> bool {
-        let (budget, retired) = (entries.saturating_mul(ITEMS_PER_WRITE), self.retired());
-        budget > 0 && retired.flush(budget, owner.context()) == budget && retired.has_reclaimable()
+        let budget = entries.saturating_mul(ITEMS_PER_WRITE);
+        budget > 0 && self.retired().sweep(budget, owner.context())
     }
 }

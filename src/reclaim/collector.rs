@@ -10,6 +10,7 @@ pub(crate) struct Guard(crossbeam_epoch::Guard);
 
 #[cfg(not(crossbeam_loom))]
 mod imp {
+    use std::cell::Cell;
     use std::sync::LazyLock;
 
     use crossbeam_epoch::{Collector, LocalHandle};
@@ -32,6 +33,13 @@ mod imp {
         THREADS.fetch_add(1, Ordering::Relaxed);
         Handle(COLLECTOR.register())
     });
+
+    thread_local!(static COLLECTED: Cell<usize> = const { Cell::new(0) });
+
+    pub(super) fn add_collected(more: usize) -> usize {
+        COLLECTED.set(COLLECTED.get() + more);
+        COLLECTED.get()
+    }
 
     pub(super) fn threads() -> usize {
         THREADS.load(Ordering::Relaxed) as usize
@@ -67,6 +75,10 @@ mod imp {
 mod imp {
     pub(super) use crossbeam_epoch::{default_collector as collector, is_pinned, pin};
 
+    pub(super) fn add_collected(_: usize) -> usize {
+        0
+    }
+
     pub(super) fn threads() -> usize {
         1
     }
@@ -91,6 +103,20 @@ pub(super) fn threads() -> usize {
     imp::threads()
 }
 
+/// How many deferred functions this thread has run. crossbeam-epoch does not say, so each drops a [`Tally`].
+pub(super) fn collected() -> usize {
+    imp::add_collected(0)
+}
+
+/// Counts in [`collected`] as it is dropped.
+pub(crate) struct Tally;
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        imp::add_collected(1);
+    }
+}
+
 impl Guard {
     /// For a skiplist that was built on [`collector`].
     #[cfg(not(crossbeam_loom))]
@@ -102,6 +128,10 @@ impl Guard {
     /// Runs `work` inside some thread's `pin`, once every thread that is now pinned has unpinned. Until a
     /// [`flush`](Self::flush), it waits for this thread's bag of such work to fill.
     pub(super) fn defer(&self, work: impl FnOnce() + Send + 'static) {
+        let work = || {
+            work();
+            drop(Tally);
+        };
         self.0.defer(work);
     }
 

@@ -36,6 +36,8 @@ mod thin;
 
 pub(crate) use address::Address;
 pub(crate) use atomic::{Atomic, Tagged};
+#[cfg(not(crossbeam_loom))]
+pub(crate) use collector::Tally;
 pub(crate) use collector::{Guard, collector, is_pinned, pin};
 pub(crate) use drop_queue::DropQueue;
 pub(crate) use once::OnceBox;

@@ -40,6 +40,9 @@ const FULL_BUDGET_FROM: usize = 128;
 const MAX_STALL: Duration = Duration::from_secs(1);
 /// Two grace periods take four steps, and may queue behind other deferred functions.
 const MAX_STEPS: usize = sized(8, 5);
+/// The deferred functions that even the smallest sweep may run, to reach its grace period. One step can run this
+/// many, so fewer would not show that a stall has left a backlog.
+const MIN_COLLECTED: usize = 512;
 /// Each item of a heavy batch pays for visiting this many threads at each step of a grace period. So
 /// in a process with thousands of threads, heavy values go in batches as full as any others.
 const THREADS_PER_ITEM: usize = 32;
@@ -405,6 +408,26 @@ impl RetireList {
         self.seal();
         self.hurry(self.sealed.len().saturating_sub(1), MAX_STEPS);
         self.free(limit, context)
+    }
+
+    /// Like [`flush`](Self::flush), for a sweep, and says whether more could be freed.
+    ///
+    /// After a stall, a grace period queues behind all that was deferred meanwhile, and a quiet process makes no
+    /// calls that would run that. So this goes on pushing for as long as the collector has functions to run.
+    pub(crate) fn sweep(&mut self, limit: usize, context: &Context) -> bool {
+        self.seal();
+        let start = collector::collected();
+        let is_behind = loop {
+            let before = collector::collected();
+            self.hurry(self.sealed.len().saturating_sub(1), MAX_STEPS);
+            let is_waiting = (self.sealed.back()).is_some_and(|batch| !batch.waits_for.is_over());
+            if !is_waiting || collector::collected() == before {
+                break false;
+            } else if collector::collected() - start >= limit.max(MIN_COLLECTED) {
+                break true;
+            }
+        };
+        (self.free(limit, context) == limit && self.has_reclaimable()) || is_behind
     }
 
     /// If no garbage is left, gives back the spares and the list's own memory.

@@ -1,6 +1,6 @@
 //! A thread that stays pinned holds up all freeing. Once it moves on, nothing of the stall remains.
 
-use transom::{Delivery, ManualClock, Rollup, Summary, Timestamp, TtlMap, Window};
+use transom::{Delivery, ManualClock, Rollup, Summary, Timestamp, TtlMap, Window, WindowSet};
 
 use crate::blocked::{block, while_blocked, while_pinned};
 use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
@@ -61,10 +61,7 @@ fn after_a_stall_writes_free_its_garbage_and_seldom_yield() {
 fn after_a_stall_sweeps_free_its_garbage() {
     alone(|| {
         after_a_stall(|churn, usual| {
-            // A set's skiplists leave work in the collector, and each sweep does a part of that first.
-            for _ in 0..STALL / 300 {
-                churn.meter.watch(|| churn.store.sweep_at_most(usize::MAX));
-            }
+            churn.meter.watch(|| churn.store.sweep_at_most(usize::MAX));
             let left = churn.footprint();
             (!left.is_near(usual)).then(|| format!("{left:?}"))
         });
@@ -100,6 +97,33 @@ fn after_a_stall_a_loop_of_capped_sweeps_ends_only_when_a_window_has_freed_all()
         assert!(window.stats().unfreed > 50, "the thread was not pinned");
         while window.sweep_at_most(1) {}
         assert_eq!(window.stats().unfreed, 0);
+    });
+}
+
+#[test]
+fn sweeps_get_past_what_other_stores_left_in_the_collector_during_a_stall() {
+    alone(|| {
+        let window = Window::builder().max_len(10).build().unwrap();
+        let set = WindowSet::builder().max_len(10).build().unwrap();
+        let trim = |n| {
+            window.insert(n);
+            window.trim_to_len(0);
+        };
+        let fill_blocks = |n| (0..64).for_each(|k| _ = set.insert(64 * n + k));
+        for defer in [&trim as &dyn Fn(u64), &fill_blocks] {
+            for limit in [1, 256, usize::MAX] {
+                let map = TtlMap::builder().expire_after_write(secs(3_600));
+                let map = map.build().unwrap();
+                while_pinned(|| {
+                    (0..6_000).for_each(defer);
+                    (0..100).for_each(|n| map.insert(0, n.to_string()));
+                    assert!(!map.sweep_at_most(usize::MAX));
+                });
+                assert!(map.stats().unfreed >= 99, "the thread was not pinned");
+                while map.sweep_at_most(limit) {}
+                assert_eq!(map.stats().unfreed, 0, "with a limit of {limit}");
+            }
+        }
     });
 }
 

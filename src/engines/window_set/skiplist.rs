@@ -16,14 +16,14 @@ use std::ptr::NonNull;
 use crossbeam_skiplist::base::{Entry, SkipList};
 
 use super::entry::{Direction, OrderKey};
-use crate::reclaim::{self, Guard};
+use crate::reclaim::{self, Guard, Tally};
 
 /// Frees some removed nodes. They wait in the collector, which otherwise runs only while calls are being made.
 pub(super) fn collect() {
     reclaim::pin().flush();
 }
 
-pub(super) struct Ordered<V>(SkipList<OrderKey, V>);
+pub(super) struct Ordered<V>(SkipList<OrderKey, (V, Tally)>);
 
 impl<V: Send + 'static> Ordered<V> {
     pub(super) fn new() -> Self {
@@ -33,8 +33,8 @@ impl<V: Send + 'static> Ordered<V> {
     /// Adds a key that has never been in the map. Its value stays at the address returned until the key is
     /// removed, and is freed only after every guard that was taken before that has gone.
     pub(super) fn insert(&self, key: OrderKey, value: V, guard: &Guard) -> NonNull<V> {
-        let node = self.0.get_or_insert(key, value, guard.raw());
-        let address = NonNull::from(node.value());
+        let node = self.0.get_or_insert(key, (value, Tally), guard.raw());
+        let address = NonNull::from(&node.value().0);
         node.release(guard.raw());
         address
     }
@@ -63,7 +63,7 @@ impl<V: Send + 'static> Ordered<V> {
                 (Some(node), Direction::Ascending) => node.next(),
                 (Some(node), Direction::Descending) => node.prev(),
             };
-            last.as_ref().map(|node| (*node.key(), node.value()))
+            last.as_ref().map(|node| (*node.key(), &node.value().0))
         };
         iter::from_fn(step).fuse()
     }

@@ -26,9 +26,8 @@ pub(crate) struct Alarm {
     /// What the last sweep that a caller asked for left undone, for a task that waits to sweep again.
     #[cfg(feature = "tokio")]
     pub(crate) leftover: crate::base::sync::RelaxedU64,
-    /// When a task began to wait for a sweep's work, until a wait ends. No write or read takes this lock.
     #[cfg(feature = "tokio")]
-    pub(crate) waiting_since: std::sync::Mutex<Option<tokio::time::Instant>>,
+    pub(super) waits: super::waits::Waits,
 }
 
 impl Alarm {
@@ -40,7 +39,7 @@ impl Alarm {
             #[cfg(feature = "tokio")]
             leftover: 0.into(),
             #[cfg(feature = "tokio")]
-            waiting_since: None.into(),
+            waits: Default::default(),
         }
     }
 

@@ -35,10 +35,10 @@ mod sweep_limit;
 mod upkeep;
 #[cfg(feature = "tokio")]
 mod waiters;
+#[cfg(feature = "tokio")]
+mod waits;
 pub(crate) mod wheel;
 
-#[cfg(feature = "tokio")]
-pub(crate) use self::alarm::Wake;
 pub(crate) use self::alarm::{Alarm, Bell};
 pub(crate) use self::capacity::{Permit, Shortage};
 pub(crate) use self::locals::{Fired, FiringLimit, Local, Locals, Owner, Refresh, SlotId};
@@ -49,3 +49,5 @@ pub(crate) use self::stock::Amount;
 pub(crate) use self::sweep_limit::SweepLimit;
 #[cfg(feature = "tokio")]
 pub(crate) use self::waiters::Waiters;
+#[cfg(feature = "tokio")]
+pub(crate) use self::waits::Waiting;

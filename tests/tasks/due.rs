@@ -11,7 +11,7 @@ use transom::{
 
 use crate::Task;
 use crate::common::kit::{self, Kind, Setup};
-use crate::common::{Stalling, Tracker, alone, secs};
+use crate::common::{Meter, Stalling, Tracker, alone, secs};
 
 const MILLI: Duration = Duration::from_millis(1);
 
@@ -273,4 +273,58 @@ fn a_loop_that_keeps_dropping_due_frees_what_a_stall_held_up() {
             assert_eq!(map.stats().unfreed, 0, "{period:?}");
         }
     });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_whose_other_branch_is_always_ready_still_sweeps() {
+    let clock = TokioClock::new();
+    for kind in Kind::ALL {
+        let store = kind.build::<u32>(Setup::new(50 * MILLI, &clock));
+        assert!(store.write(1));
+        let mut messages = 0;
+        while store.stats().gone() == 0 {
+            tokio::select! {
+                biased;
+                () = store.due() => {
+                    store.sweep_at_most(100);
+                }
+                () = std::future::ready(()) => {
+                    sleep(MILLI).await;
+                    messages += 1;
+                }
+            }
+            assert!(messages <= 55, "{kind:?}");
+        }
+    }
+}
+
+#[test]
+fn dropping_it_during_a_stall_keeps_no_memory() {
+    alone_with_time_paused(async {
+        let map = Kind::TtlMap.build::<u32>(Setup::new(secs(1), &TokioClock::new()));
+        let (meter, resume) = (Meter::new(), stop_a_reader());
+        for _ in 0..1_000 {
+            let mut due = Task::started(map.due());
+            meter.watch(move || assert!(due.poll().is_pending()));
+            tokio::task::yield_now().await;
+        }
+        resume();
+        assert!(meter.live() < 16 << 10, "{} bytes", meter.live());
+    });
+}
+
+#[test]
+fn a_wait_that_began_on_a_later_runtimes_time_still_ends() {
+    let builder = TtlMap::<u8, u8>::builder().expire_after_write(secs(1));
+    let map = builder.clock(ManualClock::default()).build().unwrap();
+    let paused = || {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_time().start_paused(true).build().unwrap()
+    };
+    paused().block_on(async {
+        advance(secs(3_600)).await;
+        timeout(MILLI, map.due()).await.unwrap_err();
+    });
+    let sweeps = sweep_between_messages(&map, MILLI, 1_100 * MILLI);
+    assert_eq!(paused().block_on(sweeps), 1);
 }

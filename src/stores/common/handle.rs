@@ -58,7 +58,8 @@ pub trait Store: Handle + Clone + fmt::Debug + Send + Sync + 'static {
         self.engine().next_deadline().arrival()
     }
 
-    /// Waits until a sweep has something to do. It may return early, and always yields.
+    /// Waits until a sweep has something to do. It may return early. It yields, unless the last call was
+    /// dropped as it did.
     #[cfg(feature = "tokio")]
     fn due(&self) -> impl Future<Output = ()> + Send {
         super::tasks::due(self.engine().erased())
@@ -160,8 +161,8 @@ macro_rules! store_handle {
                 /// Waits until a sweep has something to do: a deadline has passed, a notice is waiting, or
                 /// memory awaits freeing.
                 ///
-                /// It may return early, does so after a second at most, and always yields. It can be
-                /// dropped at any time, and the next call goes on with its wait.
+                /// It may return early, and does so after a second at most. It can be dropped at any time, and the
+                /// next call goes on with its wait. It yields, unless the last call was dropped as it did.
                 /// `loop { store.due().await; store.sweep_at_most(n); .. }` is a sweeper that does no more
                 /// than the rest of its loop keeps up with.
                 ///

@@ -2,19 +2,17 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, PoisonError};
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::task::yield_now;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::Engine;
 use crate::base::report::Context;
 use crate::base::sync::Ordering;
 use crate::base::time::{Deadline, Span};
-use crate::per_cpu::{SweepLimit, Wake};
+use crate::per_cpu::{SweepLimit, Waiting};
 
 /// The longest sleep between two looks at a clock that is not keeping up with tokio's, or is not known to be.
 const SHORT_NAP: Duration = Duration::from_millis(50);
@@ -55,21 +53,18 @@ pub(crate) fn note_sweep(store: &dyn Engine, remains: bool) {
 }
 
 /// Waits until a sweep of `store` has something to do, or for [`LONG_NAP`].
-///
-/// A call that is dropped leaves its wait for the next to go on with. If each began anew, a `select!` that has
-/// other work would never wait long enough to sweep for garbage.
 pub(crate) async fn due(store: &dyn Engine) {
-    yield_now().await;
-    let since = || (store.alarm().waiting_since.lock()).unwrap_or_else(PoisonError::into_inner);
-    let waited = since().get_or_insert_with(Instant::now).elapsed();
+    let mut waiting = Waiting::resume(store.alarm());
+    waiting.yield_now().await;
+    let waited = waiting.elapsed();
     if waited < LONG_NAP {
-        _ = timeout(LONG_NAP - waited, await_work(store, waited)).await;
+        _ = timeout(LONG_NAP - waited, await_work(store, waited, waiting.bell())).await;
     }
-    *since() = None;
+    waiting.end();
 }
 
 /// Waits until a sweep of `store` has something to do. Calls that were dropped have already `waited` for that.
-async fn await_work(store: &dyn Engine, waited: Duration) {
+async fn await_work(store: &dyn Engine, waited: Duration, rung: &Notify) {
     let (context, alarm) = (store.context(), store.alarm());
     let leftover = alarm.leftover.load(Ordering::Relaxed);
     let garbage_has_changed = || store.unfreed() as u64 != leftover;
@@ -78,15 +73,11 @@ async fn await_work(store: &dyn Engine, waited: Duration) {
     } else if waited >= GATHER && garbage_has_changed() {
         return;
     } else if store.next_deadline().has_passed(context.now()) {
-        if !store.sweep_at_most(SweepLimit::entries(0)) {
+        if waited < HELD_UP && !store.sweep_at_most(SweepLimit::entries(0)) {
             sleep(HELD_UP).await;
         }
         return;
     }
-    let rung = Arc::new(Notify::new());
-    let notify = Arc::clone(&rung);
-    let wake: Arc<Wake> = Arc::new(move || notify.notify_one());
-    alarm.subscribe(&wake);
     let latest = Span::from(LONG_NAP).after(context.now());
     let next = || store.next_deadline().min(latest);
     // After each `set`, it looks again: a write that came before the alarm was set did not ring it.
@@ -94,11 +85,11 @@ async fn await_work(store: &dyn Engine, waited: Duration) {
         if store.unfreed() == 0 {
             alarm.set(Deadline::NEVER);
             if store.unfreed() == 0 {
-                sleep_until_rung(context, next(), &rung).await;
+                sleep_until_rung(context, next(), rung).await;
             }
         }
         alarm.set(next());
-        let woken = timeout(GATHER, sleep_until_rung(context, next(), &rung)).await;
+        let woken = timeout(GATHER, sleep_until_rung(context, next(), rung)).await;
         if woken.is_ok() || garbage_has_changed() {
             return;
         }

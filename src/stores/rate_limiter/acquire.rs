@@ -26,7 +26,7 @@ where
     S: BuildHasher + Send + Sync + 'static,
 {
     /// Like [`reserve`](Self::reserve), but waits up to `max_wait` for the call to fit. The call is charged
-    /// as this returns, so one that is dropped before that has used nothing.
+    /// as this returns, so one that is dropped before that has used nothing. It loses its place in the line.
     ///
     /// A key's callers are served in order, and its other calls, plain checks too, queue behind them. Room
     /// that a refund or a dropped waiter frees goes to the next at once. A waiter that is first and fits

@@ -40,9 +40,6 @@ const FULL_BUDGET_FROM: usize = 128;
 const MAX_STALL: Duration = Duration::from_secs(1);
 /// Two grace periods take four steps, and may queue behind other deferred functions.
 const MAX_STEPS: usize = sized(8, 5);
-/// The deferred functions that even the smallest sweep may run, to reach its grace period. One step can run this
-/// many, so fewer would not show that a stall has left a backlog.
-const MIN_COLLECTED: usize = 512;
 /// Each item of a heavy batch pays for visiting this many threads at each step of a grace period. So
 /// in a process with thousands of threads, heavy values go in batches as full as any others.
 const THREADS_PER_ITEM: usize = 32;
@@ -411,23 +408,14 @@ impl RetireList {
     }
 
     /// Like [`flush`](Self::flush), for a sweep, and says whether more could be freed.
-    ///
-    /// After a stall, a grace period queues behind all that was deferred meanwhile, and a quiet process makes no
-    /// calls that would run that. So this goes on pushing for as long as the collector has functions to run.
     pub(crate) fn sweep(&mut self, limit: usize, context: &Context) -> bool {
-        self.seal();
-        let start = collector::collected();
-        let is_behind = loop {
-            let before = collector::collected();
-            self.hurry(self.sealed.len().saturating_sub(1), MAX_STEPS);
-            let is_waiting = (self.sealed.back()).is_some_and(|batch| !batch.waits_for.is_over());
-            if !is_waiting || collector::collected() == before {
-                break false;
-            } else if collector::collected() - start >= limit.max(MIN_COLLECTED) {
-                break true;
-            }
-        };
-        (self.free(limit, context) == limit && self.has_reclaimable()) || is_behind
+        // This moves the epoch on, so that the collector can run what a stall has left in it.
+        self.flush(0, context);
+        // That goes first, since the list's garbage is what brings a sweep back here.
+        if !self.is_empty() && collector::catch_up(limit) {
+            return true;
+        }
+        self.flush(limit, context) == limit && self.has_reclaimable()
     }
 
     /// If no garbage is left, gives back the spares and the list's own memory.

@@ -5,7 +5,7 @@ use transom::{Delivery, ManualClock, Rollup, Summary, Timestamp, TtlMap, Window,
 use crate::blocked::{block, while_blocked, while_pinned};
 use crate::churn::{Churn, Exit, Footprint, Plan, assert_none};
 use crate::common::kit::Kind;
-use crate::common::{Meter, Tracked, Tracker, alone, for_each_seed, secs, sized};
+use crate::common::{Meter, Tracked, Tracker, alone, for_each_seed, on_threads, secs, sized};
 use crate::system::yields_in;
 
 /// The writes that each store takes during the stall.
@@ -101,7 +101,7 @@ fn after_a_stall_a_loop_of_capped_sweeps_ends_only_when_a_window_has_freed_all()
 }
 
 #[test]
-fn sweeps_get_past_what_other_stores_left_in_the_collector_during_a_stall() {
+fn sweeps_work_off_what_a_stall_left_in_the_collector() {
     alone(|| {
         let window = Window::builder().max_len(10).build().unwrap();
         let set = WindowSet::builder().max_len(10).build().unwrap();
@@ -109,19 +109,25 @@ fn sweeps_get_past_what_other_stores_left_in_the_collector_during_a_stall() {
             window.insert(n);
             window.trim_to_len(0);
         };
-        let fill_blocks = |n| (0..64).for_each(|k| _ = set.insert(64 * n + k));
-        for defer in [&trim as &dyn Fn(u64), &fill_blocks] {
+        let fill_a_block = |n| (0..64).for_each(|k| _ = set.insert(64 * n + k));
+        let end_a_thread = |_| drop(on_threads(1, |_| set.contains(&0)));
+        for defer in [&trim as &dyn Fn(u64), &fill_a_block, &end_a_thread] {
             for limit in [1, 256, usize::MAX] {
                 let map = TtlMap::builder().expire_after_write(secs(3_600));
-                let map = map.build().unwrap();
+                let (map, meter) = (map.build().unwrap(), Meter::new());
                 while_pinned(|| {
-                    (0..6_000).for_each(defer);
                     (0..100).for_each(|n| map.insert(0, n.to_string()));
                     assert!(!map.sweep_at_most(usize::MAX));
+                    meter.watch(|| (0..3_000).for_each(defer));
+                    (0..100).for_each(|n| map.insert(0, n.to_string()));
                 });
-                assert!(map.stats().unfreed >= 99, "the thread was not pinned");
+                assert!(map.stats().unfreed >= 199, "the thread was not pinned");
                 while map.sweep_at_most(limit) {}
                 assert_eq!(map.stats().unfreed, 0, "with a limit of {limit}");
+                window.sweep();
+                set.sweep();
+                let left = meter.live();
+                assert!(left < 256 << 10, "{left} bytes, with a limit of {limit}");
             }
         }
     });

@@ -6,9 +6,7 @@
 use crossbeam_epoch::Collector;
 
 /// A flush runs at most eight bags of deferred functions. If it runs this many functions, more are likely to wait.
-const BUSY_FLUSH: usize = 4;
-/// It takes this many busy flushes in a row to show a backlog, and not just other threads at work.
-const BACKLOG_FLUSHES: usize = 16;
+pub(super) const BUSY_FLUSH: usize = 4;
 
 /// Proof that this thread is pinned in the crate's collector.
 pub(crate) struct Guard(crossbeam_epoch::Guard);
@@ -20,6 +18,7 @@ mod imp {
 
     use crossbeam_epoch::{Collector, LocalHandle};
 
+    use super::Guard;
     use crate::base::sync::{Ordering, RelaxedU64};
 
     static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
@@ -31,8 +30,8 @@ mod imp {
     impl Drop for Handle {
         fn drop(&mut self) {
             THREADS.fetch_sub(1, Ordering::Relaxed);
-            // The thread's last bag is queued even if it is empty, so it must be counted.
-            super::Guard(self.0.pin()).defer(|| {});
+            // A handle's last bag is queued even if it is empty.
+            Guard(self.0.pin()).count_bag();
         }
     }
 
@@ -67,7 +66,9 @@ mod imp {
     #[cold]
     #[inline(never)]
     fn pin_anew() -> crossbeam_epoch::Guard {
-        COLLECTOR.register().pin()
+        let guard = Guard(COLLECTOR.register().pin());
+        guard.count_bag();
+        guard.0
     }
 
     pub(super) fn is_pinned() -> bool {
@@ -110,21 +111,9 @@ pub(super) fn threads() -> usize {
     imp::threads()
 }
 
-/// Works off the deferred functions that a stall has left, and says whether it stopped at about `limit` of them.
-///
-/// Grace periods queue behind those, and a quiet process makes no calls that would run them.
-pub(super) fn catch_up(limit: usize) -> bool {
-    let (mut flushes, mut functions) = (0, 0);
-    // A model's collector counts nothing, and has no backlog.
-    while !cfg!(crossbeam_loom)
-        && let ran @ BUSY_FLUSH.. = pin().counted_flush()
-    {
-        (flushes, functions) = (flushes + 1, functions + ran);
-        if flushes >= BACKLOG_FLUSHES && functions >= limit {
-            return true;
-        }
-    }
-    false
+/// How many deferred functions this thread has run.
+pub(super) fn collected() -> usize {
+    imp::add_collected(0)
 }
 
 /// Counts a deferred function as it is dropped, since crossbeam-epoch does not say how many it has run.
@@ -156,19 +145,16 @@ impl Guard {
 
     /// Moves the epoch on, unless a thread is pinned in an earlier one, and runs some deferred functions.
     pub(crate) fn flush(&self) {
-        self.counted_flush();
+        let before = collected();
+        self.0.flush();
+        // crossbeam-epoch defers the freeing of the bags that it has emptied, which are 2 kB each.
+        if collected() - before >= BUSY_FLUSH {
+            self.count_bag();
+        }
     }
 
-    /// Flushes, and returns how many deferred functions that ran.
-    fn counted_flush(&self) -> usize {
-        let before = imp::add_collected(0);
-        self.0.flush();
-        let ran = imp::add_collected(0) - before;
-        if ran >= BUSY_FLUSH {
-            // crossbeam-epoch has deferred the freeing of the bags that it emptied, which are 2 kB each. This
-            // makes the bag that holds that work count as part of the backlog.
-            self.defer(|| {});
-        }
-        ran
+    /// Makes this thread's bag count in [`collected`] when it is run, even if it holds only crossbeam-epoch's own work.
+    fn count_bag(&self) {
+        self.defer(|| {});
     }
 }

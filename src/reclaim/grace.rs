@@ -8,6 +8,7 @@
 //! One shared count rises as each period begins, and again as it ends, so it is odd during one. Each change costs
 //! every core a cache miss, so a list begins a period only for a batch that no other list's has covered.
 
+use super::collector::{BUSY_FLUSH, collected};
 use super::pin;
 use crate::base::sync::{AtomicU64, Ordering, fence};
 
@@ -45,6 +46,29 @@ pub(super) fn step() {
         count if count.is_multiple_of(2) => begin(count),
         _ => pin().flush(),
     }
+}
+
+/// Works off the deferred functions that a stall has left, and says whether it stopped at about `limit` of them.
+///
+/// Grace periods queue behind those, and a quiet process makes no calls that would run them.
+pub(super) fn catch_up(limit: usize) -> bool {
+    /// It takes this many busy steps to show a backlog, and not just other threads at work.
+    const BACKLOG_STEPS: usize = 16;
+    let (start, mut busy, mut quiet) = (collected(), 0, 0);
+    // A stall's functions may need the epoch to move twice before any can run. A model's collector counts none.
+    while quiet <= 2 && !cfg!(crossbeam_loom) {
+        let before = collected();
+        step();
+        if collected() - before < BUSY_FLUSH {
+            quiet += 1;
+        } else {
+            busy += 1;
+        }
+        if busy >= BACKLOG_STEPS && collected() - start >= limit {
+            return true;
+        }
+    }
+    false
 }
 
 /// Begins the period that follows the even `count`, unless another thread has.

@@ -409,10 +409,10 @@ impl RetireList {
 
     /// Like [`flush`](Self::flush), for a sweep, and says whether more could be freed.
     pub(crate) fn sweep(&mut self, limit: usize, context: &Context) -> bool {
-        // This moves the epoch on, so that the collector can run what a stall has left in it.
-        self.flush(0, context);
-        // That goes first, since the list's garbage is what brings a sweep back here.
-        if !self.is_empty() && collector::catch_up(limit) {
+        self.seal();
+        if !self.is_empty() && grace::catch_up(limit) {
+            // One item stays, since it is the list's garbage that brings a sweep back here.
+            self.free(limit.min(self.len - 1), context);
             return true;
         }
         self.flush(limit, context) == limit && self.has_reclaimable()

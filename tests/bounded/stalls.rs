@@ -1,5 +1,7 @@
 //! A thread that stays pinned holds up all freeing. Once it moves on, nothing of the stall remains.
 
+use std::cell::Cell;
+
 use transom::{Delivery, ManualClock, Rollup, Summary, Timestamp, TtlMap, Window, WindowSet};
 
 use crate::blocked::{block, while_blocked, while_pinned};
@@ -100,6 +102,17 @@ fn after_a_stall_a_loop_of_capped_sweeps_ends_only_when_a_window_has_freed_all()
     });
 }
 
+/// In a thread-local that is set before the thread's first call, it reads after the thread has left the collector.
+struct ReadsOnDrop(WindowSet<u64>);
+
+impl Drop for ReadsOnDrop {
+    fn drop(&mut self) {
+        (0..3).for_each(|n| _ = self.0.contains(&n));
+    }
+}
+
+thread_local!(static LAST_READ: Cell<Option<ReadsOnDrop>> = const { Cell::new(None) });
+
 #[test]
 fn sweeps_work_off_what_a_stall_left_in_the_collector() {
     alone(|| {
@@ -110,7 +123,12 @@ fn sweeps_work_off_what_a_stall_left_in_the_collector() {
             window.trim_to_len(0);
         };
         let fill_a_block = |n| (0..64).for_each(|k| _ = set.insert(64 * n + k));
-        let end_a_thread = |_| drop(on_threads(1, |_| set.contains(&0)));
+        let end_a_thread = |_| {
+            on_threads(1, |_| {
+                LAST_READ.set(Some(ReadsOnDrop(set.clone())));
+                set.contains(&0)
+            });
+        };
         for defer in [&trim as &dyn Fn(u64), &fill_a_block, &end_a_thread] {
             for limit in [1, 256, usize::MAX] {
                 let map = TtlMap::builder().expire_after_write(secs(3_600));
@@ -130,6 +148,32 @@ fn sweeps_work_off_what_a_stall_left_in_the_collector() {
                 assert!(left < 256 << 10, "{left} bytes, with a limit of {limit}");
             }
         }
+    });
+}
+
+#[test]
+fn garbage_from_before_a_stall_is_freed_while_its_backlog_is_worked_off() {
+    alone(|| {
+        let window = Window::builder().max_len(10).build().unwrap();
+        let map = TtlMap::builder().expire_after_write(secs(3_600));
+        let map = map.delivery(Delivery::OnSweep).build().unwrap();
+        (0..500).for_each(|n| map.insert(0, n.to_string()));
+        // This ends the grace period of the map's garbage, and frees little of it.
+        assert!(map.sweep_at_most(1));
+        let meter = Meter::new();
+        let trim = |n| {
+            window.insert(n);
+            window.trim_to_len(0);
+        };
+        while_pinned(|| meter.watch(|| (0..3_000).for_each(trim)));
+        // This frees the window's own garbage, and leaves only what is in the collector.
+        drop(window);
+        assert!(meter.live() > 10 << 20, "the thread was not pinned");
+        assert!(map.sweep_at_most(256));
+        assert_eq!(map.stats().unfreed, 1);
+        while map.sweep_at_most(256) {}
+        assert_eq!(map.stats().unfreed, 0);
+        assert!(meter.live() < 256 << 10, "{} bytes", meter.live());
     });
 }
 

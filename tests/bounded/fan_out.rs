@@ -7,7 +7,7 @@ use transom::{
     ManualClock, RollupMap, Store, Totals, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
-use crate::common::{Listener, reentrant, secs, sized};
+use crate::common::{Listener, alone, reentrant, secs, sized};
 
 /// The test writes the ids below this, one a second. The listener writes the others.
 const PARENTS: u64 = sized(20_000, 2_400);
@@ -90,16 +90,14 @@ fn capped_sweeps_leave_a_set_bounded() {
 
 #[test]
 fn capped_sweeps_leave_a_window_bounded() {
-    // Under a lower limit a trim reports a whole period of parents, and all their children are live at once.
-    assert_bounded(
-        &[40, 60],
-        |clock, left| {
-            let builder = Window::builder().max_age(secs(LIFE)).clock(clock);
-            let builder = builder.on_remove(move |notice| left(*notice.value()));
-            builder.build().unwrap()
-        },
-        |window, id| window.insert(id),
-    );
+    // Under a lower limit a trim reports a whole period of parents, and all their children are live at once. The size
+    // is then bounded, but higher. At 40, another test's thread that holds up freeing can start that too.
+    let build = |clock, left: Listener| {
+        let builder = Window::builder().max_age(secs(LIFE)).clock(clock);
+        let builder = builder.on_remove(move |notice| left(*notice.value()));
+        builder.build().unwrap()
+    };
+    alone(|| assert_bounded(&[40, 60], build, |window, id| window.insert(id)));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Another thread that waits in the middle of a call. The soak uses it too.
+//! Another thread that waits in the middle of a call. The soak and the tests of tasks use it too.
 
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};

@@ -1,27 +1,28 @@
 //! Waiting for a sweep's work.
 
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
+use tokio::runtime::{self, Runtime};
 use tokio::time::{Instant, advance, sleep, timeout};
 use transom::{
     Delivery, ManualClock, Store, TokioClock, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
 use crate::Task;
+use crate::blocked::while_pinned;
 use crate::common::kit::{self, Kind, Setup};
-use crate::common::{Meter, Stalling, Tracker, alone, secs};
+use crate::common::{Meter, Tracker, alone, secs};
 
 const MILLI: Duration = Duration::from_millis(1);
 
+fn paused_runtime() -> Runtime {
+    let mut builder = runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build().unwrap()
+}
+
 /// Runs `test` in a process of its own, where no other test's thread holds up freeing.
 fn alone_with_time_paused(test: impl Future<Output = ()>) {
-    alone(|| {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(test);
-    });
+    alone(|| paused_runtime().block_on(test));
 }
 
 /// Sweeps whenever it is due, until an entry has gone. Returns when that was, and the number of sweeps.
@@ -235,41 +236,21 @@ fn a_loop_that_keeps_dropping_due_frees_the_last_value_of_a_quiet_store() {
     });
 }
 
-/// Stops a thread inside a read, which holds up all freeing until the function that this returns is called.
-fn stop_a_reader() -> impl FnOnce() {
-    let ((stops, stopped), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
-    let reader = thread::spawn(move || {
-        let builder = Window::<u8>::builder().max_age(secs(1));
-        let window = builder
-            .clock(Stalling(ManualClock::default()))
-            .build()
-            .unwrap();
-        Stalling::during_next_reading(move || {
-            stops.send(()).unwrap();
-            resumed.recv().unwrap()
-        });
-        assert!(window.read().is_empty());
-    });
-    stopped.recv().unwrap();
-    move || {
-        resume.send(()).unwrap();
-        reader.join().unwrap();
-    }
-}
-
 #[test]
 fn a_loop_that_keeps_dropping_due_frees_what_a_stall_held_up() {
-    alone_with_time_paused(async {
+    alone(|| {
+        let runtime = paused_runtime();
+        let _context = runtime.enter();
         for period in [MILLI, 25 * MILLI, 700 * MILLI] {
             let builder = TtlMap::builder().expire_after_write(secs(3_600));
             let map = builder.clock(TokioClock::new()).build().unwrap();
-            let resume = stop_a_reader();
-            (0..5_000).for_each(|n| map.insert(n % 10, n.to_string()));
-            let sweeps = sweep_between_messages(&map, period, secs(5)).await;
-            assert!(sweeps <= 10, "{period:?}: {sweeps} sweeps of a stall");
-            assert!(map.stats().unfreed > 4_000, "{period:?}");
-            resume();
-            sweep_between_messages(&map, period, 1_100 * MILLI).await;
+            while_pinned(|| {
+                (0..5_000).for_each(|n| map.insert(n % 10, n.to_string()));
+                let sweeps = runtime.block_on(sweep_between_messages(&map, period, secs(5)));
+                assert!(sweeps <= 10, "{period:?}: {sweeps} sweeps of a stall");
+                assert!(map.stats().unfreed > 4_000, "{period:?}");
+            });
+            runtime.block_on(sweep_between_messages(&map, period, 1_100 * MILLI));
             assert_eq!(map.stats().unfreed, 0, "{period:?}");
         }
     });
@@ -300,15 +281,19 @@ async fn a_loop_whose_other_branch_is_always_ready_still_sweeps() {
 
 #[test]
 fn dropping_it_during_a_stall_keeps_no_memory() {
-    alone_with_time_paused(async {
+    alone(|| {
+        let runtime = paused_runtime();
+        let _context = runtime.enter();
         let map = Kind::TtlMap.build::<u32>(Setup::new(secs(1), &TokioClock::new()));
-        let (meter, resume) = (Meter::new(), stop_a_reader());
-        for _ in 0..1_000 {
-            let mut due = Task::started(map.due());
-            meter.watch(move || assert!(due.poll().is_pending()));
-            tokio::task::yield_now().await;
-        }
-        resume();
+        let meter = Meter::new();
+        let drop_dues = async {
+            for _ in 0..1_000 {
+                let mut due = Task::started(map.due());
+                meter.watch(move || assert!(due.poll().is_pending()));
+                tokio::task::yield_now().await;
+            }
+        };
+        while_pinned(|| runtime.block_on(drop_dues));
         assert!(meter.live() < 16 << 10, "{} bytes", meter.live());
     });
 }
@@ -317,14 +302,10 @@ fn dropping_it_during_a_stall_keeps_no_memory() {
 fn a_wait_that_began_on_a_later_runtimes_time_still_ends() {
     let builder = TtlMap::<u8, u8>::builder().expire_after_write(secs(1));
     let map = builder.clock(ManualClock::default()).build().unwrap();
-    let paused = || {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_time().start_paused(true).build().unwrap()
-    };
-    paused().block_on(async {
+    paused_runtime().block_on(async {
         advance(secs(3_600)).await;
         timeout(MILLI, map.due()).await.unwrap_err();
     });
     let sweeps = sweep_between_messages(&map, MILLI, 1_100 * MILLI);
-    assert_eq!(paused().block_on(sweeps), 1);
+    assert_eq!(paused_runtime().block_on(sweeps), 1);
 }

@@ -1,6 +1,8 @@
 //! Waiting in tokio's tasks, on its paused time.
 #![cfg(feature = "tokio")]
 
+#[path = "../bounded/blocked.rs"]
+mod blocked;
 #[path = "../common/mod.rs"]
 mod common;
 

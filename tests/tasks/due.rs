@@ -2,23 +2,17 @@
 
 use std::time::Duration;
 
-use tokio::runtime::{self, Runtime};
 use tokio::time::{Instant, advance, sleep, timeout};
 use transom::{
     Delivery, ManualClock, Store, TokioClock, TtlMap, TtlQueue, Window, WindowMap, WindowSet,
 };
 
-use crate::Task;
 use crate::blocked::while_pinned;
 use crate::common::kit::{self, Kind, Setup};
 use crate::common::{Meter, Tracker, alone, secs};
+use crate::{Task, paused_runtime};
 
 const MILLI: Duration = Duration::from_millis(1);
-
-fn paused_runtime() -> Runtime {
-    let mut builder = runtime::Builder::new_current_thread();
-    builder.enable_time().start_paused(true).build().unwrap()
-}
 
 /// Runs `test` in a process of its own, where no other test's thread holds up freeing.
 fn alone_with_time_paused(test: impl Future<Output = ()>) {

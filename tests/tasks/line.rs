@@ -11,8 +11,8 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, advance, sleep, timeout};
 use transom::{ManualClock, RateLimiter, Refusal, Timestamp, TokioClock};
 
-use crate::Task;
 use crate::common::{alone, heap, secs};
+use crate::{Task, paused_runtime};
 
 const FOREVER: Duration = Duration::MAX;
 
@@ -291,8 +291,7 @@ async fn work_of(waiters: u64) -> (u64, u64) {
 fn the_work_is_in_proportion_to_the_waiters() {
     alone(|| {
         let [few, many] = [1_000, 10_000].map(|waiters| {
-            let mut runtime = tokio::runtime::Builder::new_current_thread();
-            let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+            let runtime = paused_runtime();
             let meter = heap::Meter::new();
             let (polls, readings) = meter.watch(|| runtime.block_on(work_of(waiters)));
             [polls, readings, meter.total() as u64]

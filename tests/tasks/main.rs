@@ -18,9 +18,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
+use tokio::runtime::{self, Runtime};
 use transom::TokioClock;
 
 use common::secs;
+
+fn paused_runtime() -> Runtime {
+    let mut builder = runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build().unwrap()
+}
 
 /// A future that is polled by hand, and notes whether it has been woken since.
 struct Task<F> {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, advance, sleep};
 use transom::{RateLimiter, Reservation, Timestamp};
 
 use crate::common::for_each_seed;
+use crate::paused_runtime;
 
 /// Everything happens at a whole number of these, in which the model counts time.
 const TICK: Duration = Duration::from_millis(10);
@@ -204,9 +205,7 @@ async fn run(rng: &mut Rng) -> [usize; 2] {
 fn calls_return_within_the_limits_in_order_and_as_soon_as_they_fit() {
     let (mut seeds, mut served, mut timed_out) = (0, 0, 0);
     for_each_seed(60, |rng| {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-        let waited = LocalSet::new().block_on(&runtime, run(rng));
+        let waited = LocalSet::new().block_on(&paused_runtime(), run(rng));
         (seeds, served, timed_out) = (seeds + 1, served + waited[0], timed_out + waited[1]);
     });
     assert!(
